@@ -1,0 +1,24 @@
+"""Reading Python files as editors save them."""
+
+import codecs
+import io
+import tokenize
+from pathlib import Path
+
+from kerneljudge.errors import KernelJudgeError
+
+
+def read_source(path: Path) -> str:
+    """The file's text, without a byte-order mark and with plain line ends."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"  # What PowerShell's `>` writes.
+        else:
+            encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except (SyntaxError, UnicodeError) as error:
+        raise KernelJudgeError(f"{path} is not UTF-8 text; save it as UTF-8. ({error})") from error

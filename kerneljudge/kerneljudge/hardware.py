@@ -1,0 +1,15 @@
+"""Matching what a user calls a GPU against what its driver calls it."""
+
+import re
+from collections.abc import Iterable
+
+
+def find_hardware(wanted: str, names: Iterable[str]) -> str | None:
+    """The name equal to `wanted`, or else the first that has all of its words, whatever their case."""
+    words = _words(wanted)
+    matches = [name for name in names if words and words <= _words(name)]
+    return next((name for name in matches if _words(name) == words), matches[0] if matches else None)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", name.lower()))

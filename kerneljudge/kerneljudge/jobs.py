@@ -1,0 +1,43 @@
+"""What the API and its workers say to each other."""
+
+from pydantic import Field
+
+from kerneljudge.model import Model
+from kerneljudge.submissions import SubmissionRequest
+
+MAX_ATTEMPTS = 3
+
+
+class Job(Model):
+    """A worker's lease on one submission."""
+
+    id: str
+    attempt: int
+    request: SubmissionRequest
+    problem_source: str | None
+    """The named problem's file, so that workers need no copy of the catalogue."""
+    seed: str
+    """The secret from which every input is drawn."""
+    lease_s: float
+    """The job is given to another worker unless it is renewed this often."""
+
+
+class Renewal(Model):
+    attempt: int
+
+
+class Failure(Model):
+    """A fault of ours, which must not become the submission's verdict."""
+
+    attempt: int
+    reason: str = Field(max_length=1000)
+
+
+class Health(Model):
+    status: str
+    """`ok`, or `degraded` while Redis is away: submissions are then stored, and queued on its return."""
+    version: str
+    queue: str
+    """`redis` or `direct`."""
+    hardware: list[str]
+    """What the workers that are connected run on."""

@@ -1,0 +1,107 @@
+"""What an evaluation answers."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from kerneljudge.model import Model
+
+MAX_MESSAGE_CHARS = 2000
+
+Device = Literal["cuda", "cpu"]
+Parameters = dict[str, bool | int | float | str]
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    WRONG_ANSWER = "wrong_answer"
+    COMPILE_ERROR = "compile_error"
+    RUNTIME_ERROR = "runtime_error"
+    RULE_VIOLATION = "rule_violation"
+    TIMEOUT = "timeout"
+    RESOURCE_LIMIT = "resource_limit"
+    INVALID_SUBMISSION = "invalid_submission"
+    UNSUPPORTED = "unsupported"
+    PROBLEM_ERROR = "problem_error"
+    SYSTEM_ERROR = "system_error"
+
+    @property
+    def blames_submission(self) -> bool:
+        return self not in ("accepted", "unsupported", "problem_error", "system_error")
+
+
+class Environment(Model):
+    """Where a result was obtained."""
+
+    hardware: str
+    """The GPU's name, or `cpu`. Each has its own leaderboard."""
+    device: Device
+    timer: Literal["cuda_context_events", "outside_wall_clock"]
+    sandbox: list[str]
+    """The layers of confinement that were in force."""
+    versions: dict[str, str]
+    """Of kerneljudge, Python, torch and Triton, and on a GPU of CUDA and the driver."""
+
+
+class CaseResult(Model):
+    """One size of a problem that the submission passed. What was not measured is null."""
+
+    parameters: Parameters
+    calls_checked: int
+    max_abs_error: float
+    time_us: PositiveFloat | None = None
+    """Median time of one call."""
+    interval_us: tuple[float, float] | None = None
+    """95% confidence interval of `time_us`; the samples' range if there are fewer than six."""
+    baseline_us: PositiveFloat | None = None
+    baseline_interval_us: tuple[float, float] | None = None
+    speedup: PositiveFloat | None = None
+    speedups: dict[str, PositiveFloat] | None = None
+    """The speed-up over each of the problem's baselines, by name."""
+    samples: int | None = None
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    sm_clock_mhz: tuple[int, int] | None = None
+    """Lowest and highest clock seen while timing."""
+    throttled_by: list[str] | None = None
+    """Why the GPU lowered its clock while timing; empty if it did not."""
+
+
+class Result(Model):
+    """A verdict and its measurements. Over several cases, times and speed-up are geometric means."""
+
+    verdict: Verdict
+    message: str = Field(max_length=MAX_MESSAGE_CHARS)
+    score: float | None
+    """By the problem's rule if accepted and timed, 0 for the submission's own fault, otherwise null."""
+    speedup: PositiveFloat | None = None
+    time_us: PositiveFloat | None = None
+    baseline_us: PositiveFloat | None = None
+    baseline: str | None = None
+    """The name of the baseline that `speedup` and `score` are measured against."""
+    timing_verified: bool | None = None
+    """Whether a clock outside the submission's process vouches for `time_us`."""
+    ranked: bool = False
+    """Whether the result can appear on a leaderboard."""
+    problem_version: str | None = None
+    cases: list[CaseResult] = []
+    environment: Environment | None = None
+
+    @model_validator(mode="after")
+    def _score_follows_verdict(self) -> Self:
+        if self.verdict is not Verdict.ACCEPTED:
+            expected = 0 if self.verdict.blames_submission else None
+            if self.score != expected or self.time_us is not None or self.speedup is not None:
+                raise ValueError(f"a result of {self.verdict} has score {expected} and no time")
+        if self.ranked and None in (self.score, self.speedup, self.time_us, self.environment):
+            raise ValueError("a ranked result has a score, a time and an environment")
+        return self
+
+    @classmethod
+    def refusal(cls, verdict: Verdict, message: str, environment: Environment | None = None) -> Self:
+        """Any result but an accepted one, with the score that goes with its verdict."""
+        if len(message) > MAX_MESSAGE_CHARS:
+            message = message[: MAX_MESSAGE_CHARS - 1] + "…"
+        score = 0.0 if verdict.blames_submission else None
+        return cls(verdict=verdict, message=message, score=score, environment=environment)

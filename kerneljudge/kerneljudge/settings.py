@@ -1,0 +1,45 @@
+"""Configuration, from `KERNELJUDGE_*` environment variables."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+Layer = Literal["rlimits", "landlock", "seccomp", "namespaces"]
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "kerneljudge"
+
+
+class Settings(BaseSettings):
+    """docs/running.md describes each field."""
+
+    model_config = SettingsConfigDict(env_prefix="KERNELJUDGE_", env_ignore_empty=True, frozen=True)
+
+    url: str = "http://127.0.0.1:8000"
+    token: SecretStr | None = None
+    worker_token: SecretStr | None = None
+    redis_url: str | None = None
+
+    data_dir: Path = Field(default_factory=_default_data_dir)
+    database_url: str | None = None
+    problems_dir: Path | None = None
+    lease_s: PositiveFloat = 10
+
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    build_timeout_s: PositiveFloat = 600
+    reference_timeout_s: PositiveFloat = 600
+    memory_mb: PositiveInt = 16384
+    scratch_mb: PositiveInt = 2048
+    max_processes: PositiveInt = 64
+    scratch_dir: Path | None = None
+    namespaces: bool = True
+    min_sandbox: Annotated[frozenset[Layer], NoDecode] = frozenset({"rlimits", "landlock", "seccomp"})
+
+    @field_validator("min_sandbox", mode="before")
+    @classmethod
+    def _split_commas(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value

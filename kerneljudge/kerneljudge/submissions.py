@@ -1,0 +1,88 @@
+"""What a caller sends, and the record that it gets back."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from kerneljudge.model import Model
+from kerneljudge.results import Result
+
+MAX_SOURCE_CHARS = 1_000_000
+MAX_WAIT_S = 300
+
+
+def _check_source(text: str) -> str:
+    if not text.strip("\ufeff \t\r\n"):
+        raise ValueError("is empty; send the text of a Python file")
+    if "\0" in text:
+        raise ValueError("contains a NUL character; send the text of a Python file")
+    return text
+
+
+def _check_label(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("contains a control character")
+    return text
+
+
+Source = Annotated[str, StringConstraints(max_length=MAX_SOURCE_CHARS), AfterValidator(_check_source)]
+Label = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_check_label)
+]
+
+
+class SubmissionRequest(Model):
+    """A kernel, and either the name of a problem or the text of one."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    source: Source
+    """One Python file that defines `ModelNew` (or else `Model`), or the function that its problem names."""
+    problem: Label | None = None
+    """The name of a problem."""
+    reference: Source | None = None
+    """The text of a KernelBench problem. Its results are not ranked."""
+    mode: Literal["score", "verify"] = "score"
+    """`verify` checks the outputs and takes no time."""
+    checks: Literal["strict", "kernelbench"] = "strict"
+    """`kernelbench` uses that benchmark's flat tolerance and allows in-place kernels. It is not ranked."""
+    submitter: Label = "anonymous"
+    hardware: Label | None = None
+    """Words of a GPU's name, such as `H100`, or `cpu`. By default any worker will do."""
+    tags: list[Label] = Field(default=[], max_length=32)
+    timeout_s: float = Field(default=120, gt=0, le=3600)
+    """For all of the submission's running. Compiling has its own limit."""
+    fresh: bool = False
+    """Demands a new evaluation, never an earlier result for the same source."""
+
+    @model_validator(mode="after")
+    def _names_one_problem(self) -> Self:
+        if (self.problem is None) == (self.reference is None):
+            raise ValueError("send exactly one of 'problem' (a name) and 'reference' (a problem's text)")
+        return self
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (Status.DONE, Status.CANCELLED)
+
+
+class Submission(Model):
+    id: str
+    status: Status
+    problem: str | None
+    """Null if the request sent a `reference`."""
+    submitter: str
+    tags: list[str]
+    created_at: datetime
+    finished_at: datetime | None
+    result: Result | None
+    """Null until the status is `done`."""
