@@ -1,0 +1,1 @@
+"""Confinement, the warm parent, builds, and all that runs beside a submission."""

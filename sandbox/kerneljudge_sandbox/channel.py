@@ -1,0 +1,105 @@
+"""Length-prefixed JSON messages over a Unix socket, with open files attached.
+
+Trusts nothing that it reads: sizes are capped, every message is validated, and no wait outlasts the
+caller's patience.
+"""
+
+import os
+import socket
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+MAX_MESSAGE_BYTES = 16 << 20
+_HEADER = struct.Struct("!I")
+_MAX_FILES = 2
+_SLICE_S = 0.05
+
+M = TypeVar("M")
+Patience = Callable[[], None]
+"""Called again and again during a wait, which it ends by raising."""
+
+
+class ChannelClosed(Exception):
+    """The other end has gone."""
+
+
+class BadMessage(Exception):
+    """The other end sent something outside the protocol."""
+
+
+@dataclass(frozen=True)
+class Parcel(Generic[M]):
+    message: M
+    files: list[int]
+    """Descriptors that the receiver now owns."""
+
+
+class Channel:
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: BaseModel, *files: int, patience: Patience | None = None) -> None:
+        body = message.model_dump_json().encode()
+        rest = memoryview(_HEADER.pack(len(body)) + body)
+        sent = self._retry(lambda: socket.send_fds(self._socket, [rest], files), patience)
+        while rest := rest[sent:]:
+            sent = self._retry(lambda: self._socket.send(rest), patience)
+
+    def receive(self, schema: TypeAdapter[M], patience: Patience | None = None) -> M:
+        """The next message. Files attached to it are dropped."""
+        parcel = self.receive_parcel(schema, patience)
+        close_files(parcel.files)
+        return parcel.message
+
+    def receive_parcel(self, schema: TypeAdapter[M], patience: Patience | None = None) -> Parcel[M]:
+        start, files, _, _ = self._retry(lambda: socket.recv_fds(self._socket, 1, _MAX_FILES), patience)
+        try:
+            (size,) = _HEADER.unpack(start + self._read(_HEADER.size - len(start), patience))
+            if size > MAX_MESSAGE_BYTES:
+                raise BadMessage(f"a message of {size} bytes")
+            try:
+                return Parcel(schema.validate_json(self._read(size, patience)), files)
+            except ValidationError as error:
+                raise BadMessage("a malformed message") from error
+        except BaseException:
+            close_files(files)
+            raise
+
+    def finish_sending(self) -> None:
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _read(self, size: int, patience: Patience | None) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            chunk = self._retry(lambda: self._socket.recv(min(size - len(data), 1 << 20)), patience)
+            if not chunk:
+                raise ChannelClosed
+            data += chunk
+        return bytes(data)
+
+    def _retry(self, step: Callable[[], M], patience: Patience | None) -> M:
+        self._socket.settimeout(None if patience is None else _SLICE_S)
+        while True:
+            if patience is not None:
+                patience()
+            try:
+                return step()
+            except TimeoutError:
+                continue
+            except ConnectionError as error:
+                raise ChannelClosed from error
+
+
+def close_files(files: list[int]) -> None:
+    for file in files:
+        os.close(file)

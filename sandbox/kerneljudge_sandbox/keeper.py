@@ -1,0 +1,159 @@
+"""The unconfined parent of one confined process: it starts it, watches its limits and clears up after it.
+
+Trusts the worker, at the other end of the lifeline. When the lifeline closes, for whatever reason, the whole
+process tree is killed.
+"""
+
+import contextlib
+import importlib
+import os
+import select
+import shutil
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from kerneljudge_sandbox import linux
+from kerneljudge_sandbox.channel import Channel, ChannelClosed
+from kerneljudge_sandbox.confinement import confine
+from kerneljudge_sandbox.policy import Ending, Launch, Started
+
+_LOOK_EVERY_S = 0.1
+_OUTPUT_KEPT_BYTES = 1000
+_BYTES_PER_ENTRY = 4096
+
+
+def fork(body: Callable[[], object]) -> int:
+    """Run `body` in a child, which never returns into its parent's code."""
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            body()
+            status = 0
+        except ChannelClosed:
+            pass
+        except BaseException:  # noqa: BLE001 - the process's boundary
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+    return pid
+
+
+def keep(launch: Launch, lifeline: Channel, channel_file: int) -> None:
+    linux.adopt_orphans()
+    helpers = []
+    if "namespaces" in launch.policy.layers:
+        linux.unshare_users_and_pids()
+        helpers.append(fork(_be_init))
+    output, output_end = os.pipe()
+    pid = fork(lambda: _run_confined(launch, channel_file, output_end))
+    os.close(channel_file)
+    os.close(output_end)
+    try:
+        lifeline.send(Started(pid=pid))
+        ending = _watch(pid, launch, lifeline, output)
+        if ending is not None:
+            lifeline.send(ending)
+            # The process is not reaped before this, so that the worker never signals a reused id.
+            select.select([lifeline], [], [])
+    finally:
+        for victim in (pid, *helpers):
+            _kill(victim)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+        shutil.rmtree(launch.scratch, ignore_errors=True)
+
+
+def _be_init() -> None:
+    """A namespace's first process is deaf to most signals, so the confined one must be the second."""
+    linux.die_with_parent()
+    os.closerange(0, os.sysconf("SC_OPEN_MAX"))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        signal.pause()
+
+
+def _run_confined(launch: Launch, channel_file: int, output: int) -> None:
+    os.setpgid(0, 0)
+    linux.die_with_parent()
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    # Open files escape every later rule.
+    os.closerange(3, channel_file)
+    os.closerange(channel_file + 1, os.sysconf("SC_OPEN_MAX"))
+    os.set_inheritable(channel_file, False)
+    main = importlib.import_module(launch.module).main
+    confine(launch.policy, launch.scratch)
+    main(Channel(socket.socket(fileno=channel_file)))
+
+
+def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending | None:
+    """How the process ended, or None if the worker let go first."""
+    exited = os.pidfd_open(pid)
+    watched = [lifeline.fileno(), exited, output]
+    printed, exceeded, next_look = b"", None, time.monotonic() + _LOOK_EVERY_S
+    while True:
+        ready, _, _ = select.select(watched, [], [], _LOOK_EVERY_S)
+        if lifeline.fileno() in ready:
+            return None
+        if output in ready:
+            chunk = os.read(output, 1 << 20)
+            printed = (printed + chunk)[-_OUTPUT_KEPT_BYTES:]
+            if not chunk:
+                watched.remove(output)
+        if exited in ready:
+            break
+        if exceeded is None and time.monotonic() >= next_look:
+            if exceeded := _exceeded_limit(launch):
+                _kill(pid)
+            next_look = time.monotonic() + _LOOK_EVERY_S
+    _kill(pid)
+    info = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    assert info is not None
+    status = info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
+    return Ending(status=status, exceeded=exceeded, output=printed.decode(errors="replace").strip())
+
+
+def _exceeded_limit(launch: Launch) -> str | None:
+    limits = launch.policy.limits
+    tree = psutil.Process().children(recursive=True)
+    if len(tree) - ("namespaces" in launch.policy.layers) > limits.processes:
+        return f"{limits.processes} processes"
+    if sum(map(_memory_bytes, tree)) > limits.memory_mb << 20:
+        return f"{limits.memory_mb} MB of memory"
+    if _holds_more_than(launch.scratch, limits.scratch_mb << 20):
+        return f"{limits.scratch_mb} MB of scratch files"
+    return None
+
+
+def _memory_bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0
+
+
+def _holds_more_than(folder: Path, limit_bytes: int) -> bool:
+    total, pending = 0, [str(folder)]
+    while pending:
+        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                total += max(entry.stat(follow_symlinks=False).st_blocks * 512, _BYTES_PER_ENTRY)
+                if total > limit_bytes:
+                    return True
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+    return False
+
+
+def _kill(pid: int) -> None:
+    for send in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError):
+            send(pid, signal.SIGKILL)

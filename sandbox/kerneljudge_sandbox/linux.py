@@ -1,0 +1,59 @@
+"""The system calls that Python 3.11 does not wrap."""
+
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWIPC = 0x08000000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
+CLONE_NEWNET = 0x40000000
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_MS_NOSUID_NODEV_NOEXEC = 0x2 | 0x4 | 0x8
+_MS_REC_PRIVATE = 0x4000 | 0x40000
+_CAPABILITY_VERSION_3 = 0x20080522
+
+
+def die_with_parent(signum: int = signal.SIGKILL) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signum)
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def unshare_users_and_pids() -> None:
+    """The caller keeps its ids; its next child is the first process of the new pid namespace."""
+    uid, gid = os.geteuid(), os.getegid()
+    _call("unshare", CLONE_NEWUSER | CLONE_NEWPID)
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+    Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+
+
+def unshare_mounts_network_and_ipc() -> None:
+    _call("unshare", CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC)
+    _call("mount", None, b"/", None, ctypes.c_ulong(_MS_REC_PRIVATE), None)
+    # CUDA finds its own threads under /proc, which must therefore use this namespace's numbers.
+    _call("mount", b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None)
+
+
+def drop_capabilities() -> None:
+    """For good: without the first call, root would get them back by executing any program."""
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
+
+
+def _prctl(option: int, value: int) -> None:
+    _call("prctl", option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
+
+
+def _call(name: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}")

@@ -1,0 +1,83 @@
+"""Timing one call. The referee and the candidate use the same code, so that neither is favoured."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import numpy
+import torch
+
+from kerneljudge.results import Device
+from kerneljudge_sandbox.driver import checked, cuda
+
+T = TypeVar("T")
+
+HOST_LEAD_US = 1000
+_FLUSH_TIMES_L2 = 4
+
+
+class Timer(Protocol):
+    def time(self, call: Callable[[], T]) -> tuple[T, float]:
+        """What the call returned, and its time in µs. All of its work has finished."""
+
+    def synchronise(self) -> None: ...
+
+
+class WallTimer:
+    def time(self, call: Callable[[], T]) -> tuple[T, float]:
+        started = time.perf_counter_ns()
+        returned = call()
+        return returned, max(time.perf_counter_ns() - started, 10) / 1000
+
+    def synchronise(self) -> None:
+        """Work on the CPU has finished when its call returns."""
+
+
+class GpuTimer:
+    """Events that span the whole context, so that work on any stream counts, with no host round trip."""
+
+    def __init__(self) -> None:
+        l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
+        self._flush = torch.empty(_FLUSH_TIMES_L2 * l2_bytes // 4, dtype=torch.int32, device="cuda").zero_()
+        self._context = checked(cuda.cuCtxGetCurrent())
+        self._torch_stream = torch.cuda.default_stream()
+        self._stream = cuda.CUstream(self._torch_stream.cuda_stream)
+        self._start, self._end = (checked(cuda.cuEventCreate(0)) for _ in range(2))
+        untimed = cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self._gate, self._joined = (checked(cuda.cuEventCreate(untimed)) for _ in range(2))
+        clock_rate = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
+        clock_khz = checked(cuda.cuDeviceGetAttribute(clock_rate, checked(cuda.cuCtxGetDevice())))
+        self._lead_cycles = HOST_LEAD_US * clock_khz // 1000
+
+    def time(self, call: Callable[[], T]) -> tuple[T, float]:
+        self.synchronise()
+        with torch.cuda.stream(self._torch_stream):
+            self._flush.zero_()
+            torch.cuda._sleep(self._lead_cycles)  # Meanwhile the host queues the call's kernels.
+        checked(cuda.cuEventRecord(self._start, self._stream))
+        checked(cuda.cuEventRecord(self._gate, self._stream))
+        checked(cuda.cuCtxWaitEvent(self._context, self._gate))  # No stream starts before the clock,
+        returned = call()
+        checked(cuda.cuCtxRecordEvent(self._context, self._joined))  # and it stops after the last.
+        checked(cuda.cuStreamWaitEvent(self._stream, self._joined, 0))
+        checked(cuda.cuEventRecord(self._end, self._stream))
+        self.synchronise()
+        return returned, 1000 * checked(cuda.cuEventElapsedTime(self._start, self._end))
+
+    def synchronise(self) -> None:
+        checked(cuda.cuCtxSynchronize())
+
+
+def open_timer(device: Device) -> Timer:
+    """On a GPU this also starts CUDA."""
+    return GpuTimer() if device == "cuda" else WallTimer()
+
+
+def seed_generators(seed: int) -> None:
+    """As `torch.manual_seed` does, without its millisecond of bookkeeping for absent devices."""
+    torch.default_generator.manual_seed(seed)
+    for generator in torch.cuda.default_generators:
+        generator.manual_seed(seed)
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)

@@ -1,0 +1,62 @@
+"""Where this host keeps Python, the compilers and CUDA: all that a confined process learns of it."""
+
+import os
+import shutil
+import site
+import sys
+from pathlib import Path
+
+_SYSTEM = (
+    "/usr /bin /sbin /lib /lib32 /lib64 /sys "
+    "/etc/alternatives /etc/ld.so.cache /etc/ld.so.conf /etc/ld.so.conf.d /etc/localtime /etc/os-release"
+).split()
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+_TOOLS = ("c++", "gcc", "ninja")
+
+
+def find_tool(name: str) -> Path | None:
+    """Also looks beside the interpreter, where pip puts ninja in an environment that is not activated."""
+    found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    return Path(found).absolute() if found else None
+
+
+def cuda_home() -> Path | None:
+    """The CUDA toolkit's folder, if it has nvcc."""
+    nvcc = find_tool("nvcc")
+    homes = [os.environ.get("CUDA_HOME"), nvcc and nvcc.resolve().parent.parent, "/usr/local/cuda"]
+    return next((Path(home) for home in homes if home and Path(home, "bin", "nvcc").exists()), None)
+
+
+def readable_paths() -> list[Path]:
+    folders = [*_SYSTEM, sys.prefix, sys.base_prefix, *_import_folders(), *_listed("LD_LIBRARY_PATH")]
+    folders += map(str, _tool_folders())
+    if home := cuda_home():
+        folders.append(str(home))
+    return sorted({Path(folder) for folder in folders})
+
+
+def base_environment() -> dict[str, str]:
+    """Built from nothing: it names folders of programs and libraries, and no more."""
+    home = cuda_home()
+    folders = [*map(str, _tool_folders()), *([str(home / "bin")] if home else []), *_SYSTEM_PATH]
+    environment = {
+        "PATH": os.pathsep.join(dict.fromkeys(folders)),
+        "PYTHONPATH": os.pathsep.join(_import_folders()),
+        "LD_LIBRARY_PATH": os.pathsep.join(_listed("LD_LIBRARY_PATH")),
+        "CUDA_HOME": str(home or ""),
+        "LANG": "C.UTF-8",
+        "USER": "kerneljudge",
+    }
+    return {name: value for name, value in environment.items() if value}
+
+
+def _tool_folders() -> list[Path]:
+    return [tool.parent for tool in map(find_tool, _TOOLS) if tool]
+
+
+def _import_folders() -> list[str]:
+    return [*_listed("PYTHONPATH"), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+
+
+def _listed(variable: str) -> list[str]:
+    return [os.path.abspath(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]

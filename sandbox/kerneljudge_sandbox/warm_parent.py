@@ -1,0 +1,52 @@
+"""The process that imports torch once and forks every confined process.
+
+Trusts the worker. It sees no source, seed or token, since its children inherit its memory. It must neither
+start CUDA nor compute with tensors: after either, a forked child fails or hangs.
+"""
+
+import importlib
+import signal
+import socket
+import sys
+from functools import partial
+from unittest import mock
+
+import torch
+from pydantic import TypeAdapter
+
+from kerneljudge_sandbox.channel import Channel, ChannelClosed, close_files
+from kerneljudge_sandbox.keeper import fork, keep
+from kerneljudge_sandbox.policy import Launch
+from kerneljudge_sandbox.syscalls import load_seccomp
+
+
+def serve(orders: Channel, modules: list[str]) -> None:
+    _import_ahead(modules)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    schema = TypeAdapter(Launch)
+    while True:
+        try:
+            order = orders.receive_parcel(schema)
+        except ChannelClosed:
+            return
+        fork(partial(_become_keeper, orders, order.message, *order.files))
+        close_files(order.files)
+
+
+def _import_ahead(modules: list[str]) -> None:
+    load_seccomp()
+    # torch's extension builder asks this as it is imported, and the real answer would start CUDA.
+    with mock.patch.object(torch.cuda, "is_available", return_value=True):
+        importlib.import_module("torch.utils.cpp_extension")
+    for module in modules:
+        importlib.import_module(module)
+
+
+def _become_keeper(orders: Channel, launch: Launch, lifeline_file: int, channel_file: int) -> None:
+    orders.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    keep(launch, Channel(socket.socket(fileno=lifeline_file)), channel_file)
+
+
+if __name__ == "__main__":
+    serve(Channel(socket.socket(fileno=int(sys.argv[1]))), sys.argv[2:])

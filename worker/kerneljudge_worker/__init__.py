@@ -1,0 +1,1 @@
+"""The worker: it takes jobs, leads each evaluation through its phases, and scores it."""

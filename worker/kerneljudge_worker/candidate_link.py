@@ -1,0 +1,99 @@
+"""The worker's side of a candidate. Trusts nothing that it says, and keeps it frozen between orders."""
+
+import contextlib
+import time
+from typing import TypeVar
+
+from kerneljudge.results import Verdict
+from kerneljudge_sandbox.channel import BadMessage, ChannelClosed, close_files
+from kerneljudge_sandbox.launcher import Confined
+from kerneljudge_sandbox.protocol import (
+    REPORT,
+    Build,
+    Compiling,
+    Construct,
+    Done,
+    Failed,
+    Load,
+    Order,
+    Prepare,
+    Ran,
+    Run,
+)
+from kerneljudge_worker.builds import build_extension
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.host import Host, await_ready
+from kerneljudge_worker.outcomes import Refusal
+
+R = TypeVar("R", Done, Ran)
+
+
+class CandidateLink:
+    def __init__(self, process: Confined, host: Host, clock: Clock) -> None:
+        self._process = process
+        self._host = host
+        self._clock = clock
+        with contextlib.suppress(ChannelClosed):  # `load` reports it.
+            process.channel.send(Prepare(device=host.device))  # CUDA starts while the referee gets ready.
+
+    def load(self, source: str, entries: list[str]) -> None:
+        await_ready(self._process, "candidate")
+        self._order(Load(source=source, entries=entries), Done, [])
+
+    def construct(self, constructor: Construct) -> None:
+        self._order(constructor, Done, [])
+
+    def run(self, run: Run, files: list[int]) -> list[float]:
+        """The time of each call, in µs. On the CPU it is taken here, from the thaw to the next freeze."""
+        started = time.perf_counter()
+        claimed_us = self._order(run, Ran, files).times_us
+        outside_us = (time.perf_counter() - started) * 1e6
+        if len(claimed_us) != len(run.calls) or sum(claimed_us) > outside_us:
+            raise Refusal(Verdict.RULE_VIOLATION, "The submission's process reported impossible times.")
+        return claimed_us if self._host.gpu else [outside_us / len(run.calls)] * len(run.calls)
+
+    def close(self) -> None:
+        self._process.close()
+
+    def _order(self, order: Order, reply: type[R], files: list[int]) -> R:
+        self._process.thaw()
+        try:
+            with self._clock.charging(self._clock.running):
+                self._process.channel.send(order, *files, patience=self._clock.check)
+                return self._await(reply)
+        except ChannelClosed:
+            ending = self._process.ending()
+            verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.RUNTIME_ERROR
+            raise self._refusal(verdict, f"The submission's process {ending.describe()}") from None
+        except BadMessage as error:
+            message = f"The submission wrote to the evaluator's channel: it sent {error}."
+            raise Refusal(Verdict.RULE_VIOLATION, message) from None
+        finally:
+            self._process.freeze()
+
+    def _await(self, reply: type[R]) -> R:
+        while True:
+            report = self._process.channel.receive(REPORT, self._clock.check)
+            if isinstance(report, reply):
+                return report
+            match report:
+                case Failed():
+                    raise self._refusal(Verdict(report.fault), report.message)
+                case Compiling():
+                    self._clock.switch(self._clock.building if report.active else self._clock.running)
+                case Build():
+                    self._build(report)
+                case _:
+                    raise BadMessage("an answer out of turn")
+
+    def _build(self, build: Build) -> None:
+        self._process.freeze()
+        built = build_extension(build, self._host, self._clock)
+        try:
+            self._process.thaw()
+            self._process.channel.send(built.message, *built.files, patience=self._clock.check)
+        finally:
+            close_files(built.files)
+
+    def _refusal(self, verdict: Verdict, message: str) -> Refusal:
+        return Refusal(verdict, message.replace(f"{self._process.scratch}/", ""))

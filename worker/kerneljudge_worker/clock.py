@@ -1,0 +1,54 @@
+"""An evaluation's time limits. Each moment is charged to at most one of them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kerneljudge.results import Verdict
+from kerneljudge.settings import Settings
+from kerneljudge_worker.outcomes import Abandoned, Refusal
+
+
+@dataclass
+class Budget:
+    left_s: float
+    verdict: Verdict
+    message: str
+
+
+class Clock:
+    def __init__(self, timeout_s: float, settings: Settings, abandon: threading.Event) -> None:
+        build_s, reference_s = settings.build_timeout_s, settings.reference_timeout_s
+        self.running = Budget(timeout_s, Verdict.TIMEOUT, f"The submission ran for more than {timeout_s:g} s.")
+        self.building = Budget(build_s, Verdict.TIMEOUT, f"Compiling took more than {build_s:g} s.")
+        self.reference = Budget(
+            reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."
+        )
+        self._abandon = abandon
+        self._charged: Budget | None = None
+        self._since = time.monotonic()
+
+    @contextlib.contextmanager
+    def charging(self, budget: Budget) -> Iterator[None]:
+        before = self._charged
+        self.switch(budget)
+        try:
+            yield
+        finally:
+            self.switch(before)
+
+    def switch(self, budget: Budget | None) -> None:
+        now = time.monotonic()
+        if self._charged is not None:
+            self._charged.left_s -= now - self._since
+        self._charged, self._since = budget, now
+
+    def check(self) -> None:
+        """The patience of every wait on a confined process."""
+        if self._abandon.is_set():
+            raise Abandoned
+        self.switch(self._charged)
+        if self._charged is not None and self._charged.left_s < 0:
+            raise Refusal(self._charged.verdict, self._charged.message)

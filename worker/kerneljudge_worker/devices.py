@@ -1,0 +1,75 @@
+"""Finding GPUs and reading their clocks, through NVML: unlike CUDA, it holds no context on the card."""
+
+import os
+from dataclasses import dataclass
+
+import pynvml
+
+from kerneljudge.errors import KernelJudgeError
+
+_THROTTLE_REASONS = {0x04: "power_cap", 0x08: "slowdown", 0x20: "thermal", 0x40: "thermal", 0x80: "power_brake"}
+
+
+@dataclass(frozen=True)
+class Clocks:
+    sm_mhz: int
+    throttled_by: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    capability: tuple[int, int]
+    driver: str
+
+    @property
+    def architecture(self) -> str:
+        """As `TORCH_CUDA_ARCH_LIST` spells it. The suffix adds the chip's own instructions, such as wgmma."""
+        return "{}.{}".format(*self.capability) + ("a" if self.capability in ((9, 0), (10, 0)) else "")
+
+    def clocks(self) -> Clocks | None:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+            mask = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+            sm_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+        except pynvml.NVMLError:
+            return None
+        return Clocks(sm_mhz, frozenset(name for bit, name in _THROTTLE_REASONS.items() if mask & bit))
+
+
+def find_gpus() -> list[Gpu]:
+    """Those that `CUDA_VISIBLE_DEVICES` allows, with indices counted as `nvidia-smi` counts them."""
+    try:
+        pynvml.nvmlInit()
+        gpus = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError:
+        return []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return gpus
+    return [
+        gpu
+        for wanted in map(str.strip, visible.split(","))
+        for index, gpu in enumerate(gpus)
+        if wanted == str(index) or (wanted.startswith("GPU-") and gpu.uuid.startswith(wanted))
+    ]
+
+
+def choose_devices(device: str) -> list[Gpu | None]:
+    """One entry for each worker that this host should run; None stands for the CPU."""
+    gpus = [] if device == "cpu" else find_gpus()
+    if device == "cuda" and not gpus:
+        raise KernelJudgeError("No NVIDIA GPU was found. Use --device cpu, or see `kerneljudge doctor`.")
+    return [*gpus] or [None]
+
+
+def _describe(index: int) -> Gpu:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    return Gpu(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        name=pynvml.nvmlDeviceGetName(handle),
+        capability=(major, minor),
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+    )

@@ -1,0 +1,108 @@
+"""One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.results import Device, Environment
+from kerneljudge.settings import Layer, Settings
+from kerneljudge.version import __version__
+from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.channel import ChannelClosed
+from kerneljudge_sandbox.confinement import landlock_abi
+from kerneljudge_sandbox.launcher import Confined, Launcher, SandboxFailure, within
+from kerneljudge_sandbox.policy import Limits, Policy
+from kerneljudge_sandbox.protocol import DONE, VERSIONS, Prepare
+from kerneljudge_sandbox.syscalls import load_seccomp
+from kerneljudge_worker.devices import Gpu
+
+_CANDIDATE = "kerneljudge_sandbox.candidate"
+_BUILDER = "kerneljudge_sandbox.builder"
+_PROBE = "kerneljudge_sandbox.probe"
+_REFEREE = "kerneljudge_worker.referee.process"
+
+_START_S = 120
+
+
+class Host:
+    def __init__(self, settings: Settings, gpu: Gpu | None) -> None:
+        self.gpu = gpu
+        self.device: Device = "cuda" if gpu else "cpu"
+        self._settings = settings
+        self._readable = toolchain.readable_paths()
+        if settings.scratch_dir is not None and not settings.scratch_dir.is_dir():
+            raise KernelJudgeError(f"The scratch folder {settings.scratch_dir} does not exist.")
+        modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE]
+        self._launcher = Launcher(modules, _environment(gpu), settings.scratch_dir)
+        try:
+            self._layers, versions = self._find_layers()
+        except BaseException:
+            self.close()
+            raise
+        self.environment = Environment(
+            hardware=gpu.name if gpu else "cpu",
+            device=self.device,
+            timer="cuda_context_events" if gpu else "outside_wall_clock",
+            sandbox=sorted(self._layers),
+            versions={"kerneljudge": __version__, **versions, **({"driver": gpu.driver} if gpu else {})},
+        )
+
+    def start_candidate(self) -> Confined:
+        return self._launcher.launch(_CANDIDATE, self._policy(self._layers))
+
+    def start_builder(self) -> Confined:
+        return self._launcher.launch(_BUILDER, self._policy(self._layers).model_copy(update={"gpu": False}))
+
+    def start_referee(self) -> Confined:
+        # It holds several copies of the data, and on the CPU the arena counts as one of its files.
+        policy, memory_mb = self._policy(self._layers), 3 * self._settings.memory_mb
+        limits = policy.limits.model_copy(update={"memory_mb": memory_mb, "scratch_mb": memory_mb})
+        return self._launcher.launch(_REFEREE, policy.model_copy(update={"limits": limits}))
+
+    def close(self) -> None:
+        self._launcher.close()
+
+    def _policy(self, layers: frozenset[Layer]) -> Policy:
+        settings = self._settings
+        limits = Limits(
+            memory_mb=settings.memory_mb, scratch_mb=settings.scratch_mb, processes=settings.max_processes
+        )
+        return Policy(layers=layers, limits=limits, readable=self._readable, gpu=self.gpu is not None)
+
+    def _find_layers(self) -> tuple[frozenset[Layer], dict[str, str]]:
+        offered: dict[Layer, object] = {"rlimits": True, "landlock": landlock_abi(), "seccomp": load_seccomp()}
+        layers = frozenset(layer for layer, present in offered.items() if present)
+        choices = [layers | {"namespaces"}, layers] if self._settings.namespaces else [layers]
+        failure = None
+        for choice in choices:
+            if missing := self._settings.min_sandbox - choice:
+                raise KernelJudgeError(
+                    f"This host's sandbox lacks {', '.join(sorted(missing))}, which KERNELJUDGE_MIN_SANDBOX "
+                    "demands. `kerneljudge doctor` says how to get it."
+                )
+            try:
+                return choice, self._probe(choice)
+            except SandboxFailure as error:
+                failure = error
+        raise KernelJudgeError(f"torch does not work on {self.device} inside the sandbox: {failure}")
+
+    def _probe(self, layers: frozenset[Layer]) -> dict[str, str]:
+        with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
+            try:
+                probe.channel.send(Prepare(device=self.device))
+                return probe.channel.receive(VERSIONS, within(_START_S, "the probe")).versions
+            except ChannelClosed:
+                raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
+
+
+def await_ready(process: Confined, name: str) -> None:
+    """Until it is ready a process has seen no stranger's code, so any failure is ours."""
+    try:
+        process.channel.receive(DONE, within(_START_S, f"starting the {name}"))
+    except ChannelClosed:
+        raise SandboxFailure(f"the {name} {process.ending().describe()}") from None
+
+
+def _environment(gpu: Gpu | None) -> dict[str, str]:
+    # Threads that spin while they wait would take cores from the process that is being timed.
+    environment = toolchain.base_environment() | {"OMP_WAIT_POLICY": "PASSIVE", "MAX_JOBS": "2"}
+    if gpu is None:
+        return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    return environment | {"CUDA_VISIBLE_DEVICES": gpu.uuid, "TORCH_CUDA_ARCH_LIST": gpu.architecture}

@@ -1,0 +1,43 @@
+"""Medians, their confidence intervals, and when to stop sampling."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+MIN_SAMPLES = 3
+_ENOUGH_SAMPLES = 24
+_MAX_SAMPLES = 400
+_TIGHT_SHARE = 0.005
+_TIGHT_US = 0.1
+_TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class Estimate:
+    median_us: float
+    interval_us: tuple[float, float]
+
+    @property
+    def is_tight(self) -> bool:
+        low, high = self.interval_us
+        return (high - low) / 2 <= max(_TIGHT_SHARE * self.median_us, _TIGHT_US)
+
+
+def estimate(samples_us: list[float]) -> Estimate:
+    """The interval comes from order statistics, so it assumes nothing of the distribution's shape."""
+    ordered, count = sorted(samples_us), len(samples_us)
+    dropped, ways = 0, 1
+    while (ways := ways + math.comb(count, dropped + 1)) / 2**count <= _TAIL:
+        dropped += 1
+    return Estimate(statistics.median(ordered), (ordered[dropped], ordered[-1 - dropped]))
+
+
+def has_enough(series: Iterable[list[float]], *, out_of_time: bool) -> bool:
+    """The stopping rule, for series that grow together."""
+    return all(
+        len(samples) >= _MAX_SAMPLES
+        or (len(samples) >= MIN_SAMPLES and out_of_time)
+        or (len(samples) >= _ENOUGH_SAMPLES and estimate(samples).is_tight)
+        for samples in series
+    )

@@ -1,0 +1,86 @@
+"""The worker process: take a job, keep its lease, judge it, and answer."""
+
+import logging
+import threading
+import time
+
+from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
+from kerneljudge.jobs import Failure, Job
+from kerneljudge.results import Result
+from kerneljudge.settings import Settings
+from kerneljudge_worker.devices import Gpu
+from kerneljudge_worker.intake import take_from_redis
+from kerneljudge_worker.job_client import JobClient
+from kerneljudge_worker.judge import Judge, Task
+from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.repeating import repeating
+
+_log = logging.getLogger(__name__)
+
+_RENEW_EVERY_S = 1.0  # Also how soon a cancelled submission stops.
+
+
+def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -> None:
+    """Returns once `stopping` is set and the job in hand is finished."""
+    if settings.worker_token is None:
+        raise KernelJudgeError("Set KERNELJUDGE_WORKER_TOKEN to the value that the API has.")
+    jobs = JobClient(settings.url, settings.worker_token.get_secret_value())
+    uses_redis = _await_api(jobs, stopping) == "redis"
+    if uses_redis and settings.redis_url is None:
+        raise KernelJudgeError("The API queues its jobs in Redis. Name it with --redis or KERNELJUDGE_REDIS_URL.")
+    with Judge(settings, gpu) as judge:
+        worker, hardware = _Worker(jobs, judge), judge.environment.hardware
+        _log.info("Worker ready on %s, confined by %s.", hardware, ", ".join(judge.environment.sandbox))
+        if uses_redis and settings.redis_url is not None:
+            take_from_redis(settings.redis_url, hardware, worker.take, stopping)
+        while not stopping.is_set():
+            worker.take(None)
+
+
+def _await_api(jobs: JobClient, stopping: threading.Event) -> str | None:
+    """How the API queues its jobs."""
+    while not stopping.is_set():
+        try:
+            return jobs.greet().queue
+        except ServiceUnreachable as error:
+            _log.warning("%s", error)
+            stopping.wait(2)
+    return None
+
+
+class _Worker:
+    def __init__(self, jobs: JobClient, judge: Judge) -> None:
+        self._jobs = jobs
+        self._judge = judge
+
+    def take(self, submission_id: str | None) -> None:
+        """Judge that submission, or without an id whichever is next."""
+        hardware = self._judge.environment.hardware
+        try:
+            job = self._jobs.claim(submission_id) if submission_id else self._jobs.claim_next(hardware)
+        except (ServiceUnreachable, RequestRefused) as error:
+            _log.warning("Could not claim a job, which stays queued: %s", error)
+            time.sleep(1)
+            return
+        if job is not None:
+            self._judge_and_answer(job)
+
+    def _judge_and_answer(self, job: Job) -> None:
+        task, started = Task(job.request, job.problem_source, job.seed), time.monotonic()
+
+        def renew() -> None:
+            if not self._jobs.renew(job):
+                task.abandon.set()
+
+        outcome: Result | Failure
+        with repeating(renew, min(_RENEW_EVERY_S, job.lease_s / 3)):
+            try:
+                outcome = self._judge.evaluate(task)
+                _log.info("%s: %s in %.1f s", job.id, outcome.verdict, time.monotonic() - started)
+            except Abandoned:
+                _log.info("%s: stopped, since it is no longer this worker's", job.id)
+                return
+            except Exception as error:
+                _log.exception("%s: attempt %d failed", job.id, job.attempt)
+                outcome = Failure(attempt=job.attempt, reason=f"the worker failed with {type(error).__name__}")
+            self._jobs.deliver(job, outcome)
