@@ -1,0 +1,1 @@
+"""The HTTP front end: routes, the record, dispatch and leaderboards."""

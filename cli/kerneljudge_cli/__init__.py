@@ -1,0 +1,1 @@
+"""The `kerneljudge` command."""

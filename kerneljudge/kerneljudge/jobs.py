@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from kerneljudge.model import Model
+from kerneljudge.results import Result, Verdict
 from kerneljudge.submissions import SubmissionRequest
 
 MAX_ATTEMPTS = 3
@@ -24,6 +25,7 @@ class Job(Model):
 
 class Renewal(Model):
     attempt: int
+    hardware: str
 
 
 class Failure(Model):
@@ -41,3 +43,10 @@ class Health(Model):
     """`redis` or `direct`."""
     hardware: list[str]
     """What the workers that are connected run on."""
+
+
+def gave_up(reason: str) -> Result:
+    """The result once the last attempt has failed."""
+    return Result.refusal(
+        Verdict.SYSTEM_ERROR, f"No verdict was reached in {MAX_ATTEMPTS} attempts: {reason}."
+    )

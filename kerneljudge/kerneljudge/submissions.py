@@ -1,11 +1,13 @@
 """What a caller sends, and the record that it gets back."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
 
+from kerneljudge.errors import suggestion
 from kerneljudge.model import Model
 from kerneljudge.results import Result
 
@@ -86,3 +88,20 @@ class Submission(Model):
     finished_at: datetime | None
     result: Result | None
     """Null until the status is `done`."""
+
+
+def describe_invalid(faults: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's findings about a request, as sentences that name each field and never echo its value."""
+    sentences = []
+    for fault in faults[:5]:
+        field = ".".join(str(part)[:80] for part in fault["loc"])
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            sentences.append(
+                f"There is no field {field!r}.{suggestion(field, SubmissionRequest.model_fields)}"
+            )
+        elif not field and fault["type"] in ("missing", "model_attributes_type"):
+            sentences.append("The body must be a JSON object.")
+        else:
+            sentences.append(f"{field or 'request'}: {message}.")
+    return " ".join(sentences)

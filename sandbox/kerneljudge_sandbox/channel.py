@@ -9,6 +9,7 @@ import socket
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -81,7 +82,7 @@ class Channel:
     def _read(self, size: int, patience: Patience | None) -> bytes:
         data = bytearray()
         while len(data) < size:
-            chunk = self._retry(lambda: self._socket.recv(min(size - len(data), 1 << 20)), patience)
+            chunk = self._retry(partial(self._socket.recv, min(size - len(data), 1 << 20)), patience)
             if not chunk:
                 raise ChannelClosed
             data += chunk

@@ -49,7 +49,9 @@ class Compilers:
 
     def raised(self, error: BaseException) -> bool:
         """Whether a compiler raised it. Triton's interpreter stands in for its compiler on the CPU."""
-        return isinstance(error, BuildError | InterpreterError | OutOfResources) or error in self._triton_errors
+        return (
+            isinstance(error, BuildError | InterpreterError | OutOfResources) or error in self._triton_errors
+        )
 
     def _on_the_build_clock(self, compile_kernel: Callable[..., object]) -> Callable[..., object]:
         @functools.wraps(compile_kernel)
@@ -99,7 +101,8 @@ def _load_library(build: Build, path: Path) -> object:
         torch.ops.load_library(str(path))
         return str(path)
     spec = importlib.util.spec_from_file_location(build.name, path)
-    assert spec is not None and spec.loader is not None
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python module")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

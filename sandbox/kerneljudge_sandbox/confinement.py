@@ -17,11 +17,24 @@ _READ = AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.EXECUTE
 _OF_A_FILE = (
     AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.EXECUTE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
 )
-_DEVICE = AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
+_DEVICE = (
+    AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
+)
 _SCRATCH = ~(AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK | AccessFs.IOCTL_DEV)
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 # Not the whole of /proc: without a pid namespace it shows other processes' command lines.
-_PROC = ("self", "cpuinfo", "meminfo", "stat", "devices", "driver", "modules", "filesystems", "sys", "version")
+_PROC = (
+    "self",
+    "cpuinfo",
+    "meminfo",
+    "stat",
+    "devices",
+    "driver",
+    "modules",
+    "filesystems",
+    "sys",
+    "version",
+)
 _ABI_WITH_SIGNAL_SCOPE = 6
 
 

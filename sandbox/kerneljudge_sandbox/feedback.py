@@ -22,9 +22,12 @@ def describe_exception(error: BaseException, filename: str) -> str:
         for frame in traceback.extract_tb(link.__traceback__)
         if frame.filename.endswith(filename)
     ]
-    lines = [f"{filename}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}" for f in frames[-_MAX_FRAMES:]]
+    lines = [
+        f"{filename}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}" for f in frames[-_MAX_FRAMES:]
+    ]
     for link in chain[:1] + [cause for cause in chain[1:][-1:] if str(cause) not in str(error)]:
-        lines.append(_shorten("".join(traceback.format_exception_only(link)).strip()))
+        text = "".join(traceback.format_exception_only(link)).strip()
+        lines.append(_shorten(re.sub(r"^kerneljudge_[\w.]+\.(?=\w+:)", "", text)))
     return printable("\n".join(lines))
 
 

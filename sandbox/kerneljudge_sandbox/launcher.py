@@ -17,6 +17,7 @@ from typing import Self
 import psutil
 from pydantic import TypeAdapter
 
+from kerneljudge.errors import KernelJudgeError
 from kerneljudge_sandbox.channel import BadMessage, Channel, ChannelClosed, Patience
 from kerneljudge_sandbox.policy import Ending, Launch, Policy, Started
 
@@ -28,7 +29,7 @@ _CLEAR_UP_S = 60
 _FREEZE_S = 1
 
 
-class SandboxFailure(Exception):
+class SandboxFailure(KernelJudgeError):
     """The sandbox itself failed, which is never a submission's fault."""
 
 

@@ -10,6 +10,7 @@ _SYSTEM = (
     "/usr /bin /sbin /lib /lib32 /lib64 /sys "
     "/etc/alternatives /etc/ld.so.cache /etc/ld.so.conf /etc/ld.so.conf.d /etc/localtime /etc/os-release"
 ).split()
+_TOOLKIT_FILES = ("bin/nvcc", "include/cuda_runtime.h")
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _TOOLS = ("c++", "gcc", "ninja")
 
@@ -21,10 +22,11 @@ def find_tool(name: str) -> Path | None:
 
 
 def cuda_home() -> Path | None:
-    """The CUDA toolkit's folder, if it has nvcc."""
+    """The CUDA toolkit's folder. The nvcc on PATH may be a wrapper script that lies outside it."""
     nvcc = find_tool("nvcc")
     homes = [os.environ.get("CUDA_HOME"), nvcc and nvcc.resolve().parent.parent, "/usr/local/cuda"]
-    return next((Path(home) for home in homes if home and Path(home, "bin", "nvcc").exists()), None)
+    whole = (Path(home) for home in homes if home and all(Path(home, f).exists() for f in _TOOLKIT_FILES))
+    return next(whole, None)
 
 
 def readable_paths() -> list[Path]:

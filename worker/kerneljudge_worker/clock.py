@@ -21,7 +21,9 @@ class Budget:
 class Clock:
     def __init__(self, timeout_s: float, settings: Settings, abandon: threading.Event) -> None:
         build_s, reference_s = settings.build_timeout_s, settings.reference_timeout_s
-        self.running = Budget(timeout_s, Verdict.TIMEOUT, f"The submission ran for more than {timeout_s:g} s.")
+        self.running = Budget(
+            timeout_s, Verdict.TIMEOUT, f"The submission ran for more than {timeout_s:g} s."
+        )
         self.building = Budget(build_s, Verdict.TIMEOUT, f"Compiling took more than {build_s:g} s.")
         self.reference = Budget(
             reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."

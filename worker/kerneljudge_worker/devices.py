@@ -7,7 +7,13 @@ import pynvml
 
 from kerneljudge.errors import KernelJudgeError
 
-_THROTTLE_REASONS = {0x04: "power_cap", 0x08: "slowdown", 0x20: "thermal", 0x40: "thermal", 0x80: "power_brake"}
+_THROTTLE_REASONS = {
+    0x04: "power_cap",
+    0x08: "slowdown",
+    0x20: "thermal",
+    0x40: "thermal",
+    0x80: "power_brake",
+}
 
 
 @dataclass(frozen=True)

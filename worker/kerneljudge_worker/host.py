@@ -67,9 +67,14 @@ class Host:
         return Policy(layers=layers, limits=limits, readable=self._readable, gpu=self.gpu is not None)
 
     def _find_layers(self) -> tuple[frozenset[Layer], dict[str, str]]:
-        offered: dict[Layer, object] = {"rlimits": True, "landlock": landlock_abi(), "seccomp": load_seccomp()}
+        offered: dict[Layer, object] = {
+            "rlimits": True,
+            "landlock": landlock_abi(),
+            "seccomp": load_seccomp(),
+        }
         layers = frozenset(layer for layer, present in offered.items() if present)
-        choices = [layers | {"namespaces"}, layers] if self._settings.namespaces else [layers]
+        every: frozenset[Layer] = frozenset({*layers, "namespaces"})
+        choices = [every, layers] if self._settings.namespaces else [layers]
         failure = None
         for choice in choices:
             if missing := self._settings.min_sandbox - choice:
@@ -103,6 +108,7 @@ def await_ready(process: Confined, name: str) -> None:
 def _environment(gpu: Gpu | None) -> dict[str, str]:
     # Threads that spin while they wait would take cores from the process that is being timed.
     environment = toolchain.base_environment() | {"OMP_WAIT_POLICY": "PASSIVE", "MAX_JOBS": "2"}
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool of processes would need /dev/shm.
     if gpu is None:
         return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
     return environment | {"CUDA_VISIBLE_DEVICES": gpu.uuid, "TORCH_CUDA_ARCH_LIST": gpu.architecture}

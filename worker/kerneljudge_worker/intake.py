@@ -43,13 +43,12 @@ class Intake(SimpleWorker):
 
     def run(self, stopping: threading.Event) -> None:
         """Raises `RedisError` if Redis goes away."""
-        self.register_birth()
-        self.heartbeat(_PRESENCE_S)
+        self._announce()
         with repeating(self._stay_present, _PRESENCE_S / 3):
             while not stopping.is_set():
                 if taken := self._take():
                     self.execute_job(*taken)
-        self.register_death()
+        self.register_death()  # type: ignore[no-untyped-call]
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         try:
@@ -69,15 +68,19 @@ class Intake(SimpleWorker):
         except DequeueTimeout:
             return None
 
+    def _announce(self) -> None:
+        if not self.connection.exists(self.key):  # At the start, and after Redis has lost its data.
+            self.register_birth()  # type: ignore[no-untyped-call]
+        self.heartbeat(_PRESENCE_S)
+
     def _stay_present(self) -> None:
         with contextlib.suppress(RedisError):  # The loop in `run` finds out too.
-            if self.connection.exists(self.key):
-                self.heartbeat(_PRESENCE_S)
-            else:  # Redis was restarted without its data.
-                self.register_birth()
+            self._announce()
 
 
-def take_from_redis(url: str, hardware: str, handle: Callable[[str], None], stopping: threading.Event) -> None:
+def take_from_redis(
+    url: str, hardware: str, handle: Callable[[str], None], stopping: threading.Event
+) -> None:
     while not stopping.is_set():
         try:
             Intake(connect(url), hardware, handle).run(stopping)

@@ -1,15 +1,18 @@
 """Judging a submission on one device."""
 
+import logging
 import threading
 from dataclasses import dataclass, field
 from typing import Self
 
 from kerneljudge.hardware import find_hardware
+from kerneljudge.jobs import MAX_ATTEMPTS, gave_up
 from kerneljudge.results import Result, Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_problems import Problem
 from kerneljudge_problems.reading import InvalidProblem, ProblemFile, read_problem
+from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_worker.candidate_link import CandidateLink
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.devices import Gpu
@@ -19,6 +22,8 @@ from kerneljudge_worker.outcomes import Refusal
 from kerneljudge_worker.referee.protocol import Open
 from kerneljudge_worker.referee_link import RefereeLink
 from kerneljudge_worker.scoring import CaseRecord, accept
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,15 @@ class Judge:
         ranked = standard and result.time_us is not None
         return result.model_copy(update={"problem_version": problem.version, "ranked": ranked})
 
+    def evaluate_with_retries(self, task: Task, progress: Progress) -> Result:
+        """For a caller with no API behind it to try again."""
+        for attempt in range(1, MAX_ATTEMPTS + 1):
+            try:
+                return self.evaluate(task, progress)
+            except (SandboxFailure, OSError) as error:
+                _log.warning("Attempt %d failed: %s", attempt, error)
+        return gave_up("the sandbox failed")
+
     def close(self) -> None:
         self._host.close()
 
@@ -73,7 +87,11 @@ class Judge:
         clock = Clock(request.timeout_s, self._settings, task.abandon)
         records = [CaseRecord(parameters) for parameters in declaration.cases_on(host.device)]
         terms = Open(
-            source=problem.source, problem=declaration, device=host.device, checks=request.checks, seed=task.seed
+            source=problem.source,
+            problem=declaration,
+            device=host.device,
+            checks=request.checks,
+            seed=task.seed,
         )
         with host.start_referee() as referee_process, host.start_candidate() as candidate_process:
             candidate = CandidateLink(candidate_process, host, clock)
@@ -82,7 +100,9 @@ class Judge:
             referee.open(terms)
             progress("importing and compiling the submission")
             candidate.load(request.source, declaration.submission_entries)
-            Evaluation(referee, candidate, clock, host.gpu, progress).run(records, timed=request.mode == "score")
+            Evaluation(referee, candidate, clock, host.gpu, progress).run(
+                records, timed=request.mode == "score"
+            )
         return records
 
 

@@ -28,7 +28,9 @@ def accept(records: list[CaseRecord], problem: Problem, environment: Environment
     cases = [_case_result(record) for record in records]
     checked = f"Correct on all {sum(case.calls_checked for case in cases)} calls."
     if not records[0].times_us:
-        return Result(verdict=Verdict.ACCEPTED, message=checked, score=None, cases=cases, environment=environment)
+        return Result(
+            verdict=Verdict.ACCEPTED, message=checked, score=None, cases=cases, environment=environment
+        )
     time_us = geometric_mean(case.time_us for case in cases if case.time_us)
     baseline_us = geometric_mean(case.baseline_us for case in cases if case.baseline_us)
     baseline, speedup = next(iter(records[0].baselines_us)), baseline_us / time_us

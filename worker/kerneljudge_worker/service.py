@@ -27,7 +27,9 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
     jobs = JobClient(settings.url, settings.worker_token.get_secret_value())
     uses_redis = _await_api(jobs, stopping) == "redis"
     if uses_redis and settings.redis_url is None:
-        raise KernelJudgeError("The API queues its jobs in Redis. Name it with --redis or KERNELJUDGE_REDIS_URL.")
+        raise KernelJudgeError(
+            "The API queues its jobs in Redis. Name it with --redis or KERNELJUDGE_REDIS_URL."
+        )
     with Judge(settings, gpu) as judge:
         worker, hardware = _Worker(jobs, judge), judge.environment.hardware
         _log.info("Worker ready on %s, confined by %s.", hardware, ", ".join(judge.environment.sandbox))
@@ -52,12 +54,12 @@ class _Worker:
     def __init__(self, jobs: JobClient, judge: Judge) -> None:
         self._jobs = jobs
         self._judge = judge
+        self._hardware = judge.environment.hardware
 
     def take(self, submission_id: str | None) -> None:
         """Judge that submission, or without an id whichever is next."""
-        hardware = self._judge.environment.hardware
         try:
-            job = self._jobs.claim(submission_id) if submission_id else self._jobs.claim_next(hardware)
+            job = self._jobs.claim(submission_id) if submission_id else self._jobs.claim_next(self._hardware)
         except (ServiceUnreachable, RequestRefused) as error:
             _log.warning("Could not claim a job, which stays queued: %s", error)
             time.sleep(1)
@@ -69,7 +71,7 @@ class _Worker:
         task, started = Task(job.request, job.problem_source, job.seed), time.monotonic()
 
         def renew() -> None:
-            if not self._jobs.renew(job):
+            if not self._jobs.renew(job, self._hardware):
                 task.abandon.set()
 
         outcome: Result | Failure
@@ -80,7 +82,9 @@ class _Worker:
             except Abandoned:
                 _log.info("%s: stopped, since it is no longer this worker's", job.id)
                 return
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - the job's boundary
                 _log.exception("%s: attempt %d failed", job.id, job.attempt)
-                outcome = Failure(attempt=job.attempt, reason=f"the worker failed with {type(error).__name__}")
+                outcome = Failure(
+                    attempt=job.attempt, reason=f"the worker failed with {type(error).__name__}"
+                )
             self._jobs.deliver(job, outcome)

@@ -45,7 +45,9 @@ def compare(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) 
     worst: tuple[float, int, object, object] = (-1.0, 0, None, None)
     for got, wanted in zip(_chunks(actual), _chunks(expected), strict=True):
         error = (got.double() - wanted.double()).abs() if exact else (got - wanted).abs()
-        close = got == wanted if exact else got.isclose(wanted, tolerance.rtol, tolerance.atol, equal_nan=True)
+        close = (
+            got == wanted if exact else got.isclose(wanted, tolerance.rtol, tolerance.atol, equal_nan=True)
+        )
         max_error = max(max_error, float(error.nan_to_num(0, 0).max()))
         if count := int((~close).sum()):
             wrong += count

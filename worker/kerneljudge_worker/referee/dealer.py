@@ -132,7 +132,11 @@ class Dealer:
 
     def _compare_outputs(self, hand: _Hand) -> list[Comparison]:
         first = self._compare(hand, hand.expected)
-        if not any(c.complaint for c in first) or self._terms.device == "cpu" or self._terms.checks != "strict":
+        if (
+            not any(c.complaint for c in first)
+            or self._terms.device == "cpu"
+            or self._terms.checks != "strict"
+        ):
             return first
         # cuDNN rounds fp32 to TF32 by default. A kernel that does not is more exact, not wrong.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

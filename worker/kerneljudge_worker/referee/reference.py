@@ -30,7 +30,9 @@ def _blaming_the_problem(phase: str) -> Iterator[None]:
     except BaseException as error:
         if is_out_of_resources(error):
             raise
-        raise ProblemFault(f"The problem failed in {phase}:\n{describe_exception(error, _FILENAME)}") from error
+        raise ProblemFault(
+            f"The problem failed in {phase}:\n{describe_exception(error, _FILENAME)}"
+        ) from error
 
 
 class Reference:
@@ -112,4 +114,6 @@ class Reference:
             return None
         taken = inspect.signature(function).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-        return function(**{key: value for key, value in self._parameters.items() if takes_all or key in taken})
+        return function(
+            **{key: value for key, value in self._parameters.items() if takes_all or key in taken}
+        )

@@ -33,5 +33,7 @@ class ModelNew(nn.Module):
         (batch, cin, height, width), (cout, _, r, _) = x.shape, self.conv.weight.shape
         out = x.new_empty((batch, cout, height - r + 1, width - r + 1))
         tensors = (x.contiguous(), self.conv.weight, self.conv.bias, self.bias, out)
-        conv_kernel[(triton.cdiv(out.numel(), 1024),)](*tensors, out.numel(), height, width, cin, cout, r, 1024)
+        conv_kernel[(triton.cdiv(out.numel(), 1024),)](
+            *tensors, out.numel(), height, width, cin, cout, r, 1024
+        )
         return out

@@ -1,0 +1,74 @@
+"""The examples in the OpenAPI document. Each request can be sent as it stands."""
+
+from fastapi.openapi.models import Example
+
+from kerneljudge_problems.catalogue import example
+
+_REFERENCE = """\
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.relu(x)
+
+
+def get_inputs():
+    return [torch.randn(16, 1024)]
+
+
+def get_init_inputs():
+    return []
+"""
+
+_SOLUTION = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def relu(x, out, n, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + index, tl.maximum(tl.load(x + index, mask=index < n), 0.0), mask=index < n)
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        relu[(triton.cdiv(x.numel(), 1024),)](x, out, x.numel(), BLOCK=1024)
+        return out
+"""
+
+
+def request_examples() -> dict[str, Example]:
+    return {
+        "named": Example(
+            summary="A Triton kernel for a named problem",
+            value={
+                "problem": "mixed_gemm",
+                "submitter": "demo",
+                "source": example("mixed_gemm", "triton_right"),
+            },
+        ),
+        "kernelbench": Example(
+            summary="A KernelBench problem sent with its solution, checked but not timed",
+            value={"reference": _REFERENCE, "source": _SOLUTION, "mode": "verify"},
+        ),
+    }
+
+
+SUBMISSION = {
+    "id": "5f0c2d9e41b7a3c8e6d1f204",
+    "status": "done",
+    "problem": "mixed_gemm",
+    "submitter": "demo",
+    "tags": [],
+    "created_at": "2026-01-01T12:00:00Z",
+    "finished_at": "2026-01-01T12:00:03Z",
+    "result": {
+        "verdict": "wrong_answer",
+        "message": "Case M=512, N=4096, K=4096: The output has dtype float32; expected float16.",
+        "score": 0,
+    },
+}

@@ -1,0 +1,1 @@
+"""Alembic revisions, applied whenever the database is opened."""

@@ -1,0 +1,60 @@
+"""Running the application on uvicorn."""
+
+import socket
+import threading
+import time
+from typing import Self
+
+import uvicorn
+from fastapi import FastAPI
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.settings import Settings
+from kerneljudge_api.app import create_app
+from kerneljudge_api.guards import check_exposure
+
+
+class _Uvicorn(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        app = self.config.app
+        assert isinstance(app, FastAPI)
+        app.state.desk.waiting.release_all()
+        await super().shutdown(sockets)
+
+
+def listen(host: str, port: int, settings: Settings) -> socket.socket:
+    """Port 0 picks a free one."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+        check_exposure(str(address[0]), settings)
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise KernelJudgeError(f"Cannot listen on {host}:{port} ({error}). Try another --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an ACK.
+    return listener
+
+
+class ApiServer:
+    """Serves from a thread for as long as it is entered, which leaves signals to the caller."""
+
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        host, port = listener.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        config = uvicorn.Config(
+            create_app(settings), log_config=None, log_level="warning", timeout_graceful_shutdown=10
+        )
+        self._server = _Uvicorn(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                raise KernelJudgeError("The API could not start; the log above has the cause.")
+            time.sleep(0.01)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.should_exit = True
+        self._thread.join()

@@ -1,0 +1,4 @@
+from kerneljudge_cli.app import main
+
+if __name__ == "__main__":
+    main()

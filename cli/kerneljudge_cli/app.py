@@ -1,0 +1,47 @@
+"""The command's table of contents. Each command imports what it needs when it runs, to start quickly."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.version import __version__
+from kerneljudge_cli import demo, doctor, judging, queries, serving
+from kerneljudge_cli.display import notes
+
+EXIT_CANNOT_RUN = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serving.serve)
+app.command()(serving.api)
+app.command()(serving.worker)
+app.command("eval")(judging.evaluate)
+app.command()(judging.submit)
+app.command()(queries.problems)
+app.command()(queries.leaderboard)
+app.command()(demo.demo)
+app.command()(doctor.doctor)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kerneljudge {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Verify, time and score GPU kernels."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="kerneljudge")
+    except KernelJudgeError as error:
+        notes.print(f"error: {error}", style="red", soft_wrap=True)
+        sys.exit(EXIT_CANNOT_RUN)

@@ -1,0 +1,83 @@
+"""Readable output. Results go to standard output; progress and notes go to standard error."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+
+from pydantic import BaseModel
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kerneljudge.boards import Leaderboard
+from kerneljudge.results import CaseResult, Result, Verdict
+from kerneljudge_problems.statement import describe_case
+
+# Without markup, since names and messages come from strangers.
+out = Console(markup=False, highlight=False, emoji=False)
+notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def print_json(model: BaseModel) -> None:
+    print(model.model_dump_json(indent=2))
+
+
+@contextlib.contextmanager
+def progress(first: str) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal; elsewhere a line for each step."""
+    if notes.is_terminal:
+        with notes.status(Text(first)) as status:
+            yield lambda step: status.update(Text(step))
+        return
+    shown = [first]
+
+    def show(step: str) -> None:
+        if step != shown[-1]:
+            shown.append(step)
+            notes.print(f"{step} …")
+
+    notes.print(f"{first} …")
+    yield show
+
+
+def table(*headings: str, numeric: range = range(0)) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for number, heading in enumerate(headings):
+        made.add_column(heading, justify="right" if number in numeric else "left", overflow="fold")
+    return made
+
+
+def print_result(result: Result) -> None:
+    colour = "green" if result.verdict is Verdict.ACCEPTED else "red" if result.score == 0 else "yellow"
+    score = "no score" if result.score is None else f"score {result.score:.4g}"
+    where = f" on {result.environment.hardware}" if result.environment else ""
+    out.print(Text.assemble((result.verdict, f"bold {colour}"), f"  {score}{where}"))
+    out.print(re.sub(r"[^\S\n ]|[\x00-\x08\x0e-\x1f\x7f-\x9f]", " ", result.message), soft_wrap=True)
+    if result.time_us is not None:
+        cases = table("Case", "Time, µs", "Baseline, µs", "Speed-up", "TFLOPS", numeric=range(1, 5))
+        for case in result.cases:
+            figures = (f"{case.time_us:,.1f}", f"{case.baseline_us:,.1f}", _speedups(case))
+            cases.add_row(
+                describe_case(case.parameters) or "-", *figures, f"{case.tflops:.3g}" if case.tflops else "-"
+            )
+        out.print(cases)
+
+
+def print_leaderboard(board: Leaderboard) -> None:
+    out.print(board.problem + (f" on {board.hardware}" if board.hardware else ""), style="bold")
+    if board.entries:
+        rows = table("Rank", "Submitter", "Score", "Speed-up", "Time, µs", "Submission", numeric=range(2, 5))
+        for entry in board.entries:
+            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x", f"{entry.time_us:,.1f}")
+            rows.add_row(str(entry.rank), entry.submitter, *figures, entry.submission_id)
+        out.print(rows)
+    else:
+        out.print("Nothing is ranked yet.")
+    if others := [name for name in board.available_hardware if name != board.hardware]:
+        out.print(f"Other boards, with --hardware: {', '.join(others)}")
+
+
+def _speedups(case: CaseResult) -> str:
+    others = list((case.speedups or {}).items())[1:]
+    return "\n".join([f"{case.speedup:.3g}x", *(f"{name}: {speedup:.3g}x" for name, speedup in others)])

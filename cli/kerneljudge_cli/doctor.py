@@ -1,0 +1,117 @@
+"""`doctor`: what is present, what is missing, and how to get it."""
+
+import platform
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+import typer
+from rich.text import Text
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.model import Model
+from kerneljudge.settings import Settings
+from kerneljudge_cli import options
+from kerneljudge_cli.display import out, print_json, progress, table
+from kerneljudge_sandbox import toolchain
+
+
+class Finding(Model):
+    name: str
+    present: bool
+    required: bool
+    """Whether nothing can be judged here without it."""
+    detail: str
+    """What was found, or else what is lost and how to get it."""
+
+
+class Report(Model):
+    can_judge: bool
+    findings: list[Finding]
+
+
+def doctor(device: options.Device = None, as_json: options.AsJson = False) -> None:
+    """Say what is present, what is missing and how to get it. Exits with 1 if nothing can be judged here."""
+    settings = options.load_settings(device=device and device.value)
+    with progress("looking at this machine"):
+        findings = [*_programs(), *_worker(settings)]
+    report = Report(can_judge=all(f.present for f in findings if f.required), findings=findings)
+    (print_json if as_json else _print)(report)
+    raise typer.Exit(0 if report.can_judge else 1)
+
+
+def _finding(name: str, found: object, cure: str, *, required: bool = False) -> Finding:
+    return Finding(name=name, present=bool(found), required=required, detail=str(found or cure))
+
+
+def _programs() -> Iterator[Finding]:
+    from kerneljudge_cli.private_redis import find_redis_server
+
+    system = sys.platform == "linux" and f"{platform.release()}, Python {platform.python_version()}"
+    yield _finding(
+        "Linux", system, "The sandbox needs it. The client and the API run anywhere.", required=True
+    )
+    yield _finding(
+        "Redis",
+        find_redis_server(),
+        "Without it, `serve` hands ids to its workers directly. Install redis-server or valkey-server.",
+    )
+    yield _finding(
+        "C++ compiler", toolchain.find_tool("c++"), "For load_inline, and Triton on a GPU. Install g++."
+    )
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    yield _finding(
+        "Python headers", header.exists() and header.parent, "Every build needs them. Install python3-dev."
+    )
+    yield _finding("ninja", toolchain.find_tool("ninja"), f"For load_inline. {options.INSTALL_WORKER}")
+    yield _finding(
+        "nvcc", toolchain.cuda_home(), "For CUDA submissions. Install the CUDA toolkit and set CUDA_HOME."
+    )
+
+
+def _worker(settings: Settings) -> Iterator[Finding]:
+    missing = options.missing_worker_modules()
+    cure = f"Missing: {', '.join(missing)}. {options.INSTALL_WORKER}"
+    yield _finding("worker extra", not missing and "installed", cure, required=True)
+    if missing or sys.platform != "linux":
+        return
+    from kerneljudge_sandbox.confinement import landlock_abi
+    from kerneljudge_sandbox.syscalls import load_seccomp
+    from kerneljudge_worker.devices import choose_devices, find_gpus
+    from kerneljudge_worker.judge import Judge
+
+    gpus = ", ".join(gpu.name for gpu in find_gpus())
+    yield _finding(
+        "GPU", gpus, "Without one, problems run small, on the CPU. A GPU needs NVIDIA's driver 555 or later."
+    )
+    abi, needed = landlock_abi(), settings.min_sandbox
+    cure = "Needs Linux 5.13 or later, with landlock in the kernel's lsm= list."
+    yield _finding("Landlock", abi and f"ABI {abi}", cure, required="landlock" in needed)
+    yield _finding(
+        "seccomp", load_seccomp() and "libseccomp", "Install libseccomp2.", required="seccomp" in needed
+    )
+    try:
+        with Judge(settings, choose_devices(settings.device)[0]) as judge:
+            environment = judge.environment
+    except KernelJudgeError as error:
+        yield _finding("trial run", None, str(error), required=True)
+        return
+    cure = "An extra layer. Allow user namespaces; a default container does not."
+    yield _finding(
+        "namespaces", "namespaces" in environment.sandbox and "user, pid, mount, network, IPC", cure
+    )
+    versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
+    trial = f"on {environment.hardware}, confined by {', '.join(environment.sandbox)}; {versions}"
+    yield _finding("trial run", trial, "", required=True)
+
+
+def _print(report: Report) -> None:
+    rows = table("Part", "State", "Detail")
+    for finding in report.findings:
+        colour = "green" if finding.present else "red" if finding.required else "yellow"
+        rows.add_row(finding.name, Text("present" if finding.present else "missing", colour), finding.detail)
+    out.print(rows)
+    out.print(
+        "This machine can judge kernels." if report.can_judge else "This machine cannot judge kernels yet."
+    )

@@ -1,0 +1,146 @@
+"""`eval` and `submit`: one kernel, judged here or by a service."""
+
+import contextlib
+import secrets
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from kerneljudge import Client, KernelJudgeError, Result, Submission, SubmissionRequest, Verdict
+from kerneljudge.files import read_source
+from kerneljudge.submissions import describe_invalid
+from kerneljudge_cli import options
+from kerneljudge_cli.display import notes, out, print_json, print_result, progress
+from kerneljudge_problems.catalogue import Catalogue, example
+from kerneljudge_problems.reading import declares_problem, read_problem
+
+_EXAMPLE = "example:"
+
+
+class Mode(StrEnum):
+    SCORE = "score"
+    VERIFY = "verify"
+
+
+class Checks(StrEnum):
+    STRICT = "strict"
+    KERNELBENCH = "kernelbench"
+
+
+_Problem = Annotated[str, typer.Argument(help="A problem's name, or a KernelBench file.")]
+_File = Annotated[
+    str, typer.Argument(help="The submission's file, or a bundled one such as example:triton_right.")
+]
+_Mode = Annotated[Mode, typer.Option(help="verify checks the outputs and takes no time.")]
+_Checks = Annotated[Checks, typer.Option(help="kernelbench uses that benchmark's looser rule.")]
+_Timeout = Annotated[float | None, typer.Option(help="Seconds of running; compiling has its own limit.")]
+
+
+def evaluate(
+    problem: _Problem,
+    file: _File,
+    mode: _Mode = Mode.SCORE,
+    checks: _Checks = Checks.STRICT,
+    timeout: _Timeout = None,
+    device: options.Device = None,
+    problems: options.Problems = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Judge one kernel here, with no server. Exits with 0 if it is accepted, and 1 if not."""
+    settings = options.load_settings(device=device and device.value, problems_dir=problems)
+    text = _problem_text(problem)
+    if text is None:
+        named, problem_source = {"problem": problem}, Catalogue(settings.problems_dir).get(problem).source
+    elif declares_problem(text):
+        named, problem_source = {"problem": Path(problem).stem}, read_problem(text, problem).source
+    else:
+        named, problem_source = {"reference": text}, None
+    request = _request(problem, file, **named, mode=mode.value, checks=checks.value, timeout_s=timeout)
+
+    options.require_worker()
+    from kerneljudge_worker.devices import choose_devices
+    from kerneljudge_worker.judge import Judge, Task
+
+    with (
+        progress("starting the sandbox") as show,
+        Judge(settings, choose_devices(settings.device)[0]) as judge,
+    ):
+        result = judge.evaluate_with_retries(Task(request, problem_source, secrets.token_hex(32)), show)
+    (print_json if as_json else print_result)(result)
+    _exit_by(result)
+
+
+def submit(
+    problem: _Problem,
+    file: _File,
+    submitter: Annotated[str | None, typer.Option(help="The name on the leaderboard.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    hardware: options.Hardware = None,
+    mode: _Mode = Mode.SCORE,
+    checks: _Checks = Checks.STRICT,
+    timeout: _Timeout = None,
+    wait: Annotated[
+        bool, typer.Option(help="Wait for the verdict; Ctrl-C then cancels the submission.")
+    ] = True,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Send one kernel to a service. Exits with 0 if it is accepted, and 1 if not."""
+    text = _problem_text(problem)
+    if text is not None and declares_problem(text):
+        raise KernelJudgeError(
+            f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
+        )
+    named = {"problem": problem} if text is None else {"reference": text}
+    labels = {"submitter": submitter, "tags": tag, "hardware": hardware}
+    request = _request(
+        problem, file, **named, **labels, mode=mode.value, checks=checks.value, timeout_s=timeout
+    )
+    with Client(options.load_settings(url=url).url) as client:
+        submission = client.submit(request)
+        if wait:
+            submission = follow(client, submission)
+    if as_json:
+        print_json(submission)
+    elif submission.result is not None:
+        print_result(submission.result)
+    else:
+        out.print(f"{submission.id} is {submission.status}")
+    if wait:
+        _exit_by(submission.result)
+
+
+def follow(client: Client, submission: Submission) -> Submission:
+    """Wait for the end, showing the status."""
+    try:
+        with progress(f"submitted as {submission.id}") as show:
+            while not (submission := client.get(submission.id, wait_s=1)).status.is_final:
+                alone = submission.status == "queued" and not client.health().hardware
+                show("queued; no worker is connected yet" if alone else submission.status)
+    except KeyboardInterrupt:
+        with contextlib.suppress(KernelJudgeError):
+            notes.print(f"{submission.id} is {client.cancel(submission.id).status}")
+        raise
+    return submission
+
+
+def _problem_text(problem: str) -> str | None:
+    """None if the argument is a name, not a file."""
+    path = Path(problem)
+    return read_source(path) if path.suffix == ".py" or "/" in problem else None
+
+
+def _request(problem_argument: str, file: str, /, **fields: Any) -> SubmissionRequest:
+    bundled = file.startswith(_EXAMPLE)
+    source = example(problem_argument, file.removeprefix(_EXAMPLE)) if bundled else read_source(Path(file))
+    try:
+        return SubmissionRequest(source=source, **{k: v for k, v in fields.items() if v is not None})
+    except ValidationError as error:
+        raise KernelJudgeError(describe_invalid(error.errors())) from error
+
+
+def _exit_by(result: Result | None) -> None:
+    raise typer.Exit(0 if result is not None and result.verdict is Verdict.ACCEPTED else 1)

@@ -1,0 +1,88 @@
+"""The whole service on one machine."""
+
+import contextlib
+import fcntl
+import logging
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pydantic import SecretStr
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.settings import Settings
+from kerneljudge_api.server import ApiServer, listen
+from kerneljudge_cli.private_redis import answers, find_redis_server, private_redis
+from kerneljudge_cli.workers import Workers
+from kerneljudge_sandbox.toolchain import readable_paths
+from kerneljudge_worker.devices import choose_devices
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LocalService:
+    url: str
+    workers: Workers
+
+
+@contextlib.contextmanager
+def local_service(
+    settings: Settings, host: str, port: int, worker_log: IO[bytes] | None = None
+) -> Iterator[LocalService]:
+    devices = choose_devices(settings.device)
+    _check_data_is_hidden(settings)
+    with (
+        listen(host, port, settings) as listener,
+        _sole_use(settings.data_dir),
+        _queue(settings) as redis_url,
+    ):
+        worker_token = settings.worker_token or SecretStr(secrets.token_hex(32))
+        settings = settings.model_copy(update={"redis_url": redis_url, "worker_token": worker_token})
+        with (
+            ApiServer(settings, listener) as server,
+            Workers(settings.model_copy(update={"url": server.url}), devices, worker_log) as workers,
+        ):
+            yield LocalService(server.url, workers)
+
+
+@contextlib.contextmanager
+def _sole_use(folder: Path) -> Iterator[None]:
+    """Two services on one database would not hear of each other's verdicts."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "serve.lock").open("w")
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot keep data in {folder}: {error.strerror}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise KernelJudgeError(
+                f"Another service is using {folder}. Choose another with --data."
+            ) from None
+        yield
+
+
+def _queue(settings: Settings) -> contextlib.AbstractContextManager[str | None]:
+    if settings.redis_url is not None:
+        if not answers(settings.redis_url):
+            raise KernelJudgeError(
+                "The Redis that was named does not answer. Check its address and password."
+            )
+    elif program := find_redis_server():
+        return private_redis(program)
+    else:
+        _log.warning("Neither redis-server nor valkey-server is on PATH, so ids go to the workers directly.")
+    return contextlib.nullcontext(settings.redis_url)
+
+
+def _check_data_is_hidden(settings: Settings) -> None:
+    for readable in readable_paths():
+        if settings.data_dir.resolve().is_relative_to(readable.resolve()):
+            raise KernelJudgeError(
+                f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
+                f"seeds in {settings.data_dir}. Choose another folder with --data."
+            )

@@ -1,0 +1,52 @@
+"""Options that several commands share, and how they override the environment's settings."""
+
+import importlib.util
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.settings import Settings
+
+INSTALL_WORKER = "In a clone of kerneljudge, run: pip install '.[worker]'"
+_WORKER_MODULES = ("torch", "triton", "numpy", "cuda", "pynvml", "psutil", "py_landlock", "pyseccomp")
+
+
+class DeviceChoice(StrEnum):
+    AUTO = "auto"
+    CUDA = "cuda"
+    CPU = "cpu"
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Url = Annotated[str | None, typer.Option(help="The service; also KERNELJUDGE_URL.", metavar="URL")]
+Device = Annotated[DeviceChoice | None, typer.Option(help="By default a GPU if there is one, else the CPU.")]
+Redis = Annotated[str | None, typer.Option("--redis", help="Also KERNELJUDGE_REDIS_URL.", metavar="URL")]
+Problems = Annotated[
+    Path | None, typer.Option("--problems", help="A folder of more problems.", metavar="DIR")
+]
+Hardware = Annotated[str | None, typer.Option(help="Words of a GPU's name, such as H100, or cpu.")]
+
+
+def load_settings(**given: Any) -> Settings:
+    """An option that was not given leaves the environment's value, or the default, in force."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise KernelJudgeError(f"KERNELJUDGE_{str(first['loc'][0]).upper()}: {first['msg']}.") from error
+
+
+def missing_worker_modules() -> list[str]:
+    return [name for name in _WORKER_MODULES if importlib.util.find_spec(name) is None]
+
+
+def require_worker() -> None:
+    if sys.platform != "linux":
+        raise KernelJudgeError("Judging needs Linux, for its sandbox. The client and the API run anywhere.")
+    if missing := missing_worker_modules():
+        raise KernelJudgeError(f"Judging needs the worker extra ({missing[0]} is missing). {INSTALL_WORKER}")

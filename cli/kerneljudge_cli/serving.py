@@ -1,0 +1,91 @@
+"""`serve`, `api` and `worker`: the commands that run until they are stopped."""
+
+import logging
+import os
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kerneljudge_cli import options
+
+_log = logging.getLogger("kerneljudge")
+
+_Host = Annotated[str, typer.Option(help="Any address but loopback needs KERNELJUDGE_TOKEN.")]
+_Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+_Data = Annotated[Path | None, typer.Option(help="Default: ~/.local/share/kerneljudge.", metavar="DIR")]
+
+
+def serve(
+    host: _Host = "127.0.0.1",
+    port: _Port = 8000,
+    data: _Data = None,
+    device: options.Device = None,
+    redis: options.Redis = None,
+    problems: options.Problems = None,
+) -> None:
+    """Run the API, the queue and a worker for each GPU, on this machine."""
+    settings = options.load_settings(
+        data_dir=data, device=device and device.value, redis_url=redis, problems_dir=problems
+    )
+    options.require_worker()
+    from kerneljudge_cli.local import local_service
+
+    stopping = _prepare_to_run()
+    with local_service(settings, host, port) as service:
+        _log.info("Listening on %s, with its data in %s.", service.url, settings.data_dir)
+        service.workers.supervise(stopping)
+
+
+def api(
+    host: _Host = "127.0.0.1",
+    port: _Port = 8000,
+    data: _Data = None,
+    redis: options.Redis = None,
+    problems: options.Problems = None,
+) -> None:
+    """Run the API alone. It needs KERNELJUDGE_WORKER_TOKEN, and no torch."""
+    from kerneljudge_api.server import ApiServer, listen
+
+    settings = options.load_settings(data_dir=data, redis_url=redis, problems_dir=problems)
+    stopping = _prepare_to_run()
+    with listen(host, port, settings) as listener, ApiServer(settings, listener) as server:
+        if settings.redis_url is None:
+            _log.warning("No Redis was named, so ids go to the workers directly.")
+        _log.info("Listening on %s.", server.url)
+        stopping.wait()
+
+
+def worker(url: options.Url = None, redis: options.Redis = None, device: options.Device = None) -> None:
+    """Run a worker for each visible GPU, or one on the CPU. It needs the API's KERNELJUDGE_WORKER_TOKEN."""
+    settings = options.load_settings(url=url, redis_url=redis, device=device and device.value)
+    options.require_worker()
+    from kerneljudge_cli.workers import Workers
+    from kerneljudge_worker.devices import choose_devices
+    from kerneljudge_worker.service import run_worker
+
+    devices, stopping = choose_devices(settings.device), _prepare_to_run()
+    if len(devices) == 1:
+        run_worker(settings, devices[0], stopping)
+    else:
+        with Workers(settings, devices) as workers:
+            workers.supervise(stopping)
+
+
+def _prepare_to_run() -> threading.Event:
+    """Set up logging. The first signal sets the event that is returned, and a second ends the process."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    for library in ("alembic", "httpx", "rq"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    stopping = threading.Event()
+
+    def stop(signum: int, _: object) -> None:
+        if stopping.is_set():
+            os._exit(128 + signum)
+        threading.Thread(target=stopping.set).start()  # This thread may be holding the event's lock.
+
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, stop)
+    return stopping
