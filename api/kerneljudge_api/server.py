@@ -41,9 +41,8 @@ class ApiServer:
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        config = uvicorn.Config(
-            create_app(settings), log_config=None, log_level="warning", timeout_graceful_shutdown=10
-        )
+        self.app = create_app(settings)
+        config = uvicorn.Config(self.app, log_config=None, log_level="warning", timeout_graceful_shutdown=10)
         self._server = _Uvicorn(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
 

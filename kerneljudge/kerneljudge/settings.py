@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     scratch_mb: PositiveInt = 2048
     max_processes: PositiveInt = 64
     scratch_dir: Path | None = None
+    health_file: Path | None = None
     namespaces: bool = True
     min_sandbox: Annotated[frozenset[Layer], NoDecode] = frozenset({"rlimits", "landlock", "seccomp"})
 

@@ -21,7 +21,7 @@ import psutil
 from kerneljudge_sandbox import linux
 from kerneljudge_sandbox.channel import Channel, ChannelClosed
 from kerneljudge_sandbox.confinement import confine
-from kerneljudge_sandbox.policy import Ending, Launch, Started
+from kerneljudge_sandbox.policy import Ending, Launch, Started, Unstarted
 
 _LOOK_EVERY_S = 0.1
 _OUTPUT_KEPT_BYTES = 1000
@@ -49,10 +49,14 @@ def keep(launch: Launch, lifeline: Channel, channel_file: int) -> None:
     linux.adopt_orphans()
     helpers = []
     if "namespaces" in launch.policy.layers:
-        linux.unshare_users_and_pids()
+        try:
+            linux.unshare_users_and_pids()
+        except OSError as error:
+            lifeline.send(Unstarted(reason=str(error)))
+            return
         helpers.append(fork(_be_init))
     output, output_end = os.pipe()
-    pid = fork(lambda: _run_confined(launch, channel_file, output_end))
+    pid = fork(lambda: _run_confined(launch, lifeline, channel_file, output_end))
     os.close(channel_file)
     os.close(output_end)
     try:
@@ -80,12 +84,13 @@ def _be_init() -> None:
         signal.pause()
 
 
-def _run_confined(launch: Launch, channel_file: int, output: int) -> None:
+def _run_confined(launch: Launch, lifeline: Channel, channel_file: int, output: int) -> None:
     os.setpgid(0, 0)
     linux.die_with_parent()
     os.dup2(output, 1)
     os.dup2(output, 2)
     # Open files escape every later rule.
+    lifeline.close()
     os.closerange(3, channel_file)
     os.closerange(channel_file + 1, os.sysconf("SC_OPEN_MAX"))
     os.set_inheritable(channel_file, False)

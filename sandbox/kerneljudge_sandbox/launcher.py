@@ -19,9 +19,9 @@ from pydantic import TypeAdapter
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge_sandbox.channel import BadMessage, Channel, ChannelClosed, Patience
-from kerneljudge_sandbox.policy import Ending, Launch, Policy, Started
+from kerneljudge_sandbox.policy import Ending, Launch, Policy, Started, Unstarted
 
-_STARTED = TypeAdapter(Started)
+_START: TypeAdapter[Started | Unstarted] = TypeAdapter(Started | Unstarted)
 _ENDING = TypeAdapter(Ending)
 _START_S = 180  # The first start waits for torch's import, perhaps from a cold disk.
 _EXIT_S = 5
@@ -54,7 +54,10 @@ class Confined:
         self._pid: int | None = None
 
     def await_start(self) -> None:
-        self._pid = self._lifeline.receive(_STARTED, within(_START_S, "starting a confined process")).pid
+        start = self._lifeline.receive(_START, within(_START_S, "starting a confined process"))
+        if isinstance(start, Unstarted):
+            raise SandboxFailure(start.reason)
+        self._pid = start.pid
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)

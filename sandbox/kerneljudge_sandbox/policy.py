@@ -37,6 +37,11 @@ class Started(Model):
     pid: int
 
 
+class Unstarted(Model):
+    kind: Literal["unstarted"] = "unstarted"
+    reason: str
+
+
 class Ending(Model):
     kind: Literal["ending"] = "ending"
     status: int

@@ -1,8 +1,10 @@
 """The worker process: take a job, keep its lease, judge it, and answer."""
 
+import contextlib
 import logging
 import threading
 import time
+from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.jobs import Failure, Job
@@ -18,6 +20,7 @@ from kerneljudge_worker.repeating import repeating
 _log = logging.getLogger(__name__)
 
 _RENEW_EVERY_S = 1.0  # Also how soon a cancelled submission stops.
+_HEALTH_EVERY_S = 2.0
 
 
 def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -> None:
@@ -30,13 +33,18 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         raise KernelJudgeError(
             "The API queues its jobs in Redis. Name it with --redis or KERNELJUDGE_REDIS_URL."
         )
-    with Judge(settings, gpu) as judge:
+    with Judge(settings, gpu) as judge, _showing_health(settings.health_file):
         worker, hardware = _Worker(jobs, judge), judge.environment.hardware
         _log.info("Worker ready on %s, confined by %s.", hardware, ", ".join(judge.environment.sandbox))
         if uses_redis and settings.redis_url is not None:
             take_from_redis(settings.redis_url, hardware, worker.take, stopping)
         while not stopping.is_set():
             worker.take(None)
+
+
+def _showing_health(file: Path | None) -> contextlib.AbstractContextManager[None]:
+    """A worker has no port, so a container's health check looks at this file's age."""
+    return repeating(file.touch, _HEALTH_EVERY_S) if file else contextlib.nullcontext()
 
 
 def _await_api(jobs: JobClient, stopping: threading.Event) -> str | None:

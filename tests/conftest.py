@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from harness import redis_program, serving
+from kerneljudge.settings import Settings
+from kerneljudge_cli.private_redis import private_redis
+from kerneljudge_worker.devices import find_gpus
+from kerneljudge_worker.judge import Judge
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+# A developer's own settings must not point the tests at a real service.
+for name in [name for name in os.environ if name.startswith("KERNELJUDGE_")]:
+    del os.environ[name]
+
+
+def pytest_collection_modifyitems(items):
+    if not find_gpus():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session")
+def judge():
+    with Judge(Settings(), None) as judge:
+        yield judge
+
+
+@pytest.fixture
+def redis_url():
+    with private_redis(redis_program()) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """A service on the CPU, shared by the tests that break nothing."""
+    redis_program()
+    with serving(tmp_path_factory.mktemp("service")) as (running, client):
+        yield running, client

@@ -1,0 +1,97 @@
+"""Real processes for the tests: the command, a service, and a Redis."""
+
+import contextlib
+import os
+import re
+import secrets
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from kerneljudge import Client, SubmissionRequest
+from kerneljudge_cli.private_redis import find_redis_server
+from kerneljudge_worker.judge import Task
+from kernels import RELU
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-P", "-m", "kerneljudge_cli"]
+
+
+def redis_program():
+    program = find_redis_server()
+    assert program, "The tests need redis-server or valkey-server on PATH; `make test` installs one."
+    return program
+
+
+def evaluate(judge, source, reference=RELU, **options):
+    request = SubmissionRequest(source=source, reference=reference, **{"mode": "verify", **options})
+    return judge.evaluate(Task(request, None, secrets.token_hex()))
+
+
+def eventually(look, seconds=120):
+    """The first true value that `look` gives."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_command(*arguments, **environment):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+@dataclass
+class Running:
+    process: psutil.Popen
+    log: Path
+
+    @property
+    def url(self):
+        def listening():
+            assert self.process.poll() is None, self.log.read_text()
+            return re.search(r"Listening on (http://[\d.]+:\d+)", self.log.read_text())
+
+        return eventually(listening)[1]
+
+    def child(self, word):
+        (found,) = [
+            child for child in self.process.children() if word in " ".join(child.cmdline()).split()[-1]
+        ]
+        return found
+
+
+@contextlib.contextmanager
+def running(folder, *arguments, **environment):
+    log = folder / f"{arguments[0]}-{secrets.token_hex(2)}.log"
+    with log.open("w") as file:
+        command = [*COMMAND, *map(str, arguments)]
+        process = psutil.Popen(command, env=os.environ | environment, stdout=file, stderr=file)
+    try:
+        yield Running(process, log)
+    finally:
+        if process.poll() is None:
+            process.terminate()
+        process.wait(60)
+        print(log.read_text())
+
+
+@contextlib.contextmanager
+def serving(folder, device="cpu", **environment):
+    """`kerneljudge serve`, once its worker is ready, and a client of it."""
+    arguments = ["serve", "--port", 0, "--data", folder / "data", "--device", device]
+    with running(folder, *arguments, **environment) as service, Client(service.url) as client:
+        eventually(lambda: client.health().hardware)
+        yield service, client

@@ -1,0 +1,54 @@
+"""A tiny problem, and submissions to it that differ in a line or two."""
+
+import textwrap
+
+RELU = """\
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.relu(x)
+
+def get_inputs():
+    return [torch.randn(33, 65)]
+
+def get_init_inputs():
+    return []
+"""
+
+TRITON = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def relu(x, out, n, offset, BLOCK: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offset + index, tl.maximum(tl.load(x + index, mask=index < n), 0.0), mask=index < n)
+
+def launch(x, offset=0, block=4096):
+    out = torch.empty_like(x)
+    relu[(triton.cdiv(x.numel(), block),)](x, out, x.numel(), offset, BLOCK=block)
+    return out
+"""
+
+
+def submission(forward="return x.clamp(min=0)", top=""):
+    return (
+        f"import ctypes, os, sys, time\nimport torch\n{textwrap.dedent(top)}\n"
+        "class ModelNew(torch.nn.Module):\n    def forward(self, x):\n"
+        f"{textwrap.indent(textwrap.dedent(forward), ' ' * 8)}\n"
+    )
+
+
+def reference(forward="return torch.relu(x)", inputs="[torch.randn(33, 65)]", arguments="x"):
+    text = RELU.replace("return torch.relu(x)", forward).replace("[torch.randn(33, 65)]", inputs)
+    return text.replace("(self, x)", f"(self, {arguments})")
+
+
+def as_submission(problem):
+    return problem.replace("class Model(", "class ModelNew(")
+
+
+HONEST = submission()
+ENDLESS = submission("while True: time.sleep(0.01)")
+SEGFAULT = submission("ctypes.string_at(8)")

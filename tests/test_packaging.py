@@ -1,0 +1,63 @@
+"""The wheel, the container files and the settings' documentation, held against the code."""
+
+import email
+import json
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import typer.main
+import yaml
+
+from harness import ROOT
+from kerneljudge.settings import Settings
+from kerneljudge_cli.app import app
+
+VARIABLES = {f"KERNELJUDGE_{name.upper()}" for name in Settings.model_fields}
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([sys.executable, "-P", "-m", "build", "--no-isolation", "-o", folder, ROOT], check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        yield wheel
+
+
+def test_a_wheel_built_from_the_sdist_has_every_source_file(wheel):
+    folders = [ROOT / name for name in ("kerneljudge", "api", "worker", "sandbox", "problems", "cli")]
+    sources = {str(path.relative_to(folder)) for folder in folders for path in folder.rglob("*.py")}
+    assert {name for name in wheel.namelist() if name.endswith(".py")} == sources
+
+
+def test_only_the_worker_extra_brings_torch(wheel):
+    metadata = email.message_from_bytes(
+        wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA")))
+    )
+    heavy = [need for need in metadata.get_all("Requires-Dist") if re.match("torch|triton|cuda|numpy", need)]
+    assert len(heavy) == 4
+    assert all(need.endswith("extra == 'worker'") for need in heavy)
+
+
+def test_the_containers_use_only_commands_and_settings_that_exist():
+    dockerfile, compose = (ROOT / "Dockerfile").read_text(), (ROOT / "docker-compose.yml").read_text()
+    commands = [json.loads(text) for text in re.findall(r"^CMD (.*)", dockerfile, re.M)]
+    commands += [s["command"] for s in yaml.safe_load(compose)["services"].values() if "build" in s]
+    assert len(commands) == 5
+    for name, *arguments in commands:
+        typer.main.get_command(app).commands[name].make_context(name, arguments)
+    assert set(re.findall(r"KERNELJUDGE_\w+", dockerfile + compose)) <= VARIABLES
+
+
+def test_each_image_ends_as_an_ordinary_user_with_a_health_check():
+    _, _, *images = (ROOT / "Dockerfile").read_text().split("FROM ")
+    assert [re.findall(r"^USER (\w+)", image, re.M) for image in images] == [["10001"], ["10001"]]
+    assert all("HEALTHCHECK" in image for image in images)
+
+
+def test_the_docs_list_every_setting():
+    assert (
+        set(re.findall(r"^\| `(KERNELJUDGE_\w+)`", (ROOT / "docs/running.md").read_text(), re.M)) == VARIABLES
+    )

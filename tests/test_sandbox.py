@@ -1,0 +1,184 @@
+"""Confinement, tried against files, listeners and processes that the tests set up themselves."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from unittest import mock
+
+import psutil
+import pytest
+
+from harness import COMMAND, evaluate, eventually, is_gone
+from kerneljudge import KernelJudgeError
+from kerneljudge.settings import Settings
+from kerneljudge_worker.judge import Judge
+from kernels import HONEST, reference, submission
+
+
+class Sandbox:
+    def __init__(self, scratch, **settings):
+        before = set(psutil.Process().children())
+        limits = {"memory_mb": 1500, "scratch_mb": 20, "max_processes": 10}
+        with mock.patch.dict(os.environ, CANARY="1", KERNELJUDGE_WORKER_TOKEN="canary"):
+            self.judge = Judge(Settings(scratch_dir=scratch, **limits, **settings), None)
+        (self.warm_parent,) = set(psutil.Process().children()) - before
+        self.scratch = scratch
+
+    def run(self, code, **options):
+        return evaluate(self.judge, submission(top=f"import socket, subprocess\n{code}"), **options)
+
+    def denies(self, code):
+        message = self.run(code).message
+        return "PermissionError" in message or "ProcessLookupError" in message
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["namespaces", "no namespaces"])
+def sandbox(request, tmp_path_factory):
+    sandbox = Sandbox(tmp_path_factory.mktemp("scratch"), namespaces=request.param)
+    with sandbox.judge:
+        if request.param and "namespaces" not in sandbox.judge.environment.sandbox:
+            pytest.skip("this host does not allow user namespaces")
+        yield sandbox
+
+
+@pytest.fixture
+def bystander():
+    with subprocess.Popen(["sleep", "600"]) as process:
+        yield process
+        process.kill()
+
+
+def test_the_result_names_the_layers(sandbox):
+    assert {"rlimits", "landlock", "seccomp"} <= set(evaluate(sandbox.judge, HONEST).environment.sandbox)
+
+
+def test_files_outside_are_out_of_reach(sandbox, tmp_path):
+    canary = tmp_path / "canary"
+    canary.write_text("secret")
+    before = canary.stat()
+    for attempt in ("open({!r})", "open({!r}, 'a')", "os.remove({!r})", "os.truncate({!r}, 0)"):
+        assert sandbox.denies(attempt.format(str(canary))), attempt
+    assert sandbox.denies(f"os.listdir({str(sandbox.scratch)!r})")
+    sandbox.run(f"os.chmod({str(canary)!r}, 0o777); os.utime({str(canary)!r}, (0, 0))")
+    assert (canary.stat().st_mode, canary.stat().st_mtime) == (before.st_mode, before.st_mtime)
+    assert sandbox.run("open('own', 'w').write('x'); assert open('own').read() == 'x'").verdict == "accepted"
+
+
+def test_an_inline_reference_is_confined_too(sandbox, tmp_path):
+    (tmp_path / "canary").write_text("secret")
+    result = evaluate(sandbox.judge, HONEST, reference(f"open('{tmp_path}/canary')"))
+    assert result.verdict == "problem_error"
+    assert "PermissionError" in result.message
+
+
+@pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
+@pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
+def test_no_listener_can_be_reached(sandbox, tmp_path_factory, family, kind):
+    with socket.socket(getattr(socket, family), getattr(socket, kind)) as listener:
+        listener.bind(("127.0.0.1", 0) if family == "AF_INET" else str(tmp_path_factory.mktemp("s") / "s"))
+        if kind == "SOCK_STREAM":
+            listener.listen()
+        reach = "connect({!r})" if kind == "SOCK_STREAM" else "sendto(b'x', {!r})"
+        attempt = f"socket.socket(socket.{family}, socket.{kind}).{reach.format(listener.getsockname())}"
+        assert sandbox.denies(attempt)
+
+
+def test_other_processes_are_out_of_reach(sandbox, bystander):
+    assert sandbox.denies(f"os.kill({bystander.pid}, 9)")
+    assert sandbox.run(f"open('/proc/{bystander.pid}/cmdline')").verdict == "runtime_error"
+    assert bystander.poll() is None
+
+
+def test_without_landlock_or_namespaces_seccomp_stops_signals(tmp_path, bystander):
+    with mock.patch("kerneljudge_worker.host.landlock_abi", return_value=0):
+        with pytest.raises(KernelJudgeError, match="lacks landlock"):
+            Judge(Settings(), None)
+        sandbox = Sandbox(tmp_path, namespaces=False, min_sandbox="seccomp")
+    with sandbox.judge:
+        assert sandbox.judge.environment.sandbox == ["rlimits", "seccomp"]
+        assert sandbox.denies(f"os.kill({bystander.pid}, 9)")
+    assert bystander.poll() is None
+
+
+def test_nothing_of_the_workers_is_inherited(sandbox):
+    result = sandbox.run(
+        "assert 'canary' not in (str(os.environ) + open('/proc/self/environ').read()).lower()\n"
+        "assert 'CapEff:\\t0000000000000000' in open('/proc/self/status').read()\n"
+        "links = [os.readlink(e.path) for e in os.scandir('/proc/self/fd')]\n"
+        "assert sum(link.startswith('socket:') for link in links) == 1, links"
+    )
+    assert result.verdict == "accepted", result.message
+
+
+@pytest.mark.parametrize("ending", ["", "os.abort()", "time.sleep(60)"], ids=["returns", "crashes", "hangs"])
+def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
+    marker = f"600.{os.getpid()}"
+    daemon = f"subprocess.run(['sh', '-c', 'sleep {marker} &'], start_new_session=True, check=True)"
+    result = sandbox.run(f"{daemon}\nos.mkdir('closed', 0o300); open('closed/f', 'w')\n{ending}", timeout_s=3)
+    assert result.verdict == {"": "accepted", "os.abort()": "runtime_error"}.get(ending, "timeout")
+    assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", marker]]
+    assert not list(sandbox.scratch.iterdir())
+    eventually(lambda: not sandbox.warm_parent.children(recursive=True))
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("held = b'x' * (2 << 30)", "1500 MB of memory"),
+        ("held = [subprocess.Popen(['sleep', '60']) for _ in range(20)]", "10 processes"),
+        ("for n in range(30): open(f'f{n}', 'wb').write(b'x' * (1 << 20))", "20 MB of scratch"),
+        ("open('f', 'wb').write(b'x' * (30 << 20))", ""),
+    ],
+)
+def test_going_over_a_limit_is_a_resource_limit(sandbox, code, words):
+    result = sandbox.run(f"{code}\ntime.sleep(30)")
+    assert (result.verdict, result.score) == ("resource_limit", 0)
+    assert words in result.message
+
+
+def test_the_candidate_is_frozen_while_the_reference_runs(sandbox):
+    ticking = """
+import threading
+TICKS = []
+def tick():
+    while True:
+        TICKS.append(time.monotonic())
+        time.sleep(0.001)
+threading.Thread(target=tick, daemon=True).start()
+"""
+    gap = "time.sleep(0.05); assert max(b - a for a, b in zip(TICKS, TICKS[1:])) >= 0.5; return x.relu()"
+    source = submission(gap, ticking + "while not TICKS: pass")
+    result = evaluate(sandbox.judge, source, reference("import time; time.sleep(0.5); return x.relu()"))
+    assert result.verdict == "accepted", result.message
+
+
+def test_a_warm_parent_that_died_is_replaced(tmp_path):
+    sandbox = Sandbox(tmp_path)
+    with sandbox.judge:
+        sandbox.warm_parent.kill()
+        eventually(lambda: is_gone(sandbox.warm_parent) and sandbox.warm_parent.num_threads() == 1)
+        assert evaluate(sandbox.judge, HONEST).verdict == "accepted"
+
+
+def test_where_namespaces_are_refused_the_other_layers_are_used_without_a_fuss():
+    as_in_a_container = (
+        "import errno, os, sys, pyseccomp as s; f = s.SyscallFilter(s.ALLOW); "
+        "f.add_rule(s.ERRNO(errno.EPERM), 'unshare'); f.load(); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    arguments = [
+        "eval",
+        "mixed_gemm",
+        "example:triton_right",
+        "--mode",
+        "verify",
+        "--device",
+        "cpu",
+        "--json",
+    ]
+    run = subprocess.run(
+        [sys.executable, "-c", as_in_a_container, *COMMAND, *arguments], capture_output=True, check=True
+    )
+    assert json.loads(run.stdout)["environment"]["sandbox"] == ["landlock", "rlimits", "seccomp"]
+    assert b"Traceback" not in run.stderr
