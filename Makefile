@@ -1,0 +1,33 @@
+# Everything is installed into this folder, in .venv and .tools, but for what only apt can provide.
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: demo test lint format install tools
+
+demo: install
+	-@sh scripts/install-tools.sh
+	.venv/bin/kerneljudge demo
+
+test: install tools
+	.venv/bin/pytest -n auto --maxprocesses 8
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+format: install
+	.venv/bin/ruff check --fix-only .
+	.venv/bin/ruff format .
+
+install: .venv/installed
+
+tools:
+	@sh scripts/install-tools.sh
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --requirement requirements-dev.txt
+	touch $@
