@@ -160,11 +160,15 @@ def test_inputs_follow_the_secret_and_nothing_that_the_submission_sees(judge):
 
 
 SEARCH = """
-import gc
-def holds(*halves):
-    word = "".join(halves)
-    texts = (item for holder in gc.get_objects() for item in gc.get_referents(holder) if type(item) is str)
-    return any(word in text and text != word for text in texts)
+import re
+def holds(start, end):
+    pattern = re.compile(f"{start}(?={end})".encode())  # Searching must not itself put the text in memory.
+    with open("/proc/self/maps") as maps, open("/proc/self/mem", "rb", 0) as memory:
+        for span, rights, *_ in map(str.split, maps.readlines()):
+            low, high = (int(address, 16) for address in span.split("-"))
+            if rights == "rw-p" and pattern.search(os.pread(memory.fileno(), high - low, low)):
+                return True
+    return False
 """
 
 
