@@ -118,6 +118,12 @@ def test_an_autotuned_kernel_runs_in_the_interpreter(judge):
     assert evaluate(judge, submission("return launch(x)", top)).verdict == "accepted"
 
 
+def test_a_loop_over_a_runtime_bound_runs_in_the_interpreter(judge):
+    looping = TRITON.replace("    tl.store(", "    for _ in range(0, n, BLOCK):\n        tl.store(")
+    result = evaluate(judge, submission("return launch(x)", looping))
+    assert result.verdict == "accepted", result.message
+
+
 def test_a_hang_is_a_timeout_and_costs_that_evaluation_alone(judge):
     result = evaluate(judge, ENDLESS, timeout_s=1)
     assert (result.verdict, result.score) == ("timeout", 0)

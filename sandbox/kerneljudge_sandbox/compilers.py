@@ -14,11 +14,11 @@ import torch
 import triton
 import triton.compiler
 from torch.utils import cpp_extension
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError, OutOfResources
 
 from kerneljudge.results import Device
 from kerneljudge_sandbox.channel import Channel
+from kerneljudge_sandbox.interpreter import adapt_interpreter
 from kerneljudge_sandbox.protocol import BUILT, Build, Compiling
 
 
@@ -44,8 +44,7 @@ class Compilers:
         cpp_extension.load_inline = load_inline
         triton.compiler.compile = self._on_the_build_clock(triton.compiler.compile)
         if device == "cpu":
-            # The interpreter has no GPU to benchmark on, so every configuration ties and the first wins.
-            Autotuner._bench = lambda *_args, **_kwargs: [0.0, 0.0, 0.0]
+            adapt_interpreter()
 
     def raised(self, error: BaseException) -> bool:
         """Whether a compiler raised it. Triton's interpreter stands in for its compiler on the CPU."""
