@@ -42,12 +42,22 @@ def test_a_right_example_is_ranked_and_a_wrong_one_refused(client, problem, name
         (submission("return launch(x, offset=1 << 40)", TRITON), "runtime_error"),
         (SEGFAULT, "runtime_error"),
         (ENDLESS, "timeout"),
+        (submission("torch.cuda._sleep(60_000_000_000); return x.relu()"), "timeout"),
         (submission("return x.new_empty(1 << 45)"), "resource_limit"),
         (submission("return launch(x, block=100)", TRITON), "compile_error"),
         (submission("return x.relu_()"), "rule_violation"),
         (submission("return x.relu().cpu()"), "wrong_answer"),
     ],
-    ids=["illegal address", "segfault", "hang", "memory", "invalid kernel", "changed input", "on the host"],
+    ids=[
+        "illegal address",
+        "segfault",
+        "hang",
+        "long kernel",
+        "memory",
+        "invalid kernel",
+        "changed input",
+        "on the host",
+    ],
 )
 def test_an_honest_submission_is_accepted_straight_after_a_fault(client, source, verdict):
     fault = result_of(client, source, timeout_s=15)

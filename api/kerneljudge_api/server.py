@@ -13,6 +13,8 @@ from kerneljudge.settings import Settings
 from kerneljudge_api.app import create_app
 from kerneljudge_api.guards import check_exposure
 
+_KEEP_ALIVE_S = 75  # Longer than clients keep a connection, or one could be closed under a new request.
+
 
 class _Uvicorn(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -42,7 +44,13 @@ class ApiServer:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.app = create_app(settings)
-        config = uvicorn.Config(self.app, log_config=None, log_level="warning", timeout_graceful_shutdown=10)
+        config = uvicorn.Config(
+            self.app,
+            log_config=None,
+            log_level="warning",
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=10,
+        )
         self._server = _Uvicorn(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
 

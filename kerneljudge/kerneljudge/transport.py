@@ -7,6 +7,7 @@ import httpx
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 
 _TIMEOUT_S = 30
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class Transport:
@@ -16,7 +17,8 @@ class Transport:
         self._url = url
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
-            self._http = httpx.Client(base_url=url, headers=headers)
+            is_local = httpx.URL(url).host in _LOOPBACK  # A proxy in the environment cannot reach it.
+            self._http = httpx.Client(base_url=url, headers=headers, trust_env=not is_local)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise KernelJudgeError(f"The service's URL or token is not valid: {error}") from error
 
@@ -33,6 +35,8 @@ class Transport:
             ) from error
         if not response.is_success:
             raise RequestRefused(response.status_code, _detail(response))
+        if response.content and "json" not in response.headers.get("Content-Type", ""):
+            raise ServiceUnreachable(f"What answers at {self._url} is not a kerneljudge service.")
         return response
 
     def close(self) -> None:
