@@ -24,6 +24,11 @@ def test_eval_prints_a_result_and_exits_by_the_verdict(files):
     assert (wrong.returncode, wrong.stdout.split()[0]) == (1, "wrong_answer")
 
 
+def test_a_terminal_that_knows_only_ascii_gets_the_result_too(files):
+    run = run_command("eval", "relu.py", "right.py", "--device", "cpu", PYTHONIOENCODING="ascii")
+    assert (run.returncode, run.stdout.split()[0]) == (0, "accepted"), run.stderr
+
+
 def test_submit_and_leaderboard(files, service):
     url = service[0].url
     sent = run_command(

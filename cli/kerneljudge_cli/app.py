@@ -1,5 +1,6 @@
 """The command's table of contents. Each command imports what it needs when it runs, to start quickly."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -40,6 +41,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # An ASCII terminal has no µ.
     try:
         app(prog_name="kerneljudge")
     except KernelJudgeError as error:

@@ -1,6 +1,7 @@
 """Readable output. Results go to standard output; progress and notes go to standard error."""
 
 import contextlib
+import json
 import re
 from collections.abc import Callable, Iterator
 
@@ -20,7 +21,7 @@ notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def print_json(model: BaseModel) -> None:
-    print(model.model_dump_json(indent=2))
+    print(json.dumps(model.model_dump(mode="json"), indent=2))  # ASCII, so whole in any locale.
 
 
 @contextlib.contextmanager
