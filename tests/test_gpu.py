@@ -1,5 +1,7 @@
 """A service on a real GPU, over HTTP and through Redis. `pytest -m gpu -n 6` runs the builds side by side."""
 
+import os
+
 import pytest
 
 from harness import redis_program, serving
@@ -63,6 +65,29 @@ def test_an_honest_submission_is_accepted_straight_after_a_fault(client, source,
     fault = result_of(client, source, timeout_s=15)
     assert (fault.verdict, fault.score) == (verdict, 0), fault.message
     assert result_of(client, HONEST).verdict == "accepted"
+
+
+HOG = """
+HELD = []
+for size in (1 << 30, 1 << 26, 1 << 21):
+    try:
+        while True:
+            HELD.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+    except torch.OutOfMemoryError:
+        pass
+"""
+
+
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it fills the GPU, so run it without -n")
+def test_filling_the_gpu_does_not_turn_a_zero_into_a_null_score(client):
+    result = result_of(client, submission("return x", HOG), reference("return x @ x.t()"))
+    assert (result.verdict, result.score) == ("resource_limit", 0), result.message
+    assert result_of(client, HONEST).verdict == "accepted"
+
+
+def test_a_reference_that_breaks_its_context_is_a_problem_error(client):
+    result = result_of(client, HONEST, reference("return x[torch.full((1,), 99, device=x.device)]"))
+    assert (result.verdict, result.score) == ("problem_error", None), result.message
 
 
 def test_work_on_a_stream_that_nothing_waits_for_is_finished_and_timed(client):

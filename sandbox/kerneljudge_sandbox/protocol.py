@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, TypeAdapter
 from kerneljudge.model import Model
 from kerneljudge.results import Device
 
+Microseconds = Annotated[float, Field(gt=1e-3, lt=1e12)]
 Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
 ]
@@ -66,7 +67,7 @@ class Done(Model):
 
 class Ran(Model):
     kind: Literal["ran"] = "ran"
-    times_us: list[Annotated[float, Field(gt=1e-3, lt=1e12)]]
+    times_us: list[Microseconds]
 
 
 class Failed(Model):

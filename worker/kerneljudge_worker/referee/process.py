@@ -11,6 +11,8 @@ from kerneljudge_worker.referee.dealer import Dealer
 from kerneljudge_worker.referee.protocol import INSTRUCTION, Answer, BeginCase, Broken, Deal, Open
 from kerneljudge_worker.referee.reference import ProblemFault
 
+_FULL_BELOW_BYTES = 512 << 20
+
 
 def main(channel: Channel) -> None:
     torch.set_grad_enabled(False)
@@ -38,8 +40,16 @@ def main(channel: Channel) -> None:
 
 
 def _broken(error: Exception) -> Broken:
+    if is_out_of_resources(error) or _gpu_is_full():
+        return Broken(cause="memory", message="The problem needs more memory than this worker has.")
     if isinstance(error, ProblemFault):
         return Broken(cause="problem", message=str(error))
-    if is_out_of_resources(error):
-        return Broken(cause="memory", message="The problem needs more memory than this worker has.")
     return Broken(cause="referee", message=printable("".join(traceback.format_exception(error))))
+
+
+def _gpu_is_full() -> bool:
+    """cuBLAS and CUDA's lazy loading report a lack of memory as a plain RuntimeError."""
+    try:
+        return torch.cuda.is_initialized() and torch.cuda.mem_get_info()[0] < _FULL_BELOW_BYTES
+    except RuntimeError:  # The reference has broken the context.
+        return False

@@ -10,9 +10,9 @@ from pydantic import Field, NonNegativeFloat, TypeAdapter
 from kerneljudge.model import Model
 from kerneljudge.results import Device, Parameters
 from kerneljudge_problems import Problem
-from kerneljudge_sandbox.protocol import Construct, Done, Run
+from kerneljudge_sandbox.protocol import Construct, Done, Microseconds, Run
 
-Times = Annotated[list[Annotated[float, Field(gt=1e-3, lt=1e12)]], Field(min_length=1)]
+Times = Annotated[list[Microseconds], Field(min_length=1)]
 
 
 class Open(Model):
