@@ -23,7 +23,7 @@ class DeviceChoice(StrEnum):
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-Url = Annotated[str | None, typer.Option(help="The service; also KERNELJUDGE_URL.", metavar="URL")]
+Url = Annotated[str | None, typer.Option("--url", help="The service; also KERNELJUDGE_URL.", metavar="URL")]
 Device = Annotated[DeviceChoice | None, typer.Option(help="By default a GPU if there is one, else the CPU.")]
 Redis = Annotated[str | None, typer.Option("--redis", help="Also KERNELJUDGE_REDIS_URL.", metavar="URL")]
 Problems = Annotated[
