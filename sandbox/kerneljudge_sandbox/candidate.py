@@ -18,6 +18,7 @@ from kerneljudge_sandbox.feedback import describe_exception, is_out_of_resources
 from kerneljudge_sandbox.importing import import_source
 from kerneljudge_sandbox.protocol import (
     ORDER,
+    PREPARE,
     Call,
     Construct,
     Done,
@@ -25,7 +26,6 @@ from kerneljudge_sandbox.protocol import (
     Fault,
     Load,
     Order,
-    Prepare,
     Ran,
     Run,
     Slot,
@@ -43,8 +43,7 @@ class _Refused(Exception):
 
 
 def main(channel: Channel) -> None:
-    prepare = channel.receive(ORDER)
-    assert isinstance(prepare, Prepare)
+    prepare = channel.receive(PREPARE)
     harness = _Harness(prepare.device)
     compilers = Compilers(channel)
     compilers.install(prepare.device)

@@ -82,6 +82,10 @@ class Confined:
         except ChannelClosed as error:
             raise SandboxFailure("a confined process's keeper died") from error
 
+    def without_scratch(self, text: str) -> str:
+        """The process's own words, with paths made relative to its folder."""
+        return text.replace(f"{self.scratch}/", "")
+
     def close(self) -> None:
         """Returns once every process is gone, and the scratch folder too."""
         if self._lifeline.fileno() < 0:

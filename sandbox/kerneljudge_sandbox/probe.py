@@ -6,13 +6,12 @@ import torch
 import triton
 
 from kerneljudge_sandbox.channel import Channel
-from kerneljudge_sandbox.protocol import ORDER, Prepare, Versions
+from kerneljudge_sandbox.protocol import PREPARE, Versions
 from kerneljudge_sandbox.timers import open_timer
 
 
 def main(channel: Channel) -> None:
-    prepare = channel.receive(ORDER)
-    assert isinstance(prepare, Prepare)
+    prepare = channel.receive(PREPARE)
     total, _ = open_timer(prepare.device).time(lambda: torch.arange(100, device=prepare.device).sum())
     if total.item() != 4950:
         raise RuntimeError(f"the device added the numbers below 100 to {total.item()}")

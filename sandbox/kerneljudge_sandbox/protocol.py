@@ -118,11 +118,12 @@ class Versions(Model):
     versions: dict[str, str]
 
 
-Order = Prepare | Load | Construct | Run
+Order = Load | Construct | Run
 Report = Done | Ran | Failed | Compiling | Build
 
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
+PREPARE = TypeAdapter(Prepare)
 DONE = TypeAdapter(Done)
 BUILD = TypeAdapter(Build)
 BUILT = TypeAdapter(Built)

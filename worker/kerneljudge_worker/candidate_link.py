@@ -96,4 +96,4 @@ class CandidateLink:
             close_files(built.files)
 
     def _refusal(self, verdict: Verdict, message: str) -> Refusal:
-        return Refusal(verdict, message.replace(f"{self._process.scratch}/", ""))
+        return Refusal(verdict, self._process.without_scratch(message))

@@ -84,4 +84,4 @@ class RefereeLink:
             raise self._problem_error(f"The problem's process sent {error}.") from None
 
     def _problem_error(self, message: str) -> Refusal:
-        return Refusal(Verdict.PROBLEM_ERROR, message.replace(f"{self._process.scratch}/", ""))
+        return Refusal(Verdict.PROBLEM_ERROR, self._process.without_scratch(message))

@@ -38,8 +38,9 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         _log.info("Worker ready on %s, confined by %s.", hardware, ", ".join(judge.environment.sandbox))
         if uses_redis and settings.redis_url is not None:
             take_from_redis(settings.redis_url, hardware, worker.take, stopping)
-        while not stopping.is_set():
-            worker.take(None)
+        else:
+            while not stopping.is_set():
+                worker.take(None)
 
 
 def _showing_health(file: Path | None) -> contextlib.AbstractContextManager[None]:

@@ -76,7 +76,8 @@ class Dealer:
 
     def deal(self, deal: Deal) -> tuple[Dealt, list[int]]:
         """Also returns the arena's descriptor, if a larger one was needed."""
-        self._hands, layout, files = [], _Layout(), []
+        self._hands.clear()  # Frees the last round's tensors before more are drawn.
+        layout, files = _Layout(), []
         self._hands = [self._draw_hand(layout, deal) for _ in range(deal.calls)]
         if self._arena is None or self._arena.size_bytes < layout.used_bytes:
             self._arena, file = create_arena(layout.used_bytes, self._terms.device)
