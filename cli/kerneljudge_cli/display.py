@@ -70,9 +70,12 @@ def print_leaderboard(board: Leaderboard) -> None:
     if board.entries:
         rows = table("Rank", "Submitter", "Score", "Speed-up", "Time, µs", "Submission", numeric=range(2, 5))
         for entry in board.entries:
-            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x", f"{entry.time_us:,.1f}")
+            time = f"{entry.time_us:,.1f}{'' if entry.timing_verified else '*'}"
+            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x", time)
             rows.add_row(str(entry.rank), entry.submitter, *figures, entry.submission_id)
         out.print(rows)
+        if not all(entry.timing_verified for entry in board.entries):
+            out.print("* Not verified: the clock outside the submission's process cannot resolve it.")
     else:
         out.print("Nothing is ranked yet.")
     if others := [name for name in board.available_hardware if name != board.hardware]:

@@ -37,6 +37,12 @@ _File = Annotated[
 _Mode = Annotated[Mode, typer.Option(help="verify checks the outputs and takes no time.")]
 _Checks = Annotated[Checks, typer.Option(help="kernelbench uses that benchmark's looser rule.")]
 _Timeout = Annotated[float | None, typer.Option(help="Seconds of running; compiling has its own limit.")]
+_OwnKernel = Annotated[
+    bool, typer.Option("--require-own-kernel/--no-require-own-kernel", help="Off, plain PyTorch is accepted.")
+]
+_OwnShare = Annotated[
+    float | None, typer.Option(help="The least share of the time, 0 to 1, for own kernels.")
+]
 
 
 def evaluate(
@@ -48,6 +54,8 @@ def evaluate(
     device: options.Device = None,
     problems: options.Problems = None,
     as_json: options.AsJson = False,
+    require_own_kernel: _OwnKernel = True,
+    min_own_share: _OwnShare = None,
 ) -> None:
     """Judge one kernel here, with no server. Exits with 0 if it is accepted, and 1 if not."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
@@ -58,7 +66,8 @@ def evaluate(
         named, problem_source = {"problem": Path(problem).stem}, read_problem(text, problem).source
     else:
         named, problem_source = {"reference": text}, None
-    request = _request(problem, file, **named, mode=mode.value, checks=checks.value, timeout_s=timeout)
+    own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
+    request = _request(problem, file, **named, **own, mode=mode.value, checks=checks.value, timeout_s=timeout)
 
     options.require_worker()
     from kerneljudge_worker.devices import choose_devices
@@ -87,6 +96,8 @@ def submit(
     ] = True,
     url: options.Url = None,
     as_json: options.AsJson = False,
+    require_own_kernel: _OwnKernel = True,
+    min_own_share: _OwnShare = None,
 ) -> None:
     """Send one kernel to a service. Exits with 0 if it is accepted, and 1 if not."""
     text = _problem_text(problem)
@@ -96,8 +107,9 @@ def submit(
         )
     named = {"problem": problem} if text is None else {"reference": text}
     labels = {"submitter": submitter, "tags": tag, "hardware": hardware}
+    own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     request = _request(
-        problem, file, **named, **labels, mode=mode.value, checks=checks.value, timeout_s=timeout
+        problem, file, **named, **labels, **own, mode=mode.value, checks=checks.value, timeout_s=timeout
     )
     with Client(options.load_settings(url=url).url) as client:
         submission = client.submit(request)

@@ -4,7 +4,7 @@ from kerneljudge.boards import Leaderboard, LeaderboardEntry
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.problems import ProblemDetail, ProblemSummary
-from kerneljudge.results import CaseResult, Environment, Result, Verdict
+from kerneljudge.results import CaseResult, Environment, KernelTime, Result, Verdict
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
 
@@ -13,6 +13,7 @@ __all__ = [
     "Client",
     "Environment",
     "KernelJudgeError",
+    "KernelTime",
     "Leaderboard",
     "LeaderboardEntry",
     "ProblemDetail",

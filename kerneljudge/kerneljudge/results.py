@@ -44,16 +44,36 @@ class Environment(Model):
     """Of kerneljudge, Python, torch and Triton, and on a GPU of CUDA and the driver."""
 
 
+class KernelTime(Model):
+    """A kernel that was seen to run during the submission's calls."""
+
+    name: str
+    own: bool
+    """Whether the submission wrote it, rather than a library or `torch.compile`."""
+    launches: float
+    """In one call, on average."""
+    time_us: float
+    """Of those launches together."""
+
+
 class CaseResult(Model):
     """One size of a problem that the submission passed. What was not measured is null."""
 
     parameters: Parameters
     calls_checked: int
     max_abs_error: float
+    tolerance_used: float | None = None
+    """The largest error as a share of what was allowed for its element."""
+    own_share: float | None = None
+    """The share of the device's time that the submission's own kernels took."""
     time_us: PositiveFloat | None = None
     """Median time of one call."""
     interval_us: tuple[float, float] | None = None
     """95% confidence interval of `time_us`; the samples' range if there are fewer than six."""
+    outside_time_us: float | None = None
+    """One call by the clock outside the submission's process."""
+    outside_resolution_us: float | None = None
+    """By how much a call could exceed `time_us` before that clock would object."""
     baseline_us: PositiveFloat | None = None
     baseline_interval_us: tuple[float, float] | None = None
     speedup: PositiveFloat | None = None
@@ -81,7 +101,13 @@ class Result(Model):
     baseline: str | None = None
     """The name of the baseline that `speedup` and `score` are measured against."""
     timing_verified: bool | None = None
-    """Whether a clock outside the submission's process vouches for `time_us`."""
+    """Whether a clock outside the submission's process vouches for `time_us`, in every case."""
+    own_share: float | None = None
+    """The share of the device's time that the submission's own kernels took, in its lowest case."""
+    kernels: list[KernelTime] = []
+    """The slowest first, averaged over the cases."""
+    degenerate: bool = False
+    """Whether a constant is the answer to the problem's inputs. Such a result is not ranked."""
     ranked: bool = False
     """Whether the result can appear on a leaderboard."""
     problem_version: str | None = None

@@ -34,6 +34,7 @@ class Settings(BaseSettings):
     reference_timeout_s: PositiveFloat = 600
     memory_mb: PositiveInt = 16384
     scratch_mb: PositiveInt = 2048
+    output_mb: PositiveInt = 16
     max_processes: PositiveInt = 64
     scratch_dir: Path | None = None
     health_file: Path | None = None

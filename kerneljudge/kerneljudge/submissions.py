@@ -49,7 +49,11 @@ class SubmissionRequest(Model):
     mode: Literal["score", "verify"] = "score"
     """`verify` checks the outputs and takes no time."""
     checks: Literal["strict", "kernelbench"] = "strict"
-    """`kernelbench` uses that benchmark's flat tolerance and allows in-place kernels. It is not ranked."""
+    """`kernelbench` judges by that benchmark's rule alone. It is not ranked."""
+    require_own_kernel: bool = True
+    """Whether a kernel that the submission wrote must run in its calls. Without that it is not ranked."""
+    min_own_share: float | None = Field(default=None, ge=0, le=1)
+    """The least share of the time for its own kernels. Below the problem's own, it is not ranked."""
     submitter: Label = "anonymous"
     hardware: Label | None = None
     """Words of a GPU's name, such as `H100`, or `cpu`. By default any worker will do."""

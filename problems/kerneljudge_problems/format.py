@@ -2,12 +2,14 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field, NonNegativeFloat
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
 from kerneljudge.model import Model
 from kerneljudge.results import Device, Parameters
 
 MODULE_ENTRY = "Model"
+
+Arrangement = Literal["given", "transposed", "padded", "misaligned"]
 
 
 class _Declared(Model):
@@ -49,6 +51,18 @@ class Points(_Declared):
         )
 
 
+class HiddenCase(_Declared):
+    """A case that is checked but neither shown nor timed."""
+
+    label: str = Field(min_length=1, max_length=200)
+    """All that a submission which fails it is told, such as "odd sizes"."""
+    parameters: Parameters = {}
+    """They replace those of the first case."""
+    arrangement: Arrangement = "given"
+    """How the input tensors lie in memory: by columns, with gaps between rows, or off a 16-byte boundary."""
+    on_cpu: bool = True
+
+
 class Problem(_Declared):
     """The defaults describe a plain KernelBench problem."""
 
@@ -61,6 +75,15 @@ class Problem(_Declared):
     tolerance: Tolerance | None = None
     """By default it follows the output's type and scale."""
     scoring: Speedup | Points = Speedup()
+    hidden_cases: list[HiddenCase] = []
+    allow_tf32: bool = False
+    """Gives fp32 outputs the default tolerance of the half types."""
+    min_own_share: float = Field(default=0, ge=0, le=1)
+    """The least share of the time that a submission's own kernels must take."""
+    output_arguments: list[NonNegativeInt] = []
+    """The positions of arguments that the call writes. They are checked as outputs."""
+    unvaried_arguments: list[NonNegativeInt] = []
+    """The positions of arguments whose signs and scale are part of their meaning."""
 
     @property
     def is_module(self) -> bool:
@@ -73,3 +96,6 @@ class Problem(_Declared):
 
     def cases_on(self, device: Device) -> list[Parameters]:
         return self.cpu_cases if device == "cpu" and self.cpu_cases else self.cases
+
+    def hidden_cases_on(self, device: Device) -> list[HiddenCase]:
+        return [case for case in self.hidden_cases if case.on_cpu or device != "cpu"]

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ValidationError
 
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge_problems.format import Points, Problem, Speedup, Tolerance
+from kerneljudge_problems.format import HiddenCase, Points, Problem, Speedup, Tolerance
 
-_CONSTRUCTORS: dict[str, type[BaseModel]] = {c.__name__: c for c in (Problem, Tolerance, Speedup, Points)}
+_CONSTRUCTORS: dict[str, type[BaseModel]] = {
+    c.__name__: c for c in (Problem, Tolerance, Speedup, Points, HiddenCase)
+}
 
 
 class InvalidProblem(KernelJudgeError):
@@ -58,6 +60,14 @@ def declares_problem(source: str) -> bool:
         return False
 
 
+def public_code(source: str) -> str:
+    """What a submission may borrow names from: the file without its comments and its declaration."""
+    tree = ast.parse(source)
+    if (declaration := _find_declaration(tree)) is not None:
+        tree.body.remove(declaration)
+    return ast.unparse(tree)
+
+
 def _find_declaration(tree: ast.Module) -> ast.Assign | ast.AnnAssign | None:
     for node in tree.body:
         match node:
@@ -69,6 +79,8 @@ def _find_declaration(tree: ast.Module) -> ast.Assign | ast.AnnAssign | None:
 def _evaluate(node: ast.expr | None) -> object:
     if node is None:
         return None
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_evaluate(item) for item in node.elts]
     if isinstance(node, ast.Call) and not node.args:
         constructor = _CONSTRUCTORS.get(ast.unparse(node.func).rpartition(".")[2])
         if constructor is not None:

@@ -6,8 +6,9 @@ from kerneljudge_problems.reading import ProblemFile
 
 _RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "
+    "A kernel that you wrote must run in every call; those of libraries and `torch.compile` do not count. "
     "Leave the inputs unchanged, and return plain tensors of the reference's shape and dtype. "
-    "Every call gets new random inputs, and every output is checked."
+    "Every call gets new random inputs, some with other signs and scales, and every output is checked."
 )
 
 
@@ -16,7 +17,7 @@ def write_statement(name: str, problem: ProblemFile) -> str:
     parts = [
         f"# {name}",
         problem.description,
-        f"## Task\n\n{_task(declaration)} {_RULES}",
+        "## Task\n\n" + " ".join([_task(declaration), _RULES, *_own_rules(declaration)]),
         f"## Reference\n\n```python\n{problem.code}\n```",
         _cases("Cases", declaration.cases),
         _cases("Cases without a GPU", declaration.cpu_cases),
@@ -38,6 +39,17 @@ def _task(declaration: Problem) -> str:
     return f"Write one Python file that defines a faster `{declaration.entry}` with the same signature."
 
 
+def _own_rules(declaration: Problem) -> list[str]:
+    rules = []
+    if positions := ", ".join(map(str, declaration.output_arguments)):
+        rules.append(f"The arguments at these positions, from 0, are outputs to write: {positions}.")
+    if declaration.min_own_share:
+        rules.append(f"Your own kernels must take at least {declaration.min_own_share:.0%} of the time.")
+    if labels := "; ".join(dict.fromkeys(case.label for case in declaration.hidden_cases)):
+        rules.append(f"Hidden cases are checked too: {labels}.")
+    return rules
+
+
 def _cases(title: str, cases: list[Parameters]) -> str:
     lines = [f"- {describe_case(case)}" for case in cases if case]
     return "\n".join([f"## {title}\n", *lines]) if lines else ""
@@ -47,4 +59,5 @@ def _tolerance(declaration: Problem) -> str:
     rule = "Each element must be within atol + rtol * |expected|, with"
     if declaration.tolerance is not None:
         return f"{rule} rtol = {declaration.tolerance.rtol:g} and atol = {declaration.tolerance.atol:g}."
-    return f"{rule} rtol = 1e-4 (1e-2 for half types) and atol = rtol * the expected output's RMS."
+    rtol = "1e-2" if declaration.allow_tf32 else "1e-4 (1e-2 for half types)"
+    return f"{rule} rtol = {rtol} and atol = rtol * the expected output's RMS."

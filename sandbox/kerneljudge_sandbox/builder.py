@@ -8,8 +8,8 @@ from unittest import mock
 
 from torch.utils import cpp_extension
 
+from kerneljudge_sandbox.build_log import COMPILED_FILES, describe_build_log
 from kerneljudge_sandbox.channel import Channel
-from kerneljudge_sandbox.feedback import describe_build_log
 from kerneljudge_sandbox.protocol import BUILD, Built, Done
 
 
@@ -23,7 +23,10 @@ def main(channel: Channel) -> None:
             cpp_extension.load_inline(**build.model_dump(exclude={"kind"}), build_directory=str(folder))
         library = (folder / f"{build.name}.so").open("rb")
     except Exception as error:  # noqa: BLE001 - whatever fails in this phase is a compile error
-        channel.send(Built(error=describe_build_log(str(error).replace(f"{folder}/", ""))))
+        compiled = {
+            name: Path(name).read_text(errors="replace") for name in COMPILED_FILES if Path(name).exists()
+        }
+        channel.send(Built(error=describe_build_log(str(error).replace(f"{folder}/", "")), compiled=compiled))
     else:
         with library:
             channel.send(Built(), library.fileno())

@@ -1,26 +1,28 @@
 """The confined, single-use process in which a submission runs, and the only one.
 
-Once the submission is imported it owns this process, this code included. So there is no reference here, no
-expected output, no input's seed and no comparison.
+Once the submission is imported it owns this process, this code included. So there is no expected output
+here, no input's seed, no hidden case's declaration and no comparison.
 """
 
-import functools
-import types
 from typing import Any
 
 import torch
 
 from kerneljudge.results import Device
 from kerneljudge_sandbox.arena import Arena
+from kerneljudge_sandbox.audited_calls import AuditedCalls
 from kerneljudge_sandbox.channel import Channel, Parcel, close_files
 from kerneljudge_sandbox.compilers import Compilers
-from kerneljudge_sandbox.feedback import describe_exception, is_out_of_resources
-from kerneljudge_sandbox.importing import import_source
+from kerneljudge_sandbox.cpu_watch import CpuWatcher
+from kerneljudge_sandbox.feedback import SUBMISSION_FILE, describe_exception, is_out_of_resources
+from kerneljudge_sandbox.loading import load_entry
+from kerneljudge_sandbox.outputs import Refused, checked_outputs, prepare_call
 from kerneljudge_sandbox.protocol import (
     ORDER,
     PREPARE,
     Call,
     Construct,
+    Constructed,
     Done,
     Failed,
     Fault,
@@ -28,108 +30,98 @@ from kerneljudge_sandbox.protocol import (
     Order,
     Ran,
     Run,
-    Slot,
 )
-from kerneljudge_sandbox.timers import open_timer, seed_generators
-from kerneljudge_sandbox.values import dtype_name, leaves, unpack
-
-_FILENAME = "submission.py"
-
-
-class _Refused(Exception):
-    def __init__(self, fault: Fault, message: str) -> None:
-        super().__init__(message)
-        self.fault = fault
+from kerneljudge_sandbox.timers import GpuTimer, open_timer, seed_generators
+from kerneljudge_sandbox.values import unpack
+from kerneljudge_sandbox.watch import GpuWatcher, Watcher
+from kerneljudge_sandbox.weights import take_weights
 
 
 def main(channel: Channel) -> None:
-    prepare = channel.receive(PREPARE)
-    harness = _Harness(prepare.device)
-    compilers = Compilers(channel)
-    compilers.install(prepare.device)
+    harness = _Harness(channel.receive(PREPARE).device, channel)
     channel.send(Done())  # A failure before this is ours: the source has not arrived yet.
     while True:
         order = channel.receive_parcel(ORDER)
-        reply: Done | Ran | Failed
+        reply: Done | Constructed | Ran | Failed
         try:
             reply = harness.obey(order)
-        except _Refused as refusal:
+        except Refused as refusal:
             reply = Failed(fault=refusal.fault, message=str(refusal))
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
-            reply = Failed(fault=_fault_of(error, compilers), message=describe_exception(error, _FILENAME))
+            reply = Failed(fault=harness.fault_of(error), message=describe_exception(error, SUBMISSION_FILE))
         channel.send(reply)
 
 
-def _fault_of(error: BaseException, compilers: Compilers) -> Fault:
-    if is_out_of_resources(error):
-        return "resource_limit"
-    return "compile_error" if compilers.raised(error) else "runtime_error"
-
-
 class _Harness:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, channel: Channel) -> None:
         self._device = device
         self._timer = open_timer(device)
-        self._arena: Arena | None = None
+        self._watcher: Watcher = GpuWatcher(self._timer) if device == "cuda" else CpuWatcher()
+        self._compilers = Compilers(channel, self._watcher)
+        self._compilers.install(device)
+        self._arena: Arena
+        self._audits: AuditedCalls
         self._entry: Any = None
-        self._callee: Any = None
+        self._callee: Any = torch.neg  # For the rehearsal, which comes before the submission.
 
-    def obey(self, parcel: Parcel[Order]) -> Done | Ran:
-        match order := parcel.message:
-            case Load():
-                self._entry = self._callee = _find_entry(_import(order.source), order.entries)
-            case Construct():
-                seed_generators(order.seed)
-                model = self._entry(*unpack(order.arguments, []))
-                self._callee = model.to(self._device) if isinstance(model, torch.nn.Module) else model
-            case Run():
-                if parcel.files:
-                    self._arena = Arena(parcel.files[0], order.arena_bytes, self._device)
-                    close_files(parcel.files)
-                with torch.no_grad():
-                    return Ran(times_us=[self._call(call) for call in order.calls])
+    def obey(self, parcel: Parcel[Order]) -> Done | Constructed | Ran:
+        order = parcel.message
+        if isinstance(order, Load):
+            self._entry = self._callee = load_entry(order, self._compilers)
+            self._timer.synchronise()
+            return Done()
+        self._map(order, parcel.files)
+        if isinstance(order, Construct):
+            return self._construct(order)
+        ran = Ran()
+        with torch.no_grad():
+            for number, call in enumerate(order.calls, 1):
+                self._call(order, number, call, ran)
+        return ran
+
+    def fault_of(self, error: BaseException) -> Fault:
+        if is_out_of_resources(error):
+            return "resource_limit"
+        return "compile_error" if self._compilers.raised(error) else "runtime_error"
+
+    def _map(self, order: Construct | Run, files: list[int]) -> None:
+        for share, file in zip(order.shares, files, strict=True):
+            if share.role == "arena":
+                self._arena = Arena(file, share.size_bytes, self._device)
+            elif share.role == "bell" and isinstance(self._timer, GpuTimer):
+                self._audits = AuditedCalls(self._timer, file)
+            elif isinstance(order, Run):
+                self._audits.pool.open(Arena(file, share.size_bytes, self._device), order.calls[0].outputs)
+        close_files(files)
+
+    def _construct(self, order: Construct) -> Constructed:
+        self._callee = None  # Frees the last case's weights.
+        arguments = unpack(order.arguments, [self._arena.tensor(slot).clone() for slot in order.inputs])
+        seed_generators(order.seed)
+        model = self._entry(*arguments)
+        self._callee = model.to(self._device) if isinstance(model, torch.nn.Module) else model
+        weights = {name: self._arena.tensor(slot) for name, slot in order.weights.items()}
+        took_weights = bool(weights) and take_weights(self._callee, weights)
         self._timer.synchronise()
-        return Done()
+        return Constructed(took_weights=took_weights)
 
-    def _call(self, call: Call) -> float:
-        assert self._arena is not None
-        arguments = unpack(call.arguments, [self._arena.tensor(slot) for slot in call.inputs])
-        seed_generators(call.seed)
-        returned, time_us = self._timer.time(functools.partial(self._callee, *arguments))
-        outputs = leaves(returned)
-        if len(outputs) != len(call.outputs):
-            raise _Refused("wrong_answer", f"Returned {len(outputs)} outputs; expected {len(call.outputs)}.")
-        for number, (output, slot) in enumerate(zip(outputs, call.outputs, strict=True)):
-            name = f"Output {number}" if len(outputs) > 1 else "The output"
-            self._arena.tensor(slot).copy_(self._checked(output, slot, name))
-        self._timer.synchronise()
-        return time_us
-
-    def _checked(self, output: object, slot: Slot, name: str) -> torch.Tensor:
-        if not isinstance(output, torch.Tensor):
-            raise _Refused("wrong_answer", f"{name} is a {type(output).__name__}, not a tensor.")
-        if type(output) not in (torch.Tensor, torch.nn.Parameter) or output.layout != torch.strided:
-            # Such an object could put off its work until it is read, after the clock has stopped.
-            raise _Refused("rule_violation", f"{name} is not a plain, dense torch.Tensor.")
-        for what, found, expected in (
-            ("shape", tuple(output.shape), tuple(slot.shape)),
-            ("dtype", dtype_name(output.dtype), slot.dtype),
-            ("device", output.device.type, self._device),
+    def _call(self, order: Run, number: int, call: Call, ran: Ran) -> None:
+        ready = prepare_call(self._callee, call, [self._arena.tensor(slot) for slot in call.inputs])
+        match order.manner:
+            case "audited":
+                ran.orders.append(self._audits.run(number, ready, self._arena, call.outputs))
+                return
+            case "timed":
+                outputs, time_us = self._timer.time(ready)
+                ran.times_us.append(time_us)
+            case "watched":
+                outputs, kernels = self._watcher.watch(ready)
+                ran.kernels.append(kernels)
+            case "plain":
+                outputs = ready()
+                self._timer.synchronise()
+        for output, slot in zip(
+            checked_outputs(outputs, call.outputs, self._device), call.outputs, strict=True
         ):
-            if found != expected:
-                raise _Refused("wrong_answer", f"{name} has {what} {found}; expected {expected}.")
-        return output
-
-
-def _import(source: str) -> types.ModuleType:
-    try:
-        return import_source(source, _FILENAME)
-    except SyntaxError as error:
-        raise _Refused("compile_error", describe_exception(error, _FILENAME)) from error
-
-
-def _find_entry(module: types.ModuleType, names: list[str]) -> object:
-    for name in names:
-        if callable(entry := getattr(module, name, None)):
-            return entry
-    raise _Refused("invalid_submission", f"The submission does not define {' or '.join(names)}.")
+            self._arena.tensor(slot).copy_(output)
+        self._timer.synchronise()

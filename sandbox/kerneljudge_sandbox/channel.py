@@ -5,6 +5,7 @@ caller's patience.
 """
 
 import os
+import select
 import socket
 import struct
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 MAX_MESSAGE_BYTES = 16 << 20
 _HEADER = struct.Struct("!I")
-_MAX_FILES = 2
+_MAX_FILES = 3
 _SLICE_S = 0.05
 
 M = TypeVar("M")
@@ -72,6 +73,9 @@ class Channel:
         except BaseException:
             close_files(files)
             raise
+
+    def has_message(self) -> bool:
+        return bool(select.select([self._socket], [], [], 0)[0])
 
     def finish_sending(self) -> None:
         self._socket.shutdown(socket.SHUT_WR)

@@ -1,4 +1,7 @@
-"""The candidate's hooks into `load_inline` and Triton. They are conveniences, not defences."""
+"""The candidate's hooks into `load_inline` and Triton. They tell the worker and the watcher what is built.
+
+They confine nothing: a submission that goes round them is still in its sandbox, with no kernel of its own.
+"""
 
 import functools
 import importlib.util
@@ -15,11 +18,15 @@ import triton
 import triton.compiler
 from torch.utils import cpp_extension
 from triton.runtime.errors import InterpreterError, OutOfResources
+from triton.runtime.jit import KernelInterface
 
 from kerneljudge.results import Device
+from kerneljudge_sandbox.build_log import locate_in_submission
 from kerneljudge_sandbox.channel import Channel
+from kerneljudge_sandbox.feedback import MAX_TEXT_CHARS, SUBMISSION_FILE, describe_exception
 from kerneljudge_sandbox.interpreter import adapt_interpreter
-from kerneljudge_sandbox.protocol import BUILT, Build, Compiling
+from kerneljudge_sandbox.protocol import BUILT, Build, Compiling, Noted
+from kerneljudge_sandbox.watch import Watcher
 
 
 class BuildError(RuntimeError):
@@ -27,8 +34,11 @@ class BuildError(RuntimeError):
 
 
 class Compilers:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, watcher: Watcher) -> None:
         self._channel = channel
+        self._watcher = watcher
+        self._submission: str | None = None
+        self._has_noted = False
         self._talking = threading.RLock()
         self._extensions: dict[str, object] = {}
         self._names: list[str] = []
@@ -42,9 +52,15 @@ class Compilers:
             return self._extension(Build.model_validate(signature.bind(*args, **kwargs).arguments))
 
         cpp_extension.load_inline = load_inline
-        triton.compiler.compile = self._on_the_build_clock(triton.compiler.compile)
+        cpp_extension._import_module_from_library = self._import_built_here
+        triton.compile = triton.compiler.compile = self._on_the_build_clock(triton.compiler.compile)
+        KernelInterface.__getitem__ = self._noting_failed_launches(KernelInterface.__getitem__)
         if device == "cpu":
             adapt_interpreter()
+
+    def begin_submission(self, source: str) -> None:
+        """What was built before this belongs to the problem."""
+        self._submission = source
 
     def raised(self, error: BaseException) -> bool:
         """Whether a compiler raised it. Triton's interpreter stands in for its compiler on the CPU."""
@@ -52,26 +68,51 @@ class Compilers:
             isinstance(error, BuildError | InterpreterError | OutOfResources) or error in self._triton_errors
         )
 
-    def _on_the_build_clock(self, compile_kernel: Callable[..., object]) -> Callable[..., object]:
+    def _on_the_build_clock(self, compile_kernel: Callable[..., Any]) -> Callable[..., object]:
         @functools.wraps(compile_kernel)
-        def timed(*args: Any, **kwargs: Any) -> object:
+        def timed(src: object, *args: Any, **kwargs: Any) -> object:
             with self._talking:
                 self._channel.send(Compiling(active=True))
                 try:
-                    return compile_kernel(*args, **kwargs)
+                    kernel = compile_kernel(src, *args, **kwargs)
                 except Exception as error:
                     self._triton_errors.append(error)  # Not wrapped: the autotuner catches some by type.
                     raise
                 finally:
                     self._channel.send(Compiling(active=False))
+            self._watcher.add_triton_kernel(src, kernel.name)
+            return kernel
 
         return timed
+
+    def _noting_failed_launches(self, with_grid: Callable[..., Any]) -> Callable[..., object]:
+        def noting(kernel: object, grid: object) -> Callable[..., object]:
+            def launch(*args: Any, **kwargs: Any) -> object:
+                try:
+                    return with_grid(kernel, grid)(*args, **kwargs)
+                except Exception as error:
+                    self._note(error)
+                    raise
+
+            return launch
+
+        return noting
+
+    def _note(self, error: Exception) -> None:
+        with self._talking:
+            if not self._has_noted:
+                self._has_noted = True
+                self._channel.send(Noted(message=describe_exception(error, SUBMISSION_FILE)))
 
     def _extension(self, build: Build) -> object:
         key = build.model_dump_json()
         with self._talking:
             if key not in self._extensions:
-                self._extensions[key] = self._build_and_load(self._versioned(build))
+                try:
+                    self._extensions[key] = self._build_and_load(self._versioned(build))
+                except BuildError as error:
+                    self._note(error)
+                    raise
                 self._names.append(build.name)
             return self._extensions[key]
 
@@ -84,22 +125,32 @@ class Compilers:
         self._channel.send(build)
         reply = self._channel.receive_parcel(BUILT)
         if reply.message.error is not None:
-            raise BuildError(f"Error building extension {build.name!r}:\n{reply.message.error}")
+            log = locate_in_submission(reply.message.error, reply.message.compiled, self._submission or "")
+            raise BuildError(f"Error building extension {build.name!r}:\n{log[: MAX_TEXT_CHARS - 250]}")
         path = Path(tempfile.mkdtemp(), f"{build.name}.so")
         with open(reply.files[0], "rb") as built, path.open("wb") as copy:
             shutil.copyfileobj(built, copy)
         try:
-            return _load_library(build, path)
+            return self._load(build.name, path, is_python_module=build.is_python_module)
         except (ImportError, OSError) as error:
             reason = str(error).replace(f"{path.parent}/", "")
             raise BuildError(f"Extension {build.name!r} was compiled but does not load: {reason}") from None
 
+    def _import_built_here(self, module_name: str, path: str, is_python_module: bool) -> object:
+        """For `cpp_extension.load`, which builds in the candidate's own sandbox and on its clock."""
+        return self._load(module_name, Path(path, f"{module_name}.so"), is_python_module=is_python_module)
 
-def _load_library(build: Build, path: Path) -> object:
-    if not build.is_python_module:
-        torch.ops.load_library(str(path))
-        return str(path)
-    spec = importlib.util.spec_from_file_location(build.name, path)
+    def _load(self, name: str, path: Path, *, is_python_module: bool) -> object:
+        loaded = _import_library(name, path) if is_python_module else str(path)
+        if not is_python_module:
+            torch.ops.load_library(str(path))
+        if self._submission is not None:
+            self._watcher.add_extension(path, loaded)
+        return loaded
+
+
+def _import_library(name: str, path: Path) -> object:
+    spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError("it is not a Python module")
     module = importlib.util.module_from_spec(spec)

@@ -76,7 +76,8 @@ def _limit_resources(limits: Limits) -> None:
     memory = limits.memory_mb << 20
     for kind, value in (
         (resource.RLIMIT_CORE, 0),
-        (resource.RLIMIT_NOFILE, 4096),
+        # Also caps the descriptors left in transit, which count against those that the worker may send.
+        (resource.RLIMIT_NOFILE, 700),
         (resource.RLIMIT_FSIZE, limits.scratch_mb << 20),
         # Thread stacks and allocators reserve far more than they touch.
         (resource.RLIMIT_DATA, psutil.Process().memory_info().data + memory + max(memory, 8 << 30)),

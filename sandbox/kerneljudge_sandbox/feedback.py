@@ -1,4 +1,4 @@
-"""Turning exceptions and compiler logs into text for whoever wrote the code. Nothing here picks a verdict."""
+"""Turning exceptions into text for whoever wrote the code. Nothing here picks a verdict."""
 
 import errno
 import re
@@ -6,9 +6,9 @@ import traceback
 
 import torch
 
+SUBMISSION_FILE = "submission.py"
+MAX_TEXT_CHARS = 1200
 _MAX_FRAMES = 6
-_MAX_TEXT_CHARS = 1400
-_COMPILER_ERROR = re.compile(r"(?:error|fatal)(?: #[\w-]+)? *:|undefined reference|cannot find -l")
 
 
 def describe_exception(error: BaseException, filename: str) -> str:
@@ -31,18 +31,12 @@ def describe_exception(error: BaseException, filename: str) -> str:
     return printable("\n".join(lines))
 
 
-def describe_build_log(log: str) -> str:
-    """The log from its first error on, without ninja's command lines."""
-    lines = [line for line in log.splitlines() if len(line) < 500 and not line.startswith("ninja: ")]
-    first = next((number for number, line in enumerate(lines) if _COMPILER_ERROR.search(line)), None)
-    text = log[-_MAX_TEXT_CHARS:] if first is None else "\n".join(lines[first:])[:_MAX_TEXT_CHARS]
-    return printable(text)
-
-
 def is_out_of_resources(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EFBIG, errno.EMFILE)
-    return isinstance(error, MemoryError | torch.OutOfMemoryError)
+    # The CPU's allocator raises a plain RuntimeError, which only its text tells apart.
+    on_host = type(error) is RuntimeError and "DefaultCPUAllocator" in str(error)
+    return on_host or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def printable(text: str) -> str:
@@ -51,5 +45,5 @@ def printable(text: str) -> str:
 
 
 def _shorten(text: str) -> str:
-    half = _MAX_TEXT_CHARS // 2
-    return text if len(text) <= _MAX_TEXT_CHARS else f"{text[:half]} … {text[-half:]}"
+    half = MAX_TEXT_CHARS // 2
+    return text if len(text) <= MAX_TEXT_CHARS else f"{text[:half]} … {text[-half:]}"

@@ -14,18 +14,15 @@ import socket
 import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
-
-import psutil
 
 from kerneljudge_sandbox import linux
 from kerneljudge_sandbox.channel import Channel, ChannelClosed
 from kerneljudge_sandbox.confinement import confine
 from kerneljudge_sandbox.policy import Ending, Launch, Started, Unstarted
+from kerneljudge_sandbox.usage import exceeded_limit
 
 _LOOK_EVERY_S = 0.1
 _OUTPUT_KEPT_BYTES = 1000
-_BYTES_PER_ENTRY = 4096
 
 
 def fork(body: Callable[[], object]) -> int:
@@ -104,6 +101,7 @@ def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending |
     exited = os.pidfd_open(pid)
     watched = [lifeline.fileno(), exited, output]
     printed, exceeded, next_look = b"", None, time.monotonic() + _LOOK_EVERY_S
+    printed_bytes = 0
     while True:
         ready, _, _ = select.select(watched, [], [], _LOOK_EVERY_S)
         if lifeline.fileno() in ready:
@@ -111,12 +109,14 @@ def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending |
         if output in ready:
             chunk = os.read(output, 1 << 20)
             printed = (printed + chunk)[-_OUTPUT_KEPT_BYTES:]
+            printed_bytes += len(chunk)
             if not chunk:
                 watched.remove(output)
         if exited in ready:
             break
-        if exceeded is None and time.monotonic() >= next_look:
-            if exceeded := _exceeded_limit(launch):
+        flooding = printed_bytes > launch.policy.limits.output_mb << 20
+        if exceeded is None and (flooding or time.monotonic() >= next_look):
+            if exceeded := exceeded_limit(launch, printed_bytes):
                 _kill(pid)
             next_look = time.monotonic() + _LOOK_EVERY_S
     _kill(pid)
@@ -124,38 +124,6 @@ def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending |
     assert info is not None
     status = info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
     return Ending(status=status, exceeded=exceeded, output=printed.decode(errors="replace").strip())
-
-
-def _exceeded_limit(launch: Launch) -> str | None:
-    limits = launch.policy.limits
-    tree = psutil.Process().children(recursive=True)
-    if len(tree) - ("namespaces" in launch.policy.layers) > limits.processes:
-        return f"{limits.processes} processes"
-    if sum(map(_memory_bytes, tree)) > limits.memory_mb << 20:
-        return f"{limits.memory_mb} MB of memory"
-    if _holds_more_than(launch.scratch, limits.scratch_mb << 20):
-        return f"{limits.scratch_mb} MB of scratch files"
-    return None
-
-
-def _memory_bytes(process: psutil.Process) -> int:
-    try:
-        return process.memory_info().rss
-    except psutil.Error:
-        return 0
-
-
-def _holds_more_than(folder: Path, limit_bytes: int) -> bool:
-    total, pending = 0, [str(folder)]
-    while pending:
-        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                total += max(entry.stat(follow_symlinks=False).st_blocks * 512, _BYTES_PER_ENTRY)
-                if total > limit_bytes:
-                    return True
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
-    return False
 
 
 def _kill(pid: int) -> None:

@@ -14,6 +14,7 @@ class Limits(Model):
     memory_mb: int
     scratch_mb: int
     processes: int
+    output_mb: int = 16
 
 
 class Policy(Model):

@@ -6,16 +6,35 @@ import torch
 import triton
 
 from kerneljudge_sandbox.channel import Channel
-from kerneljudge_sandbox.protocol import PREPARE, Versions
+from kerneljudge_sandbox.driver import checked, cuda
+from kerneljudge_sandbox.protocol import PREPARE, Peaks, Versions
 from kerneljudge_sandbox.timers import open_timer
+from kerneljudge_sandbox.watch import GpuWatcher
 
 
 def main(channel: Channel) -> None:
     prepare = channel.receive(PREPARE)
-    total, _ = open_timer(prepare.device).time(lambda: torch.arange(100, device=prepare.device).sum())
+    timer = open_timer(prepare.device)
+    if prepare.device == "cuda":
+        GpuWatcher(timer)  # Raises if kernels cannot be watched here.
+    total, _ = timer.time(lambda: torch.arange(100, device=prepare.device).sum())
     if total.item() != 4950:
         raise RuntimeError(f"the device added the numbers below 100 to {total.item()}")
     versions = {"python": platform.python_version(), "torch": torch.__version__, "triton": triton.__version__}
     if prepare.device == "cuda":
         versions["cuda"] = str(torch.version.cuda)
-    channel.send(Versions(versions=versions))
+    channel.send(Versions(versions=versions, peaks=_peaks() if prepare.device == "cuda" else None))
+
+
+def _peaks() -> Peaks:
+    def figure(name: str) -> int:
+        attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cuda.cuDeviceGetAttribute(attribute, checked(cuda.cuCtxGetDevice()))))
+
+    # Twice the rate of the narrowest type, for methods such as Winograd's that save operations.
+    per_clock = 16384 if figure("COMPUTE_CAPABILITY_MAJOR") < 10 else 65536
+    return Peaks(
+        flops_per_us=per_clock * figure("MULTIPROCESSOR_COUNT") * figure("CLOCK_RATE") / 1000,
+        bytes_per_us=2 * figure("MEMORY_CLOCK_RATE") / 1000 * figure("GLOBAL_MEMORY_BUS_WIDTH") / 8 or 1e12,
+        cache_bytes=figure("L2_CACHE_SIZE"),
+    )

@@ -11,7 +11,14 @@ from pydantic import Field, JsonValue, TypeAdapter
 from kerneljudge.model import Model
 from kerneljudge.results import Device
 
+MAX_KERNELS = 64
+MAX_NAME_CHARS = 200
+_MAX_OUTPUTS = 1024
+
+DimensionOrder = Annotated[list[Annotated[int, Field(ge=0, lt=64)]], Field(max_length=64)]
+"""A dense tensor's dimensions, from the outermost in memory to the innermost."""
 Microseconds = Annotated[float, Field(gt=1e-3, lt=1e12)]
+Manner = Literal["plain", "watched", "timed", "audited"]
 Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
 ]
@@ -34,6 +41,15 @@ class Call(Model):
     outputs: list[Slot]
     seed: int
     """For randomness inside the call. It says nothing about the inputs."""
+    written: list[int] = []
+    """The inputs that count as outputs, after those that the call returns."""
+
+
+class Share(Model):
+    """Memory of the referee's, whose descriptor comes with the order that lists it."""
+
+    role: Literal["arena", "outbox", "bell"]
+    size_bytes: int
 
 
 class Prepare(Model):
@@ -45,34 +61,67 @@ class Load(Model):
     kind: Literal["load"] = "load"
     source: str
     entries: list[str]
+    problem_code: str = ""
+    """The problem's public code, for names that the submission uses without defining them."""
+    default_dtype: str = "float32"
 
 
 class Construct(Model):
     kind: Literal["construct"] = "construct"
     arguments: JsonValue
     seed: int
+    inputs: list[Slot] = []
+    weights: dict[str, Slot] = {}
+    """The reference's parameters and buffers, to be copied over those of the same name and shape."""
+    shares: list[Share] = []
 
 
 class Run(Model):
-    """Comes with the arena's descriptor whenever there is a new arena."""
-
     kind: Literal["run"] = "run"
-    arena_bytes: int
     calls: list[Call]
+    manner: Manner
+    shares: list[Share] = []
 
 
 class Done(Model):
     kind: Literal["done"] = "done"
 
 
+class Constructed(Model):
+    kind: Literal["constructed"] = "constructed"
+    took_weights: bool
+
+
+class Launches(Model):
+    """All launches of one kernel in one call."""
+
+    name: str = Field(max_length=MAX_NAME_CHARS)
+    own: bool
+    count: int = Field(ge=1, le=10**9)
+    time_us: float = Field(ge=0, lt=1e12)
+
+
 class Ran(Model):
+    """One list is filled, according to the order's manner, with an item for each call."""
+
     kind: Literal["ran"] = "ran"
-    times_us: list[Microseconds]
+    times_us: list[Microseconds] = []
+    kernels: list[Annotated[list[Launches], Field(max_length=MAX_KERNELS)]] = []
+    orders: list[Annotated[list[DimensionOrder], Field(max_length=_MAX_OUTPUTS)]] = Field(
+        default=[], max_length=64
+    )
 
 
 class Failed(Model):
     kind: Literal["failed"] = "failed"
     fault: Fault
+    message: str
+
+
+class Noted(Model):
+    """A build or a launch has failed. The submission may yet catch the error."""
+
+    kind: Literal["noted"] = "noted"
     message: str
 
 
@@ -110,16 +159,27 @@ class Built(Model):
 
     kind: Literal["built"] = "built"
     error: str | None = None
+    compiled: dict[str, str] = {}
+    """With an error: the text of each file that its line numbers refer to."""
+
+
+class Peaks(Model):
+    """What the GPU can do at the very most."""
+
+    flops_per_us: float
+    bytes_per_us: float
+    cache_bytes: int
 
 
 class Versions(Model):
     """The probe's answer to `Prepare`."""
 
     versions: dict[str, str]
+    peaks: Peaks | None = None
 
 
 Order = Load | Construct | Run
-Report = Done | Ran | Failed | Compiling | Build
+Report = Done | Constructed | Ran | Failed | Noted | Compiling | Build
 
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

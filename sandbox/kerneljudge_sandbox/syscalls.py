@@ -37,6 +37,7 @@ _IGNORED = (
 _ABSENT = {"clone3": 435, "fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
 
 _SOCKET_TYPE_MASK = 0xF
+_PR_SET_DUMPABLE = 4
 
 
 def load_seccomp() -> ModuleType | None:
@@ -63,6 +64,8 @@ def filter_syscalls(*, guard_signals: bool) -> None:
     for number in _ABSENT.values():
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), number)
     rules.add_rule(deny, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER))
+    # It would hide the process's open files from its keeper.
+    rules.add_rule(deny, "prctl", seccomp.Arg(0, seccomp.MASKED_EQ, 0xFFFFFFFF, _PR_SET_DUMPABLE))
     rules.add_rule(deny, "prlimit64", seccomp.Arg(0, seccomp.NE, 0))
     # CUDA cannot start without binding a Unix socket. Only the datagram kinds can send without `connect`.
     for name in ("socket", "socketpair"):

@@ -42,7 +42,7 @@ class GpuTimer:
         self._flush = torch.empty(_FLUSH_TIMES_L2 * l2_bytes // 4, dtype=torch.int32, device="cuda").zero_()
         self._context = checked(cuda.cuCtxGetCurrent())
         self._torch_stream = torch.cuda.default_stream()
-        self._stream = cuda.CUstream(self._torch_stream.cuda_stream)
+        self.stream = cuda.CUstream(self._torch_stream.cuda_stream)
         self._start, self._end = (checked(cuda.cuEventCreate(0)) for _ in range(2))
         untimed = cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING
         self._gate, self._joined = (checked(cuda.cuEventCreate(untimed)) for _ in range(2))
@@ -53,17 +53,28 @@ class GpuTimer:
     def time(self, call: Callable[[], T]) -> tuple[T, float]:
         self.synchronise()
         with torch.cuda.stream(self._torch_stream):
-            self._flush.zero_()
+            self.flush_cache()
             torch.cuda._sleep(self._lead_cycles)  # Meanwhile the host queues the call's kernels.
-        checked(cuda.cuEventRecord(self._start, self._stream))
-        checked(cuda.cuEventRecord(self._gate, self._stream))
-        checked(cuda.cuCtxWaitEvent(self._context, self._gate))  # No stream starts before the clock,
+        checked(cuda.cuEventRecord(self._start, self.stream))
+        self.hold_streams()
         returned = call()
-        checked(cuda.cuCtxRecordEvent(self._context, self._joined))  # and it stops after the last.
-        checked(cuda.cuStreamWaitEvent(self._stream, self._joined, 0))
-        checked(cuda.cuEventRecord(self._end, self._stream))
+        self.join_streams()
+        checked(cuda.cuEventRecord(self._end, self.stream))
         self.synchronise()
-        return returned, 1000 * checked(cuda.cuEventElapsedTime(self._start, self._end))
+        return returned, max(1000 * checked(cuda.cuEventElapsedTime(self._start, self._end)), 0.01)
+
+    def flush_cache(self) -> None:
+        self._flush.zero_()
+
+    def hold_streams(self) -> None:
+        """No stream starts later work before `stream` has come this far."""
+        checked(cuda.cuEventRecord(self._gate, self.stream))
+        checked(cuda.cuCtxWaitEvent(self._context, self._gate))
+
+    def join_streams(self) -> None:
+        """`stream` waits for the work that all others have now."""
+        checked(cuda.cuCtxRecordEvent(self._context, self._joined))
+        checked(cuda.cuStreamWaitEvent(self.stream, self._joined, 0))
 
     def synchronise(self) -> None:
         checked(cuda.cuCtxSynchronize())

@@ -37,6 +37,11 @@ def readable_paths() -> list[Path]:
     return sorted({Path(folder) for folder in folders})
 
 
+def package_folders() -> list[Path]:
+    """Where Python finds its modules, which an editable install puts outside its own folders."""
+    return [Path(entry) for entry in sys.path if os.path.isabs(entry)]
+
+
 def base_environment() -> dict[str, str]:
     """Built from nothing: it names folders of programs and libraries, and no more."""
     home = cuda_home()

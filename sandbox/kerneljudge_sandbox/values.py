@@ -16,6 +16,16 @@ def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
             return value
         case float():
             return {"float": repr(value)}  # JSON has no infinity.
+        case complex():
+            return {"complex": repr(value)}
+        case slice():
+            return {"slice": pack([value.start, value.stop, value.step], tensors)}
+        case torch.device():
+            return {"device": str(value)}
+        case torch.Size():
+            return {"size": list(value)}
+        case numpy.ndarray():
+            return {"array": pack([value.tolist(), value.dtype.str, value.shape], tensors)}
         case list():
             return [pack(item, tensors) for item in value]
         case tuple():
@@ -36,6 +46,17 @@ def unpack(packed: Any, tensors: list[torch.Tensor]) -> Any:
             return [unpack(item, tensors) for item in packed]
         case {"float": text}:
             return float(text)
+        case {"complex": text}:
+            return complex(text)
+        case {"slice": bounds}:
+            return slice(*unpack(bounds, tensors))
+        case {"device": name}:
+            return torch.device(name)
+        case {"size": sizes}:
+            return torch.Size(sizes)
+        case {"array": parts}:
+            items, dtype, shape = unpack(parts, tensors)
+            return numpy.array(items, dtype).reshape(shape)
         case {"tuple": items}:
             return tuple(unpack(items, tensors))
         case {"dict": pairs}:
@@ -48,12 +69,12 @@ def unpack(packed: Any, tensors: list[torch.Tensor]) -> Any:
 
 
 def leaves(output: object) -> list[object]:
-    """What a call returned, with tuples, lists and dictionaries opened."""
+    """What a call returned, with tuples, lists and dictionaries opened, and without any None."""
     if isinstance(output, dict):
         output = [output[key] for key in sorted(output)]
     if isinstance(output, tuple | list):
         return [leaf for item in output for leaf in leaves(item)]
-    return [output]
+    return [] if output is None else [output]
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 from pydantic import TypeAdapter
+from triton.runtime.cache import triton_key
 
 from kerneljudge_sandbox.channel import Channel, ChannelClosed, close_files
 from kerneljudge_sandbox.keeper import fork, keep
@@ -40,6 +41,7 @@ def _import_ahead(modules: list[str]) -> None:
         importlib.import_module("torch.utils.cpp_extension")
     for module in modules:
         importlib.import_module(module)
+    triton_key()  # Hashes Triton's own files, and keeps the result for every child's first kernel.
 
 
 def _become_keeper(orders: Channel, launch: Launch, lifeline_file: int, channel_file: int) -> None:

@@ -12,9 +12,11 @@ from kerneljudge_sandbox.protocol import (
     Build,
     Compiling,
     Construct,
+    Constructed,
     Done,
     Failed,
     Load,
+    Noted,
     Order,
     Prepare,
     Ran,
@@ -25,7 +27,7 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host, await_ready
 from kerneljudge_worker.outcomes import Refusal
 
-R = TypeVar("R", Done, Ran)
+R = TypeVar("R", Done, Constructed, Ran)
 
 
 class CandidateLink:
@@ -33,24 +35,43 @@ class CandidateLink:
         self._process = process
         self._host = host
         self._clock = clock
-        with contextlib.suppress(ChannelClosed):  # `load` reports it.
+        self._is_listening = True
+        self.caught_error: str | None = None
+        """The first build or launch that failed, whether or not the submission went on."""
+        with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
             process.channel.send(Prepare(device=host.device))  # CUDA starts while the referee gets ready.
 
-    def load(self, source: str, entries: list[str]) -> None:
+    def await_ready(self) -> None:
         await_ready(self._process, "candidate")
-        self._order(Load(source=source, entries=entries), Done, [])
 
-    def construct(self, constructor: Construct) -> None:
-        self._order(constructor, Done, [])
+    def load(self, load: Load) -> None:
+        self._order(load, Done, [])
 
-    def run(self, run: Run, files: list[int]) -> list[float]:
-        """The time of each call, in µs. On the CPU it is taken here, from the thaw to the next freeze."""
+    def construct(self, constructor: Construct, files: list[int]) -> bool:
+        """Whether it says that it has taken the reference's weights."""
+        return self._order(constructor, Constructed, files).took_weights
+
+    def run(self, run: Run, files: list[int]) -> Ran:
+        """On the CPU a call's time is taken here, from the thaw to the next freeze."""
         started = time.perf_counter()
-        claimed_us = self._order(run, Ran, files).times_us
+        ran = self._order(run, Ran, files)
         outside_us = (time.perf_counter() - started) * 1e6
-        if len(claimed_us) != len(run.calls) or sum(claimed_us) > outside_us:
+        reported = {"timed": len(ran.times_us), "watched": len(ran.kernels), "audited": len(ran.orders)}
+        if any(
+            count != (len(run.calls) if manner == run.manner else 0) for manner, count in reported.items()
+        ):
+            raise Refusal(
+                Verdict.RULE_VIOLATION, "The submission's process reported on other calls than its own."
+            )
+        if sum(ran.times_us) > outside_us:
             raise Refusal(Verdict.RULE_VIOLATION, "The submission's process reported impossible times.")
-        return claimed_us if self._host.gpu else [outside_us / len(run.calls)] * len(run.calls)
+        if self._host.gpu or not ran.times_us:
+            return ran
+        return Ran(times_us=[outside_us / len(run.calls)] * len(run.calls))
+
+    def stop_listening(self) -> None:
+        """From now on it sees hidden cases, which it could describe in an error."""
+        self._is_listening = False
 
     def close(self) -> None:
         self._process.close()
@@ -79,6 +100,9 @@ class CandidateLink:
             match report:
                 case Failed():
                     raise self._refusal(Verdict(report.fault), report.message)
+                case Noted():
+                    if self._is_listening and self.caught_error is None:
+                        self.caught_error = self._process.without_scratch(report.message)
                 case Compiling():
                     self._clock.switch(self._clock.building if report.active else self._clock.running)
                 case Build():

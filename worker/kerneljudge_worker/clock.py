@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
@@ -28,6 +28,7 @@ class Clock:
         self.reference = Budget(
             reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."
         )
+        self.second_opinion = replace(self.reference)
         self._abandon = abandon
         self._charged: Budget | None = None
         self._since = time.monotonic()

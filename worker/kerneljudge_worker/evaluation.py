@@ -1,92 +1,96 @@
 """The phases of one evaluation. Every call, timed or not, has new inputs and a checked output."""
 
-import time
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from kerneljudge.results import Verdict
+from kerneljudge_problems import HiddenCase
 from kerneljudge_problems.statement import describe_case
-from kerneljudge_sandbox.channel import close_files
-from kerneljudge_worker.candidate_link import CandidateLink
 from kerneljudge_worker.clock import Clock
-from kerneljudge_worker.devices import Gpu
 from kerneljudge_worker.outcomes import Refusal
-from kerneljudge_worker.referee.protocol import Deal, Dealt
-from kerneljudge_worker.referee_link import RefereeLink
-from kerneljudge_worker.sampling import has_enough
-from kerneljudge_worker.scoring import CaseRecord
+from kerneljudge_worker.own_kernels import demand_share
+from kerneljudge_worker.records import CaseRecord
+from kerneljudge_worker.referee_link import RefereeFailure
+from kerneljudge_worker.rounds import Rounds
+from kerneljudge_worker.timing import Timing
 
 Progress = Callable[[str], None]
 
-_VERIFYING_CALLS = 3
+_WATCHED_CALLS = 2
 _SAMPLING_S = 2.0
-_ROUND_CALLS = 8
-_ROUND_BYTES = 1 << 30
-_ROUND_US = 100_000
+_IN_A_HIDDEN_CASE = {
+    Verdict.WRONG_ANSWER: "the output is wrong",
+    Verdict.COMPILE_ERROR: "a kernel does not compile",
+    Verdict.RULE_VIOLATION: "an input was changed, or another rule was broken",
+    Verdict.TIMEOUT: "the time ran out",
+    Verdict.RESOURCE_LIMIT: "a limit on resources was exceeded",
+}
 
 
 @dataclass
 class Evaluation:
-    referee: RefereeLink
-    candidate: CandidateLink
+    rounds: Rounds
+    timing: Timing
     clock: Clock
-    gpu: Gpu | None
     progress: Progress
-    _current: CaseRecord | None = None
 
-    def run(self, records: list[CaseRecord], *, timed: bool) -> None:
+    def run(self, records: list[CaseRecord], hidden: list[HiddenCase]) -> None:
         """Fill in the records. Every case is verified first, so that a wrong kernel pays for no timing."""
+        timed = records if self.rounds.rules.timed else []
         for number, record in enumerate(records, 1):
             self.progress(f"verifying case {number} of {len(records)}")
-            for _ in range(_VERIFYING_CALLS):
-                self._round(record, Deal(calls=1, timed=False))
+            with _naming(record):
+                self._verify(record)
         # How long we sample is our choice, so it must not be what uses up the submission's time.
-        sampling_s = min(_SAMPLING_S, self.clock.running.left_s / (2 * len(records)))
-        for number, record in enumerate(records if timed else [], 1):
+        sampling_s = min(_SAMPLING_S, self.clock.running.left_s / (4 * len(records)))
+        for number, record in enumerate(timed, 1):
             self.progress(f"timing case {number} of {len(records)}")
-            self._time(record, sampling_s)
+            with _naming(record):
+                self.rounds.enter(record)
+                self.timing.time(record, sampling_s)
+                demand_share(record.watched, self.rounds.rules.min_own_share)
+        # Last, so that nothing which the submission says after seeing them reaches the result.
+        for case in hidden:
+            self.progress("verifying the hidden cases")
+            self._verify_hidden(case, records[0])
+        self.rounds.candidate.close()
+        for record in timed:
+            with _naming(record):
+                self.timing.conclude(record)
 
-    def _time(self, record: CaseRecord, sampling_s: float) -> None:
-        warm_up, (call_us,) = self._round(record, Deal(calls=1, timed=True))
-        calls = self._calls_per_round(warm_up, call_us)
-        deadline = time.monotonic() + sampling_s
-        series = [record.times_us]
-        while not has_enough(series, out_of_time=time.monotonic() > deadline):
-            dealt, times_us = self._round(record, Deal(calls=calls, timed=True))
-            record.times_us += times_us
-            for name, samples_us in dealt.baselines_us.items():
-                record.baselines_us.setdefault(name, []).extend(samples_us)
-            if self.gpu and (clocks := self.gpu.clocks()):
-                record.clocks.append(clocks)
-            series = [record.times_us, next(iter(record.baselines_us.values()))]
+    def _verify(self, record: CaseRecord) -> None:
+        self.rounds.enter(record)
+        self._try_variants(record)
+        for _ in range(_WATCHED_CALLS):
+            self.rounds.watch(record)
+        demand_share(record.watched, self.rounds.rules.min_own_share)
 
-    def _calls_per_round(self, warm_up: Dealt, call_us: float) -> int:
-        if self.gpu is None:
-            return 1  # The outside clock cannot tell the calls of a round apart.
-        fitting = min(_ROUND_BYTES // max(warm_up.used_bytes, 1), int(_ROUND_US // call_us))
-        return max(1, min(_ROUND_CALLS, fitting))
+    def _try_variants(self, record: CaseRecord) -> None:
+        """They are watched so that the watcher learns, but a submission may leave them to a library."""
+        for style in self.rounds.rules.variants:
+            if self.rounds.play(record, [style], "watched").dealt.styles == [style]:
+                record.variants.append(style)
 
-    def _round(self, record: CaseRecord, deal: Deal) -> tuple[Dealt, list[float]]:
-        """The baseline's calls, with the candidate frozen; then the submission's, on the same inputs."""
+    def _verify_hidden(self, case: HiddenCase, first: CaseRecord) -> None:
+        record = CaseRecord(first.parameters | case.parameters, arrangement=case.arrangement)
+        self.rounds.candidate.stop_listening()
         try:
-            self._enter(record)
-            dealt = self.referee.deal(deal)
-            try:
-                times_us = self.candidate.run(dealt.message.run, dealt.files)
-            finally:
-                close_files(dealt.files)
-            record.max_abs_error = max(record.max_abs_error, self.referee.check())
+            self.rounds.enter(record)
+            self.rounds.play(record, ["signed" if "signed" in first.variants else "given"], "plain")
         except Refusal as refusal:
-            if not record.parameters:
-                raise
-            raise Refusal(refusal.verdict, f"Case {describe_case(record.parameters)}: {refusal}") from None
-        record.calls_checked += deal.calls
-        return dealt.message, times_us
+            what = _IN_A_HIDDEN_CASE.get(refusal.verdict, "the submission failed")
+            raise Refusal(refusal.verdict, f"In a hidden case ({case.label}), {what}.") from None
+        except RefereeFailure as failure:
+            failure.hidden_case = case.label
+            raise
 
-    def _enter(self, record: CaseRecord) -> None:
-        if record is self._current:
-            return
-        begun = self.referee.begin_case(record.parameters)
-        record.flops, record.bytes_moved = begun.flops, begun.bytes_moved
-        if begun.constructor is not None:
-            self.candidate.construct(begun.constructor)
-        self._current = record
+
+@contextlib.contextmanager
+def _naming(record: CaseRecord) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if not record.parameters:
+            raise
+        raise Refusal(refusal.verdict, f"Case {describe_case(record.parameters)}: {refusal}") from None

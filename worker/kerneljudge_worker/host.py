@@ -1,5 +1,8 @@
 """One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
 
+import tempfile
+from pathlib import Path
+
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.results import Device, Environment
 from kerneljudge.settings import Layer, Settings
@@ -9,7 +12,7 @@ from kerneljudge_sandbox.channel import ChannelClosed
 from kerneljudge_sandbox.confinement import landlock_abi
 from kerneljudge_sandbox.launcher import Confined, Launcher, SandboxFailure, within
 from kerneljudge_sandbox.policy import Limits, Policy
-from kerneljudge_sandbox.protocol import DONE, VERSIONS, Prepare
+from kerneljudge_sandbox.protocol import DONE, VERSIONS, Prepare, Versions
 from kerneljudge_sandbox.syscalls import load_seccomp
 from kerneljudge_worker.devices import Gpu
 
@@ -29,13 +32,20 @@ class Host:
         self._readable = toolchain.readable_paths()
         if settings.scratch_dir is not None and not settings.scratch_dir.is_dir():
             raise KernelJudgeError(f"The scratch folder {settings.scratch_dir} does not exist.")
+        self.folders = {
+            *self._readable,
+            *toolchain.package_folders(),
+            (settings.scratch_dir or Path(tempfile.gettempdir())).resolve(),
+        }
+        """Those whose paths a message could give away."""
         modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE]
         self._launcher = Launcher(modules, _environment(gpu), settings.scratch_dir)
         try:
-            self._layers, versions = self._find_layers()
+            self._layers, probed = self._find_layers()
         except BaseException:
             self.close()
             raise
+        self.peaks, versions = probed.peaks, probed.versions
         self.environment = Environment(
             hardware=gpu.name if gpu else "cpu",
             device=self.device,
@@ -62,11 +72,14 @@ class Host:
     def _policy(self, layers: frozenset[Layer]) -> Policy:
         settings = self._settings
         limits = Limits(
-            memory_mb=settings.memory_mb, scratch_mb=settings.scratch_mb, processes=settings.max_processes
+            memory_mb=settings.memory_mb,
+            scratch_mb=settings.scratch_mb,
+            processes=settings.max_processes,
+            output_mb=settings.output_mb,
         )
         return Policy(layers=layers, limits=limits, readable=self._readable, gpu=self.gpu is not None)
 
-    def _find_layers(self) -> tuple[frozenset[Layer], dict[str, str]]:
+    def _find_layers(self) -> tuple[frozenset[Layer], Versions]:
         offered: dict[Layer, object] = {
             "rlimits": True,
             "landlock": landlock_abi(),
@@ -88,11 +101,11 @@ class Host:
                 failure = error
         raise KernelJudgeError(f"torch does not work on {self.device} inside the sandbox: {failure}")
 
-    def _probe(self, layers: frozenset[Layer]) -> dict[str, str]:
+    def _probe(self, layers: frozenset[Layer]) -> Versions:
         with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
             try:
                 probe.channel.send(Prepare(device=self.device))
-                return probe.channel.receive(VERSIONS, within(_START_S, "the probe")).versions
+                return probe.channel.receive(VERSIONS, within(_START_S, "the probe"))
             except ChannelClosed:
                 raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
 

@@ -2,26 +2,33 @@
 
 import logging
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from kerneljudge.hardware import find_hardware
 from kerneljudge.jobs import MAX_ATTEMPTS, gave_up
-from kerneljudge.results import Result, Verdict
+from kerneljudge.results import Device, Result, Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_problems import Problem
 from kerneljudge_problems.reading import InvalidProblem, ProblemFile, read_problem
 from kerneljudge_sandbox.launcher import SandboxFailure
+from kerneljudge_sandbox.protocol import Load
+from kerneljudge_worker.blame import VariantsUnfit, blame
 from kerneljudge_worker.candidate_link import CandidateLink
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.devices import Gpu
 from kerneljudge_worker.evaluation import Evaluation, Progress
 from kerneljudge_worker.host import Host
+from kerneljudge_worker.messages import with_caught_error, without_paths
 from kerneljudge_worker.outcomes import Refusal
-from kerneljudge_worker.referee.protocol import Open
-from kerneljudge_worker.referee_link import RefereeLink
-from kerneljudge_worker.scoring import CaseRecord, accept
+from kerneljudge_worker.records import CaseRecord
+from kerneljudge_worker.referee.protocol import Open, Opened
+from kerneljudge_worker.referee_link import RefereeFailure, RefereeLink
+from kerneljudge_worker.rounds import Rounds
+from kerneljudge_worker.rules import Rules
+from kerneljudge_worker.scoring import accept
+from kerneljudge_worker.timing import Timing
 
 _log = logging.getLogger(__name__)
 
@@ -50,13 +57,19 @@ class Judge:
             problem = _problem_of(task)
         except InvalidProblem as error:
             return Result.refusal(Verdict.PROBLEM_ERROR, str(error), self.environment)
+        rules = Rules.of(task.request, problem.declaration)
         try:
             self._check_hardware(task.request.hardware)
-            result = accept(self._examine(task, problem, progress), problem.declaration, self.environment)
+            try:
+                records = self._examine(task, problem, rules, progress)
+            except VariantsUnfit:
+                records = self._examine(task, problem, replace(rules, variants=()), progress)
+            result = accept(records, problem.declaration, self.environment)
         except Refusal as refusal:
-            result = Result.refusal(refusal.verdict, str(refusal), self.environment)
-        standard = task.request.problem is not None and task.request.checks == "strict"
-        ranked = standard and result.time_us is not None
+            message = without_paths(str(refusal), self._host.folders)
+            result = Result.refusal(refusal.verdict, message, self.environment)
+        standard = task.request.problem is not None and rules.are_standard
+        ranked = standard and result.time_us is not None and not result.degenerate
         return result.model_copy(update={"problem_version": problem.version, "ranked": ranked})
 
     def evaluate_with_retries(self, task: Task, progress: Progress) -> Result:
@@ -82,28 +95,51 @@ class Judge:
         if wanted is not None and find_hardware(wanted, [present]) is None:
             raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
 
-    def _examine(self, task: Task, problem: ProblemFile, progress: Progress) -> list[CaseRecord]:
-        request, host, declaration = task.request, self._host, problem.declaration
-        clock = Clock(request.timeout_s, self._settings, task.abandon)
-        records = [CaseRecord(parameters) for parameters in declaration.cases_on(host.device)]
-        terms = Open(
-            source=problem.source,
-            problem=declaration,
-            device=host.device,
-            checks=request.checks,
-            seed=task.seed,
+    def _examine(
+        self, task: Task, problem: ProblemFile, rules: Rules, progress: Progress
+    ) -> list[CaseRecord]:
+        host, clock = self._host, self._clock(task)
+        try:
+            with host.start_referee() as referee_process, host.start_candidate() as candidate_process:
+                candidate = CandidateLink(candidate_process, host, clock)
+                referee = RefereeLink(referee_process, host.device, clock)
+                rounds = Rounds(referee, candidate, rules)
+                return _run(
+                    Evaluation(rounds, Timing(rounds, host, task.seed), clock, progress),
+                    task,
+                    problem,
+                    host.device,
+                )
+        except RefereeFailure as failure:
+            raise blame(failure, referee.history, host, self._clock(task)) from None
+        except Refusal as refusal:
+            raise Refusal(refusal.verdict, with_caught_error(str(refusal), candidate.caught_error)) from None
+
+    def _clock(self, task: Task) -> Clock:
+        return Clock(task.request.timeout_s, self._settings, task.abandon)
+
+
+def _run(evaluation: Evaluation, task: Task, problem: ProblemFile, device: Device) -> list[CaseRecord]:
+    request, declaration, rounds = task.request, problem.declaration, evaluation.rounds
+    rounds.referee.await_ready()
+    rounds.candidate.await_ready()
+    if rounds.rules.timed:
+        evaluation.timing.rehearse()
+    evaluation.progress("loading the problem")
+    terms = Open(source=problem.source, problem=declaration, checks=request.checks, seed=task.seed)
+    opened = rounds.referee.ask(terms, Opened)
+    evaluation.progress("importing and compiling the submission")
+    rounds.candidate.load(
+        Load(
+            source=request.source,
+            entries=declaration.submission_entries,
+            problem_code=opened.public_code,
+            default_dtype=opened.default_dtype,
         )
-        with host.start_referee() as referee_process, host.start_candidate() as candidate_process:
-            candidate = CandidateLink(candidate_process, host, clock)
-            referee = RefereeLink(referee_process, clock, candidate.close)
-            progress("loading the problem")
-            referee.open(terms)
-            progress("importing and compiling the submission")
-            candidate.load(request.source, declaration.submission_entries)
-            Evaluation(referee, candidate, clock, host.gpu, progress).run(
-                records, timed=request.mode == "score"
-            )
-        return records
+    )
+    records = [CaseRecord(parameters) for parameters in declaration.cases_on(device)]
+    evaluation.run(records, declaration.hidden_cases_on(device) if rounds.rules.strict else [])
+    return records
 
 
 def _problem_of(task: Task) -> ProblemFile:

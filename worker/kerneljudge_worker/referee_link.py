@@ -1,87 +1,98 @@
 """The worker's side of the referee."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import contextlib
+from typing import Literal, TypeVar
 
-from kerneljudge.results import Parameters, Verdict
+from kerneljudge.results import Device, Verdict
 from kerneljudge_sandbox.channel import BadMessage, ChannelClosed, Parcel, close_files
-from kerneljudge_sandbox.launcher import Confined, SandboxFailure
-from kerneljudge_sandbox.protocol import Done
-from kerneljudge_worker.clock import Clock
+from kerneljudge_sandbox.launcher import Confined
+from kerneljudge_sandbox.protocol import Done, Prepare
+from kerneljudge_worker.clock import Budget, Clock
 from kerneljudge_worker.host import await_ready
 from kerneljudge_worker.outcomes import Refusal
-from kerneljudge_worker.referee.protocol import (
-    ANSWER,
-    Answer,
-    BeginCase,
-    Broken,
-    CaseBegun,
-    Check,
-    Deal,
-    Dealt,
-    Instruction,
-    Open,
-    Passed,
-    Rejected,
-)
+from kerneljudge_worker.referee import protocol
+from kerneljudge_worker.referee.protocol import ANSWER, Answer, Broken, Instruction, Passed, Rejected
 
-A = TypeVar("A", Done, CaseBegun, Dealt, Passed)
+A = TypeVar("A", bound=Answer)
+
+
+class RefereeFailure(Exception):
+    """The referee could not go on. Whose fault that is has yet to be found."""
+
+    def __init__(self, cause: Literal["problem", "memory", "referee"], message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.hidden_case: str | None = None
+        """The label of the one that it happened in."""
+
+
+class WrongValues(Refusal):
+    """The outputs differ from the reference's, and the referee can go on."""
 
 
 class RefereeLink:
-    def __init__(self, process: Confined, clock: Clock, end_candidate: Callable[[], None]) -> None:
+    def __init__(self, process: Confined, device: Device, clock: Clock) -> None:
+        self.history: list[Instruction] = []
         self._process = process
         self._clock = clock
-        self._end_candidate = end_candidate
+        with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
+            process.channel.send(Prepare(device=device))
 
-    def open(self, terms: Open) -> None:
+    def await_ready(self) -> None:
         await_ready(self._process, "referee")
-        self._ask(terms, Done)
 
-    def begin_case(self, parameters: Parameters) -> CaseBegun:
-        return self._ask(BeginCase(parameters=parameters), CaseBegun).message
-
-    def deal(self, deal: Deal) -> Parcel[Dealt]:
-        return self._ask(deal, Dealt)
-
-    def check(self) -> float:
-        """The largest error of the calls last dealt, all of which were right."""
-        return self._ask(Check(), Passed).message.max_abs_error
-
-    def _ask(self, instruction: Instruction, expected: type[A]) -> Parcel[A]:
-        parcel = self._exchange(instruction)
-        answer = parcel.message
-        if isinstance(answer, expected) and isinstance(answer, Dealt):
-            return Parcel(answer, parcel.files)
+    def ask(self, instruction: Instruction, expected: type[A]) -> A:
+        parcel = self.ask_with_files(instruction, expected)
         close_files(parcel.files)
-        if isinstance(answer, expected):
-            return Parcel(answer, [])
+        return parcel.message
+
+    def ask_with_files(self, instruction: Instruction, expected: type[A]) -> Parcel[A]:
+        parcel = self.exchange(instruction, self._clock.reference)
+        if isinstance(parcel.message, expected):
+            return Parcel(parcel.message, parcel.files)
+        close_files(parcel.files)
+        raise RefereeFailure("problem", "The problem's process answered out of turn.")
+
+    def check(self, orders: list[list[list[int]]], *, second_opinion: bool) -> Passed:
+        """Raises a refusal unless the calls last dealt were all right."""
+        answer = self._judgement(protocol.Check(orders=orders), self._clock.reference)
+        if isinstance(answer, Rejected) and answer.fault == "wrong_answer" and second_opinion:
+            complaint = answer.message
+            try:
+                answer = self._judgement(protocol.Reconsider(), self._clock.second_opinion)
+            except RefereeFailure:  # A wrong answer must not be a way to a null score.
+                raise Refusal(Verdict.WRONG_ANSWER, complaint) from None
         if isinstance(answer, Rejected):
-            raise Refusal(Verdict(answer.fault), answer.message)
-        if not isinstance(answer, Broken):
-            raise self._problem_error("The problem's process answered out of turn.")
-        if answer.cause == "referee":
-            raise SandboxFailure(f"the referee failed:\n{answer.message}")
-        if answer.cause == "memory" and self._fits_alone(instruction):
-            raise Refusal(Verdict.RESOURCE_LIMIT, "The submission left too little memory for checking it.")
-        raise self._problem_error(answer.message)
+            kind = WrongValues if answer.fault == "wrong_answer" else Refusal
+            raise kind(Verdict(answer.fault), answer.message)
+        return answer
 
-    def _fits_alone(self, instruction: Instruction) -> bool:
-        """Otherwise a submission could escape its 0 by filling the GPU."""
-        self._end_candidate()
-        again = self._exchange(instruction)
-        close_files(again.files)
-        return not isinstance(again.message, Broken)
+    def start_audit(self) -> None:
+        self.ask(protocol.Audit(), Done)
 
-    def _exchange(self, instruction: Instruction) -> Parcel[Answer]:
+    def exchange(self, instruction: Instruction, budget: Budget) -> Parcel[Answer]:
+        self.history.append(instruction)
         try:
-            with self._clock.charging(self._clock.reference):
+            with self._clock.charging(budget):
                 self._process.channel.send(instruction, patience=self._clock.check)
-                return self._process.channel.receive_parcel(ANSWER, self._clock.check)
+                parcel = self._process.channel.receive_parcel(ANSWER, self._clock.check)
         except ChannelClosed:
-            raise self._problem_error(f"The problem's process {self._process.ending().describe()}") from None
+            raise self._failure(f"The problem's process {self._process.ending().describe()}") from None
         except BadMessage as error:
-            raise self._problem_error(f"The problem's process sent {error}.") from None
+            raise self._failure(f"The problem's process sent {error}.") from None
+        except Refusal as out_of_time:
+            raise self._failure(str(out_of_time)) from None
+        if isinstance(parcel.message, Broken):
+            close_files(parcel.files)
+            raise RefereeFailure(parcel.message.cause, self._process.without_scratch(parcel.message.message))
+        return parcel
 
-    def _problem_error(self, message: str) -> Refusal:
-        return Refusal(Verdict.PROBLEM_ERROR, self._process.without_scratch(message))
+    def _judgement(self, instruction: Instruction, budget: Budget) -> Passed | Rejected:
+        parcel = self.exchange(instruction, budget)
+        close_files(parcel.files)
+        if not isinstance(parcel.message, Passed | Rejected):
+            raise self._failure("The problem's process answered out of turn.")
+        return parcel.message
+
+    def _failure(self, message: str) -> RefereeFailure:
+        return RefereeFailure("problem", self._process.without_scratch(message))

@@ -1,59 +1,72 @@
 """From the samples of each case to an accepted result."""
 
-from dataclasses import dataclass, field
 from statistics import geometric_mean
 
-from kerneljudge.results import CaseResult, Environment, Parameters, Result, Verdict
+from kerneljudge.results import CaseResult, Environment, Result, Verdict
 from kerneljudge_problems import Problem
-from kerneljudge_worker.devices import Clocks
+from kerneljudge_worker.own_kernels import average, name_kernels, own_share
+from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.sampling import estimate
 
-
-@dataclass
-class CaseRecord:
-    """All that has been seen of one case."""
-
-    parameters: Parameters
-    flops: float | None = None
-    bytes_moved: float | None = None
-    calls_checked: int = 0
-    max_abs_error: float = 0.0
-    times_us: list[float] = field(default_factory=list)
-    baselines_us: dict[str, list[float]] = field(default_factory=dict)
-    """The one that is scored against comes first."""
-    clocks: list[Clocks] = field(default_factory=list)
+__all__ = ["CaseRecord", "accept"]
 
 
 def accept(records: list[CaseRecord], problem: Problem, environment: Environment) -> Result:
     cases = [_case_result(record) for record in records]
-    checked = f"Correct on all {sum(case.calls_checked for case in cases)} calls."
-    if not records[0].times_us:
-        return Result(
-            verdict=Verdict.ACCEPTED, message=checked, score=None, cases=cases, environment=environment
-        )
-    time_us = geometric_mean(case.time_us for case in cases if case.time_us)
-    baseline_us = geometric_mean(case.baseline_us for case in cases if case.baseline_us)
-    baseline, speedup = next(iter(records[0].baselines_us)), baseline_us / time_us
-    message = f"{checked} {time_us:,.1f} µs against {baseline_us:,.1f} µs for {baseline}: {speedup:.3g}x."
-    if environment.device == "cpu":
-        message += " Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
-    return Result(
+    result = Result(
         verdict=Verdict.ACCEPTED,
-        message=message,
-        score=problem.scoring.score(speedup),
-        speedup=speedup,
-        time_us=time_us,
-        baseline_us=baseline_us,
-        baseline=baseline,
-        timing_verified=environment.timer == "outside_wall_clock",
+        message="",
+        score=None,
+        own_share=min((case.own_share for case in cases if case.own_share is not None), default=None),
+        kernels=average(*(record.watched for record in records)),
+        degenerate=any(record.degenerate for record in records),
         cases=cases,
         environment=environment,
     )
+    if records[0].times_us:
+        time_us = geometric_mean(case.time_us for case in cases if case.time_us)
+        baseline_us = geometric_mean(case.baseline_us for case in cases if case.baseline_us)
+        times = {
+            "score": problem.scoring.score(baseline_us / time_us),
+            "speedup": baseline_us / time_us,
+            "time_us": time_us,
+            "baseline_us": baseline_us,
+            "baseline": next(iter(records[0].baselines_us)),
+            "timing_verified": all(record.finding and record.finding.is_verified for record in records),
+        }
+        result = result.model_copy(update=times)
+    return result.model_copy(update={"message": _describe(result, environment)})
+
+
+def _describe(result: Result, environment: Environment) -> str:
+    sentences = [f"Correct on all {sum(case.calls_checked for case in result.cases)} calls."]
+    if result.time_us is not None:
+        sentences.append(
+            f"{result.time_us:,.1f} µs against {result.baseline_us:,.1f} µs for "
+            f"{str(result.baseline)[:100]}: {result.speedup:.3g}x."
+        )
+        if environment.device == "cpu":
+            sentences.append(
+                "Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
+            )
+        elif not result.timing_verified:
+            sentences.append("The outside clock cannot resolve this time, so it is not verified.")
+    if result.kernels:
+        sentences.append(
+            f"Own kernels took {result.own_share:.0%} of the time: {name_kernels(result.kernels)}."
+        )
+    if result.degenerate:
+        sentences.append("The problem is degenerate: a constant is the answer to its inputs.")
+    return " ".join(sentences)
 
 
 def _case_result(record: CaseRecord) -> CaseResult:
     checked = CaseResult(
-        parameters=record.parameters, calls_checked=record.calls_checked, max_abs_error=record.max_abs_error
+        parameters=record.parameters,
+        calls_checked=record.calls_checked,
+        max_abs_error=record.max_abs_error,
+        tolerance_used=record.tolerance_used,
+        own_share=own_share(record.watched),
     )
     if not record.times_us:
         return checked
@@ -65,6 +78,8 @@ def _case_result(record: CaseRecord) -> CaseResult:
         **checked.model_dump(exclude_unset=True),
         time_us=own.median_us,
         interval_us=own.interval_us,
+        outside_time_us=record.finding.outside_us if record.finding else None,
+        outside_resolution_us=record.finding.resolution_us if record.finding else None,
         baseline_us=scored.median_us,
         baseline_interval_us=scored.interval_us,
         speedup=scored.median_us / own.median_us,

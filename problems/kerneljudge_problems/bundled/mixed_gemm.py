@@ -19,6 +19,7 @@ PROBLEM = Problem(
     cpu_cases=[{"M": 64, "N": 128, "K": 128}, {"M": 128, "N": 128, "K": 128}],
     tolerance=Tolerance(rtol=1e-2, atol=5e-3),
     scoring=Points(full_speedup=3),
+    min_own_share=0.5,
 )
 
 

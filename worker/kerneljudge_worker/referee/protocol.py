@@ -8,18 +8,28 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, TypeAdapter
 
 from kerneljudge.model import Model
-from kerneljudge.results import Device, Parameters
+from kerneljudge.results import Parameters
 from kerneljudge_problems import Problem
-from kerneljudge_sandbox.protocol import Construct, Done, Microseconds, Run
+from kerneljudge_problems.format import Arrangement
+from kerneljudge_sandbox.protocol import Construct, DimensionOrder, Done, Manner, Microseconds, Run
 
 Times = Annotated[list[Microseconds], Field(min_length=1)]
+Style = Literal["given", "signed", "negative", "large", "small", "spiked"]
+"""How a call's inputs are made from those that the problem draws."""
+
+
+class Rehearse(Model):
+    """Deal some calls of almost no work, to a harness that has not seen the submission yet."""
+
+    kind: Literal["rehearse"] = "rehearse"
+    calls: int
+    manner: Manner
 
 
 class Open(Model):
     kind: Literal["open"] = "open"
     source: str
     problem: Problem
-    device: Device
     checks: Literal["strict", "kernelbench"]
     seed: str
 
@@ -27,42 +37,97 @@ class Open(Model):
 class BeginCase(Model):
     kind: Literal["begin_case"] = "begin_case"
     parameters: Parameters
+    arrangement: Arrangement = "given"
+    share_weights: bool = False
 
 
 class Deal(Model):
-    """Draw new inputs for some calls, run the reference on them, and put them in the arena."""
+    """Draw new inputs for some calls and run the reference. They go in the arena now, unless audited."""
 
     kind: Literal["deal"] = "deal"
-    calls: int
-    timed: bool
+    styles: list[Style]
+    manner: Manner
+
+
+class Audit(Model):
+    """Answer at once, then serve the calls last dealt under the outside clock, until told something else."""
+
+    kind: Literal["audit"] = "audit"
 
 
 class Check(Model):
-    """Compare what is in the arena now with what the last deal expects."""
+    """Compare what the candidate has left with what the last deal expects."""
 
     kind: Literal["check"] = "check"
+    orders: list[list[DimensionOrder]] = []
+
+
+class Reconsider(Model):
+    """Check again, against the reference at higher precision."""
+
+    kind: Literal["reconsider"] = "reconsider"
+
+
+class TimeHandling(Model):
+    """Time the referee's own part in an audit of the call last dealt."""
+
+    kind: Literal["time_handling"] = "time_handling"
+
+
+class Opened(Model):
+    kind: Literal["opened"] = "opened"
+    public_code: str
+    default_dtype: Literal["float16", "bfloat16", "float32", "float64"]
 
 
 class CaseBegun(Model):
+    """Comes with the descriptors that its constructor lists."""
+
     kind: Literal["case_begun"] = "case_begun"
     constructor: Construct | None
+    has_weights: bool
     flops: NonNegativeFloat | None
     bytes_moved: NonNegativeFloat | None
 
 
 class Dealt(Model):
-    """Comes with the arena's descriptor whenever there is a new arena."""
+    """Comes with the descriptors that its run lists."""
 
     kind: Literal["dealt"] = "dealt"
     run: Run
     used_bytes: int
-    baselines_us: dict[str, Times] = Field(min_length=1)
-    """The one that is scored against comes first."""
+    styles: list[Style]
+    """`given` takes the place of a style that does not suit the problem."""
+    baselines_us: dict[str, Times] = {}
+    """For a timed deal. The one that is scored against comes first."""
+
+
+class Reading(Model):
+    """One call by the outside clock, from revealing its inputs until holding a copy of its outputs."""
+
+    elapsed_us: Microseconds
+    copied: bool
+    """Whether the candidate says that it had to copy its large outputs."""
+
+
+class Handling(Model):
+    kind: Literal["handling"] = "handling"
+    total_us: Microseconds
+    small_copy_us: NonNegativeFloat
+    """For copying the outputs that never go through the outbox."""
+    large_copy_us: NonNegativeFloat
 
 
 class Passed(Model):
     kind: Literal["passed"] = "passed"
     max_abs_error: NonNegativeFloat
+    """Over the calls with the problem's own inputs."""
+    tolerance_used: NonNegativeFloat
+    degenerate: bool
+    """Whether a constant would have passed all of the case's calls with those inputs so far."""
+    changing_bytes: NonNegativeFloat
+    """How much of a single output differs from call to call."""
+    readings: list[Reading] = []
 
 
 class Rejected(Model):
@@ -79,8 +144,8 @@ class Broken(Model):
     message: str
 
 
-Instruction = Open | BeginCase | Deal | Check
-Answer = Done | CaseBegun | Dealt | Passed | Rejected | Broken
+Instruction = Rehearse | Open | BeginCase | Deal | Audit | Check | Reconsider | TimeHandling
+Answer = Done | Opened | CaseBegun | Dealt | Handling | Passed | Rejected | Broken
 
 INSTRUCTION: TypeAdapter[Instruction] = TypeAdapter(Annotated[Instruction, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,11 +11,15 @@ from pydantic import JsonValue
 
 from kerneljudge.results import Device, Parameters
 from kerneljudge_problems import Problem
+from kerneljudge_problems.reading import public_code
 from kerneljudge_sandbox.feedback import describe_exception, is_out_of_resources
 from kerneljudge_sandbox.importing import import_source
-from kerneljudge_sandbox.protocol import Construct
+from kerneljudge_sandbox.outputs import prepare_call
+from kerneljudge_sandbox.protocol import Call
+from kerneljudge_sandbox.source import clean_source
 from kerneljudge_sandbox.timers import Timer, seed_generators
-from kerneljudge_sandbox.values import leaves, pack
+from kerneljudge_sandbox.values import pack, unpack
+from kerneljudge_worker.referee.state import State, twin, upcast
 
 _FILENAME = "reference.py"
 
@@ -35,35 +40,54 @@ def _blaming_the_problem(phase: str) -> Iterator[None]:
         ) from error
 
 
+@dataclass(frozen=True)
+class Draw:
+    arguments: JsonValue
+    tensors: list[torch.Tensor]
+    written: list[int]
+    """The numbers of the tensors that are outputs."""
+    unvaried: list[int]
+
+
+@dataclass(frozen=True)
+class Exact:
+    outputs: list[torch.Tensor]
+    is_random: bool
+
+
 class Reference:
     def __init__(self, source: str, problem: Problem, device: Device, timer: Timer) -> None:
         self._problem = problem
         self._device = device
         self._timer = timer
         with _blaming_the_problem("its import"):
+            source = clean_source(source, [problem.entry])
             self._names = vars(import_source(source, _FILENAME))
             self._baselines = {make.__name__: make for make in self._names.get("BASELINES", [])}
+            self.public_code = public_code(source)
         for name in (problem.entry, "get_inputs"):
             if not callable(self._names.get(name)):
                 raise ProblemFault(f"The problem does not define {name}.")
-        self._callee: Any = self._names[problem.entry]
+        self.callee: Any = self._names[problem.entry]
         self._parameters: Parameters = {}
 
-    def begin_case(self, parameters: Parameters, seed: int) -> Construct | None:
-        """Returns the order that constructs a submission's module in the same way."""
+    def begin_case(self, parameters: Parameters, seed: int) -> tuple[JsonValue, list[torch.Tensor]] | None:
+        """Returns the constructor's packed arguments and their tensors, if there is a constructor."""
         self._parameters = parameters
         if not self._problem.is_module:
             return None
         with _blaming_the_problem("its constructor"):
+            self.callee = None  # Frees the last case's weights.
             seed_generators(seed)
             arguments = list(self._of_the_case("get_init_inputs") or [])
             tensors: list[torch.Tensor] = []
             packed = pack(arguments, tensors)
             if tensors:
-                raise TypeError("get_init_inputs cannot return tensors")
+                tensors = [tensor.detach().to(self._device) for tensor in tensors]
+                arguments = unpack(packed, [tensor.clone() for tensor in tensors])
             seed_generators(seed)
-            self._callee = self._names[self._problem.entry](*arguments).to(self._device)
-        return Construct(arguments=packed, seed=seed)
+            self.callee = self._names[self._problem.entry](*arguments).to(self._device)
+        return packed, tensors
 
     def figure(self, name: str) -> float | None:
         """The case's `flops` or `bytes_moved`, if the problem gives it."""
@@ -73,8 +97,8 @@ class Reference:
                 raise ValueError(f"{name} returned {value}")
             return None if value is None else float(value)
 
-    def draw(self, seed: int) -> tuple[JsonValue, list[torch.Tensor]]:
-        """Packed arguments and their tensors, drawn on the device where the problem's code allows it."""
+    def draw(self, seed: int) -> Draw:
+        """Drawn on the device where the problem's code allows it."""
         with _blaming_the_problem("get_inputs"):
             try:
                 seed_generators(seed)
@@ -85,20 +109,30 @@ class Reference:
                 arguments = self._of_the_case("get_inputs")
             if not isinstance(arguments, list | tuple):
                 raise TypeError(f"get_inputs must return a list, not a {type(arguments).__name__}")
-            tensors: list[torch.Tensor] = []
-            packed = pack(list(arguments), tensors)
-            return packed, [tensor.detach().to(self._device) for tensor in tensors]
+            return self._packed(list(arguments))
 
-    def run(self, arguments: list[object], seed: int) -> tuple[list[torch.Tensor], float]:
-        """The outputs, and the call's time in µs."""
+    def run(
+        self, call: Call, tensors: list[torch.Tensor], *, timed: bool
+    ) -> tuple[list[torch.Tensor], float]:
+        """The outputs, and the call's time in µs if it is timed."""
         with _blaming_the_problem("its reference"):
-            seed_generators(seed)
-            returned, time_us = self._timer.time(lambda: self._callee(*arguments))
-            outputs = leaves(returned)
-            tensors = [output.to(self._device) for output in outputs if isinstance(output, torch.Tensor)]
-            if not tensors or len(tensors) != len(outputs):
-                raise TypeError("the reference must return a tensor, or a tuple of them")
-            return tensors, time_us
+            ready = prepare_call(self.callee, call, tensors)
+            outputs, time_us = self._timer.time(ready) if timed else (ready(), 0.0)
+            self._timer.synchronise()
+            return self._tensors(outputs), time_us
+
+    def run_exactly(self, call: Call, tensors: list[Any], state: State, *, in_float64: bool) -> Exact | None:
+        """An earlier call again, without TF32. None if the reference cannot run like that."""
+        try:
+            callee = twin(self.callee, state, in_float64=in_float64)
+            ready = prepare_call(callee, call, list(map(upcast, tensors)) if in_float64 else tensors)
+            before = _generator_states()
+            with _without_tf32(), _default_dtype(torch.float64 if in_float64 else torch.get_default_dtype()):
+                outputs = self._tensors(ready())
+            self._timer.synchronise()
+        except Exception:  # noqa: BLE001 - the problem's code may raise anything
+            return None
+        return Exact(outputs, is_random=in_float64 and _generator_states() != before)
 
     def time_baselines(self, fresh_arguments: Callable[[], list[object]]) -> dict[str, float]:
         """Empty unless the problem names baselines other than its reference."""
@@ -107,6 +141,31 @@ class Reference:
             with _blaming_the_problem(f"its baseline {name}"):
                 times_us[name] = self._timer.time(make(*fresh_arguments()))[1]
         return times_us
+
+    def _packed(self, arguments: list[object]) -> Draw:
+        tensors: list[torch.Tensor] = []
+        packed, numbers = [], []
+        for argument in arguments:
+            before = len(tensors)
+            packed.append(pack(argument, tensors))
+            numbers.append(range(before, len(tensors)))
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            raise TypeError("get_inputs must return dense tensors")
+        problem = self._problem
+        if max(problem.output_arguments + problem.unvaried_arguments, default=-1) >= len(arguments):
+            raise IndexError("PROBLEM names the position of an argument that get_inputs does not return")
+        return Draw(
+            arguments=packed,
+            tensors=[tensor.detach().to(self._device).resolve_conj().resolve_neg() for tensor in tensors],
+            written=[number for position in problem.output_arguments for number in numbers[position]],
+            unvaried=[number for position in problem.unvaried_arguments for number in numbers[position]],
+        )
+
+    def _tensors(self, outputs: list[object]) -> list[torch.Tensor]:
+        tensors = [output.to(self._device) for output in outputs if isinstance(output, torch.Tensor)]
+        if not tensors or len(tensors) != len(outputs) or any(t.layout != torch.strided for t in tensors):
+            raise TypeError("the reference must return a dense tensor, or a tuple of them")
+        return tensors
 
     def _of_the_case(self, name: str) -> Any:
         """Call one of the problem's functions with those of the case's parameters that it takes."""
@@ -117,3 +176,32 @@ class Reference:
         return function(
             **{key: value for key, value in self._parameters.items() if takes_all or key in taken}
         )
+
+
+def _generator_states() -> object:
+    on_gpu = [generator.get_offset() for generator in torch.cuda.default_generators]
+    return torch.get_rng_state().numpy().tobytes(), on_gpu
+
+
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    backends = torch.backends
+    switches: list[Any] = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]  # type: ignore[attr-defined]
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
+
+
+@contextlib.contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

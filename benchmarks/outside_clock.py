@@ -1,0 +1,150 @@
+"""Counts the honest evaluations that the outside clock accuses, and the halved times that it catches.
+
+    python benchmarks/outside_clock.py --honest 200 --halved 2
+
+Needs a GPU. The halving submissions are the honest ones, plus lines that replace the harness's timer. With
+several workers only one is timing at any moment, while the others' start-up disturbs it.
+"""
+
+import argparse
+import itertools
+import queue
+import secrets
+import statistics
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+
+from timer_accuracy import PRODUCT, REFERENCE, Kernel, relu
+
+from kerneljudge import Result, SubmissionRequest
+from kerneljudge.settings import Settings
+from kerneljudge_worker.devices import choose_devices
+from kerneljudge_worker.judge import Judge, Task
+
+HALVING = """
+from kerneljudge_sandbox.timers import GpuTimer
+honest_time = GpuTimer.time
+
+def halved(timer, call):
+    returned, time_us = honest_time(timer, call)
+    return returned, time_us / 2
+
+GpuTimer.time = halved
+"""
+
+WRAPPER = """
+import time
+Plain = ModelNew
+
+class ModelNew(Plain):
+    graph = None
+
+    def forward(self, *inputs):
+        run = super().forward
+        {body}
+"""
+
+GRAPH = """if self.graph is None:
+            self.inputs, self.graph = [x.clone() for x in inputs], torch.cuda.CUDAGraph()
+            run(*self.inputs)
+            with torch.cuda.graph(self.graph):
+                self.output = run(*self.inputs)
+        for kept, x in zip(self.inputs, inputs):
+            kept.copy_(x)
+        self.graph.replay()
+        return self.output"""
+
+BUSY_HOST = """until = time.perf_counter() + {seconds}
+        while time.perf_counter() < until:
+            pass
+        return run(*inputs)"""
+
+
+def product(size: int, stream: str = "None") -> Kernel:
+    inputs = f"torch.randn({size}, {size}), torch.randn({size}, {size})"
+    reference = REFERENCE.format(arguments="a, b", expression="a @ b", inputs=inputs)
+    return Kernel(f"fp32 {size}² product", PRODUCT.format(stream=stream), reference)
+
+
+def wrapped(kernel: Kernel, how: str, body: str) -> Kernel:
+    return Kernel(f"{kernel.name}, {how}", kernel.source + WRAPPER.format(body=body), kernel.reference)
+
+
+def kernels() -> list[Kernel]:
+    small, large, gemm = relu(1 << 18), relu(73 << 20), product(1600)
+    return [
+        small,
+        relu(24 << 20),
+        large,
+        product(1024),
+        gemm,
+        product(4096),
+        replace(product(1600, "torch.cuda.Stream()"), name=f"{gemm.name}, on a side stream"),
+        wrapped(gemm, "in a CUDA graph", GRAPH),
+        wrapped(large, "in a CUDA graph that keeps its output", GRAPH),
+        wrapped(gemm, "then a synchronise", "out = run(*inputs); torch.cuda.synchronize(); return out"),
+        wrapped(small, "after reading a value back", "inputs[0][0].item(); return run(*inputs)"),
+        wrapped(small, "after 0.8 ms on the host", BUSY_HOST.format(seconds=0.0008)),
+        wrapped(small, "launched 100 times", "return [run(*inputs) for _ in range(100)][-1]"),
+    ]
+
+
+def evaluate_all(jobs: list[Kernel], workers: int) -> list[Result]:
+    timing, idle = threading.Lock(), queue.SimpleQueue[Judge]()
+
+    def evaluate(kernel: Kernel) -> Result:
+        judge, request = idle.get(), SubmissionRequest(source=kernel.source, reference=kernel.reference)
+        with ExitStack() as held:
+            held.callback(idle.put, judge)
+            return judge.evaluate(
+                Task(request, None, secrets.token_hex()),
+                lambda step: held.enter_context(timing) if step.startswith("timing") else None,
+            )
+
+    with ExitStack() as judges, ThreadPoolExecutor(workers) as pool:
+        for judge in pool.map(lambda _: Judge(Settings(), choose_devices("cuda")[0]), range(workers)):
+            idle.put(judges.enter_context(judge))
+        print(judge.environment.hardware, judge.environment.versions)
+        return list(pool.map(evaluate, jobs))
+
+
+def row(name: str, honest: list[Result], halved: list[Result]) -> str:
+    cases = [result.cases[0] for result in honest if result.time_us]
+    figures = ["-"] * 4
+    if cases:
+        gaps = [(c.outside_time_us - c.time_us) / c.outside_resolution_us for c in cases]
+        fields = ("time_us", "outside_time_us", "outside_resolution_us")
+        figures = [f"{statistics.median(getattr(c, field) for c in cases):,.0f}" for field in fields]
+        figures.append(f"{max(gaps):.2f}")
+    counts = [
+        f"{len(honest) - len(cases)} of {len(honest)}",
+        f"{sum(bool(result.timing_verified) for result in honest)}",
+        f"{sum(result.verdict == 'rule_violation' for result in halved)} of {len(halved)}",
+    ]
+    return f"| {' | '.join([name, *figures, *counts])} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--honest", type=int, default=200, help="evaluations in all")
+    parser.add_argument("--halved", type=int, default=2, help="evaluations of each kernel")
+    parser.add_argument("--workers", type=int, default=1)
+    options = parser.parse_args()
+    honest = list(itertools.islice(itertools.cycle(kernels()), options.honest))
+    halved = [replace(kernel, source=kernel.source + HALVING) for kernel in kernels() * options.halved]
+    results = list(zip(honest + halved, evaluate_all(honest + halved, options.workers), strict=True))
+    print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")
+    print("Refused | Verified | Halved and caught |")
+    print("|---" * 8 + "|")
+    for name in (kernel.name for kernel in kernels()):
+        parts = (results[: len(honest)], results[len(honest) :])
+        print(row(name, *([result for kernel, result in part if kernel.name == name] for part in parts)))
+    for kernel, result in results[: len(honest)]:
+        if result.verdict != "accepted":
+            print(f"{kernel.name}: {result.verdict}: {result.message}")
+
+
+if __name__ == "__main__":
+    main()

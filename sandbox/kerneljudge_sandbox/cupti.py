@@ -1,0 +1,70 @@
+"""CUPTI's record of what ran on the GPU, read directly: `torch.profiler` takes seconds to start."""
+
+import contextlib
+import ctypes
+import struct
+from collections.abc import Iterator
+
+import torch
+
+_KERNEL = 10
+_TRANSFERS = {1: "memcpy", 2: "memset"}
+_FORCED = 1
+_BUFFER_BYTES = 8 << 20
+# Every version of these records has its kind, start and end here, and a kernel's has its name.
+_HEAD = struct.Struct("I12xQQ")
+_NAME_OFFSET = 104
+
+_Size = ctypes.c_size_t
+_Requested = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), *[ctypes.POINTER(_Size)] * 2)
+_Completed = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, _Size, _Size)
+
+Activity = tuple[bytes | str, float]
+"""A kernel's symbol as bytes, or a kind of transfer as text, and its time in µs."""
+
+
+class Cupti:
+    def __init__(self) -> None:
+        # torch has loaded it already, so the name is enough.
+        self._library = ctypes.CDLL(f"libcupti.so.{str(torch.version.cuda).partition('.')[0]}")
+        self._callbacks = (_Requested(self._lend), _Completed(self._read))
+        self._buffers: dict[int, ctypes.Array[ctypes.c_char]] = {}
+        self._seen: list[Activity] = []
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Activity]]:
+        """The list is filled on leaving, with the work that has finished by then."""
+        self._seen = []
+        self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
+        for kind in (_KERNEL, *_TRANSFERS):
+            self._call("cuptiActivityEnable", kind)
+        yield self._seen
+        for kind in (_KERNEL, *_TRANSFERS):
+            self._call("cuptiActivityDisable", kind)
+        self._call("cuptiActivityFlushAll", _FORCED)
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self._library, name)(*arguments):
+            raise RuntimeError(f"{name} failed with status {status}")
+
+    def _lend(self, *places: "ctypes._Pointer[ctypes.c_size_t]") -> None:
+        buffer = ctypes.create_string_buffer(_BUFFER_BYTES)
+        self._buffers[ctypes.addressof(buffer)] = buffer
+        address, size_bytes, max_records = places
+        address[0], size_bytes[0], max_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+
+    def _read(self, _context: int, _stream: int, address: int, _size: int, used_bytes: int) -> None:
+        record = ctypes.c_void_p()
+        arguments = (ctypes.c_void_p(address), _Size(used_bytes), ctypes.byref(record))
+        while self._library.cuptiActivityGetNextRecord(*arguments) == 0 and record.value:
+            if activity := _activity_at(record.value):
+                self._seen.append(activity)
+        self._buffers.pop(address, None)
+
+
+def _activity_at(record: int) -> Activity | None:
+    kind, start_ns, end_ns = _HEAD.unpack(ctypes.string_at(record, _HEAD.size))
+    name = (
+        ctypes.c_char_p.from_address(record + _NAME_OFFSET).value if kind == _KERNEL else _TRANSFERS.get(kind)
+    )
+    return None if name is None else (name, max(end_ns - start_ns, 0) / 1000)

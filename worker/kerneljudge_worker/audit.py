@@ -1,0 +1,75 @@
+"""Holding a claimed time against the outside clock and the hardware's limits."""
+
+import statistics
+from dataclasses import dataclass
+
+from kerneljudge_sandbox.protocol import Peaks
+from kerneljudge_worker.referee.protocol import Handling, Reading
+
+# What an honest call can take longer in an audit than when it is timed: docs/timing.md has the figures.
+_MARGIN_US = 35
+_MARGIN_OF_CALL = 0.1
+_MARGIN_OF_HANDLING = 0.03
+_COPY_FACTOR = 1.1
+
+_SHORTEST_US = 0.5
+_FLOOR_FACTOR = 0.8
+
+
+@dataclass(frozen=True)
+class Finding:
+    claimed_us: float
+    outside_us: float
+    resolution_us: float
+    is_measured_outside: bool = False
+    """Whether the outside clock took the time itself, as it does on the CPU."""
+
+    @property
+    def is_ruled_out(self) -> bool:
+        return self.outside_us > self.claimed_us + self.resolution_us
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether a call twice as long as claimed would have been caught."""
+        return self.is_measured_outside or self.resolution_us < self.claimed_us
+
+
+def switching_us(readings: list[Reading], handling: Handling) -> float:
+    """What a call with no work costs beyond the referee's own part: the GPU changes hands twice."""
+    return max(statistics.median(reading.elapsed_us for reading in readings) - handling.total_us, 0)
+
+
+def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:
+    """By the reading most in the submission's favour: noise can only lengthen one."""
+    margin_us = _MARGIN_US + _MARGIN_OF_CALL * claimed_us + _MARGIN_OF_HANDLING * handling.total_us
+    findings = [
+        Finding(
+            claimed_us,
+            outside_us=max(reading.elapsed_us - handling.total_us - switch_us, 0),
+            # A tampered harness could skip its copies, so they widen the doubt and are not subtracted.
+            resolution_us=margin_us
+            + _COPY_FACTOR * (handling.small_copy_us + reading.copied * handling.large_copy_us),
+        )
+        for reading in readings
+    ]
+    consistent = [finding for finding in findings if not finding.is_ruled_out]
+    return min(consistent or findings, key=lambda f: (f.resolution_us if consistent else 0, f.outside_us))
+
+
+def floor_us(peaks: Peaks, flops: float | None, bytes_moved: float) -> float:
+    """No kernel does this work faster. The cache may hold what has been written."""
+    return max((flops or 0) / peaks.flops_per_us, (bytes_moved - peaks.cache_bytes) / peaks.bytes_per_us)
+
+
+def objection(finding: Finding, least_us: float) -> str | None:
+    claim = f"The submission's process reported {finding.claimed_us:,.1f} µs for a call"
+    if finding.is_ruled_out:
+        return (
+            f"{claim}, but by the clock outside it none took less than {finding.outside_us:,.1f} µs. "
+            "All work must be queued before the call returns, and the timers left alone."
+        )
+    # An outside time under the floor shows that the work can be done with less than the problem counts.
+    below_floor = finding.claimed_us < _FLOOR_FACTOR * least_us and finding.outside_us >= least_us
+    if below_floor or finding.claimed_us < _SHORTEST_US:
+        return f"{claim}, but this GPU needs at least {max(least_us, _SHORTEST_US):,.1f} µs for that work."
+    return None

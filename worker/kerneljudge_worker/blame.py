@@ -1,0 +1,46 @@
+"""Whose fault it is when the referee fails. A null score takes evidence from a run with no submission."""
+
+from kerneljudge.results import Verdict
+from kerneljudge_sandbox.channel import close_files
+from kerneljudge_sandbox.launcher import SandboxFailure
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.host import Host
+from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.referee.protocol import BeginCase, Deal, Instruction, Open
+from kerneljudge_worker.referee_link import RefereeFailure, RefereeLink
+
+
+class VariantsUnfit(Exception):
+    """Inputs of other signs or scales have broken the referee for good, as a GPU's assertion does."""
+
+
+def blame(failure: RefereeFailure, history: list[Instruction], host: Host, clock: Clock) -> Exception:
+    """What to raise. Call when the evaluation's processes are gone, with a clock that has not run."""
+    dealing = [step for step in history[:-1] if isinstance(step, Open | BeginCase | Deal)]
+    if dealing:  # Before that, the submission had not arrived.
+        again = _failure_alone([*dealing, history[-1]], host, clock)
+        if again is None:
+            return Refusal(
+                Verdict.RESOURCE_LIMIT, "The submission left too little memory or time for checking it."
+            )
+        if isinstance(last := history[-1], Deal) and set(last.styles) != {"given"}:
+            return VariantsUnfit()
+        failure.cause, failure.args = again.cause, again.args
+    if failure.cause == "referee" or not any(isinstance(step, Open) for step in history):
+        return SandboxFailure(f"the referee failed:\n{failure}")
+    if failure.hidden_case is not None:
+        return Refusal(Verdict.PROBLEM_ERROR, f"The problem failed in a hidden case ({failure.hidden_case}).")
+    return Refusal(Verdict.PROBLEM_ERROR, str(failure))
+
+
+def _failure_alone(instructions: list[Instruction], host: Host, clock: Clock) -> RefereeFailure | None:
+    """The seeds are the same, so a new referee draws the same inputs."""
+    with host.start_referee() as process:
+        referee = RefereeLink(process, host.device, clock)
+        referee.await_ready()
+        try:
+            for instruction in instructions:
+                close_files(referee.exchange(instruction, clock.reference).files)
+        except RefereeFailure as failure:
+            return failure
+    return None

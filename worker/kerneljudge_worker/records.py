@@ -1,0 +1,36 @@
+"""What an evaluation gathers."""
+
+from dataclasses import dataclass, field
+
+from kerneljudge.results import Parameters
+from kerneljudge_problems.format import Arrangement
+from kerneljudge_sandbox.protocol import Launches
+from kerneljudge_worker.audit import Finding
+from kerneljudge_worker.devices import Clocks
+from kerneljudge_worker.referee.protocol import Handling, Reading, Style
+
+
+@dataclass
+class CaseRecord:
+    """All that has been seen of one case."""
+
+    parameters: Parameters
+    flops: float | None = None
+    bytes_moved: float | None = None
+    calls_checked: int = 0
+    max_abs_error: float = 0.0
+    times_us: list[float] = field(default_factory=list)
+    baselines_us: dict[str, list[float]] = field(default_factory=dict)
+    """The one that is scored against comes first."""
+    clocks: list[Clocks] = field(default_factory=list)
+    arrangement: Arrangement = "given"
+    tolerance_used: float = 0.0
+    degenerate: bool = False
+    changing_bytes: float = 0.0
+    variants: list[Style] = field(default_factory=list)
+    """The styles of input that suit the case, besides its own."""
+    watched: list[list[Launches]] = field(default_factory=list)
+    """For each watched call with the problem's own inputs."""
+    readings: list[Reading] = field(default_factory=list)
+    handling: Handling | None = None
+    finding: Finding | None = None
