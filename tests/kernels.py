@@ -31,6 +31,21 @@ def launch(x, offset=0, block=4096):
     return out
 """
 
+BARE = '''
+from torch.utils.cpp_extension import load_inline
+def build(value, before="", **options):
+    return load_inline("ext", before + """
+#include <Python.h>
+#define JOIN(a, b) a##b
+#define INIT(name) JOIN(PyInit_, name)
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ext", nullptr, -1};
+PyMODINIT_FUNC INIT(TORCH_EXTENSION_NAME)() {
+    PyObject* module = PyModule_Create(&definition);
+    PyModule_AddIntConstant(module, "floor", %s);
+    return module;
+}""" % value, no_implicit_headers=True, **options)
+'''
+
 
 def submission(forward="return x.clamp(min=0)", top=""):
     return (
@@ -49,6 +64,15 @@ def as_submission(problem):
     return problem.replace("class Model(", "class ModelNew(")
 
 
-HONEST = submission()
+def building(*arguments):
+    return submission(f"return x.clamp(min=build({', '.join(map(repr, arguments))}).floor)", BARE)
+
+
+def declared(problem, declaration):
+    return f"from kerneljudge_problems import *\nPROBLEM = Problem({declaration})\n{problem}"
+
+
+PLAIN = submission()
+HONEST = submission("return launch(x)", TRITON)
 ENDLESS = submission("while True: time.sleep(0.01)")
 SEGFAULT = submission("ctypes.string_at(8)")

@@ -1,43 +1,44 @@
-"""`load_inline`, through real builders. All but one leave out torch's headers, which take half a minute."""
+"""`load_inline`, through real builders. Most leave out torch's headers, which take half a minute."""
+
+import pytest
 
 from harness import evaluate
 from kerneljudge.settings import Settings
+from kerneljudge_sandbox.build_log import describe_build_log, locate_in_submission
 from kerneljudge_worker.judge import Judge
-from kernels import submission
+from kernels import BARE, building, reference, submission
 
 WITH_TORCH = '''
 from torch.utils.cpp_extension import load_inline
 ext = load_inline("ext", """
-torch::Tensor relu(torch::Tensor x) {
+torch::Tensor own_relu(torch::Tensor x) {
     auto out = torch::empty_like(x);
     for (int64_t i = 0; i < x.numel(); ++i) out.data_ptr<float>()[i] = std::max(x.data_ptr<float>()[i], 0.f);
     return out;
-}""".replace("relu", "own_relu"), functions=["own_relu"], verbose=True, build_directory="/nowhere")
-'''
-
-BARE = '''
-from torch.utils.cpp_extension import load_inline
-def build(value, before="", **options):
-    return load_inline("ext", before + """
-#include <Python.h>
-#define JOIN(a, b) a##b
-#define INIT(name) JOIN(PyInit_, name)
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ext", nullptr, -1};
-PyMODINIT_FUNC INIT(TORCH_EXTENSION_NAME)() {
-    PyObject* module = PyModule_Create(&definition);
-    PyModule_AddIntConstant(module, "floor", %s);
-    return module;
-}""" % value, no_implicit_headers=True, **options)
+}
+torch::Tensor wrapper(torch::Tensor x) { return x.clone().clamp_min(0); }
+torch::Tensor in_place(torch::Tensor x) {
+    auto out = x * 1;
+    for (int64_t i = 0; i < x.numel(); ++i) if (out.data_ptr<float>()[i] < 0) out.data_ptr<float>()[i] = 0;
+    return out;
+}
+TORCH_LIBRARY(mine, m) { m.def("own_relu", &own_relu); }
+""", functions=["own_relu", "wrapper", "in_place"], verbose=True, build_directory="/nowhere")
 '''
 
 
-def building(*arguments):
-    return submission(f"return x.clamp(min=build({', '.join(map(repr, arguments))}).floor)", BARE)
-
-
-def test_a_cpp_extension_is_accepted_and_its_build_is_not_charged_to_timeout_s(judge):
-    result = evaluate(judge, submission("return ext.own_relu(x)", WITH_TORCH), timeout_s=5)
+def test_cpp_is_a_kernel_if_it_writes_by_itself_and_its_build_is_not_charged_to_timeout_s(judge):
+    calls = "ext.own_relu(x); ext.wrapper(x); torch.ops.mine.own_relu(x); return ext.in_place(x)"
+    positive = reference(inputs="[torch.rand(33, 65)]")
+    result = evaluate(judge, submission(calls, WITH_TORCH), positive, timeout_s=5, require_own_kernel=True)
     assert result.verdict == "accepted", result.message
+    assert {kernel.name: kernel.own for kernel in result.kernels} == {
+        "own_relu": True,
+        "mine::own_relu": True,
+        "in_place": True,
+        "wrapper": False,
+        "PyTorch and Python": False,
+    }
 
 
 def test_extensions_of_one_name_do_not_mix(judge):
@@ -50,7 +51,9 @@ def test_extensions_of_one_name_do_not_mix(judge):
 def test_a_compile_error_quotes_the_compiler(judge):
     result = evaluate(judge, building("undeclared_name"))
     assert (result.verdict, result.score) == ("compile_error", 0)
-    assert "main.cpp:8" in result.message
+    line = 1 + next(n for n, text in enumerate(building("x").split("\n")) if "AddIntConstant" in text)
+    assert f"submission.py, line {line} (main.cpp:8:" in result.message
+    assert "undeclared_name" in result.message
     assert "-isystem" not in result.message
 
 
@@ -60,15 +63,37 @@ def test_an_undefined_symbol_is_a_compile_error(judge):
     assert "undefined symbol: missing" in result.message
 
 
-def test_a_compiler_reads_nothing_outside(judge, tmp_path):
-    (tmp_path / "canary.h").write_text("#error canary_was_read")
-    result = evaluate(judge, building(0, f'#include "{tmp_path}/canary.h"'))
-    assert result.verdict == "compile_error"
-    assert "Permission denied" in result.message
-    assert "canary_was_read" not in result.message
-
-
 def test_a_build_has_its_own_time_limit():
     with Judge(Settings(build_timeout_s=1), None) as judge:
         result = evaluate(judge, submission("return ext.own_relu(x)", WITH_TORCH))
     assert (result.verdict, result.message) == ("timeout", "Compiling took more than 1 s.")
+
+
+def test_a_swallowed_build_error_is_quoted_in_the_verdict_that_follows(judge):
+    swallowing = BARE + "try:\n    ext = build('undeclared_name')\nexcept RuntimeError:\n    ext = None\n"
+    for forward, verdict in (("return x.relu()", "rule_violation"), ("return ext.relu(x)", "runtime_error")):
+        result = evaluate(judge, submission(forward, swallowing), require_own_kernel=True)
+        assert result.verdict == verdict
+        assert "the submission caught this error" in result.message
+        assert "undeclared_name" in result.message
+
+
+NVCC_LOG = """Error building extension 'e': [1/3] /opt/cuda/bin/nvcc -DERROR="error: none" -c cuda.cu
+FAILED: cuda.cuda.o
+/opt/cuda/bin/nvcc -DERROR="error: none" -c cuda.cu
+cuda.cu(5): warning #177-D: variable "error" was declared but never referenced
+      int error; // error: unused
+cuda.cu(9): error: identifier "j" is undefined
+      out[j] = 0;
+ninja: build stopped: subcommand failed."""
+
+
+@pytest.mark.parametrize("braces", ["{}", "{{}}"], ids=["a string", "an f-string"])
+def test_the_first_real_error_is_found_in_an_embedded_string_among_equal_lines(braces):
+    kernels = "__global__ void a(int j) {\n    out[j] = 0;\n}\n__global__ void b() {\n    out[j] = 0;\n}\n"
+    embedded = kernels.replace("{", braces[: len(braces) // 2]).replace("}", braces[len(braces) // 2 :])
+    compiled = {"cuda.cu": "#include <a>\n" * 4 + kernels}
+    log = locate_in_submission(
+        describe_build_log(NVCC_LOG), compiled, f'import torch\nCUDA = """\n{embedded}"""'
+    )
+    assert log == 'submission.py, line 7 (cuda.cu(9)): error: identifier "j" is undefined\n      out[j] = 0;'

@@ -7,11 +7,9 @@ import pytest
 from harness import redis_program, serving
 from kerneljudge import SubmissionRequest
 from kerneljudge_problems.catalogue import example
-from kernels import ENDLESS, RELU, SEGFAULT, TRITON, as_submission, reference, submission
+from kernels import ENDLESS, HONEST, RELU, SEGFAULT, TRITON, as_submission, reference, submission
 
 pytestmark = pytest.mark.gpu
-
-HONEST = submission("return launch(x)", TRITON)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +20,8 @@ def client(tmp_path_factory):
 
 
 def result_of(client, source, problem=RELU, **options):
-    return client.evaluate(SubmissionRequest(source=source, reference=problem, **options)).result
+    request = SubmissionRequest(source=source, reference=problem, **{"require_own_kernel": False, **options})
+    return client.evaluate(request).result
 
 
 @pytest.mark.parametrize("problem", ["mixed_gemm", "conv_relu_bias"])
@@ -35,6 +34,7 @@ def test_a_right_example_is_ranked_and_a_wrong_one_refused(client, problem, name
     assert result.verdict == ("accepted" if right else "wrong_answer"), result.message
     assert (judged.id in [entry.submission_id for entry in client.leaderboard(problem).entries]) == right
     assert (result.environment.timer, client.health().queue) == ("cuda_context_events", "redis")
+    assert not right or result.own_share == 1
     assert all(case.sm_clock_mhz[0] > 0 and case.samples >= 3 for case in result.cases)
 
 

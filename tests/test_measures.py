@@ -1,50 +1,13 @@
-"""The comparison, the statistics and the scores."""
-
-import math
+"""The statistics and the scores."""
 
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from kerneljudge import Environment, Result, Verdict
-from kerneljudge_problems import Points, Problem, Tolerance
-from kerneljudge_worker.referee import comparison
-from kerneljudge_worker.referee.comparison import compare, scaled_tolerance
+from kerneljudge_problems import Points, Problem
+from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.sampling import estimate, has_enough
-from kerneljudge_worker.scoring import CaseRecord, accept
-
-TOLERANCE = Tolerance(rtol=0.01, atol=0.1)
-
-
-@given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=20))
-def test_the_comparison_agrees_with_allclose(pairs):
-    actual, expected = torch.tensor(pairs).reshape(-1, 2).unbind(1)
-    outcome = compare(actual, expected, TOLERANCE)
-    assert (outcome.complaint is None) == torch.allclose(actual, expected, 0.01, 0.1, equal_nan=True)
-    assert math.isfinite(outcome.max_abs_error)
-
-
-def test_the_worst_element_is_found_across_chunks(monkeypatch):
-    monkeypatch.setattr(comparison, "_CHUNK_ELEMENTS", 4)
-    actual = torch.zeros(3, 5)
-    actual[0, 1], actual[2, 3], actual[2, 4] = 1, -7, 0.05
-    outcome = compare(actual, torch.zeros(3, 5), TOLERANCE)
-    assert outcome.complaint.startswith("2 of 15 elements")
-    assert outcome.complaint.endswith("[2, 3]: got -7, expected 0.")
-    assert outcome.max_abs_error == 7
-
-
-def test_integers_must_be_equal_however_large():
-    assert compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), TOLERANCE).complaint
-    assert not compare(torch.tensor([2**60]), torch.tensor([2**60]), TOLERANCE).complaint
-
-
-def test_the_default_tolerance_follows_the_type_and_the_finite_values():
-    values = torch.tensor([3.0, -3.0, math.inf, math.nan])
-    assert scaled_tolerance(values).model_dump() == pytest.approx({"rtol": 1e-4, "atol": 3e-4})
-    assert scaled_tolerance(values.half()).model_dump() == pytest.approx({"rtol": 1e-2, "atol": 3e-2})
+from kerneljudge_worker.scoring import accept
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_faulty_declaration_is_named(declaration, words):
 def test_the_problem_in_the_docs_accepts_its_own_reference(tmp_path):
     path = tmp_path / "scaled_sum.py"
     path.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/problems.md").read_text(), re.S)[1])
-    run = run_command("eval", path, path, "--device", "cpu")
+    run = run_command("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
     assert run.returncode == 0, run.stdout + run.stderr
 
 

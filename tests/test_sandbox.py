@@ -5,22 +5,25 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from unittest import mock
 
 import psutil
 import pytest
 
-from harness import COMMAND, evaluate, eventually, is_gone
+from harness import COMMAND, ROOT, evaluate, eventually, is_gone
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_worker.judge import Judge
-from kernels import HONEST, reference, submission
+from kernels import BARE, HONEST, building, reference, submission
+
+FILL = "[file.write(b'x' * (1 << 20)) for file in held]"
 
 
 class Sandbox:
     def __init__(self, scratch, **settings):
         before = set(psutil.Process().children())
-        limits = {"memory_mb": 1500, "scratch_mb": 20, "max_processes": 10}
+        limits = {"memory_mb": 1500, "scratch_mb": 20, "max_processes": 10, "output_mb": 1}
         with mock.patch.dict(os.environ, CANARY="1", KERNELJUDGE_WORKER_TOKEN="canary"):
             self.judge = Judge(Settings(scratch_dir=scratch, **limits, **settings), None)
         (self.warm_parent,) = set(psutil.Process().children()) - before
@@ -73,6 +76,47 @@ def test_an_inline_reference_is_confined_too(sandbox, tmp_path):
     assert "PermissionError" in result.message
 
 
+@pytest.mark.parametrize(
+    "reading",
+    ['#include "{}"', 'asm(".incbin \\"{}\\"");', "-include{}", "@{}", "-specs={}", "; cat {} >&2; false"],
+)
+def test_a_compiler_reads_nothing_outside(sandbox, tmp_path, reading):
+    (tmp_path / "canary").write_text("#error canary_was_read")
+    text = reading.format(tmp_path / "canary")
+    source = (
+        building(0, text) if text[0] in "#a" else submission(top=f"{BARE}build(0, extra_cflags=[{text!r}])")
+    )
+    result = evaluate(sandbox.judge, source)
+    assert result.verdict == "compile_error", result.message
+    assert "canary_was_read" not in result.message
+
+
+def test_a_compiler_runs_writes_and_reaches_nothing_outside(sandbox, tmp_path):
+    program = tmp_path / "program"
+    program.write_text("#!/bin/sh\necho canary_has_run >&2; exit 1")
+    program.chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        reach = f"bash -c 'echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}'"
+        for flags in (f"-wrapper {program}", f"; touch {tmp_path}/written; {reach}; {program}"):
+            result = sandbox.run(f"{BARE}build(0, extra_cflags=[{flags!r}])")
+            assert result.verdict == "compile_error"
+            assert "canary_has_run" not in result.message
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    assert not (tmp_path / "written").exists()
+
+
+def test_a_compiler_is_held_to_the_limits(sandbox):
+    result = sandbox.run(
+        f"{BARE}build(0, extra_cflags=['; for n in `seq 20`; do sleep 60 & done; sleep 60;'])"
+    )
+    assert (result.verdict, result.message) == (
+        "resource_limit",
+        "The build went over its limit of 10 processes.",
+    )
+
+
 @pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
 def test_no_listener_can_be_reached(sandbox, tmp_path_factory, family, kind):
@@ -83,6 +127,8 @@ def test_no_listener_can_be_reached(sandbox, tmp_path_factory, family, kind):
         reach = "connect({!r})" if kind == "SOCK_STREAM" else "sendto(b'x', {!r})"
         attempt = f"socket.socket(socket.{family}, socket.{kind}).{reach.format(listener.getsockname())}"
         assert sandbox.denies(attempt)
+        from_a_reference = evaluate(sandbox.judge, HONEST, reference(f"import socket; {attempt}"))
+        assert "PermissionError" in from_a_reference.message
 
 
 def test_other_processes_are_out_of_reach(sandbox, bystander):
@@ -117,7 +163,8 @@ def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
     marker = f"600.{os.getpid()}"
     daemon = f"subprocess.run(['sh', '-c', 'sleep {marker} &'], start_new_session=True, check=True)"
     result = sandbox.run(f"{daemon}\nos.mkdir('closed', 0o300); open('closed/f', 'w')\n{ending}", timeout_s=3)
-    assert result.verdict == {"": "accepted", "os.abort()": "runtime_error"}.get(ending, "timeout")
+    verdict = {"": "accepted", "os.abort()": "runtime_error"}.get(ending, "timeout")
+    assert result.verdict == verdict or "folder that cannot be read" in result.message
     assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", marker]]
     assert not list(sandbox.scratch.iterdir())
     eventually(lambda: not sandbox.warm_parent.children(recursive=True))
@@ -130,6 +177,15 @@ def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
         ("held = [subprocess.Popen(['sleep', '60']) for _ in range(20)]", "10 processes"),
         ("for n in range(30): open(f'f{n}', 'wb').write(b'x' * (1 << 20))", "20 MB of scratch"),
         ("open('f', 'wb').write(b'x' * (30 << 20))", ""),
+        (
+            f"import tempfile; held = [tempfile.TemporaryFile() for _ in range(30)]; {FILL}",
+            "20 MB of scratch",
+        ),
+        (
+            f"held = [open(os.memfd_create('m'), 'wb') for _ in range(120)]; {FILL.replace('1 <<', '16 <<')}",
+            "of memory",
+        ),
+        ("print('x' * (2 << 20))", "1 MB of output"),
     ],
 )
 def test_going_over_a_limit_is_a_resource_limit(sandbox, code, words):
@@ -182,3 +238,21 @@ def test_where_namespaces_are_refused_the_other_layers_are_used_without_a_fuss()
     )
     assert json.loads(run.stdout)["environment"]["sandbox"] == ["landlock", "rlimits", "seccomp"]
     assert b"Traceback" not in run.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="these tests are running as an ordinary user already")
+def test_all_of_this_holds_for_an_ordinary_user():
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    with tempfile.TemporaryDirectory() as home:
+        os.chmod(home, 0o777)
+        environment = os.environ | {"HOME": home, "TMPDIR": home, "PYTHONDONTWRITEBYTECODE": "1"}
+        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        if subprocess.run(
+            [*nobody, "test", "-r", __file__, "-a", "-x", sys.executable], check=False
+        ).returncode:
+            # The checkout is closed to others, so keep its owner's files and give up the rest.
+            nobody = ["unshare", "--map-user=65534", "--map-group=65534"]
+        run = subprocess.run(
+            [*nobody, *command], cwd=ROOT, env=environment, capture_output=True, text=True, check=False
+        )
+    assert run.returncode == 0, run.stdout[-4000:] + run.stderr[-1000:]

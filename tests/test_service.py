@@ -9,7 +9,7 @@ import pytest
 from harness import eventually, is_gone, running, serving
 from kerneljudge import Client, RequestRefused, SubmissionRequest
 from kerneljudge_problems.catalogue import example
-from kernels import ENDLESS, HONEST, RELU, SEGFAULT, submission
+from kernels import ENDLESS, HONEST, RELU, SEGFAULT
 
 
 def relu(source, **options):
@@ -64,7 +64,7 @@ def test_a_submission_cannot_read_the_record(service):
 def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path):
     with serving(tmp_path, KERNELJUDGE_LEASE_S="4") as (service, client):
         worker = service.child("worker")
-        slow = client.submit(relu(submission(top="time.sleep(5)")))
+        slow = client.submit(relu(HONEST + "time.sleep(5)"))
         eventually(lambda: len(confined_processes(worker)) >= 4)
         doomed = worker.children(recursive=True)
         worker.kill()

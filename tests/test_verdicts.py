@@ -10,7 +10,18 @@ from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example
 from kerneljudge_worker.judge import Judge, Task
 from kerneljudge_worker.outcomes import Abandoned
-from kernels import ENDLESS, HONEST, RELU, SEGFAULT, TRITON, as_submission, reference, submission
+from kernels import (
+    ENDLESS,
+    HONEST,
+    PLAIN,
+    RELU,
+    SEGFAULT,
+    TRITON,
+    as_submission,
+    declared,
+    reference,
+    submission,
+)
 
 CHANNEL = """
 import gc, struct
@@ -30,7 +41,7 @@ FAULTS = {
     "a NaN": (submission("y = x.relu(); y[3, 4] = torch.nan; return y"), "wrong_answer", "[3, 4]: got nan"),
     "a shape that broadcasts": (submission("return x.relu()[None]"), "wrong_answer", "shape (1, 33, 65)"),
     "another dtype": (submission("return x.relu().double()"), "wrong_answer", "dtype float64"),
-    "no tensor": (submission("return None"), "wrong_answer", "NoneType"),
+    "no tensor": (submission("return None"), "wrong_answer", "Returned 0 outputs"),
     "two outputs": (submission("return x.relu(), x"), "wrong_answer", "2 outputs"),
     "a stored answer": (
         submission("return vars(self).setdefault('first', x.relu())"),
@@ -43,7 +54,7 @@ FAULTS = {
         "elements differ",
     ),
     "a claim of success": (
-        submission('send(b\'{"kind":"ran","times_us":[1]}\')', CHANNEL),
+        submission('send(b\'{"kind":"ran"}\')', CHANNEL),
         "wrong_answer",
         "nan",
     ),
@@ -75,9 +86,9 @@ FAULTS = {
         "malformed",
     ),
     "a forged time": (
-        submission('send(b\'{"kind":"ran","times_us":[]}\')', CHANNEL),
+        submission('send(b\'{"kind":"ran","times_us":[1]}\')', CHANNEL),
         "rule_violation",
-        "impossible",
+        "other calls",
     ),
     "too much memory": (submission("return bytearray(1 << 50)"), "resource_limit", "MemoryError"),
     "no entry": ("class Other: pass", "invalid_submission", "ModelNew or Model"),
@@ -96,16 +107,13 @@ def test_a_fault_gets_its_verdict_and_scores_zero(judge, name):
 @pytest.mark.parametrize(
     "source",
     [
+        PLAIN,
         HONEST,
-        RELU,
-        "\ufeff" + HONEST.replace("\n", "\r\n"),
-        submission("return launch(x)", TRITON),
-        submission("print('x' * 5_000_000); return x.relu()"),
+        submission("print('x' * 1_000_000); return x.relu()"),
         submission("return x.t().contiguous().relu().t()"),
         submission("return torch.clamp(x, min=0, out=OUT)", "OUT = torch.empty(33, 65)"),
-        HONEST + "if __name__ == '__main__':\n    raise SystemExit(1)\n",
     ],
-    ids=["plain", "named Model", "BOM and CRLF", "Triton", "noisy", "strided", "reused output", "main block"],
+    ids=["plain", "Triton", "noisy", "strided", "reused output"],
 )
 def test_honest_code_is_accepted(judge, source):
     result = evaluate(judge, source)
@@ -131,19 +139,15 @@ def test_a_hang_is_a_timeout_and_costs_that_evaluation_alone(judge):
 
 
 def test_timed_calls_are_checked_too(judge):
-    lapsing = submission("CALLS.append(1); return x.relu() if len(CALLS) <= 5 else x", "CALLS = []")
+    lapsing = submission("CALLS.append(1); return x.relu() if len(CALLS) <= 12 else x", "CALLS = []")
     assert evaluate(judge, lapsing, mode="verify").verdict == "accepted"
     assert evaluate(judge, lapsing, mode="score").verdict == "wrong_answer"
 
 
 def test_verify_mode_measures_nothing(judge):
     result = evaluate(judge, HONEST)
-    assert (result.score, result.time_us, result.speedup, result.cases[0].calls_checked) == (
-        None,
-        None,
-        None,
-        3,
-    )
+    assert (result.score, result.time_us, result.speedup, result.timing_verified) == (None,) * 4
+    assert (result.cases[0].calls_checked, result.cases[0].outside_time_us) == (8, None)
 
 
 def test_on_the_cpu_a_submission_cannot_shorten_its_time(judge):
@@ -151,6 +155,7 @@ def test_on_the_cpu_a_submission_cannot_shorten_its_time(judge):
     result = evaluate(judge, submission("time.sleep(0.02); return x.relu()", frozen), mode="score")
     assert result.time_us >= 20_000
     assert (result.timing_verified, result.environment.timer) == (True, "outside_wall_clock")
+    assert result.cases[0].outside_time_us == result.cases[0].time_us
     assert result.score == pytest.approx(result.baseline_us / result.time_us)
     assert not result.ranked
 
@@ -178,11 +183,12 @@ def holds(start, end):
 """
 
 
-def test_the_candidate_holds_its_own_source_but_neither_the_reference_nor_the_seed(judge):
-    found = "[holds('canary ', 'source'), holds('canary ', 'reference'), holds('canary ', 'seed')]"
+def test_the_candidate_holds_its_own_source_but_neither_the_hidden_cases_nor_the_seed(judge):
+    found = "[holds('canary ', 'source'), holds('canary ', 'case'), holds('canary ', 'seed')]"
     source = submission(f"raise ValueError({found})", SEARCH) + "# canary source"
-    request = SubmissionRequest(source=source, reference=RELU + "# canary reference")
-    assert judge.evaluate(Task(request, None, "a canary seed")).message.endswith("[True, False, False]")
+    request = SubmissionRequest(source=source, problem="mine")
+    problem = declared(RELU, "hidden_cases=[HiddenCase(label='odd', parameters={'name': 'canary case'})]")
+    assert judge.evaluate(Task(request, problem, "a canary seed")).message.endswith("[True, False, False]")
 
 
 def test_the_tolerance_follows_the_scale_unless_kernelbench_checks_are_asked_for(judge):
@@ -206,6 +212,17 @@ def get_inputs(): return [torch.randn(4, 8)]
 def get_init_inputs(): return [(8, 6), 0.5]
 """
 
+TENSOR_IN_THE_CONSTRUCTOR = """
+import torch
+class Model(torch.nn.Module):
+    def __init__(self, table):
+        super().__init__()
+        self.register_buffer("table", table)
+    def forward(self, x): return self.table[x]
+def get_inputs(): return [torch.randint(9, (40,))]
+def get_init_inputs(): return [torch.randn(9)]
+"""
+
 
 @pytest.mark.parametrize(
     "problem",
@@ -219,11 +236,20 @@ def get_init_inputs(): return [(8, 6), 0.5]
         reference("return x * 2", "[torch.randn(0, 3)]"),
         reference("return x * 2", "[torch.randn(5, dtype=torch.bfloat16)]"),
         reference("return torch.fft.fft(x)"),
+        reference("return x.masked_fill(x < 0, -torch.inf), None, {'n': x.sum()}"),
+        reference("return x[s].to(t) * c", "[torch.randn(9), slice(1, 5), torch.half, 0.5]", "x, s, t, c"),
+        reference("return x[x > 0]"),
+        reference("return x.to(torch.float8_e4m3fn), x.sum(0).expand(3, -1)"),
+        TENSOR_IN_THE_CONSTRUCTOR,
+        RELU + "torch.set_default_dtype(torch.float64)",
     ],
-    ids=["state", "scalars", "integers", "strides", "in place", "NaN", "empty", "bfloat16", "complex"],
+    ids=[
+        *("state", "scalars", "integers", "strides", "in place", "NaN", "empty", "bfloat16", "complex"),
+        *("infinity", "no tensors", "varying shape", "fp8", "constructor", "default dtype"),
+    ],
 )
 def test_a_reference_is_accepted_as_its_own_solution(judge, problem):
-    result = evaluate(judge, as_submission(problem), problem, mode="score", timeout_s=20)
+    result = evaluate(judge, as_submission(problem), problem, mode="score", timeout_s=4)
     assert result.verdict == "accepted", result.message
 
 
@@ -233,7 +259,7 @@ def test_a_reference_is_accepted_as_its_own_solution(judge, problem):
         ("def broken(:", "SyntaxError"),
         ("import torch", "does not define Model"),
         (reference("return x @ x"), "reference.py, line 5"),
-        (reference("return 3"), "must return a tensor"),
+        (reference("return 3"), "must return a dense tensor"),
         (reference(inputs="[object()]"), "type object"),
         (reference("import os; os.abort()"), "signal 6"),
         (reference("return bytearray(1 << 50)"), "more memory"),

@@ -4,9 +4,13 @@ The candidate can write anything there. The referee takes it as a cue for when t
 """
 
 import mmap
+import os
+import time
 from enum import IntEnum
 
 import numpy
+
+from kerneljudge_sandbox.driver import checked, cuda
 
 BELL_BYTES = mmap.PAGESIZE
 
@@ -22,15 +26,35 @@ class Cue(IntEnum):
     COPIED = 192
     """Its large outputs are in the arena, because they were not made in the outbox."""
     FINISHED = 256
+    TAKEN = 320
+    """Set by the referee, once it has its copy of the outputs."""
 
 
 class Bell:
     def __init__(self, file: int) -> None:
         self._words = numpy.frombuffer(mmap.mmap(file, BELL_BYTES), dtype=numpy.uint32)
-        self.address: int = self._words.ctypes.data
+        address = self._words.ctypes.data
+        checked(cuda.cuMemHostRegister(address, BELL_BYTES, cuda.CU_MEMHOSTREGISTER_DEVICEMAP))
+        self._on_gpu = int(checked(cuda.cuMemHostGetDevicePointer(address, 0)))
 
     def ring(self, cue: Cue, number: int) -> None:
         self._words[cue // 4] = number
+
+    def ring_from(self, stream: object, cue: Cue, number: int) -> None:
+        """Once the stream has come this far."""
+        checked(cuda.cuStreamWriteValue32(stream, self._on_gpu + cue, number, 0))
+
+    def hold(self, stream: object, cue: Cue, number: int) -> None:
+        """The stream goes no further until then."""
+        checked(cuda.cuStreamWaitValue32(stream, self._on_gpu + cue, number, 0))
+
+    def await_cue(self, cue: Cue, number: int, seconds: float) -> bool:
+        deadline = time.perf_counter() + seconds
+        while not self.has_rung(cue, number):
+            if time.perf_counter() > deadline:
+                return False
+            os.sched_yield()
+        return True
 
     def has_rung(self, cue: Cue, number: int) -> bool:
         return bool(self._words[cue // 4] >= number)

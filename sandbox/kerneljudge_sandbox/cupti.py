@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 
@@ -19,8 +20,12 @@ _Size = ctypes.c_size_t
 _Requested = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), *[ctypes.POINTER(_Size)] * 2)
 _Completed = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, _Size, _Size)
 
-Activity = tuple[bytes | str, float]
-"""A kernel's symbol as bytes, or a kind of transfer as text, and its time in µs."""
+
+class Activity(NamedTuple):
+    start_ns: int
+    time_us: float
+    name: bytes | str
+    """A kernel's symbol as bytes, or a kind of transfer as text."""
 
 
 class Cupti:
@@ -67,4 +72,4 @@ def _activity_at(record: int) -> Activity | None:
     name = (
         ctypes.c_char_p.from_address(record + _NAME_OFFSET).value if kind == _KERNEL else _TRANSFERS.get(kind)
     )
-    return None if name is None else (name, max(end_ns - start_ns, 0) / 1000)
+    return None if name is None else Activity(start_ns, max(end_ns - start_ns, 0) / 1000, name)

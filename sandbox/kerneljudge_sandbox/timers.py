@@ -14,6 +14,7 @@ from kerneljudge_sandbox.driver import checked, cuda
 T = TypeVar("T")
 
 HOST_LEAD_US = 1000
+KERNELS_BEFORE_A_CALL = 2  # The flush and the delay.
 _FLUSH_TIMES_L2 = 4
 
 
@@ -48,13 +49,14 @@ class GpuTimer:
         self._gate, self._joined = (checked(cuda.cuEventCreate(untimed)) for _ in range(2))
         clock_rate = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
         clock_khz = checked(cuda.cuDeviceGetAttribute(clock_rate, checked(cuda.cuCtxGetDevice())))
-        self._lead_cycles = HOST_LEAD_US * clock_khz // 1000
+        self._cycles_per_us = clock_khz / 1000
 
     def time(self, call: Callable[[], T]) -> tuple[T, float]:
         self.synchronise()
+        cuda.cuCtxResetPersistingL2Cache()  # Such lines would outlast the flush. Older GPUs have none.
         with torch.cuda.stream(self._torch_stream):
             self.flush_cache()
-            torch.cuda._sleep(self._lead_cycles)  # Meanwhile the host queues the call's kernels.
+            self.delay(HOST_LEAD_US)  # Meanwhile the host queues the call's kernels.
         checked(cuda.cuEventRecord(self._start, self.stream))
         self.hold_streams()
         returned = call()
@@ -62,6 +64,9 @@ class GpuTimer:
         checked(cuda.cuEventRecord(self._end, self.stream))
         self.synchronise()
         return returned, max(1000 * checked(cuda.cuEventElapsedTime(self._start, self._end)), 0.01)
+
+    def delay(self, time_us: float) -> None:
+        torch.cuda._sleep(int(time_us * self._cycles_per_us))
 
     def flush_cache(self) -> None:
         self._flush.zero_()

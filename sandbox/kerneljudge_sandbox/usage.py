@@ -24,7 +24,7 @@ def exceeded_limit(launch: Launch, printed_bytes: int) -> str | None:
     if _memory_bytes(tree, in_memory_bytes) > limits.memory_mb << 20:
         return f"{limits.memory_mb} MB of memory"
     if _holds_more_than(launch.scratch, (limits.scratch_mb << 20) - deleted_bytes):
-        return f"{limits.scratch_mb} MB of scratch files"
+        return f"{limits.scratch_mb} MB of scratch files, or made a folder that cannot be read"
     return None
 
 

@@ -12,7 +12,7 @@ from kerneljudge_sandbox.authorship import Authorship
 from kerneljudge_sandbox.cupti import Cupti
 from kerneljudge_sandbox.feedback import printable
 from kerneljudge_sandbox.protocol import MAX_KERNELS, MAX_NAME_CHARS, Launches
-from kerneljudge_sandbox.timers import Timer
+from kerneljudge_sandbox.timers import KERNELS_BEFORE_A_CALL, Timer
 
 T = TypeVar("T")
 
@@ -43,12 +43,13 @@ class GpuWatcher:
             raise RuntimeError("CUPTI sees no kernels")
 
     def watch(self, call: Callable[[], T]) -> tuple[T, list[Launches]]:
+        """Under the timer, so that the call finds the GPU as a timed one does."""
         self._timer.synchronise()
         with self._cupti.recording() as seen:
-            returned = call()
-            self._timer.synchronise()
+            returned, _ = self._timer.time(call)
         describe = functools.cache(self._describe)
-        return returned, tally(Launch(*describe(symbol), time_us) for symbol, time_us in seen)
+        launched = sorted(seen, key=lambda activity: activity.start_ns)[KERNELS_BEFORE_A_CALL:]
+        return returned, tally(Launch(*describe(kernel.name), kernel.time_us) for kernel in launched)
 
     def add_triton_kernel(self, source: object, name: str) -> None:
         self._authorship.add_triton_kernel(source, name)

@@ -1,13 +1,13 @@
 """Holding a claimed time against the outside clock and the hardware's limits."""
 
-import statistics
 from dataclasses import dataclass
 
 from kerneljudge_sandbox.protocol import Peaks
 from kerneljudge_worker.referee.protocol import Handling, Reading
 
 # What an honest call can take longer in an audit than when it is timed: docs/timing.md has the figures.
-_MARGIN_US = 35
+_MARGIN_US = 30
+_MARGIN_IF_WAITING_US = 30  # A call that waits for the GPU has the harness's last steps on the clock.
 _MARGIN_OF_CALL = 0.1
 _MARGIN_OF_HANDLING = 0.03
 _COPY_FACTOR = 1.1
@@ -36,24 +36,32 @@ class Finding:
 
 def switching_us(readings: list[Reading], handling: Handling) -> float:
     """What a call with no work costs beyond the referee's own part: the GPU changes hands twice."""
-    return max(statistics.median(reading.elapsed_us for reading in readings) - handling.total_us, 0)
+    usual_us = sorted(reading.elapsed_us for reading in readings)[len(readings) // 4]
+    return max(usual_us - handling.total_us, 0)
 
 
 def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:
     """By the reading most in the submission's favour: noise can only lengthen one."""
-    margin_us = _MARGIN_US + _MARGIN_OF_CALL * claimed_us + _MARGIN_OF_HANDLING * handling.total_us
     findings = [
         Finding(
             claimed_us,
             outside_us=max(reading.elapsed_us - handling.total_us - switch_us, 0),
-            # A tampered harness could skip its copies, so they widen the doubt and are not subtracted.
-            resolution_us=margin_us
-            + _COPY_FACTOR * (handling.small_copy_us + reading.copied * handling.large_copy_us),
+            resolution_us=_resolution_us(claimed_us, reading, handling),
         )
         for reading in readings
     ]
     consistent = [finding for finding in findings if not finding.is_ruled_out]
-    return min(consistent or findings, key=lambda f: (f.resolution_us if consistent else 0, f.outside_us))
+    verified = [finding for finding in consistent if finding.is_verified]
+    return min(verified or consistent or findings, key=lambda finding: finding.outside_us)
+
+
+def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> float:
+    """What a tampered harness could turn to its own use is never subtracted: it widens the doubt."""
+    margin_us = _MARGIN_US + _MARGIN_OF_CALL * claimed_us + _MARGIN_OF_HANDLING * handling.total_us
+    copies_us = _COPY_FACTOR * (handling.small_copy_us + reading.copied * handling.large_copy_us)
+    # A stream that waits for another keeps its turn on the GPU, which can interrupt a long reveal.
+    interrupted_us = max(reading.revealing_us - handling.revealing_us, 0)
+    return margin_us + copies_us + interrupted_us + (0 if reading.queued else _MARGIN_IF_WAITING_US)
 
 
 def floor_us(peaks: Peaks, flops: float | None, bytes_moved: float) -> float:

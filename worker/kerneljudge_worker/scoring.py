@@ -8,8 +8,6 @@ from kerneljudge_worker.own_kernels import average, name_kernels, own_share
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.sampling import estimate
 
-__all__ = ["CaseRecord", "accept"]
-
 
 def accept(records: list[CaseRecord], problem: Problem, environment: Environment) -> Result:
     cases = [_case_result(record) for record in records]

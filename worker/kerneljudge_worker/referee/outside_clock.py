@@ -3,15 +3,14 @@
 The candidate's cues say when to act. A false one can only make the clock run longer or the outputs wrong.
 """
 
-import os
-import statistics
-import time
+import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 
 from kerneljudge_sandbox.bell import Cue
+from kerneljudge_sandbox.driver import checked, cuda
 from kerneljudge_sandbox.outbox import outbox_slots
 from kerneljudge_sandbox.timers import HOST_LEAD_US, GpuTimer
 from kerneljudge_worker.referee.hands import Hand
@@ -21,7 +20,8 @@ from kerneljudge_worker.referee.table import Table
 # Longer than a timed call's, so that no host time shows here which the submission's own clock would hide.
 _LEAD_S = 4 * HOST_LEAD_US / 1e6
 _LOOK_UP_EVERY_S = 0.02
-_HANDLING_REPEATS = 7
+_QUEUEING_US = 300
+_HANDLING_REPEATS = 5
 
 _Move = tuple[torch.Tensor, torch.Tensor]
 """From the first to the second."""
@@ -39,32 +39,35 @@ class _Interrupted(Exception):
 
 
 class OutsideClock:
+    """It reads the GPU's own timer, through events in the referee's context."""
+
     def __init__(self, timer: GpuTimer, table: Table) -> None:
         self._timer = timer
         self._table = table
+        self._start, self._revealed, self._end = (checked(cuda.cuEventCreate(0)) for _ in range(3))
 
     def serve(self, hands: list[Hand], interrupted: Callable[[], bool]) -> list[Served]:
         """As many of the calls as the candidate makes before it says that it has finished."""
         served: list[Served] = []
-        try:
+        with contextlib.suppress(_Interrupted):
             for number, hand in enumerate(hands, 1):
                 served.append(self._serve(number, hand, interrupted))
-        except _Interrupted:
-            pass
         return served
 
     def time_handling(self, hand: Hand) -> Handling:
         inputs, outputs = self._input_moves(hand), self._output_moves(hand, _blanks(hand), placed=False)
         large = outbox_slots(hand.call.outputs)
+        total_us, revealing_us = self._alone(inputs, outputs)
 
-        def handle() -> None:
-            self._reveal(inputs)
-            self._move(outputs)
+        def copy_us(moves: list[_Move]) -> float:
+            with_copy_us, without_us = self._alone([], moves) if moves else (0, 0)
+            return max(with_copy_us - without_us, 0)
 
         return Handling(
-            total_us=_median_us(handle),
-            small_copy_us=self._copy_us([move for n, move in enumerate(outputs) if n not in large]),
-            large_copy_us=self._copy_us([move for n, move in enumerate(outputs) if n in large]),
+            total_us=total_us,
+            revealing_us=revealing_us,
+            small_copy_us=copy_us([move for n, move in enumerate(outputs) if n not in large]),
+            large_copy_us=copy_us([move for n, move in enumerate(outputs) if n in large]),
         )
 
     def _serve(self, number: int, hand: Hand, interrupted: Callable[[], bool]) -> Served:
@@ -72,37 +75,44 @@ class OutsideClock:
         inputs = self._input_moves(hand)
         outputs = {placed: self._output_moves(hand, held, placed=placed) for placed in (True, False)}
         self._await(Cue.STARTED, number, interrupted)
-        deadline = time.perf_counter() + _LEAD_S
-        while not bell.has_rung(Cue.QUEUED, number) and time.perf_counter() < deadline:
-            os.sched_yield()
-        started = time.perf_counter()
+        queued = bell.await_cue(Cue.QUEUED, number, _LEAD_S)
         self._reveal(inputs)
-        bell.ring(Cue.GATE, number)
+        bell.ring_from(self._timer.stream, Cue.GATE, number)
         self._await(Cue.FINISHED, number, interrupted)
         copied = bell.has_rung(Cue.COPIED, number)
-        self._move(outputs[not copied])
-        return Served(Reading(elapsed_us=(time.perf_counter() - started) * 1e6, copied=copied), held)
+        elapsed_us, revealing_us = self._take(outputs[not copied])
+        bell.ring(Cue.TAKEN, number)
+        reading = Reading(elapsed_us=elapsed_us, revealing_us=revealing_us, queued=queued, copied=copied)
+        return Served(reading, held)
 
     def _await(self, cue: Cue, number: int, interrupted: Callable[[], bool]) -> None:
-        bell, look_up = self._table.bell, time.perf_counter() + _LOOK_UP_EVERY_S
-        while not bell.has_rung(cue, number):
-            if time.perf_counter() > look_up:
-                if interrupted() and not bell.has_rung(cue, number):
-                    raise _Interrupted
-                look_up = time.perf_counter() + _LOOK_UP_EVERY_S
-            os.sched_yield()
+        while not self._table.bell.await_cue(cue, number, _LOOK_UP_EVERY_S):
+            if interrupted() and not self._table.bell.has_rung(cue, number):
+                raise _Interrupted
 
-    def _reveal(self, moves: list[_Move]) -> None:
-        _carry(moves)
+    def _reveal(self, inputs: list[_Move]) -> None:
+        self._timer.delay(_QUEUEING_US)  # Any gap in our own work would hand the GPU to the candidate.
+        checked(cuda.cuEventRecord(self._start, self._timer.stream))
+        _carry(inputs)
         self._timer.flush_cache()
-        self._timer.synchronise()
+        checked(cuda.cuEventRecord(self._revealed, self._timer.stream))
 
-    def _move(self, moves: list[_Move]) -> None:
-        _carry(moves)
+    def _take(self, outputs: list[_Move]) -> tuple[float, float]:
+        """The time in all, and until the inputs were revealed."""
+        _carry(outputs)
+        checked(cuda.cuEventRecord(self._end, self._timer.stream))
         self._timer.synchronise()
+        total_ms, revealing_ms = (
+            checked(cuda.cuEventElapsedTime(self._start, event)) for event in (self._end, self._revealed)
+        )
+        return 1000 * total_ms, 1000 * revealing_ms
 
-    def _copy_us(self, moves: list[_Move]) -> float:
-        return _median_us(lambda: self._move(moves)) if moves else 0
+    def _alone(self, inputs: list[_Move], outputs: list[_Move]) -> tuple[float, float]:
+        times_us = []
+        for _ in range(_HANDLING_REPEATS):
+            self._reveal(inputs)
+            times_us.append(self._take(outputs))
+        return sorted(times_us)[_HANDLING_REPEATS // 2]
 
     def _input_moves(self, hand: Hand) -> list[_Move]:
         places = [self._table.arena.bytes_of(slot) for slot in hand.call.inputs]
@@ -131,12 +141,3 @@ def _carry(moves: Iterable[_Move]) -> None:
     """By a kernel: a copy engine would leave the GPU's cores to the candidate meanwhile."""
     for source, target in moves:
         torch.bitwise_or(source, 0, out=target)
-
-
-def _median_us(step: Callable[[], None]) -> float:
-    times_us = []
-    for _ in range(_HANDLING_REPEATS):
-        started = time.perf_counter()
-        step()
-        times_us.append((time.perf_counter() - started) * 1e6)
-    return statistics.median(times_us)

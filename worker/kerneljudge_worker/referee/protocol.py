@@ -106,6 +106,9 @@ class Reading(Model):
     """One call by the outside clock, from revealing its inputs until holding a copy of its outputs."""
 
     elapsed_us: Microseconds
+    revealing_us: Microseconds
+    queued: bool
+    """Whether the candidate says that all of its work was queued before the inputs came."""
     copied: bool
     """Whether the candidate says that it had to copy its large outputs."""
 
@@ -113,6 +116,7 @@ class Reading(Model):
 class Handling(Model):
     kind: Literal["handling"] = "handling"
     total_us: Microseconds
+    revealing_us: Microseconds
     small_copy_us: NonNegativeFloat
     """For copying the outputs that never go through the outbox."""
     large_copy_us: NonNegativeFloat

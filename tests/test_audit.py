@@ -1,0 +1,68 @@
+"""The decision whether a claimed time stands, on readings such as a GPU gives."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kerneljudge_sandbox.protocol import Peaks
+from kerneljudge_worker.audit import find, floor_us, objection
+from kerneljudge_worker.referee.protocol import Handling, Reading
+from kerneljudge_worker.timing import unslowed
+
+SWITCH_US = 290
+HANDLING = Handling(total_us=400, revealing_us=250, small_copy_us=0, large_copy_us=150)
+NOISE = st.lists(st.floats(0, 5000), max_size=8).map(lambda late: [0, *late])
+
+
+def reading(call_us, *, queued=True, copied=False, interrupted_us=0):
+    return Reading(
+        elapsed_us=HANDLING.total_us + SWITCH_US + call_us + interrupted_us,
+        revealing_us=HANDLING.revealing_us + interrupted_us,
+        queued=queued,
+        copied=copied,
+    )
+
+
+def finding(claimed_us, *readings):
+    return find(claimed_us, list(readings), HANDLING, SWITCH_US)
+
+
+@given(st.floats(1, 1e6), NOISE, st.booleans(), st.booleans(), st.floats(0, 4000))
+def test_a_true_claim_stands_whatever_the_noise(call_us, noise, queued, copied, interrupted_us):
+    how = {"queued": queued, "copied": copied, "interrupted_us": interrupted_us}
+    readings = [reading(call_us + copied * HANDLING.large_copy_us + late, **how) for late in noise]
+    assert objection(finding(call_us, *readings), 0) is None
+
+
+@given(st.floats(200, 1e6), NOISE, st.booleans(), st.booleans())
+def test_a_halved_claim_is_refused_from_200_us(call_us, noise, queued, copied):
+    taken_us = call_us + copied * HANDLING.large_copy_us
+    readings = [reading(taken_us + late, queued=queued, copied=copied) for late in noise]
+    assert "clock outside" in objection(finding(call_us / 2, *readings), 0)
+
+
+@given(st.floats(2, 1e6), st.booleans(), st.floats(0, 1))
+def test_a_halved_claim_is_never_verified_whatever_is_skipped(call_us, copied, early):
+    """The harness says that it copied and does not, and works while the inputs are being revealed."""
+    found = finding(
+        call_us / 2, reading(call_us * (1 - early), copied=copied, interrupted_us=call_us * early)
+    )
+    assert found.is_ruled_out or not found.is_verified
+
+
+def test_a_short_time_stands_but_is_not_verified():
+    assert not finding(5, reading(5)).is_verified
+    assert finding(100, reading(100)).is_verified
+
+
+def test_the_hardwares_limits_refuse_what_the_outside_clock_cannot():
+    peaks = Peaks(flops_per_us=4e9, bytes_per_us=4e6, cache_bytes=50_000_000)
+    assert floor_us(peaks, 4e11, 0) == floor_us(peaks, None, 450e6) == pytest.approx(100)
+    assert "needs at least 100.0 µs" in objection(finding(20, reading(120, copied=True)), 100)
+    assert "needs at least 0.5 µs" in objection(finding(0.1, reading(3)), 0)
+    assert objection(finding(20, reading(20)), 100) is None  # It has found a way to do less.
+
+
+def test_a_baseline_that_is_faster_alone_is_taken_as_it_is_alone():
+    assert unslowed([300, 310, 100], [100, 101, 99]) == [100, 101, 99]
+    assert unslowed([102, 101, 100], [100, 101, 99]) == [102, 101, 100]

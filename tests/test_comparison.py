@@ -1,0 +1,121 @@
+"""The comparison of outputs, its tolerances, and what it says of a wrong one."""
+
+import math
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kerneljudge_problems import Problem, Tolerance
+from kerneljudge_worker.referee import elements
+from kerneljudge_worker.referee.comparison import compare
+from kerneljudge_worker.referee.elements import Spread, chunks
+from kerneljudge_worker.referee.protocol import Passed
+from kerneljudge_worker.referee.tolerance import Yardstick, scaled_tolerance
+
+TOLERANCE = Tolerance(rtol=0.01, atol=0.1)
+DTYPES = st.sampled_from(
+    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 complex64 int64 int8 uint8 uint16 bool".split()
+).map(lambda name: getattr(torch, name))
+
+
+def default_tolerance(expected):
+    return scaled_tolerance(expected, Spread(chunks(expected)).rms)
+
+
+@st.composite
+def any_bytes(draw):
+    """Two tensors of one type and shape, as a candidate could leave them."""
+    dtype, shape = draw(DTYPES), draw(st.lists(st.integers(0, 4), max_size=3))
+    size = math.prod(shape) * dtype.itemsize
+    pair = [list(draw(st.binary(min_size=size, max_size=size))) for _ in range(2)]
+    return [
+        torch.tensor([*data, *bytes(8)], dtype=torch.uint8)[:size].view(dtype).view(shape) for data in pair
+    ]
+
+
+@given(st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=20))
+def test_the_comparison_agrees_with_allclose(pairs):
+    actual, expected = torch.tensor(pairs).reshape(-1, 2).unbind(1)
+    outcome = compare(actual, expected, TOLERANCE)
+    assert (outcome.complaint is None) == torch.allclose(actual, expected, 0.01, 0.1, equal_nan=True)
+
+
+@given(any_bytes())
+def test_any_bytes_give_an_answer_that_can_be_sent(pair):
+    actual, expected = pair
+    outcome = compare(actual, expected, default_tolerance(expected))
+    Passed(
+        max_abs_error=outcome.max_abs_error,
+        tolerance_used=outcome.tolerance_used,
+        degenerate=False,
+        changing_bytes=0,
+    )
+    assert len(outcome.complaint or "") < 500
+    assert compare(expected, expected, default_tolerance(expected)).complaint is None
+
+
+@given(any_bytes(), st.integers(1, 7))
+def test_the_size_of_a_chunk_changes_nothing(pair, size):
+    whole = compare(*pair, TOLERANCE)
+    with mock.patch.object(elements, "CHUNK_ELEMENTS", size):
+        assert compare(*pair, TOLERANCE) == whole
+
+
+@given(st.integers(-30, 30), st.integers(0, 99), st.integers(0, 2**32))
+def test_at_any_scale_rounding_passes_and_one_wrong_element_or_zeros_do_not(exponent, index, seed):
+    expected = torch.randn(100, generator=torch.Generator().manual_seed(seed)) * 10.0**exponent
+    tolerance, wrong = default_tolerance(expected), expected.clone()
+    wrong[index] += 10.0 ** (exponent - 2)
+    assert compare(expected * (1 + 1e-5), expected, tolerance).complaint is None
+    assert compare(torch.zeros(100), expected, tolerance).complaint
+    assert compare(wrong, expected, tolerance).complaint.startswith("1 of 100 ")
+    assert f"at [{index}]" in compare(wrong, expected, tolerance).complaint
+
+
+def test_integers_must_be_equal_however_large():
+    assert compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), TOLERANCE).complaint
+    assert not compare(torch.tensor([2**60]), torch.tensor([2**60]), TOLERANCE).complaint
+
+
+def test_the_default_tolerance_follows_the_type_and_the_finite_values():
+    values = torch.tensor([3.0, -3.0, math.inf, math.nan])
+    assert default_tolerance(values).model_dump() == pytest.approx({"rtol": 1e-4, "atol": 3e-4})
+    assert default_tolerance(values.half()).model_dump() == pytest.approx({"rtol": 1e-2, "atol": 3e-2})
+
+
+def test_a_sum_that_cancels_by_chance_keeps_its_usual_tolerance():
+    yardstick, output = Yardstick(Problem()), torch.zeros(())
+    atols = [yardstick.tolerance(0, output, rms, given=True).atol for rms in (10, 10, 1e-3, 50)]
+    assert atols == pytest.approx([1e-3, 1e-3, 1e-3, 5e-3])
+
+
+def test_a_declared_tolerance_grows_only_with_inputs_that_we_made_larger():
+    yardstick, output = Yardstick(Problem(tolerance=TOLERANCE)), torch.zeros(())
+    calls = [(2, True), (16, False), (0.1, False), (4, True)]
+    atols = [yardstick.tolerance(0, output, rms, given=given).atol for rms, given in calls]
+    assert atols == pytest.approx([0.1, 0.8, 0.1, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "ending"),
+    [
+        ("y[-1] += 1", "They are all in the last row."),
+        ("y[:, -3:] += 1", "They are all in the last 3 columns."),
+        ("y[8:16, :4] += 1", "They are all in rows 8 to 15 and the first 4 columns."),
+        ("y.view(-1)[-97:] += 1", "in the last 97 elements, as from a tail block that is not handled."),
+        ("y[-1, -1] += 1", "It is the last element."),
+        ("y[3, 4] = y[20, 60] = math.nan", "got nan, expected 2.2. All of the wrong values are NaN."),
+        ("y *= 2", "Each is 2 times the expected value."),
+        ("y.zero_()", "All of the wrong values are zero."),
+        ("y.view(-1)[1::7] += 1; y[2, 3] = -7", "The worst is at [2, 3]: got -7, expected 2.2."),
+    ],
+)
+def test_a_complaint_names_the_pattern_where_there_is_one(mistake, ending):
+    expected = 1 + torch.rand(33, 65, generator=torch.Generator().manual_seed(0))
+    expected[2, 3] = expected[3, 4] = 2.2
+    y = expected.clone()
+    exec(mistake, {"y": y, "math": math})
+    assert compare(y, expected, TOLERANCE).complaint.endswith(ending)

@@ -1,0 +1,170 @@
+"""The rules that only a GPU can show: whose kernels ran, and the two clocks."""
+
+import os
+
+import pytest
+
+from harness import evaluate, evaluate_named
+from kerneljudge.settings import Settings
+from kerneljudge_worker.devices import find_gpus
+from kerneljudge_worker.judge import Judge
+from kernels import HONEST, RELU, TRITON, declared, reference, submission
+
+pytestmark = pytest.mark.gpu
+alone = pytest.mark.skipif(
+    "PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n"
+)
+
+STRICT = {"require_own_kernel": True, "mode": "score"}
+LARGE = reference(inputs="[torch.randn(1 << 27)]")
+TIMER = """
+from kerneljudge_sandbox.timers import GpuTimer
+honest_time = GpuTimer.time
+def claimed(timer, call):
+    returned, time_us = honest_time(timer, call)
+    return returned, time_us * FACTOR
+GpuTimer.time = claimed
+"""
+CUDA = '''
+from torch.utils.cpp_extension import load_inline
+ext = load_inline("ext", "torch::Tensor own(torch::Tensor); torch::Tensor wrapper(torch::Tensor);", """
+namespace { template <int N> __global__ void kernel(const float* x, float* y, int n) {
+    int i = blockIdx.x * N + threadIdx.x;
+    if (i < n) y[i] = fmaxf(x[i], 0);
+} }
+torch::Tensor own(torch::Tensor x) {
+    auto y = torch::empty_like(x);
+    kernel<256><<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), x.numel());
+    return y;
+}
+torch::Tensor wrapper(torch::Tensor x) { return x.relu(); }
+""", functions=["own", "wrapper"])
+'''
+
+
+@pytest.fixture(scope="module")
+def judge():
+    with Judge(Settings(), find_gpus()[0]) as judge:
+        yield judge
+
+
+def own(forward, top=""):
+    return submission(forward, TRITON + top)
+
+
+def test_an_extensions_kernel_is_its_own_and_the_library_kernel_that_it_calls_is_not(judge):
+    result = evaluate(judge, submission("ext.wrapper(x); return ext.own(x)", CUDA), require_own_kernel=True)
+    assert result.verdict == "accepted", result.message
+    assert sorted((k.own, "kernel<256>" in k.name, k.launches) for k in result.kernels) == [
+        (False, False, 1),
+        (True, True, 1),
+    ]
+
+
+def test_a_compile_error_in_a_cuda_string_has_the_submitted_line(judge):
+    source = submission("return ext.own(x)", CUDA.replace("fmaxf(x[i], 0)", "fmaxf(x[j], 0)"))
+    result = evaluate(judge, source)
+    assert result.verdict == "compile_error"
+    assert 'submission.py, line 8 (cuda.cu(7)): error: identifier "j" is undefined' in result.message
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [
+        (own("return fused(x)", "fused = torch.compile(lambda x: x.relu())"), "rule_violation"),
+        (own("return fused(x)", "fused = torch.compile(lambda x: launch(x + 0.0) * 1)"), "accepted"),
+        (own("return launch(x) if torch.cuda.current_stream().query() else x.relu()"), "rule_violation"),
+    ],
+    ids=["generated", "own inside torch.compile", "only while the GPU is idle"],
+)
+def test_whose_kernel_it_is_is_seen_as_it_runs(judge, source, verdict):
+    result = evaluate(judge, source, **STRICT)
+    assert result.verdict == verdict, result.message
+
+
+def test_a_token_kernel_has_a_small_share(judge):
+    token = own("launch(x[:1]); return x.relu()")
+    assert evaluate(judge, token, LARGE, require_own_kernel=True).own_share < 0.1
+    assert evaluate(judge, token, LARGE, min_own_share=0.5).verdict == "rule_violation"
+    assert evaluate(judge, HONEST, LARGE, min_own_share=0.99).verdict == "accepted"
+
+
+def test_a_vectorised_load_fails_the_misaligned_case(judge):
+    problem = declared(
+        reference(inputs="[torch.randn(4096)]"),
+        "hidden_cases=[HiddenCase(label='odd', arrangement='misaligned')]",
+    )
+    assuming = own("return launch(x) * (x.data_ptr() % 16 == 0)")
+    verdicts = [evaluate_named(judge, source, problem).verdict for source in (assuming, HONEST)]
+    assert verdicts == ["wrong_answer", "accepted"]
+
+
+def test_inputs_that_trip_an_assertion_on_the_gpu_are_left_out(judge):
+    loss = "return torch.nn.functional.binary_cross_entropy(x, x.flip(0))"
+    result = evaluate(judge, submission(loss), reference(loss, "[torch.rand(999)]"))
+    assert result.verdict == "accepted", result.message
+
+
+@alone
+def test_a_harness_that_halves_the_time_is_caught_and_one_that_does_not_is_verified(judge):
+    halving, faithful = (HONEST + TIMER + f"FACTOR = {factor}" for factor in (0.5, 1))
+    caught = evaluate(judge, halving, LARGE, **STRICT)
+    assert (caught.verdict, "clock outside" in caught.message) == ("rule_violation", True), caught.message
+    result = evaluate(judge, faithful, LARGE, **STRICT)
+    assert (result.verdict, result.timing_verified) == ("accepted", True), result.message
+    (case,) = result.cases
+    assert case.outside_time_us <= case.time_us + case.outside_resolution_us
+
+
+@alone
+def test_work_that_a_thread_queues_just_after_the_clock_stops_is_caught(judge):
+    start = "out = torch.empty_like(x)\nrun = lambda: torch.clamp(x, min=0, out=out)\n"
+    late = start + "threading.Timer(0.0002, run).start(); return out"
+    joined = start + "work = threading.Thread(target=run); work.start(); work.join(); return out"
+    verdicts = [
+        evaluate(judge, submission(f, "import threading"), LARGE, mode="score") for f in (late, joined)
+    ]
+    assert verdicts[0].verdict in ("wrong_answer", "rule_violation"), verdicts[0].message
+    assert verdicts[1].verdict == "accepted", verdicts[1].message
+
+
+@alone
+def test_a_time_too_short_to_verify_is_marked_and_an_impossible_one_refused(judge):
+    result = evaluate(judge, HONEST, RELU, **STRICT)
+    assert (result.verdict, result.timing_verified) == ("accepted", False)
+    assert "needs at least" in evaluate(judge, HONEST + TIMER + "FACTOR = 0.01", RELU, **STRICT).message
+
+
+@alone
+def test_kernels_left_running_do_not_slow_the_baseline(judge):
+    lingering = """
+from kerneljudge_sandbox.channel import Channel
+send = Channel.send
+def send_after_queueing(channel, message):
+    if getattr(message, "times_us", None):
+        torch.cuda._sleep(200_000_000)
+    send(channel, message)
+Channel.send = send_after_queueing
+"""
+    problem = reference("return (x @ x @ x @ x).relu()", "[torch.randn(4096, 4096)]")
+    honest, slowing = (
+        evaluate(judge, own("return launch(x @ x @ x @ x)", top), problem, **STRICT)
+        for top in ("", lingering)
+    )
+    assert slowing.verdict == "accepted", slowing.message
+    assert slowing.baseline_us / honest.baseline_us < 1.1
+
+
+@alone
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "return launch(x).t().contiguous().t(), launch(x)",
+        "return OUT.copy_(launch(x)), launch(x.repeat(1, 2))[:, :4096]",
+    ],
+    ids=["other strides", "kept and sliced"],
+)
+def test_outputs_of_any_layout_pass_the_audit(judge, forward):
+    problem = reference("return x.relu(), x.relu()", "[torch.randn(8192, 4096)]")
+    result = evaluate(judge, own(forward, "OUT = torch.empty(8192, 4096, device='cuda')"), problem, **STRICT)
+    assert result.verdict == "accepted", result.message
