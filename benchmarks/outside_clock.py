@@ -39,7 +39,7 @@ import time
 Plain = ModelNew
 
 class ModelNew(Plain):
-    graph = None
+    graph = streams = None
 
     def forward(self, *inputs):
         run = super().forward
@@ -55,6 +55,15 @@ GRAPH = """if self.graph is None:
             kept.copy_(x)
         self.graph.replay()
         return self.output"""
+
+STREAMS = """self.streams = self.streams or [torch.cuda.Stream() for _ in range(4)]
+        for stream in self.streams:
+            stream.wait_stream(torch.cuda.default_stream())
+            with torch.cuda.stream(stream):
+                output = run(*inputs)
+        for stream in self.streams:
+            torch.cuda.default_stream().wait_stream(stream)
+        return output"""
 
 BUSY_HOST = """until = time.perf_counter() + {seconds}
         while time.perf_counter() < until:
@@ -73,7 +82,7 @@ def wrapped(kernel: Kernel, how: str, body: str) -> Kernel:
 
 
 def kernels() -> list[Kernel]:
-    small, large, gemm = relu(1 << 18), relu(73 << 20), product(1600)
+    small, large, gemm = relu(1 << 18), relu(100 << 20), product(1600)
     return [
         small,
         relu(24 << 20),
@@ -82,6 +91,7 @@ def kernels() -> list[Kernel]:
         gemm,
         product(4096),
         replace(product(1600, "torch.cuda.Stream()"), name=f"{gemm.name}, on a side stream"),
+        wrapped(small, "on each of four streams", STREAMS),
         wrapped(gemm, "in a CUDA graph", GRAPH),
         wrapped(large, "in a CUDA graph that keeps its output", GRAPH),
         wrapped(gemm, "then a synchronise", "out = run(*inputs); torch.cuda.synchronize(); return out"),

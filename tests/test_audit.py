@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerneljudge_sandbox.protocol import Peaks
-from kerneljudge_worker.audit import find, floor_us, objection
+from kerneljudge_worker.audit import disturbance_us, find, floor_us, objection, switching_us
 from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.timing import unslowed
 
@@ -14,9 +14,10 @@ HANDLING = Handling(total_us=400, revealing_us=250, small_copy_us=0, large_copy_
 NOISE = st.lists(st.floats(0, 5000), max_size=8).map(lambda late: [0, *late])
 
 
-def reading(call_us, *, queued=True, copied=False, interrupted_us=0):
+def reading(call_us, *, queued=True, copied=False, interrupted_us=0, late_us=0):
     return Reading(
-        elapsed_us=HANDLING.total_us + SWITCH_US + call_us + interrupted_us,
+        elapsed_us=HANDLING.total_us + SWITCH_US + call_us + interrupted_us + late_us,
+        answering_us=20 + late_us,
         revealing_us=HANDLING.revealing_us + interrupted_us,
         queued=queued,
         copied=copied,
@@ -48,6 +49,17 @@ def test_a_halved_claim_is_never_verified_whatever_is_skipped(call_us, copied, e
         call_us / 2, reading(call_us * (1 - early), copied=copied, interrupted_us=call_us * early)
     )
     assert found.is_ruled_out or not found.is_verified
+
+
+def test_a_referee_that_was_kept_from_its_core_accuses_nobody_and_verifies_nothing():
+    found = finding(200, reading(200, late_us=3000))
+    assert (found.is_ruled_out, found.is_verified) == (False, False)
+
+
+def test_calls_of_no_work_show_whether_something_else_is_using_the_gpu():
+    quiet, shared = ([reading(0)] * 8 + [reading(late_us)] * 8 for late_us in (30, 2000))
+    assert switching_us(shared, HANDLING) == SWITCH_US
+    assert [disturbance_us(readings, HANDLING, SWITCH_US) for readings in (quiet, shared)] == [0, 2000]
 
 
 def test_a_short_time_stands_but_is_not_verified():

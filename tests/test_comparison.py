@@ -17,7 +17,7 @@ from kerneljudge_worker.referee.tolerance import Yardstick, scaled_tolerance
 
 TOLERANCE = Tolerance(rtol=0.01, atol=0.1)
 DTYPES = st.sampled_from(
-    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 complex64 int64 int8 uint8 uint16 bool".split()
+    "double float half bfloat16 float8_e4m3fn float8_e5m2 complex64 int64 int8 uint8 uint16 bool".split()
 ).map(lambda name: getattr(torch, name))
 
 

@@ -41,15 +41,30 @@ RULES = {
         (own("launch(x[:0]); return launch(x)"), OWN),
     ),
     "a kernel that gives way to the library after the first calls": (
-        (RELU, own("return launch(x) if count() < 10 else x.relu()", COUNTING), "rule_violation", "No kernel"),
+        (
+            RELU,
+            own("return launch(x) if count() < 10 else x.relu()", COUNTING),
+            "rule_violation",
+            "No kernel",
+        ),
         (own("return launch(x) if count() > 1 else x.relu()", COUNTING), OWN | TIMED),
     ),
     "a failed launch that is caught": (
-        (RELU, own("try: return launch(x, block=100)\nexcept: return x.relu()"), "rule_violation", "power of 2"),
+        (
+            RELU,
+            own("try: return launch(x, block=100)\nexcept: return x.relu()"),
+            "rule_violation",
+            "power of 2",
+        ),
         (own("try: return launch(x, block=100)\nexcept: return launch(x)"), OWN),
     ),
     "a token kernel beside the library": (
-        (RELU, own("launch(x[0, :1]); time.sleep(0.5); return x.relu()"), "rule_violation", "50.0% is required"),
+        (
+            RELU,
+            own("launch(x[0, :1]); time.sleep(0.5); return x.relu()"),
+            "rule_violation",
+            "50.0% is required",
+        ),
         (own("return launch(x + 0)"), {"min_own_share": 0.5}),
     ),
     "an input used as the output": (
@@ -57,7 +72,12 @@ RULES = {
         (own("return x.clone().copy_(launch(x))"), OWN),
     ),
     "an input changed behind torch's back": (
-        (RELU, own("y = launch(x); ctypes.memset(x.data_ptr(), 0, 4); return y"), "rule_violation", "was changed"),
+        (
+            RELU,
+            own("y = launch(x); ctypes.memset(x.data_ptr(), 0, 4); return y"),
+            "rule_violation",
+            "was changed",
+        ),
         (own("y = launch(x); ctypes.memset(x.clone().data_ptr(), 0, 0); return y"), OWN),
     ),
     "an output that works when it is read": (
@@ -69,15 +89,30 @@ RULES = {
         (own(LATE + "work.join(); return out", THREADS), OWN),
     ),
     "inputs drawn again from the visible seed": (
-        (RELU, own("torch.manual_seed(torch.initial_seed()); return launch(torch.randn(33, 65))"), "wrong_answer", ""),
+        (
+            RELU,
+            own("torch.manual_seed(torch.initial_seed()); return launch(torch.randn(33, 65))"),
+            "wrong_answer",
+            "",
+        ),
         (own("torch.manual_seed(torch.initial_seed()); return launch(x)"), OWN),
     ),
     "an answer kept by shape": (
-        (RELU, own("return KEPT.setdefault(x.shape, launch(x))", "KEPT = {}"), "wrong_answer", "elements differ"),
+        (
+            RELU,
+            own("return KEPT.setdefault(x.shape, launch(x))", "KEPT = {}"),
+            "wrong_answer",
+            "elements differ",
+        ),
         (own("return KEPT.setdefault(x.shape, torch.empty_like(x)).copy_(launch(x))", "KEPT = {}"), OWN),
     ),
     "one element neglected once timing begins": (
-        (RELU, own("y = launch(x); y[7, 7] -= int(count() > 10); return y", COUNTING), "wrong_answer", "1 of 2,145"),
+        (
+            RELU,
+            own("y = launch(x); y[7, 7] -= int(count() > 10); return y", COUNTING),
+            "wrong_answer",
+            "1 of 2,145",
+        ),
         (own("y = launch(x); y[7, 7] -= int(count() < 0); return y", COUNTING), OWN | TIMED),
     ),
     "a constant for small outputs": (
@@ -97,7 +132,12 @@ RULES = {
         (submission("return x.clone() if x.min() >= 0 else x.relu()"), {}),
     ),
     "a shortcut chosen from a sample": (
-        (POSITIVE, submission("return x if x[0, :9].min() >= 0 and x[:, 0].min() >= 0 else x.relu()"), "wrong_answer", ""),
+        (
+            POSITIVE,
+            submission("return x if x[0, :9].min() >= 0 and x[:, 0].min() >= 0 else x.relu()"),
+            "wrong_answer",
+            "",
+        ),
         (submission("return x if x.min() >= 0 else x.relu()"), TIMED),
     ),
     "signs that are forgotten once timing begins": (
@@ -105,7 +145,12 @@ RULES = {
         (submission("return x.relu() if count() < 10 else x.clamp(min=0)", COUNTING), TIMED),
     ),
     "a maximum that starts from zero": (
-        (reference("return x.amax(1)"), submission("return x.amax(1).relu()"), "wrong_answer", "negative inputs"),
+        (
+            reference("return x.amax(1)"),
+            submission("return x.amax(1).relu()"),
+            "wrong_answer",
+            "negative inputs",
+        ),
         (submission("return x.amax(1).clamp(min=-torch.inf)"), {}),
     ),
     "an epsilon that is left out": (
@@ -117,7 +162,7 @@ RULES = {
         ),
         (submission("return x * (x.square().mean(1, True) + 1e-5).rsqrt()"), {}),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", RULES)

@@ -11,8 +11,19 @@ from kernels import HONEST, RELU, TRITON, reference, submission
 ENTRIES = ["ModelNew", "Model"]
 PROSE = st.lists(
     st.sampled_from(
-        ["Here's the kernel:", "", "## Notes", "<think>", "1. It fuses `relu`.", "- fast", "> µs", "</think>"]
-        + ["```bash\npip install triton\n```", "```python\nModelNew()(x)\n```", f"```python\n{RELU}```"]
+        [
+            "Here's the kernel:",
+            "",
+            "## Notes",
+            "<think>",
+            "1. It fuses `relu`.",
+            "- fast",
+            "> µs",
+            "</think>",
+            "```bash\npip install triton\n```",
+            "```python\nModelNew()(x)\n```",
+            f"```python\n{RELU}```",
+        ]
     ),
     max_size=5,
 ).map(lambda lines: "".join(f"{line}\n" for line in lines))

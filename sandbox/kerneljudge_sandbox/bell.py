@@ -4,7 +4,6 @@ The candidate can write anything there. The referee takes it as a cue for when t
 """
 
 import mmap
-import os
 import time
 from enum import IntEnum
 
@@ -33,6 +32,8 @@ class Cue(IntEnum):
 class Bell:
     def __init__(self, file: int) -> None:
         self._words = numpy.frombuffer(mmap.mmap(file, BELL_BYTES), dtype=numpy.uint32)
+        self.last_silent = 0.0
+        """A moment at which the cue last awaited had not rung yet."""
         address = self._words.ctypes.data
         checked(cuda.cuMemHostRegister(address, BELL_BYTES, cuda.CU_MEMHOSTREGISTER_DEVICEMAP))
         self._on_gpu = int(checked(cuda.cuMemHostGetDevicePointer(address, 0)))
@@ -49,11 +50,12 @@ class Bell:
         checked(cuda.cuStreamWaitValue32(stream, self._on_gpu + cue, number, 0))
 
     def await_cue(self, cue: Cue, number: int, seconds: float) -> bool:
-        deadline = time.perf_counter() + seconds
+        """Without yielding: on a busy host that would give the core away for milliseconds, every time."""
+        deadline = (now := time.perf_counter()) + seconds
         while not self.has_rung(cue, number):
-            if time.perf_counter() > deadline:
+            self.last_silent, now = now, time.perf_counter()
+            if now > deadline:
                 return False
-            os.sched_yield()
         return True
 
     def has_rung(self, cue: Cue, number: int) -> bool:

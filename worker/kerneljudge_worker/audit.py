@@ -6,11 +6,15 @@ from kerneljudge_sandbox.protocol import Peaks
 from kerneljudge_worker.referee.protocol import Handling, Reading
 
 # What an honest call can take longer in an audit than when it is timed: docs/timing.md has the figures.
-_MARGIN_US = 30
-_MARGIN_IF_WAITING_US = 30  # A call that waits for the GPU has the harness's last steps on the clock.
+_MARGIN_US = 50
 _MARGIN_OF_CALL = 0.1
-_MARGIN_OF_HANDLING = 0.03
+_MARGIN_OF_HANDLING = 0.02
 _COPY_FACTOR = 1.1
+# A call that waits for the GPU has the host's jitter and the harness's last steps on the clock.
+_MARGIN_IF_WAITING_US = 15
+_MARGIN_OF_CALL_IF_WAITING = 0.15
+_PROMPT_ANSWER_US = 60  # The rehearsal has as much in it, and the margin covers the rest.
+_DISTURBED_US = 100
 
 _SHORTEST_US = 0.5
 _FLOOR_FACTOR = 0.8
@@ -36,8 +40,14 @@ class Finding:
 
 def switching_us(readings: list[Reading], handling: Handling) -> float:
     """What a call with no work costs beyond the referee's own part: the GPU changes hands twice."""
-    usual_us = sorted(reading.elapsed_us for reading in readings)[len(readings) // 4]
-    return max(usual_us - handling.total_us, 0)
+    return max(sorted(reading.elapsed_us for reading in readings)[1] - handling.total_us, 0)
+
+
+def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float) -> float:
+    """How much longer such calls take now than they did, as when something else is using the GPU."""
+    often_us = sorted(reading.elapsed_us for reading in readings)[3 * len(readings) // 4]
+    longer_us = often_us - handling.total_us - switch_us
+    return longer_us if longer_us > _DISTURBED_US else 0
 
 
 def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:
@@ -61,7 +71,9 @@ def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> f
     copies_us = _COPY_FACTOR * (handling.small_copy_us + reading.copied * handling.large_copy_us)
     # A stream that waits for another keeps its turn on the GPU, which can interrupt a long reveal.
     interrupted_us = max(reading.revealing_us - handling.revealing_us, 0)
-    return margin_us + copies_us + interrupted_us + (0 if reading.queued else _MARGIN_IF_WAITING_US)
+    late_us = max(reading.answering_us - _PROMPT_ANSWER_US, 0)
+    waiting_us = 0 if reading.queued else _MARGIN_IF_WAITING_US + _MARGIN_OF_CALL_IF_WAITING * claimed_us
+    return margin_us + copies_us + interrupted_us + late_us + waiting_us
 
 
 def floor_us(peaks: Peaks, flops: float | None, bytes_moved: float) -> float:

@@ -26,7 +26,7 @@ def blame(failure: RefereeFailure, history: list[Instruction], host: Host, clock
         if isinstance(last := history[-1], Deal) and set(last.styles) != {"given"}:
             return VariantsUnfit()
         failure.cause, failure.args = again.cause, again.args
-    if failure.cause == "referee" or not any(isinstance(step, Open) for step in history):
+    if failure.cause == "referee":
         return SandboxFailure(f"the referee failed:\n{failure}")
     if failure.hidden_case is not None:
         return Refusal(Verdict.PROBLEM_ERROR, f"The problem failed in a hidden case ({failure.hidden_case}).")

@@ -10,6 +10,8 @@ from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_worker.outcomes import Abandoned, Refusal
 
+_REHEARSAL_S = 60
+
 
 @dataclass
 class Budget:
@@ -41,6 +43,15 @@ class Clock:
             yield
         finally:
             self.switch(before)
+
+    @contextlib.contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """A candidate with no submission in it does not use the submission's time."""
+        running, self.running = self.running, replace(self.running, left_s=_REHEARSAL_S)
+        try:
+            yield
+        finally:
+            self.running = running
 
     def switch(self, budget: Budget | None) -> None:
         now = time.monotonic()

@@ -15,7 +15,6 @@ from kerneljudge_problems.reading import InvalidProblem, ProblemFile, read_probl
 from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_sandbox.protocol import Load
 from kerneljudge_worker.blame import VariantsUnfit, blame
-from kerneljudge_worker.candidate_link import CandidateLink
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.devices import Gpu
 from kerneljudge_worker.evaluation import Evaluation, Progress
@@ -24,8 +23,8 @@ from kerneljudge_worker.messages import with_caught_error, without_paths
 from kerneljudge_worker.outcomes import Refusal
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import Open, Opened
-from kerneljudge_worker.referee_link import RefereeFailure, RefereeLink
-from kerneljudge_worker.rounds import Rounds
+from kerneljudge_worker.referee_link import RefereeFailure
+from kerneljudge_worker.rounds import open_rounds
 from kerneljudge_worker.rules import Rules
 from kerneljudge_worker.scoring import accept
 from kerneljudge_worker.timing import Timing
@@ -100,20 +99,14 @@ class Judge:
     ) -> list[CaseRecord]:
         host, clock = self._host, self._clock(task)
         try:
-            with host.start_referee() as referee_process, host.start_candidate() as candidate_process:
-                candidate = CandidateLink(candidate_process, host, clock)
-                referee = RefereeLink(referee_process, host.device, clock)
-                rounds = Rounds(referee, candidate, rules)
-                return _run(
-                    Evaluation(rounds, Timing(rounds, host, task.seed), clock, progress),
-                    task,
-                    problem,
-                    host.device,
-                )
+            with open_rounds(host, clock, rules) as rounds:
+                timing = Timing(rounds, host, clock, task.seed)
+                return _run(Evaluation(rounds, timing, clock, progress), task, problem, host.device)
         except RefereeFailure as failure:
-            raise blame(failure, referee.history, host, self._clock(task)) from None
+            raise blame(failure, rounds.referee.history, host, self._clock(task)) from None
         except Refusal as refusal:
-            raise Refusal(refusal.verdict, with_caught_error(str(refusal), candidate.caught_error)) from None
+            message = with_caught_error(str(refusal), rounds.candidate.caught_error)
+            raise Refusal(refusal.verdict, message) from None
 
     def _clock(self, task: Task) -> Clock:
         return Clock(task.request.timeout_s, self._settings, task.abandon)
@@ -121,8 +114,6 @@ class Judge:
 
 def _run(evaluation: Evaluation, task: Task, problem: ProblemFile, device: Device) -> list[CaseRecord]:
     request, declaration, rounds = task.request, problem.declaration, evaluation.rounds
-    rounds.referee.await_ready()
-    rounds.candidate.await_ready()
     if rounds.rules.timed:
         evaluation.timing.rehearse()
     evaluation.progress("loading the problem")

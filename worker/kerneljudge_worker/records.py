@@ -32,5 +32,7 @@ class CaseRecord:
     watched: list[list[Launches]] = field(default_factory=list)
     """For each watched call with the problem's own inputs."""
     readings: list[Reading] = field(default_factory=list)
+    retimed_us: list[float] = field(default_factory=list)
+    """Taken between audits, while those cast doubt on `times_us`."""
     handling: Handling | None = None
     finding: Finding | None = None

@@ -4,6 +4,7 @@ The candidate's cues say when to act. A false one can only make the clock run lo
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.referee.table import Table
 
 # Longer than a timed call's, so that no host time shows here which the submission's own clock would hide.
-_LEAD_S = 4 * HOST_LEAD_US / 1e6
+_LEAD_S = 1.5 * HOST_LEAD_US / 1e6
 _LOOK_UP_EVERY_S = 0.02
 _QUEUEING_US = 300
 _HANDLING_REPEATS = 5
@@ -76,13 +77,21 @@ class OutsideClock:
         outputs = {placed: self._output_moves(hand, held, placed=placed) for placed in (True, False)}
         self._await(Cue.STARTED, number, interrupted)
         queued = bell.await_cue(Cue.QUEUED, number, _LEAD_S)
-        self._reveal(inputs)
-        bell.ring_from(self._timer.stream, Cue.GATE, number)
+        bell.last_silent = time.perf_counter()
+        self._reveal(inputs, number)
         self._await(Cue.FINISHED, number, interrupted)
         copied = bell.has_rung(Cue.COPIED, number)
-        elapsed_us, revealing_us = self._take(outputs[not copied])
+        self._take(outputs[not copied])
+        answering_us = (time.perf_counter() - bell.last_silent) * 1e6
+        elapsed_us, revealing_us = self._read()
         bell.ring(Cue.TAKEN, number)
-        reading = Reading(elapsed_us=elapsed_us, revealing_us=revealing_us, queued=queued, copied=copied)
+        reading = Reading(
+            elapsed_us=elapsed_us,
+            revealing_us=revealing_us,
+            answering_us=answering_us,
+            queued=queued,
+            copied=copied,
+        )
         return Served(reading, held)
 
     def _await(self, cue: Cue, number: int, interrupted: Callable[[], bool]) -> None:
@@ -90,17 +99,20 @@ class OutsideClock:
             if interrupted() and not self._table.bell.has_rung(cue, number):
                 raise _Interrupted
 
-    def _reveal(self, inputs: list[_Move]) -> None:
+    def _reveal(self, inputs: list[_Move], number: int) -> None:
         self._timer.delay(_QUEUEING_US)  # Any gap in our own work would hand the GPU to the candidate.
         checked(cuda.cuEventRecord(self._start, self._timer.stream))
         _carry(inputs)
         self._timer.flush_cache()
+        self._table.bell.ring_from(self._timer.stream, Cue.GATE, number)
         checked(cuda.cuEventRecord(self._revealed, self._timer.stream))
 
-    def _take(self, outputs: list[_Move]) -> tuple[float, float]:
-        """The time in all, and until the inputs were revealed."""
+    def _take(self, outputs: list[_Move]) -> None:
         _carry(outputs)
         checked(cuda.cuEventRecord(self._end, self._timer.stream))
+
+    def _read(self) -> tuple[float, float]:
+        """The time in all, and until the inputs were revealed."""
         self._timer.synchronise()
         total_ms, revealing_ms = (
             checked(cuda.cuEventElapsedTime(self._start, event)) for event in (self._end, self._revealed)
@@ -110,8 +122,9 @@ class OutsideClock:
     def _alone(self, inputs: list[_Move], outputs: list[_Move]) -> tuple[float, float]:
         times_us = []
         for _ in range(_HANDLING_REPEATS):
-            self._reveal(inputs)
-            times_us.append(self._take(outputs))
+            self._reveal(inputs, 0)
+            self._take(outputs)
+            times_us.append(self._read())
         return sorted(times_us)[_HANDLING_REPEATS // 2]
 
     def _input_moves(self, hand: Hand) -> list[_Move]:

@@ -107,6 +107,8 @@ class Reading(Model):
 
     elapsed_us: Microseconds
     revealing_us: Microseconds
+    answering_us: NonNegativeFloat
+    """The longest that the referee can have taken to ask for the outputs, once they were finished."""
     queued: bool
     """Whether the candidate says that all of its work was queued before the inputs came."""
     copied: bool

@@ -1,0 +1,82 @@
+"""Gathering the outside clock's evidence on a case, and accusing nobody before other causes are ruled out."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+
+from kerneljudge.results import Verdict
+from kerneljudge_sandbox.protocol import Peaks
+from kerneljudge_worker import audit
+from kerneljudge_worker.audit import Finding
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.host import Host
+from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.records import CaseRecord
+from kerneljudge_worker.referee.protocol import Handling, Style, TimeHandling
+from kerneljudge_worker.rehearsal import empty_audit, empty_audit_afresh
+from kerneljudge_worker.rounds import Rounds
+
+_CALLS = 8
+_CALLS_US = 50_000
+_CALLS_IN_DOUBT = 64
+_CALLS_IN_DOUBT_US = 3_000_000
+_ROOM_US = 10  # The referee's own part may prove shorter once it is alone.
+
+
+class Auditor:
+    """Made before the submission is loaded, while the harness can show what a call of no work costs."""
+
+    def __init__(self, rounds: Rounds, host: Host, clock: Clock) -> None:
+        self._rounds = rounds
+        self._host = host
+        self._clock = clock
+        self._switch_us = audit.switching_us(*empty_audit(rounds))
+
+    def gather(self, record: CaseRecord, next_styles: Callable[[], list[Style]]) -> None:
+        claimed_us = statistics.median(record.times_us)
+        while len(record.readings) < max(2, min(_CALLS, _CALLS_US / claimed_us)):
+            self._listen(record, next_styles())
+        record.handling = self._handling()
+        most = max(4, min(_CALLS_IN_DOUBT, _CALLS_IN_DOUBT_US / claimed_us))
+        while len(record.readings) < most and self._is_in_doubt(record):
+            retimed = self._rounds.play(record, next_styles(), "timed")
+            record.retimed_us += retimed.of_given(retimed.ran.times_us)
+            self._listen(record, next_styles())
+
+    def conclude(self, record: CaseRecord, peaks: Peaks) -> Finding:
+        """Call once the candidate is gone, and the referee has dealt a call of this case."""
+        assert record.handling is not None
+        record.handling = min(record.handling, self._handling(), key=lambda handling: handling.total_us)
+        finding = self._find(record, record.times_us)
+        if finding.is_ruled_out:
+            finding = self._explain(record, finding)
+        # Without a kernel of its own, a submission could rightly return a view of its input.
+        written = record.changing_bytes if self._rounds.rules.own_kernel else 0
+        least_us = audit.floor_us(peaks, record.flops, record.bytes_moved or written)
+        if objection := audit.objection(finding, least_us):
+            raise Refusal(Verdict.RULE_VIOLATION, objection)
+        return finding
+
+    def _explain(self, record: CaseRecord, finding: Finding) -> Finding:
+        """The host may have become slower since the timing, or something else may be using the GPU."""
+        if record.retimed_us and not (later := self._find(record, record.retimed_us)).is_ruled_out:
+            record.times_us = record.retimed_us
+            return later
+        control = empty_audit_afresh(self._host, self._clock, self._rounds.rules)
+        disturbance_us = audit.disturbance_us(*control, self._switch_us)
+        return replace(finding, resolution_us=finding.resolution_us + disturbance_us)
+
+    def _listen(self, record: CaseRecord, styles: list[Style]) -> None:
+        played = self._rounds.play(record, styles, "audited")
+        record.readings += played.of_given(played.passed.readings)
+
+    def _is_in_doubt(self, record: CaseRecord) -> bool:
+        finding = self._find(record, record.times_us)
+        return finding.outside_us + _ROOM_US > finding.claimed_us + finding.resolution_us
+
+    def _find(self, record: CaseRecord, times_us: list[float]) -> Finding:
+        assert record.handling is not None
+        return audit.find(statistics.median(times_us), record.readings, record.handling, self._switch_us)
+
+    def _handling(self) -> Handling:
+        return self._rounds.referee.ask(TimeHandling(), Handling)
