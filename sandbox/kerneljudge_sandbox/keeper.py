@@ -98,7 +98,7 @@ def _run_confined(launch: Launch, lifeline: Channel, channel_file: int, output: 
 
 def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending | None:
     """How the process ended, or None if the worker let go first."""
-    exited = os.pidfd_open(pid)
+    exited = linux.open_process(pid)
     watched = [lifeline.fileno(), exited, output]
     printed, exceeded, next_look = b"", None, time.monotonic() + _LOOK_EVERY_S
     printed_bytes = 0

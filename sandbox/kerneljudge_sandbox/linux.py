@@ -14,6 +14,7 @@ CLONE_NEWNET = 0x40000000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
+_SYS_PIDFD_OPEN = 434
 _MS_NOSUID_NODEV_NOEXEC = 0x2 | 0x4 | 0x8
 _MS_REC_PRIVATE = 0x4000 | 0x40000
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -25,6 +26,11 @@ def die_with_parent(signum: int = signal.SIGKILL) -> None:
 
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that becomes readable when it exits. conda's builds of Python lack `os.pidfd_open`."""
+    return _call("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
 
 
 def unshare_users_and_pids() -> None:
@@ -53,7 +59,9 @@ def _prctl(option: int, value: int) -> None:
     _call("prctl", option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
 
 
-def _call(name: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
+def _call(name: str, *arguments: object) -> int:
+    returned: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
+    if returned < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
+    return returned
