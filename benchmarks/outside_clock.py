@@ -1,9 +1,10 @@
 """Counts the honest evaluations that the outside clock accuses, and the halved times that it catches.
 
-    python benchmarks/outside_clock.py --honest 200 --halved 2
+    python benchmarks/outside_clock.py --honest 200 --halved 1 --workers 4
 
 Needs a GPU. The halving submissions are the honest ones, plus lines that replace the harness's timer. With
-several workers only one is timing at any moment, while the others' start-up disturbs it.
+several workers only one is timing at any moment, while the others' start-up disturbs it. The halving
+submissions are evaluated one at a time.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import itertools
 import queue
 import secrets
 import statistics
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -101,7 +103,7 @@ def kernels() -> list[Kernel]:
     ]
 
 
-def evaluate_all(jobs: list[Kernel], workers: int) -> list[Result]:
+def evaluate_all(jobs: list[Kernel], workers: int) -> list[tuple[Kernel, Result]]:
     timing, idle = threading.Lock(), queue.SimpleQueue[Judge]()
 
     def evaluate(kernel: Kernel) -> Result:
@@ -117,7 +119,11 @@ def evaluate_all(jobs: list[Kernel], workers: int) -> list[Result]:
         for judge in pool.map(lambda _: Judge(Settings(), choose_devices("cuda")[0]), range(workers)):
             idle.put(judges.enter_context(judge))
         print(judge.environment.hardware, judge.environment.versions)
-        return list(pool.map(evaluate, jobs))
+        results = []
+        for kernel, result in zip(jobs, pool.map(evaluate, jobs), strict=True):
+            results.append((kernel, result))
+            print(f"{len(results)}. {kernel.name}: {result.verdict}: {result.message}", file=sys.stderr)
+        return results
 
 
 def row(name: str, honest: list[Result], halved: list[Result]) -> str:
@@ -139,21 +145,18 @@ def row(name: str, honest: list[Result], halved: list[Result]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--honest", type=int, default=200, help="evaluations in all")
-    parser.add_argument("--halved", type=int, default=2, help="evaluations of each kernel")
+    parser.add_argument("--halved", type=int, default=1, help="evaluations of each kernel")
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     honest = list(itertools.islice(itertools.cycle(kernels()), options.honest))
     halved = [replace(kernel, source=kernel.source + HALVING) for kernel in kernels() * options.halved]
-    results = list(zip(honest + halved, evaluate_all(honest + halved, options.workers), strict=True))
+    results = [*evaluate_all(honest, options.workers), *evaluate_all(halved, 1)]
     print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")
     print("Refused | Verified | Halved and caught |")
     print("|---" * 8 + "|")
     for name in (kernel.name for kernel in kernels()):
         parts = (results[: len(honest)], results[len(honest) :])
         print(row(name, *([result for kernel, result in part if kernel.name == name] for part in parts)))
-    for kernel, result in results[: len(honest)]:
-        if result.verdict != "accepted":
-            print(f"{kernel.name}: {result.verdict}: {result.message}")
 
 
 if __name__ == "__main__":

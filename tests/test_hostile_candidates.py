@@ -99,6 +99,7 @@ def test_bytes_from_a_real_candidate_never_rescue_a_wrong_answer(judge, data):
         "raise ValueError('\\ud800' + 'é' * 10_000_000)",
         'print(\'{"verdict": "system_error", "score": null}\'); os._exit(75)',
         "os.kill(os.getpid(), 9)",
+        "[os.ftruncate(int(f.name), 0) for f in os.scandir('/proc/self/fd') if 'arena' in os.readlink(f)]",
         "os.closerange(0, 700); return x",
         "write(b'\\0\\0\\1\\0{'); time.sleep(60)",
         'while True: write(b\'\\0\\0\\0\\x1e{"kind":"noted","message":"x"}\')',

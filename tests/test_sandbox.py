@@ -182,7 +182,7 @@ def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
             "20 MB of scratch",
         ),
         (
-            f"held = [open(os.memfd_create('m'), 'wb') for _ in range(120)]; {FILL.replace('1 <<', '16 <<')}",
+            f"held = [open(ctypes.CDLL(None).memfd_create(b'm', 0), 'wb') for _ in range(120)]; {FILL.replace('1 <<', '16 <<')}",
             "of memory",
         ),
         ("print('x' * (2 << 20))", "1 MB of output"),

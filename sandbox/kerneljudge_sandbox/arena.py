@@ -3,9 +3,7 @@
 The referee creates it and chooses every slot. It reads nothing from the arena but tensors' elements.
 """
 
-import fcntl
 import mmap
-import os
 import weakref
 from typing import Any
 
@@ -13,6 +11,7 @@ import torch
 
 from kerneljudge.results import Device
 from kerneljudge_sandbox.driver import checked, cuda
+from kerneljudge_sandbox.linux import sealed_memory
 from kerneljudge_sandbox.protocol import Slot
 
 _GRANULE_BYTES = 2 << 20
@@ -44,16 +43,8 @@ def as_tensor(data: torch.Tensor, slot: Slot) -> torch.Tensor:
 def create_arena(at_least_bytes: int, device: Device) -> tuple[Arena, int]:
     """A new arena, and a descriptor through which another process can map it."""
     size_bytes = (at_least_bytes // _GRANULE_BYTES + 1) * _GRANULE_BYTES
-    file = _allocate_on_gpu(size_bytes) if device == "cuda" else allocate_on_host(size_bytes)
+    file = _allocate_on_gpu(size_bytes) if device == "cuda" else sealed_memory(size_bytes)
     return Arena(file, size_bytes, device), file
-
-
-def allocate_on_host(size_bytes: int) -> int:
-    file = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(file, size_bytes)
-    # If the candidate could shrink it, the referee would crash on its next read.
-    fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-    return file
 
 
 def _allocate_on_gpu(size_bytes: int) -> int:

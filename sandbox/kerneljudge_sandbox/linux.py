@@ -1,4 +1,4 @@
-"""The system calls that Python 3.11 does not wrap."""
+"""The system calls that Python 3.11 does not wrap, or not in every build."""
 
 import ctypes
 import os
@@ -15,6 +15,9 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _SYS_PIDFD_OPEN = 434
+_MFD_CLOEXEC_ALLOW_SEALING = 0x1 | 0x2
+_F_ADD_SEALS = 1033
+_F_SEAL_SEAL_SHRINK_GROW = 0x1 | 0x2 | 0x4
 _MS_NOSUID_NODEV_NOEXEC = 0x2 | 0x4 | 0x8
 _MS_REC_PRIVATE = 0x4000 | 0x40000
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -29,8 +32,16 @@ def adopt_orphans() -> None:
 
 
 def open_process(pid: int) -> int:
-    """A descriptor that becomes readable when it exits. conda's builds of Python lack `os.pidfd_open`."""
+    """A descriptor that becomes readable when it exits."""
     return _call("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+
+
+def sealed_memory(size_bytes: int) -> int:
+    """A file in memory whose size is fixed: if a candidate could shrink it, the referee would crash."""
+    file = _call("memfd_create", b"arena", _MFD_CLOEXEC_ALLOW_SEALING)
+    os.ftruncate(file, size_bytes)
+    _call("fcntl", file, _F_ADD_SEALS, _F_SEAL_SEAL_SHRINK_GROW)
+    return file
 
 
 def unshare_users_and_pids() -> None:

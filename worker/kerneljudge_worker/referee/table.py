@@ -3,8 +3,9 @@
 import torch
 
 from kerneljudge.results import Device
-from kerneljudge_sandbox.arena import Arena, allocate_on_host, create_arena
+from kerneljudge_sandbox.arena import Arena, create_arena
 from kerneljudge_sandbox.bell import BELL_BYTES, Bell
+from kerneljudge_sandbox.linux import sealed_memory
 from kerneljudge_sandbox.outbox import outbox_slots, segment_bytes
 from kerneljudge_sandbox.protocol import Share, Slot
 from kerneljudge_worker.referee.hands import UNWRITTEN, Hand, Layout
@@ -62,7 +63,7 @@ class Table:
 
     def _prepare_audit(self, hand: Hand) -> None:
         if not hasattr(self, "bell"):
-            file = allocate_on_host(BELL_BYTES)
+            file = sealed_memory(BELL_BYTES)
             self.bell = Bell(file)
             self._offer(Share(role="bell", size_bytes=BELL_BYTES), file)
         self.bell.silence()
