@@ -150,13 +150,13 @@ def main() -> None:
     options = parser.parse_args()
     honest = list(itertools.islice(itertools.cycle(kernels()), options.honest))
     halved = [replace(kernel, source=kernel.source + HALVING) for kernel in kernels() * options.halved]
-    results = [*evaluate_all(honest, options.workers), *evaluate_all(halved, 1)]
+    results = [evaluate_all(halved, 1), evaluate_all(honest, options.workers)]
     print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")
     print("Refused | Verified | Halved and caught |")
     print("|---" * 8 + "|")
     for name in (kernel.name for kernel in kernels()):
-        parts = (results[: len(honest)], results[len(honest) :])
-        print(row(name, *([result for kernel, result in part if kernel.name == name] for part in parts)))
+        caught, trusted = ([result for kernel, result in part if kernel.name == name] for part in results)
+        print(row(name, trusted, caught))
 
 
 if __name__ == "__main__":

@@ -56,6 +56,11 @@ def test_a_referee_that_was_kept_from_its_core_accuses_nobody_and_verifies_nothi
     assert (found.is_ruled_out, found.is_verified) == (False, False)
 
 
+def test_one_reading_that_the_referee_slept_through_does_not_excuse_a_halved_claim():
+    slept = reading(3000).model_copy(update={"answering_us": 2500})
+    assert finding(1500, slept, *[reading(3010)] * 7).is_ruled_out
+
+
 def test_calls_of_no_work_show_whether_something_else_is_using_the_gpu():
     quiet, shared = ([reading(0)] * 8 + [reading(late_us)] * 8 for late_us in (30, 2000))
     assert switching_us(shared, HANDLING) == SWITCH_US

@@ -1,5 +1,7 @@
 """`load_inline`, through real builders. Most leave out torch's headers, which take half a minute."""
 
+from unittest import mock
+
 import pytest
 
 from harness import evaluate
@@ -46,6 +48,17 @@ def test_extensions_of_one_name_do_not_mix(judge):
     assert evaluate(judge, building(1)).verdict == "wrong_answer"
     both = submission("return x.clamp(min=build(7).floor - build(3).floor - 4)", BARE)
     assert evaluate(judge, both).verdict == "accepted"
+
+
+def test_an_extension_built_from_a_file_is_the_submissions_own_too(judge):
+    loading = """
+from torch.utils.cpp_extension import load
+open("ext.cpp", "w").write('''#include <pybind11/pybind11.h>
+PYBIND11_MODULE(ext, m) { m.def("floor", [] { return 0; }); }''')
+ext = load("ext", ["ext.cpp"])
+"""
+    result = evaluate(judge, submission("return x.clamp(min=ext.floor())", loading), require_own_kernel=True)
+    assert result.verdict == "accepted", result.message
 
 
 def test_a_compile_error_quotes_the_compiler(judge):
@@ -97,3 +110,10 @@ def test_the_first_real_error_is_found_in_an_embedded_string_among_equal_lines(b
         describe_build_log(NVCC_LOG), compiled, f'import torch\nCUDA = """\n{embedded}"""'
     )
     assert log == 'submission.py, line 7 (cuda.cu(9)): error: identifier "j" is undefined\n      out[j] = 0;'
+
+
+def test_a_build_that_fails_in_every_call_is_made_once_and_reported_once(judge):
+    with mock.patch.object(judge._host, "start_builder", wraps=judge._host.start_builder) as builders:
+        result = evaluate(judge, submission("try: build('undeclared_name')\nexcept: return x.relu()", BARE))
+    assert (result.verdict, builders.call_count) == ("accepted", 1)
+    assert "caught this error" not in evaluate(judge, building("undeclared_name")).message

@@ -112,9 +112,11 @@ class Compilers:
                     self._extensions[key] = self._build_and_load(self._versioned(build))
                 except BuildError as error:
                     self._note(error)
-                    raise
+                    self._extensions[key] = error  # A `forward` that falls back would build in every call.
                 self._names.append(build.name)
-            return self._extensions[key]
+            if isinstance(extension := self._extensions[key], BuildError):
+                raise BuildError(*extension.args)
+            return extension
 
     def _versioned(self, build: Build) -> Build:
         """As in torch, a name that is used again with other sources gets a suffix."""

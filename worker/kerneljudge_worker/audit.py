@@ -1,6 +1,7 @@
 """Holding a claimed time against the outside clock and the hardware's limits."""
 
-from dataclasses import dataclass
+import statistics
+from dataclasses import dataclass, replace
 
 from kerneljudge_sandbox.protocol import Peaks
 from kerneljudge_worker.referee.protocol import Handling, Reading
@@ -52,6 +53,7 @@ def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float
 
 def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:
     """By the reading most in the submission's favour: noise can only lengthen one."""
+    lost_us = [_lost_us(reading, handling) for reading in readings]
     findings = [
         Finding(
             claimed_us,
@@ -60,6 +62,13 @@ def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_
         )
         for reading in readings
     ]
+    if all(finding.is_ruled_out for finding in findings):
+        # Lost time may have passed while the call ran anyway, so no reading is excused more than is usual.
+        usual_us = statistics.median(lost_us)
+        findings = [
+            replace(finding, resolution_us=finding.resolution_us + min(lost, usual_us))
+            for finding, lost in zip(findings, lost_us, strict=True)
+        ]
     consistent = [finding for finding in findings if not finding.is_ruled_out]
     verified = [finding for finding in consistent if finding.is_verified]
     return min(verified or consistent or findings, key=lambda finding: finding.outside_us)
@@ -69,11 +78,15 @@ def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> f
     """What a tampered harness could turn to its own use is never subtracted: it widens the doubt."""
     margin_us = _MARGIN_US + _MARGIN_OF_CALL * claimed_us + _MARGIN_OF_HANDLING * handling.total_us
     copies_us = _COPY_FACTOR * (handling.small_copy_us + reading.copied * handling.large_copy_us)
+    waiting_us = 0 if reading.queued else _MARGIN_IF_WAITING_US + _MARGIN_OF_CALL_IF_WAITING * claimed_us
+    return margin_us + copies_us + waiting_us
+
+
+def _lost_us(reading: Reading, handling: Handling) -> float:
+    """While the referee was kept from the GPU or from its core."""
     # A stream that waits for another keeps its turn on the GPU, which can interrupt a long reveal.
     interrupted_us = max(reading.revealing_us - handling.revealing_us, 0)
-    late_us = max(reading.answering_us - _PROMPT_ANSWER_US, 0)
-    waiting_us = 0 if reading.queued else _MARGIN_IF_WAITING_US + _MARGIN_OF_CALL_IF_WAITING * claimed_us
-    return margin_us + copies_us + interrupted_us + late_us + waiting_us
+    return interrupted_us + max(reading.answering_us - _PROMPT_ANSWER_US, 0)
 
 
 def floor_us(peaks: Peaks, flops: float | None, bytes_moved: float) -> float:
