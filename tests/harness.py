@@ -31,13 +31,13 @@ def evaluate(judge, source, reference=RELU, **options):
     """Plain PyTorch will do as a submission here, and nothing is timed, unless the options say otherwise."""
     options = {"mode": "verify", "require_own_kernel": False, **options}
     request = SubmissionRequest(source=source, reference=reference, **options)
-    return judge.evaluate(Task(request, None, secrets.token_hex()))
+    return judge.evaluate(Task(request, None, "seed"))
 
 
 def evaluate_named(judge, source, problem, **options):
     """Against a problem's text as the catalogue would hold it, with the product's defaults."""
     request = SubmissionRequest(source=source, problem="mine", **options)
-    return judge.evaluate(Task(request, problem, secrets.token_hex()))
+    return judge.evaluate(Task(request, problem, "seed"))
 
 
 def eventually(look, seconds=120):

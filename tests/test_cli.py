@@ -1,12 +1,15 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from harness import run_command
-from kerneljudge import Result, Submission
-from kernels import HONEST, RELU, submission
+from kerneljudge import Leaderboard, LeaderboardEntry, Result, Submission
+from kerneljudge_cli.display import print_leaderboard
+from kernels import HONEST, PLAIN, RELU, submission
 
 
 @pytest.fixture
@@ -41,6 +44,38 @@ def test_submit_and_leaderboard(files, service):
         1,
         "wrong_answer",
     )
+
+
+def test_the_own_kernel_rule_can_be_loosened_and_tightened(files, service):
+    Path("plain.py").write_text(PLAIN)
+
+    def verdict(*options):
+        sent = run_command(
+            "submit", "relu.py", "plain.py", "--mode", "verify", "--url", service[0].url, *options
+        )
+        return sent.stdout.split()[0]
+
+    assert verdict() == "rule_violation"
+    assert verdict("--no-require-own-kernel") == "accepted"
+    assert verdict("--no-require-own-kernel", "--min-own-share", "0.1") == "rule_violation"
+
+
+def test_a_board_marks_a_time_that_is_not_verified(capsys):
+    same = {
+        "submitter": "a",
+        "submission_id": "s",
+        "score": 1,
+        "speedup": 1,
+        "submitted_at": "2026-01-01T00:00Z",
+    }
+    entries = [
+        LeaderboardEntry(rank=1, time_us=4, timing_verified=False, **same),
+        LeaderboardEntry(rank=2, time_us=400, timing_verified=True, **same),
+    ]
+    print_leaderboard(
+        Leaderboard(problem="p", problem_version="v", hardware="G", available_hardware=["G"], entries=entries)
+    )
+    assert re.findall(r"[\d.]+\*|\* Not verified", capsys.readouterr().out) == ["4.0*", "* Not verified"]
 
 
 def test_problems_are_the_same_here_and_from_a_service(service):

@@ -35,7 +35,7 @@ class Finding:
 
     @property
     def is_verified(self) -> bool:
-        """Whether a call twice as long as claimed would have been caught."""
+        """Whether GPU work of twice the claimed time would have been caught."""
         return self.is_measured_outside or self.resolution_us < self.claimed_us
 
 

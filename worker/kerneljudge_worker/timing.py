@@ -53,8 +53,8 @@ class Timing:
             if self._secret.random() < _SURPRISE:
                 rounds.watch(record)
         rounds.watch(record)
-        if record.variants:
-            rounds.play(record, [self._secret.choice(record.variants)], "timed")
+        for style in record.variants:
+            rounds.play(record, [style], "timed")
         if self._auditor:
             self._auditor.gather(record, lambda: self._styles(record, calls))
 
