@@ -17,7 +17,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.judge import Judge
 from kernels import BARE, HONEST, building, reference, submission
 
-FILL = "[file.write(b'x' * (1 << 20)) for file in held]"
+FILL = "held = [{} for _ in range(120)]; [file.write(b'x' * ({} << 20)) for file in held]"
 
 
 class Sandbox:
@@ -178,11 +178,11 @@ def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
         ("for n in range(30): open(f'f{n}', 'wb').write(b'x' * (1 << 20))", "20 MB of scratch"),
         ("open('f', 'wb').write(b'x' * (30 << 20))", ""),
         (
-            f"import tempfile; held = [tempfile.TemporaryFile() for _ in range(30)]; {FILL}",
+            "import tempfile; " + FILL.format("tempfile.TemporaryFile()", 1),
             "20 MB of scratch",
         ),
         (
-            f"held = [open(ctypes.CDLL(None).memfd_create(b'm', 0), 'wb') for _ in range(120)]; {FILL.replace('1 <<', '16 <<')}",
+            FILL.format("open(ctypes.CDLL(None).memfd_create(b'm', 0), 'wb')", 16),
             "of memory",
         ),
         ("print('x' * (2 << 20))", "1 MB of output"),

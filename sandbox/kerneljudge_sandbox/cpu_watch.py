@@ -85,7 +85,7 @@ class CpuWatcher:
             if work.wrote(returned) or not work.delegated:
                 self._writers.add(name)  # For good: with some inputs a kernel has nothing to change.
             launches.append(Launch(name, name in self._writers, own_us))
-            self._watching_us += _us_since(started) - own_us - work.library_us
+            self._watching_us += _us_since(started) - own_us - work.operators_us
             return returned
 
         return watched
@@ -119,7 +119,7 @@ class _Handiwork(TorchDispatchMode):
         self._digests: dict[int, tuple[torch.UntypedStorage, int]] = {}
         self._changed = False
         self.delegated = False
-        self.library_us = self.handling_us = 0.0
+        self.operators_us = self.handling_us = 0.0
         self._remember(arguments)
 
     @classmethod
@@ -136,7 +136,7 @@ class _Handiwork(TorchDispatchMode):
         self.delegated |= not (func.is_view or func.overloadpacket.__name__ in _ONLY_PREPARES)
         if not self._changed:
             self._remember((args, kwargs, returned))
-        self.library_us += 0 if own else operator_us
+        self.operators_us += 0 if own else operator_us
         self.handling_us += _us_since(started) - (operator_us if own else 0)
         return returned
 
