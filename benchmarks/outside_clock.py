@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
-from timer_accuracy import PRODUCT, REFERENCE, Kernel, relu
+from timer_accuracy import Kernel, product, relu
 
 from kerneljudge import Result, SubmissionRequest
 from kerneljudge.settings import Settings
@@ -73,12 +73,6 @@ BUSY_HOST = """until = time.perf_counter() + {seconds}
         return run(*inputs)"""
 
 
-def product(size: int, stream: str = "None") -> Kernel:
-    inputs = f"torch.randn({size}, {size}), torch.randn({size}, {size})"
-    reference = REFERENCE.format(arguments="a, b", expression="a @ b", inputs=inputs)
-    return Kernel(f"fp32 {size}² product", PRODUCT.format(stream=stream), reference)
-
-
 def wrapped(kernel: Kernel, how: str, body: str) -> Kernel:
     return Kernel(f"{kernel.name}, {how}", kernel.source + WRAPPER.format(body=body), kernel.reference)
 
@@ -92,7 +86,7 @@ def kernels() -> list[Kernel]:
         product(1024),
         gemm,
         product(4096),
-        replace(product(1600, "torch.cuda.Stream()"), name=f"{gemm.name}, on a side stream"),
+        product(1600, side_stream=True),
         wrapped(small, "on each of four streams", STREAMS),
         wrapped(gemm, "in a CUDA graph", GRAPH),
         wrapped(large, "in a CUDA graph that keeps its output", GRAPH),

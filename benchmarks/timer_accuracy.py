@@ -88,10 +88,11 @@ def relu(elements: int) -> Kernel:
     return Kernel(f"ReLU, {elements:,} elements", RELU, reference)
 
 
-def product(name: str, stream: str) -> Kernel:
-    inputs = "torch.randn(4096, 4096), torch.randn(4096, 4096)"
+def product(size: int, *, side_stream: bool = False) -> Kernel:
+    inputs = f"torch.randn({size}, {size}), torch.randn({size}, {size})"
     reference = REFERENCE.format(arguments="a, b", expression="a @ b", inputs=inputs)
-    return Kernel(f"fp32 4096² product, {name}", PRODUCT.format(stream=stream), reference)
+    source = PRODUCT.format(stream="torch.cuda.Stream()" if side_stream else "None")
+    return Kernel(f"fp32 {size}² product{', on a side stream' if side_stream else ''}", source, reference)
 
 
 def cupti_us(kernel: Kernel) -> float:
@@ -125,7 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--evaluations", type=int, default=3, help="of each kernel")
     evaluations = parser.parse_args().evaluations
-    current, side = product("current stream", "None"), product("side stream", "torch.cuda.Stream()")
+    current, side = product(4096), product(4096, side_stream=True)
     kernels = [relu(3 << 20), relu(36 << 20), current, side]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         truths_us = list(pool.map(cupti_us, kernels))

@@ -59,9 +59,10 @@ class CpuWatcher:
     def _watch_operators(self, path: Path) -> None:
         """Those that the library registers with torch, whose names it therefore holds."""
         library = path.read_bytes()
+        holds = functools.cache(lambda text: text.encode() in library)  # A namespace has many operators.
         for qualified in {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}:
             namespace, _, name = qualified.partition("::")
-            if namespace != "aten" and f"{namespace}\0".encode() in library and name.encode() in library:
+            if namespace != "aten" and holds(f"{namespace}\0") and holds(name):
                 self._operators.add(qualified)
                 packet = getattr(getattr(torch.ops, namespace), name)
                 for operator in (packet, *(getattr(packet, overload) for overload in packet.overloads())):

@@ -14,7 +14,7 @@ class Limits(Model):
     memory_mb: int
     scratch_mb: int
     processes: int
-    output_mb: int = 16
+    output_mb: int
 
 
 class Policy(Model):

@@ -22,6 +22,10 @@ class _Block:
     """Of its first line of code, from 1."""
     code: str
 
+    def in_place(self) -> str:
+        """The code, with each line at the number that it has in the whole text."""
+        return "\n" * (self.line - 1) + self.code
+
 
 def clean_source(text: str, entries: list[str]) -> str:
     """Text that is neither Python nor Markdown is left for the compiler to explain."""
@@ -40,7 +44,7 @@ def clean_source(text: str, entries: list[str]) -> str:
         if (fence.info.lower().split() or [""])[0] in _PYTHON or _defines(fence.content, *entries)
     ]
     if (chosen := _choose(blocks, entries)) is not None:
-        return "\n" * (chosen.line - 1) + chosen.code
+        return chosen.in_place()
     # A prompt that ends with an opening fence leaves only the closing one to its answer.
     head = "".join(f"{line}\n" for line in text.split("\n")[: starts[0]])
     if _defines(head, *entries) and _parses(head):
@@ -48,7 +52,7 @@ def clean_source(text: str, entries: list[str]) -> str:
     if _defines(text, *entries):
         return text
     if len(blocks) == 1:
-        return "\n" * (blocks[0].line - 1) + blocks[0].code
+        return blocks[0].in_place()
     raise UnclearSource(
         f"The submission is Markdown, and no code block in it defines {' or '.join(entries)}."
     )

@@ -15,6 +15,8 @@ from kerneljudge_worker.referee.protocol import ANSWER, Answer, Broken, Instruct
 
 A = TypeVar("A", bound=Answer)
 
+_OUT_OF_TURN = "The problem's process answered out of turn."
+
 
 class RefereeFailure(Exception):
     """The referee could not go on. Whose fault that is has yet to be found."""
@@ -51,7 +53,7 @@ class RefereeLink:
         if isinstance(parcel.message, expected):
             return Parcel(parcel.message, parcel.files)
         close_files(parcel.files)
-        raise RefereeFailure("problem", "The problem's process answered out of turn.")
+        raise self._failure(_OUT_OF_TURN)
 
     def check(self, orders: list[list[list[int]]], *, second_opinion: bool) -> Passed:
         """Raises a refusal unless the calls last dealt were all right."""
@@ -91,7 +93,7 @@ class RefereeLink:
         parcel = self.exchange(instruction, budget)
         close_files(parcel.files)
         if not isinstance(parcel.message, Passed | Rejected):
-            raise self._failure("The problem's process answered out of turn.")
+            raise self._failure(_OUT_OF_TURN)
         return parcel.message
 
     def _failure(self, message: str) -> RefereeFailure:

@@ -95,15 +95,13 @@ class Dealer:
         for changes in self._variations(drawn, style):
             varied = replace(drawn, style=style, inputs=_changed(drawn, changes))
             try:
-                hand, time_us = self._run(varied, timed=timed)
-                spreads = [Spread(chunks(output)) for output in hand.expected]
+                hand, spreads, time_us = self._run(varied, timed=timed)
                 if self._stays_finite(hand, spreads):
                     return self._with_tolerances(hand, spreads), time_us
             except ProblemFault:
                 self._timer.synchronise()  # Raises if an assertion on the GPU has broken the context.
             restore_state(self.reference.callee, drawn.state)
-        hand, time_us = self._run(drawn, timed=timed)
-        spreads = [Spread(chunks(output)) for output in hand.expected]
+        hand, spreads, time_us = self._run(drawn, timed=timed)
         self._not_finite = max(self._not_finite, sum(spread.not_finite for spread in spreads))
         return self._with_tolerances(hand, spreads), time_us
 
@@ -117,13 +115,15 @@ class Dealer:
         }
         return list(variations(style, tensors, self._next_seed()))
 
-    def _run(self, hand: Hand, *, timed: bool) -> tuple[Hand, float]:
+    def _run(self, hand: Hand, *, timed: bool) -> tuple[Hand, list[Spread], float]:
         tensors = copies(hand.inputs, hand.call)
         versions = [tensor._version for tensor in tensors]
         outputs, time_us = self.reference.run(hand.call, tensors, timed=timed)
         changed = {number for number, tensor in enumerate(tensors) if tensor._version != versions[number]}
         expected = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
-        return replace(hand, expected=expected, writable=changed | set(hand.call.written)), time_us
+        del tensors, outputs
+        spreads = [Spread(chunks(output)) for output in expected]
+        return replace(hand, expected=expected, writable=changed | set(hand.call.written)), spreads, time_us
 
     def _stays_finite(self, hand: Hand, spreads: list[Spread]) -> bool:
         """With room to spare, for a kernel's partial sums."""

@@ -68,10 +68,8 @@ class _Referee:
                 self._timer.synchronise()
                 return begun
             case protocol.Deal():
-                self.checker, layout = (
-                    Checker([], self.table, None),
-                    Layout(),
-                )  # Frees the last deal's tensors.
+                self.checker = Checker([], self.table, None)  # Frees the last deal's tensors.
+                layout = Layout()
                 hands, baselines_us = self._dealer.deal(instruction, layout)
                 self.checker = Checker(hands, self.table, self._dealer)
                 return self._lay(layout, instruction.manner, baselines_us)
