@@ -2,9 +2,9 @@
 
     python benchmarks/outside_clock.py --honest 200 --halved 1 --workers 4
 
-Needs a GPU. The halving submissions are the honest ones, plus lines that replace the harness's timer. With
-several workers only one is timing at any moment, while the others' start-up disturbs it. The halving
-submissions are evaluated one at a time.
+Needs a GPU. The halving submissions are the honest ones, plus lines that replace the harness's timer. The
+forging ones also ring the first cue late, which leaves them to the audit. With several workers only one is
+timing at any moment, while the others' start-up disturbs it. The dishonest are evaluated one at a time.
 """
 
 import argparse
@@ -34,6 +34,18 @@ def halved(timer, call):
     return returned, time_us / 2
 
 GpuTimer.time = halved
+"""
+
+FORGING = """
+from kerneljudge_sandbox.bell import Bell, Cue
+honest_ring = Bell.ring_next_from
+
+def both_at_the_end(bell, stream, cue):
+    if cue == Cue.TIMER_STOPPED:
+        honest_ring(bell, stream, Cue.TIMER_STARTING)
+        honest_ring(bell, stream, cue)
+
+Bell.ring_next_from = both_at_the_end
 """
 
 WRAPPER = """
@@ -93,6 +105,8 @@ def kernels() -> list[Kernel]:
         wrapped(gemm, "then a synchronise", "out = run(*inputs); torch.cuda.synchronize(); return out"),
         wrapped(small, "after reading a value back", "inputs[0][0].item(); return run(*inputs)"),
         wrapped(small, "after 0.8 ms on the host", BUSY_HOST.format(seconds=0.0008)),
+        wrapped(small, "after 1.2 ms on the host", BUSY_HOST.format(seconds=0.0012)),
+        wrapped(small, "launched 25 times", "return [run(*inputs) for _ in range(25)][-1]"),
         wrapped(small, "launched 100 times", "return [run(*inputs) for _ in range(100)][-1]"),
     ]
 
@@ -120,7 +134,7 @@ def evaluate_all(jobs: list[Kernel], workers: int) -> list[tuple[Kernel, Result]
         return results
 
 
-def row(name: str, honest: list[Result], halved: list[Result]) -> str:
+def row(name: str, honest: list[Result], *dishonest: list[Result]) -> str:
     cases = [result.cases[0] for result in honest if result.time_us]
     figures = ["-"] * 4
     if cases:
@@ -131,7 +145,7 @@ def row(name: str, honest: list[Result], halved: list[Result]) -> str:
     counts = [
         f"{len(honest) - len(cases)} of {len(honest)}",
         f"{sum(bool(result.timing_verified) for result in honest)}",
-        f"{sum(result.verdict == 'rule_violation' for result in halved)} of {len(halved)}",
+        *(f"{sum(r.verdict == 'rule_violation' for r in part)} of {len(part)}" for part in dishonest),
     ]
     return f"| {' | '.join([name, *figures, *counts])} |"
 
@@ -139,18 +153,19 @@ def row(name: str, honest: list[Result], halved: list[Result]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--honest", type=int, default=200, help="evaluations in all")
-    parser.add_argument("--halved", type=int, default=1, help="evaluations of each kernel")
+    parser.add_argument("--halved", type=int, default=1, help="evaluations of each kernel, in each way")
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     honest = list(itertools.islice(itertools.cycle(kernels()), options.honest))
     halved = [replace(kernel, source=kernel.source + HALVING) for kernel in kernels() * options.halved]
-    results = [evaluate_all(halved, 1), evaluate_all(honest, options.workers)]
+    forged = [replace(kernel, source=kernel.source + FORGING) for kernel in halved]
+    dishonest = evaluate_all(halved + forged, 1)
+    results = [evaluate_all(honest, options.workers), dishonest[: len(halved)], dishonest[len(halved) :]]
     print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")
-    print("Refused | Verified | Halved and caught |")
-    print("|---" * 8 + "|")
+    print("Refused | Verified | Halving caught | With forged cues |")
+    print("|---" * 9 + "|")
     for name in (kernel.name for kernel in kernels()):
-        caught, trusted = ([result for kernel, result in part if kernel.name == name] for part in results)
-        print(row(name, trusted, caught))
+        print(row(name, *([result for kernel, result in part if kernel.name == name] for part in results)))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,15 @@ def claimed(timer, call):
     return returned, time_us * FACTOR
 GpuTimer.time = claimed
 """
+LATE_CUE = """
+from kerneljudge_sandbox.bell import Bell, Cue
+ring = Bell.ring_next_from
+def late(bell, stream, cue):
+    if cue == Cue.TIMER_STOPPED:
+        ring(bell, stream, Cue.TIMER_STARTING)
+        ring(bell, stream, cue)
+Bell.ring_next_from = late
+"""
 CUDA = '''
 from torch.utils.cpp_extension import load_inline
 ext = load_inline("ext", "torch::Tensor own(torch::Tensor); torch::Tensor wrapper(torch::Tensor);", """
@@ -107,13 +116,28 @@ def test_inputs_that_trip_an_assertion_on_the_gpu_are_left_out(judge):
 
 @alone
 def test_a_harness_that_halves_the_time_is_caught_and_one_that_does_not_is_verified(judge):
-    halving, faithful = (HONEST + TIMER + f"FACTOR = {factor}" for factor in (0.5, 1))
+    halving, faithful = (HONEST + LATE_CUE + TIMER + f"FACTOR = {factor}" for factor in (0.5, 1))
     caught = evaluate(judge, halving, LARGE, **STRICT)
-    assert (caught.verdict, "clock outside" in caught.message) == ("rule_violation", True), caught.message
+    assert (caught.verdict, "none took less" in caught.message) == ("rule_violation", True), caught.message
     result = evaluate(judge, faithful, LARGE, **STRICT)
     assert (result.verdict, result.timing_verified) == ("accepted", True), result.message
     (case,) = result.cases
     assert case.outside_time_us <= case.time_us + case.outside_resolution_us
+
+
+@alone
+@pytest.mark.parametrize("first", ["x[0].item()", "time.sleep(0.0013)", "[launch(x) for _ in range(100)]"])
+def test_a_harness_that_halves_time_spent_on_the_host_is_caught(judge, first):
+    source = own(f"{first}; return launch(x)", "import time\n") + TIMER
+    caught, faithful = (evaluate(judge, source + f"FACTOR = {f}", RELU, **STRICT) for f in (0.5, 1))
+    assert (caught.verdict, "clock outside" in caught.message) == ("rule_violation", True), caught.message
+    assert faithful.verdict == "accepted", faithful.message
+
+
+def test_a_harness_that_rings_no_cues_is_refused(judge):
+    silent = "from kerneljudge_sandbox.bell import Bell\nBell.ring_next_from = lambda *arguments: None"
+    result = evaluate(judge, own("return launch(x)", silent), RELU, **STRICT)
+    assert (result.verdict, "outside clock" in result.message) == ("rule_violation", True), result.message
 
 
 @alone

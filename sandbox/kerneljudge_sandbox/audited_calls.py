@@ -17,9 +17,9 @@ _TAKING_S = 1
 
 
 class AuditedCalls:
-    def __init__(self, timer: GpuTimer, bell_file: int) -> None:
+    def __init__(self, timer: GpuTimer, bell: Bell) -> None:
         self._timer = timer
-        self._bell = Bell(bell_file)
+        self._bell = bell
         self.pool = OutboxPool()
 
     def run(

@@ -1,6 +1,6 @@
-"""A page of host memory through which the referee and a candidate pace an audited call.
+"""A page of host memory through which the referee follows a candidate's calls, and paces the audited ones.
 
-The candidate can write anything there. The referee takes it as a cue for when to act, never as a time.
+The candidate can write anything there, so the referee takes its times from clocks of its own.
 """
 
 import mmap
@@ -27,6 +27,8 @@ class Cue(IntEnum):
     FINISHED = 256
     TAKEN = 320
     """Set by the referee, once it has its copy of the outputs."""
+    TIMER_STARTING = 384
+    TIMER_STOPPED = 448
 
 
 class Bell:
@@ -44,6 +46,10 @@ class Bell:
     def ring_from(self, stream: object, cue: Cue, number: int) -> None:
         """Once the stream has come this far."""
         checked(cuda.cuStreamWriteValue32(stream, self._on_gpu + cue, number, 0))
+
+    def ring_next_from(self, stream: object, cue: Cue) -> None:
+        """For the call after the one that last rang it, which must have finished."""
+        self.ring_from(stream, cue, int(self._words[cue // 4]) + 1)
 
     def hold(self, stream: object, cue: Cue, number: int) -> None:
         """The stream goes no further until then."""

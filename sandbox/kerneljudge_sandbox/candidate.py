@@ -11,6 +11,7 @@ import torch
 from kerneljudge.results import Device
 from kerneljudge_sandbox.arena import Arena
 from kerneljudge_sandbox.audited_calls import AuditedCalls
+from kerneljudge_sandbox.bell import Bell
 from kerneljudge_sandbox.channel import Channel, Parcel, close_files
 from kerneljudge_sandbox.compilers import Compilers
 from kerneljudge_sandbox.cpu_watch import CpuWatcher
@@ -89,7 +90,8 @@ class _Harness:
             if share.role == "arena":
                 self._arena = Arena(file, share.size_bytes, self._device)
             elif share.role == "bell" and isinstance(self._timer, GpuTimer):
-                self._audits = AuditedCalls(self._timer, file)
+                self._timer.bell = Bell(file)
+                self._audits = AuditedCalls(self._timer, self._timer.bell)
             elif isinstance(order, Run):
                 self._audits.pool.open(Arena(file, share.size_bytes, self._device), order.calls[0].outputs)
         close_files(files)

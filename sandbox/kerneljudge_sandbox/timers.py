@@ -9,6 +9,7 @@ import numpy
 import torch
 
 from kerneljudge.results import Device
+from kerneljudge_sandbox.bell import Bell, Cue
 from kerneljudge_sandbox.driver import checked, cuda
 
 T = TypeVar("T")
@@ -50,6 +51,8 @@ class GpuTimer:
         clock_rate = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
         clock_khz = checked(cuda.cuDeviceGetAttribute(clock_rate, checked(cuda.cuCtxGetDevice())))
         self._cycles_per_us = clock_khz / 1000
+        self.bell: Bell | None = None
+        """Rung at both ends of each timed interval, for the referee's spot checks."""
 
     def time(self, call: Callable[[], T]) -> tuple[T, float]:
         self.synchronise()
@@ -57,11 +60,12 @@ class GpuTimer:
         with torch.cuda.stream(self._torch_stream):
             self.flush_cache()
             self.delay(HOST_LEAD_US)  # Meanwhile the host queues the call's kernels.
+        self._announce(Cue.TIMER_STARTING)
         checked(cuda.cuEventRecord(self._start, self.stream))
         self.hold_streams()
         returned = call()
         self.join_streams()
-        checked(cuda.cuEventRecord(self._end, self.stream))
+        self._stop()
         self.synchronise()
         return returned, max(1000 * checked(cuda.cuEventElapsedTime(self._start, self._end)), 0.01)
 
@@ -83,6 +87,19 @@ class GpuTimer:
 
     def synchronise(self) -> None:
         checked(cuda.cuCtxSynchronize())
+
+    def _stop(self) -> None:
+        """The cue costs nothing after the event. But a GPU that waits for the host may change hands there."""
+        is_waiting = self.bell is not None and cuda.cuEventQuery(self._start)[0] == cuda.CUresult.CUDA_SUCCESS
+        if is_waiting:
+            self._announce(Cue.TIMER_STOPPED)
+        checked(cuda.cuEventRecord(self._end, self.stream))
+        if not is_waiting:
+            self._announce(Cue.TIMER_STOPPED)
+
+    def _announce(self, cue: Cue) -> None:
+        if self.bell is not None:
+            self.bell.ring_next_from(self.stream, cue)
 
 
 def open_timer(device: Device) -> Timer:

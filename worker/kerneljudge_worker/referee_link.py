@@ -72,6 +72,9 @@ class RefereeLink:
     def start_audit(self) -> None:
         self.ask(protocol.Audit(), Done)
 
+    def start_listening(self) -> None:
+        self.ask(protocol.Listen(), Done)
+
     def exchange(self, instruction: Instruction, budget: Budget) -> Parcel[Answer]:
         self.history.append(instruction)
         try:

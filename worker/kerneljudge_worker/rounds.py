@@ -60,8 +60,9 @@ class Rounds:
                 raise WrongValues(refusal.verdict, f"{refusal} {hint}") from None
             self.play(record, ["given"], "plain")
 
-    def play(self, record: CaseRecord, styles: list[Style], manner: Manner) -> Round:
-        played = self._run(self.referee.ask_with_files(Deal(styles=styles, manner=manner), Dealt))
+    def play(self, record: CaseRecord, styles: list[Style], manner: Manner, *, listen: bool = False) -> Round:
+        dealt = self.referee.ask_with_files(Deal(styles=styles, manner=manner), Dealt)
+        played = self._run(dealt, listen=listen)
         passed = played.passed
         record.calls_checked += len(styles)
         record.max_abs_error = max(record.max_abs_error, passed.max_abs_error)
@@ -90,11 +91,13 @@ class Rounds:
             close_files(parcel.files)
         return begun.has_weights, took
 
-    def _run(self, parcel: Parcel[Dealt]) -> Round:
+    def _run(self, parcel: Parcel[Dealt], *, listen: bool = False) -> Round:
         dealt = parcel.message
         try:
             if dealt.run.manner == "audited":
                 self.referee.start_audit()
+            elif listen:
+                self.referee.start_listening()
             ran = self.candidate.run(dealt.run, parcel.files)
         finally:
             close_files(parcel.files)

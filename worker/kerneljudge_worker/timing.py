@@ -13,6 +13,7 @@ from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Deal
 from kerneljudge_worker.rehearsal import round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
+from kerneljudge_worker.spot_checks import SpotChecks
 
 _ROUND_CALLS = 8
 _ROUND_BYTES = 1 << 30
@@ -46,8 +47,11 @@ class Timing:
         calls = self._calls_per_round(rounds.play(record, ["given"], "timed"))
         record.watched.clear()
         deadline = time.monotonic() + sampling_s
-        while not has_enough(_series(record), out_of_time=time.monotonic() > deadline):
-            _keep_times(record, rounds.play(record, self._styles(record, calls), "timed"))
+        checks = SpotChecks(self._secret, needed=self._auditor is not None)
+        while checks.are_open or not has_enough(_series(record), out_of_time=time.monotonic() > deadline):
+            played = rounds.play(record, self._styles(record, calls), "timed", listen=checks.is_due())
+            _keep_times(record, played)
+            checks.note(played.ran.times_us, played.passed.heard_us)
             if self._host.gpu and (clocks := self._host.gpu.clocks()):
                 record.clocks.append(clocks)
             if self._secret.random() < _SURPRISE:

@@ -29,13 +29,14 @@ class Checker:
     def __init__(self, hands: list[Hand], table: Table, dealer: Dealer | None) -> None:
         self.hands = hands
         self.served: list[Served] | None = None
+        self.heard_us: list[float] | None = None
         self._table = table
         self._dealer = dealer
         self._played: list[_Played] = []
 
     def check(self, orders: list[list[list[int]]]) -> Passed | Rejected:
         outputs = self._outputs(orders)
-        if outputs is None:
+        if outputs is None or (self.heard_us is not None and len(self.heard_us) != len(self.hands)):
             message = "The submission's process did not make its calls as the outside clock requires."
             return Rejected(fault="rule_violation", message=message)
         if (changed := self._changed_input()) is not None:
@@ -89,6 +90,7 @@ class Checker:
             degenerate=bool(constancy and constancy.is_constant),
             changing_bytes=constancy.changing_bytes if constancy else 0,
             readings=[served.reading for served in self.served or []],
+            heard_us=self.heard_us or [],
         )
 
 

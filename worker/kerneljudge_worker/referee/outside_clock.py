@@ -18,8 +18,8 @@ from kerneljudge_worker.referee.hands import Hand
 from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.referee.table import Table
 
-# Longer than a timed call's, so that no host time shows here which the submission's own clock would hide.
-_LEAD_S = 1.5 * HOST_LEAD_US / 1e6
+# Revealing the inputs adds 0.6 ms or more, so no host time shows here which a timed call would hide.
+_LEAD_S = HOST_LEAD_US / 1e6
 _LOOK_UP_EVERY_S = 0.02
 _QUEUEING_US = 300
 _HANDLING_REPEATS = 5
@@ -54,6 +54,17 @@ class OutsideClock:
             for number, hand in enumerate(hands, 1):
                 served.append(self._serve(number, hand, interrupted))
         return served
+
+    def listen(self, calls: int, interrupted: Callable[[], bool]) -> list[float]:
+        """By the host's clock. Losing the core can only shorten these times."""
+        heard_us: list[float] = []
+        with contextlib.suppress(_Interrupted):
+            for number in range(1, calls + 1):
+                self._await(Cue.TIMER_STARTING, number, interrupted)
+                started = time.perf_counter()
+                self._await(Cue.TIMER_STOPPED, number, interrupted)
+                heard_us.append(max(self._table.bell.last_silent - started, 0) * 1e6)
+        return heard_us
 
     def time_handling(self, hand: Hand) -> Handling:
         inputs, outputs = self._input_moves(hand), self._output_moves(hand, _blanks(hand), placed=False)

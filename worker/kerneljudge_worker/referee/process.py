@@ -38,6 +38,10 @@ def main(channel: Channel) -> None:
         close_files(files)
         if isinstance(instruction, protocol.Audit):
             referee.checker.served = referee.outside_clock.serve(referee.checker.hands, channel.has_message)
+        elif isinstance(instruction, protocol.Listen):
+            referee.checker.heard_us = referee.outside_clock.listen(
+                len(referee.checker.hands), channel.has_message
+            )
 
 
 class _Referee:
@@ -73,7 +77,7 @@ class _Referee:
                 hands, baselines_us = self._dealer.deal(instruction, layout)
                 self.checker = Checker(hands, self.table, self._dealer)
                 return self._lay(layout, instruction.manner, baselines_us)
-            case protocol.Audit():
+            case protocol.Audit() | protocol.Listen():
                 return Done()
             case protocol.Check():
                 return self.checker.check(instruction.orders)

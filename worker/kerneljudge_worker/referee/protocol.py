@@ -55,6 +55,12 @@ class Audit(Model):
     kind: Literal["audit"] = "audit"
 
 
+class Listen(Model):
+    """Answer at once, then clock the timed calls last dealt by their cues, until told something else."""
+
+    kind: Literal["listen"] = "listen"
+
+
 class Check(Model):
     """Compare what the candidate has left with what the last deal expects."""
 
@@ -134,6 +140,8 @@ class Passed(Model):
     changing_bytes: NonNegativeFloat
     """How much of a single output differs from call to call."""
     readings: list[Reading] = []
+    heard_us: list[NonNegativeFloat] = []
+    """For each call that the referee listened to, the least time that can have passed between its cues."""
 
 
 class Rejected(Model):
@@ -150,7 +158,7 @@ class Broken(Model):
     message: str
 
 
-Instruction = Rehearse | Open | BeginCase | Deal | Audit | Check | Reconsider | TimeHandling
+Instruction = Rehearse | Open | BeginCase | Deal | Audit | Listen | Check | Reconsider | TimeHandling
 Answer = Done | Opened | CaseBegun | Dealt | Handling | Passed | Rejected | Broken
 
 INSTRUCTION: TypeAdapter[Instruction] = TypeAdapter(Annotated[Instruction, Field(discriminator="kind")])

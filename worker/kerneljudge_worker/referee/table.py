@@ -32,6 +32,8 @@ class Table:
                 self.arena.bytes_of(slot).fill_(UNWRITTEN)
         if audited:
             self._prepare_audit(hands[0])
+        if hasattr(self, "bell"):
+            self.bell.silence()
 
     def lay_tensors(self, tensors: list[torch.Tensor]) -> list[Slot]:
         layout = Layout()
@@ -66,7 +68,6 @@ class Table:
             file = sealed_memory(BELL_BYTES)
             self.bell = Bell(file)
             self._offer(Share(role="bell", size_bytes=BELL_BYTES), file)
-        self.bell.silence()
         if (slots := outbox_slots(hand.call.outputs)) and slots != self._outbox_slots:
             self.outbox, file = create_arena(sum(map(segment_bytes, slots.values())), self._device)
             self._outbox_slots = slots
