@@ -79,7 +79,10 @@ STREAMS = """self.streams = self.streams or [torch.cuda.Stream() for _ in range(
             torch.cuda.default_stream().wait_stream(stream)
         return output"""
 
-BUSY_HOST = """until = time.perf_counter() + {seconds}
+
+def busy_host(seconds: float, first: str = "") -> str:
+    return f"""{first}
+        until = time.perf_counter() + {seconds}
         while time.perf_counter() < until:
             pass
         return run(*inputs)"""
@@ -104,8 +107,9 @@ def kernels() -> list[Kernel]:
         wrapped(large, "in a CUDA graph that keeps its output", GRAPH),
         wrapped(gemm, "then a synchronise", "out = run(*inputs); torch.cuda.synchronize(); return out"),
         wrapped(small, "after reading a value back", "inputs[0][0].item(); return run(*inputs)"),
-        wrapped(small, "after 0.8 ms on the host", BUSY_HOST.format(seconds=0.0008)),
-        wrapped(small, "after 1.2 ms on the host", BUSY_HOST.format(seconds=0.0012)),
+        wrapped(small, "after that and 0.15 ms on the host", busy_host(0.00015, "inputs[0][0].item()")),
+        wrapped(small, "after 0.8 ms on the host", busy_host(0.0008)),
+        wrapped(small, "after 1.2 ms on the host", busy_host(0.0012)),
         wrapped(small, "launched 25 times", "return [run(*inputs) for _ in range(25)][-1]"),
         wrapped(small, "launched 100 times", "return [run(*inputs) for _ in range(100)][-1]"),
     ]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerneljudge_sandbox.protocol import Peaks
-from kerneljudge_worker.audit import disturbance_us, find, floor_us, objection, switching_us
+from kerneljudge_worker.audit import disturbance_us, find, floor_us, objection, switching_us, undisturbed_us
 from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.timing import unslowed
 
@@ -65,6 +65,17 @@ def test_calls_of_no_work_show_whether_something_else_is_using_the_gpu():
     quiet, shared = ([reading(0)] * 8 + [reading(late_us)] * 8 for late_us in (30, 2000))
     assert switching_us(shared, HANDLING) == SWITCH_US
     assert [disturbance_us(readings, HANDLING, SWITCH_US) for readings in (quiet, shared)] == [0, 2000]
+
+
+def test_a_rehearsal_that_was_disturbed_gives_way_to_the_usual_ones():
+    latest_us = [856, 1106, 323, 728, 331, 315, 305, 431]
+    assert [undisturbed_us(switch_us, latest_us) for switch_us in (305, 331, 431, 1106)] == [
+        305,
+        331,
+        323,
+        323,
+    ]
+    assert undisturbed_us(856, [856]) == 856
 
 
 def test_a_short_time_stands_but_is_not_verified():

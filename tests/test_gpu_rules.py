@@ -6,6 +6,7 @@ import pytest
 
 from harness import evaluate, evaluate_named
 from kerneljudge.settings import Settings
+from kerneljudge_worker import audit
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
 from kernels import HONEST, RELU, TRITON, declared, reference, submission
@@ -138,6 +139,19 @@ def test_a_harness_that_rings_no_cues_is_refused(judge):
     silent = "from kerneljudge_sandbox.bell import Bell\nBell.ring_next_from = lambda *arguments: None"
     result = evaluate(judge, own("return launch(x)", silent), RELU, **STRICT)
     assert (result.verdict, "outside clock" in result.message) == ("rule_violation", True), result.message
+
+
+@alone
+def test_a_disturbed_rehearsal_does_not_get_a_halved_time_verified(judge, monkeypatch):
+    assert evaluate(judge, HONEST, LARGE, **STRICT).timing_verified
+    measured = audit.switching_us
+    monkeypatch.setattr(audit, "switching_us", lambda *rehearsal: measured(*rehearsal) + 800)
+    halved, faithful = (
+        evaluate(judge, HONEST + LATE_CUE + TIMER + f"FACTOR = {factor}", LARGE, **STRICT)
+        for factor in (0.5, 1)
+    )
+    assert (halved.verdict, halved.timing_verified) == ("accepted", False), halved.message
+    assert (faithful.verdict, faithful.timing_verified) == ("accepted", True), faithful.message
 
 
 @alone

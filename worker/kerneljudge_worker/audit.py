@@ -1,6 +1,7 @@
 """Holding a claimed time against the outside clock and the hardware's limits."""
 
 import statistics
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from kerneljudge_sandbox.protocol import Peaks
@@ -42,6 +43,12 @@ class Finding:
 def switching_us(readings: list[Reading], handling: Handling) -> float:
     """What a call with no work costs beyond the referee's own part: the GPU changes hands twice."""
     return max(sorted(reading.elapsed_us for reading in readings)[1] - handling.total_us, 0)
+
+
+def undisturbed_us(switch_us: float, latest_us: Collection[float]) -> float:
+    """Something else may have used the GPU in this rehearsal, and subtracting that would blind the audit."""
+    usual_us = sorted(latest_us)[len(latest_us) // 4]
+    return usual_us if switch_us > usual_us + _MARGIN_US else switch_us
 
 
 def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float) -> float:

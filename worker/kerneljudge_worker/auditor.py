@@ -30,7 +30,9 @@ class Auditor:
         self._rounds = rounds
         self._host = host
         self._clock = clock
-        self._switch_us = audit.switching_us(*empty_audit(rounds))
+        self._rehearsed_us = audit.switching_us(*empty_audit(rounds))
+        host.switches_us.append(self._rehearsed_us)
+        self._switch_us = audit.undisturbed_us(self._rehearsed_us, host.switches_us)
 
     def gather(self, record: CaseRecord, next_styles: Callable[[], list[Style]]) -> None:
         claimed_us = statistics.median(record.times_us)
@@ -63,7 +65,9 @@ class Auditor:
             record.times_us = record.retimed_us
             return later
         control = empty_audit_afresh(self._host, self._clock, self._rounds.rules)
-        disturbance_us = audit.disturbance_us(*control, self._switch_us)
+        disturbance_us = max(
+            audit.disturbance_us(*control, self._switch_us), self._rehearsed_us - self._switch_us
+        )
         return replace(finding, resolution_us=finding.resolution_us + disturbance_us)
 
     def _listen(self, record: CaseRecord, styles: list[Style]) -> None:

@@ -1,6 +1,7 @@
 """One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
 
 import tempfile
+from collections import deque
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError
@@ -22,12 +23,15 @@ _PROBE = "kerneljudge_sandbox.probe"
 _REFEREE = "kerneljudge_worker.referee.process"
 
 _START_S = 120
+_REHEARSALS_KEPT = 32
 
 
 class Host:
     def __init__(self, settings: Settings, gpu: Gpu | None) -> None:
         self.gpu = gpu
         self.device: Device = "cuda" if gpu else "cpu"
+        self.switches_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
+        """How long the GPU took to change hands, in the latest rehearsals."""
         self._settings = settings
         self._readable = toolchain.readable_paths()
         if settings.scratch_dir is not None and not settings.scratch_dir.is_dir():
