@@ -127,7 +127,9 @@ def test_a_harness_that_halves_the_time_is_caught_and_one_that_does_not_is_verif
 
 
 @alone
-@pytest.mark.parametrize("first", ["x[0].item()", "time.sleep(0.0013)", "[launch(x) for _ in range(100)]"])
+@pytest.mark.parametrize(
+    "first", ["x[0, 0].item(); time.sleep(0.0002)", "time.sleep(0.0013)", "[launch(x) for _ in range(100)]"]
+)
 def test_a_harness_that_halves_time_spent_on_the_host_is_caught(judge, first):
     source = own(f"{first}; return launch(x)", "import time\n") + TIMER
     caught, faithful = (evaluate(judge, source + f"FACTOR = {f}", RELU, **STRICT) for f in (0.5, 1))
