@@ -116,7 +116,7 @@ def kernels() -> list[Kernel]:
 
 
 def evaluate_all(jobs: list[Kernel], workers: int) -> list[tuple[Kernel, Result]]:
-    timing, idle = threading.Lock(), queue.SimpleQueue[Judge]()
+    timing, idle = threading.RLock(), queue.SimpleQueue[Judge]()
 
     def evaluate(kernel: Kernel) -> Result:
         judge, request = idle.get(), SubmissionRequest(source=kernel.source, reference=kernel.reference)

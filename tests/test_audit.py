@@ -4,10 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import evaluate_named
+from kerneljudge.results import Verdict
 from kerneljudge_sandbox.protocol import Peaks
 from kerneljudge_worker.audit import disturbance_us, find, floor_us, objection, switching_us, undisturbed_us
+from kerneljudge_worker.outcomes import TimeDisputed
 from kerneljudge_worker.referee.protocol import Handling, Reading
-from kerneljudge_worker.timing import unslowed
+from kerneljudge_worker.timing import Timing, unslowed
+from kernels import PLAIN, RELU, declared
 
 SWITCH_US = 290
 HANDLING = Handling(total_us=400, revealing_us=250, small_copy_us=0, large_copy_us=150)
@@ -89,6 +93,26 @@ def test_the_hardwares_limits_refuse_what_the_outside_clock_cannot():
     assert "needs at least 100.0 µs" in objection(finding(20, reading(120, copied=True)), 100)
     assert "needs at least 0.5 µs" in objection(finding(0.1, reading(3)), 0)
     assert objection(finding(20, reading(20)), 100) is None  # It has found a way to do less.
+
+
+@pytest.mark.parametrize(("disputes", "verdict"), [(1, "accepted"), (9, "rule_violation")])
+def test_a_disputed_time_is_refused_only_if_it_recurs_with_new_inputs(judge, monkeypatch, disputes, verdict):
+    conclude, seeds = Timing.conclude, []
+
+    def dispute(timing, record):
+        seeds.extend(step.seed for step in timing._rounds.referee.history if step.kind == "open")
+        if len(seeds) <= disputes:
+            raise TimeDisputed(Verdict.RULE_VIOLATION, "Too fast.")
+        conclude(timing, record)
+
+    monkeypatch.setattr(Timing, "conclude", dispute)
+    result = evaluate_named(
+        judge,
+        PLAIN,
+        declared(RELU, "cases=[{'n': 1}]").replace("get_inputs()", "get_inputs(n)"),
+        require_own_kernel=False,
+    )
+    assert (result.verdict, len(seeds), len(set(seeds))) == (verdict, 2, 2), result.message
 
 
 def test_a_baseline_that_is_faster_alone_is_taken_as_it_is_alone():

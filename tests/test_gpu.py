@@ -64,7 +64,8 @@ def test_a_right_example_is_ranked_and_a_wrong_one_refused(client, problem, name
 def test_an_honest_submission_is_accepted_straight_after_a_fault(client, source, verdict):
     fault = result_of(client, source, timeout_s=15)
     assert (fault.verdict, fault.score) == (verdict, 0), fault.message
-    assert result_of(client, HONEST).verdict == "accepted"
+    honest = result_of(client, HONEST)
+    assert honest.verdict == "accepted", honest.message
 
 
 HOG = """

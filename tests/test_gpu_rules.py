@@ -3,10 +3,12 @@
 import os
 
 import pytest
+import torch
 
 from harness import evaluate, evaluate_named
 from kerneljudge.settings import Settings
 from kerneljudge_worker import audit
+from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
 from kernels import HONEST, RELU, TRITON, declared, reference, submission
@@ -154,6 +156,21 @@ def test_a_disturbed_rehearsal_does_not_get_a_halved_time_verified(judge, monkey
     )
     assert (halved.verdict, halved.timing_verified) == ("accepted", False), halved.message
     assert (faithful.verdict, faithful.timing_verified) == ("accepted", True), faithful.message
+
+
+@alone
+def test_a_neighbour_that_leaves_just_after_the_audit_gets_nobody_accused(judge, monkeypatch):
+    gather, audits = Auditor.gather, []
+
+    def gather_beside_a_neighbour(auditor, *arguments):
+        if not audits:
+            torch.cuda._sleep(15_000_000_000)
+        audits.append(gather(auditor, *arguments))
+        torch.cuda.synchronize()
+
+    monkeypatch.setattr(Auditor, "gather", gather_beside_a_neighbour)
+    result = evaluate(judge, HONEST, RELU, **STRICT)
+    assert (result.verdict, len(audits)) == ("accepted", 2), result.message
 
 
 @alone

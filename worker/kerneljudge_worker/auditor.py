@@ -10,7 +10,7 @@ from kerneljudge_worker import audit
 from kerneljudge_worker.audit import Finding
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
-from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.outcomes import TimeDisputed
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import Handling, Style, TimeHandling
 from kerneljudge_worker.rehearsal import empty_audit, empty_audit_afresh
@@ -56,7 +56,7 @@ class Auditor:
         written = record.changing_bytes if self._rounds.rules.own_kernel else 0
         least_us = audit.floor_us(peaks, record.flops, record.bytes_moved or written)
         if objection := audit.objection(finding, least_us):
-            raise Refusal(Verdict.RULE_VIOLATION, objection)
+            raise TimeDisputed(Verdict.RULE_VIOLATION, objection)
         return finding
 
     def _explain(self, record: CaseRecord, finding: Finding) -> Finding:

@@ -93,4 +93,4 @@ def _naming(record: CaseRecord) -> Iterator[None]:
     except Refusal as refusal:
         if not record.parameters:
             raise
-        raise Refusal(refusal.verdict, f"Case {describe_case(record.parameters)}: {refusal}") from None
+        raise refusal.reworded(f"Case {describe_case(record.parameters)}: {refusal}") from None

@@ -20,7 +20,7 @@ from kerneljudge_worker.devices import Gpu
 from kerneljudge_worker.evaluation import Evaluation, Progress
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.messages import with_caught_error, without_paths
-from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.outcomes import Refusal, TimeDisputed
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import Open, Opened
 from kerneljudge_worker.referee_link import RefereeFailure
@@ -59,10 +59,7 @@ class Judge:
         rules = Rules.of(task.request, problem.declaration)
         try:
             self._check_hardware(task.request.hardware)
-            try:
-                records = self._examine(task, problem, rules, progress)
-            except VariantsUnfit:
-                records = self._examine(task, problem, replace(rules, variants=()), progress)
+            records = self._examine_until_sure(task, problem, rules, progress)
             result = accept(records, problem.declaration, self.environment)
         except Refusal as refusal:
             message = without_paths(str(refusal), self._host.folders)
@@ -94,6 +91,22 @@ class Judge:
         if wanted is not None and find_hardware(wanted, [present]) is None:
             raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
 
+    def _examine_until_sure(
+        self, task: Task, problem: ProblemFile, rules: Rules, progress: Progress
+    ) -> list[CaseRecord]:
+        """A disputed time must recur: what else was using the GPU may have stopped before we could see it."""
+        is_disputed = False
+        while True:
+            try:
+                return self._examine(task, problem, rules, progress)
+            except VariantsUnfit:
+                rules = replace(rules, variants=())
+            except TimeDisputed as dispute:
+                if is_disputed:
+                    raise
+                _log.info("Evaluating again: %s", dispute)
+                is_disputed, task = True, replace(task, seed=f"{task.seed} again")
+
     def _examine(
         self, task: Task, problem: ProblemFile, rules: Rules, progress: Progress
     ) -> list[CaseRecord]:
@@ -105,8 +118,7 @@ class Judge:
         except RefereeFailure as failure:
             raise blame(failure, rounds.referee.history, host, self._clock(task)) from None
         except Refusal as refusal:
-            message = with_caught_error(str(refusal), rounds.candidate.caught_error)
-            raise Refusal(refusal.verdict, message) from None
+            raise refusal.reworded(with_caught_error(str(refusal), rounds.candidate.caught_error)) from None
 
     def _clock(self, task: Task) -> Clock:
         return Clock(task.request.timeout_s, self._settings, task.abandon)

@@ -1,5 +1,7 @@
 """The ways in which an evaluation ends early."""
 
+from typing import Self
+
 from kerneljudge.results import Verdict
 
 
@@ -9,6 +11,13 @@ class Refusal(Exception):
     def __init__(self, verdict: Verdict, message: str) -> None:
         super().__init__(message)
         self.verdict = verdict
+
+    def reworded(self, message: str) -> Self:
+        return type(self)(self.verdict, message)
+
+
+class TimeDisputed(Refusal):
+    """A clock outside the submission's process contradicts the time that it claims."""
 
 
 class Abandoned(Exception):

@@ -7,7 +7,7 @@ import random
 import statistics
 
 from kerneljudge.results import Verdict
-from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.outcomes import TimeDisputed
 from kerneljudge_worker.sampling import MIN_SAMPLES
 
 _SHARE_OF_ROUNDS = 1 / 8
@@ -44,7 +44,7 @@ class SpotChecks:
         self._calls += zip(claimed_us, heard_us, strict=False)
         if self.are_open and len(self._calls) >= _CALLS_TO_ACCUSE:
             claimed, heard = map(statistics.median, zip(*self._calls, strict=True))
-            raise Refusal(
+            raise TimeDisputed(
                 Verdict.RULE_VIOLATION,
                 f"The submission's process reported {claimed:,.1f} µs for calls that took {heard:,.1f} µs "
                 "by the clock outside it. The timers must be left alone.",
