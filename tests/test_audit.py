@@ -1,7 +1,7 @@
 """The decision whether a claimed time stands, on readings such as a GPU gives."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness import evaluate_named
@@ -39,11 +39,22 @@ def test_a_true_claim_stands_whatever_the_noise(call_us, noise, queued, copied, 
     assert objection(finding(call_us, *readings), 0) is None
 
 
-@given(st.floats(200, 1e6), NOISE, st.booleans(), st.booleans())
-def test_a_halved_claim_is_refused_from_200_us(call_us, noise, queued, copied):
+@pytest.mark.parametrize(
+    ("queued", "copied", "from_us"),
+    [(True, False, 200), (True, True, 200), (False, False, 200), (False, True, 240)],
+)
+@given(more_us=st.floats(0, 1e6), noise=NOISE)
+@example(more_us=0, noise=[0])
+def test_a_halved_claim_is_refused(queued, copied, from_us, more_us, noise):
+    call_us = from_us + more_us
     taken_us = call_us + copied * HANDLING.large_copy_us
     readings = [reading(taken_us + late, queued=queued, copied=copied) for late in noise]
     assert "clock outside" in objection(finding(call_us / 2, *readings), 0)
+
+
+def test_a_halved_200_us_that_has_both_a_wait_and_a_copy_stands_unverified():
+    found = finding(100, reading(200 + HANDLING.large_copy_us, queued=False, copied=True))
+    assert (found.is_ruled_out, found.is_verified) == (False, False)
 
 
 @given(st.floats(2, 1e6), st.booleans(), st.floats(0, 1))
