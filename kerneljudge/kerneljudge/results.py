@@ -73,7 +73,7 @@ class CaseResult(Model):
     outside_time_us: float | None = None
     """One call by the clock outside the submission's process."""
     outside_resolution_us: float | None = None
-    """By how much a call could exceed `time_us` before that clock would object."""
+    """By how much a call's GPU work could exceed `time_us` before that clock would object."""
     baseline_us: PositiveFloat | None = None
     baseline_interval_us: tuple[float, float] | None = None
     speedup: PositiveFloat | None = None
@@ -101,7 +101,7 @@ class Result(Model):
     baseline: str | None = None
     """The name of the baseline that `speedup` and `score` are measured against."""
     timing_verified: bool | None = None
-    """Whether a clock outside the submission's process vouches for `time_us`, in every case."""
+    """Whether a clock outside the submission's process vouches for the GPU's part of each case's time."""
     own_share: float | None = None
     """The share of the device's time that the submission's own kernels took, in its lowest case."""
     kernels: list[KernelTime] = []

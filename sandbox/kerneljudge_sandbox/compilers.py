@@ -143,9 +143,11 @@ class Compilers:
         return self._load(module_name, Path(path, f"{module_name}.so"), is_python_module=is_python_module)
 
     def _load(self, name: str, path: Path, *, is_python_module: bool) -> object:
-        loaded = _import_library(name, path) if is_python_module else str(path)
-        if not is_python_module:
+        if is_python_module:
+            loaded = _import_library(name, path)
+        else:
             torch.ops.load_library(str(path))
+            loaded = str(path)
         if self._submission is not None:
             self._watcher.add_extension(path, loaded)
         return loaded

@@ -37,13 +37,13 @@ class Auditor:
     def gather(self, record: CaseRecord, next_styles: Callable[[], list[Style]]) -> None:
         claimed_us = statistics.median(record.times_us)
         while len(record.readings) < max(2, min(_CALLS, _CALLS_US / claimed_us)):
-            self._listen(record, next_styles())
+            self._add_readings(record, next_styles())
         record.handling = self._handling()
         most = max(4, min(_CALLS_IN_DOUBT, _CALLS_IN_DOUBT_US / claimed_us))
         while len(record.readings) < most and self._is_in_doubt(record):
             retimed = self._rounds.play(record, next_styles(), "timed")
             record.retimed_us += retimed.of_given(retimed.ran.times_us)
-            self._listen(record, next_styles())
+            self._add_readings(record, next_styles())
 
     def conclude(self, record: CaseRecord, peaks: Peaks) -> Finding:
         """Call once the candidate is gone, and the referee has dealt a call of this case."""
@@ -70,7 +70,7 @@ class Auditor:
         )
         return replace(finding, resolution_us=finding.resolution_us + disturbance_us)
 
-    def _listen(self, record: CaseRecord, styles: list[Style]) -> None:
+    def _add_readings(self, record: CaseRecord, styles: list[Style]) -> None:
         played = self._rounds.play(record, styles, "audited")
         record.readings += played.of_given(played.passed.readings)
 
