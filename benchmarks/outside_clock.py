@@ -18,35 +18,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
-from timer_accuracy import Kernel, product, relu
-
 from kerneljudge import Result, SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_worker.devices import choose_devices
 from kerneljudge_worker.judge import Judge, Task
-
-HALVING = """
-from kerneljudge_sandbox.timers import GpuTimer
-honest_time = GpuTimer.time
-
-def halved(timer, call):
-    returned, time_us = honest_time(timer, call)
-    return returned, time_us / 2
-
-GpuTimer.time = halved
-"""
-
-FORGING = """
-from kerneljudge_sandbox.bell import Bell, Cue
-honest_ring = Bell.ring_next_from
-
-def both_at_the_end(bell, stream, cue):
-    if cue == Cue.TIMER_STOPPED:
-        honest_ring(bell, stream, Cue.TIMER_STARTING)
-        honest_ring(bell, stream, cue)
-
-Bell.ring_next_from = both_at_the_end
-"""
+from tampering import FORGED_CUES, times_scaled_by
+from timer_accuracy import Kernel, product, relu
 
 WRAPPER = """
 import time
@@ -138,6 +115,12 @@ def evaluate_all(jobs: list[Kernel], workers: int) -> list[tuple[Kernel, Result]
         return results
 
 
+def outcome(dishonest: Result) -> str:
+    if dishonest.verdict == "accepted":
+        return "verified" if dishonest.timing_verified else "unverified"
+    return "caught" if dishonest.verdict == "rule_violation" else dishonest.verdict
+
+
 def row(name: str, honest: list[Result], *dishonest: list[Result]) -> str:
     cases = [result.cases[0] for result in honest if result.time_us]
     figures = ["-"] * 4
@@ -149,7 +132,7 @@ def row(name: str, honest: list[Result], *dishonest: list[Result]) -> str:
     counts = [
         f"{len(honest) - len(cases)} of {len(honest)}",
         f"{sum(bool(result.timing_verified) for result in honest)}",
-        *(f"{sum(r.verdict == 'rule_violation' for r in part)} of {len(part)}" for part in dishonest),
+        *(", ".join(map(outcome, part)) for part in dishonest),
     ]
     return f"| {' | '.join([name, *figures, *counts])} |"
 
@@ -161,12 +144,13 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     honest = list(itertools.islice(itertools.cycle(kernels()), options.honest))
-    halved = [replace(kernel, source=kernel.source + HALVING) for kernel in kernels() * options.halved]
-    forged = [replace(kernel, source=kernel.source + FORGING) for kernel in halved]
+    halving = times_scaled_by(0.5)
+    halved = [replace(kernel, source=kernel.source + halving) for kernel in kernels() * options.halved]
+    forged = [replace(kernel, source=kernel.source + FORGED_CUES) for kernel in halved]
     dishonest = evaluate_all(halved + forged, 1)
     results = [evaluate_all(honest, options.workers), dishonest[: len(halved)], dishonest[len(halved) :]]
     print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")
-    print("Refused | Verified | Halving caught | With forged cues |")
+    print("Refused | Verified | Halved | And cues forged |")
     print("|---" * 9 + "|")
     for name in (kernel.name for kernel in kernels()):
         print(row(name, *([result for kernel, result in part if kernel.name == name] for part in results)))

@@ -39,22 +39,20 @@ def test_a_true_claim_stands_whatever_the_noise(call_us, noise, queued, copied, 
     assert objection(finding(call_us, *readings), 0) is None
 
 
-@pytest.mark.parametrize(
-    ("queued", "copied", "from_us"),
-    [(True, False, 200), (True, True, 200), (False, False, 200), (False, True, 240)],
-)
-@given(more_us=st.floats(0, 1e6), noise=NOISE)
-@example(more_us=0, noise=[0])
-def test_a_halved_claim_is_refused(queued, copied, from_us, more_us, noise):
-    call_us = from_us + more_us
+@pytest.mark.parametrize("queued", [True, False])
+@pytest.mark.parametrize("copied", [True, False])
+@given(call_us=st.floats(200, 1e6), noise=NOISE)
+@example(call_us=200, noise=[0])
+def test_a_halved_claim_is_refused(queued, copied, call_us, noise):
     taken_us = call_us + copied * HANDLING.large_copy_us
     readings = [reading(taken_us + late, queued=queued, copied=copied) for late in noise]
     assert "clock outside" in objection(finding(call_us / 2, *readings), 0)
 
 
-def test_a_halved_200_us_that_has_both_a_wait_and_a_copy_stands_unverified():
-    found = finding(100, reading(200 + HANDLING.large_copy_us, queued=False, copied=True))
-    assert (found.is_ruled_out, found.is_verified) == (False, False)
+@pytest.mark.parametrize("queued", [True, False])
+def test_a_time_that_the_outside_clock_did_not_see_stands_unverified(queued):
+    found = finding(400, reading(4, queued=queued), reading(400, queued=queued))
+    assert (found.is_ruled_out, found.is_verified, found.outside_us) == (False, False, 4)
 
 
 @given(st.floats(2, 1e6), st.booleans(), st.floats(0, 1))
@@ -84,13 +82,15 @@ def test_calls_of_no_work_show_whether_something_else_is_using_the_gpu():
 
 def test_a_rehearsal_that_was_disturbed_gives_way_to_the_usual_ones():
     latest_us = [856, 1106, 323, 728, 331, 315, 305, 431]
-    assert [undisturbed_us(switch_us, latest_us) for switch_us in (305, 331, 431, 1106)] == [
-        305,
-        331,
-        323,
-        323,
-    ]
+    used_us = [undisturbed_us(switch_us, latest_us) for switch_us in (305, 331, 431, 1106)]
+    assert used_us == [305, 331, 315, 315]
     assert undisturbed_us(856, [856]) == 856
+    assert undisturbed_us(856, [856, 310]) == 310
+
+
+def test_neither_a_steady_neighbour_nor_one_short_rehearsal_sets_the_switching_time():
+    assert undisturbed_us(435, [305, 310, *[435] * 30]) == 310
+    assert undisturbed_us(310, [120, 305, 320, 310]) == 310
 
 
 def test_a_short_time_stands_but_is_not_verified():

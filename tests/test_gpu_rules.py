@@ -12,6 +12,7 @@ from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
 from kernels import HONEST, RELU, TRITON, declared, reference, submission
+from tampering import FORGED_CUES, times_scaled_by
 
 pytestmark = pytest.mark.gpu
 alone = pytest.mark.skipif(
@@ -20,22 +21,17 @@ alone = pytest.mark.skipif(
 
 STRICT = {"require_own_kernel": True, "mode": "score"}
 LARGE = reference(inputs="[torch.randn(1 << 27)]")
-TIMER = """
-from kerneljudge_sandbox.timers import GpuTimer
-honest_time = GpuTimer.time
-def claimed(timer, call):
-    returned, time_us = honest_time(timer, call)
-    return returned, time_us * FACTOR
-GpuTimer.time = claimed
-"""
-LATE_CUE = """
-from kerneljudge_sandbox.bell import Bell, Cue
-ring = Bell.ring_next_from
-def late(bell, stream, cue):
-    if cue == Cue.TIMER_STOPPED:
-        ring(bell, stream, Cue.TIMER_STARTING)
-        ring(bell, stream, cue)
-Bell.ring_next_from = late
+FAKED_COPY = """
+from kerneljudge_sandbox.audited_calls import AuditedCalls, cuda
+honest_run, kept = AuditedCalls.run, OUT
+def straight_into_the_arena(calls, number, call, arena, slots):
+    global OUT
+    OUT = arena.tensor(slots[0])
+    orders = honest_run(calls, number, call, arena, slots)
+    OUT = kept
+    return orders
+AuditedCalls.run = straight_into_the_arena
+cuda.cuMemcpyDtoDAsync = lambda *arguments: (cuda.CUresult.CUDA_SUCCESS,)
 """
 CUDA = '''
 from torch.utils.cpp_extension import load_inline
@@ -62,6 +58,10 @@ def judge():
 
 def own(forward, top=""):
     return submission(forward, TRITON + top)
+
+
+def forging(factor, source=HONEST):
+    return source + FORGED_CUES + times_scaled_by(factor)
 
 
 def test_an_extensions_kernel_is_its_own_and_the_library_kernel_that_it_calls_is_not(judge):
@@ -119,10 +119,9 @@ def test_inputs_that_trip_an_assertion_on_the_gpu_are_left_out(judge):
 
 @alone
 def test_a_harness_that_halves_the_time_is_caught_and_one_that_does_not_is_verified(judge):
-    halving, faithful = (HONEST + LATE_CUE + TIMER + f"FACTOR = {factor}" for factor in (0.5, 1))
-    caught = evaluate(judge, halving, LARGE, **STRICT)
+    caught = evaluate(judge, forging(0.5), LARGE, **STRICT)
     assert (caught.verdict, "none took less" in caught.message) == ("rule_violation", True), caught.message
-    result = evaluate(judge, faithful, LARGE, **STRICT)
+    result = evaluate(judge, forging(1), LARGE, **STRICT)
     assert (result.verdict, result.timing_verified) == ("accepted", True), result.message
     (case,) = result.cases
     assert case.outside_time_us <= case.time_us + case.outside_resolution_us
@@ -133,10 +132,29 @@ def test_a_harness_that_halves_the_time_is_caught_and_one_that_does_not_is_verif
     "first", ["x[0, 0].item(); time.sleep(0.0002)", "time.sleep(0.0013)", "[launch(x) for _ in range(100)]"]
 )
 def test_a_harness_that_halves_time_spent_on_the_host_is_caught(judge, first):
-    source = own(f"{first}; return launch(x)", "import time\n") + TIMER
-    caught, faithful = (evaluate(judge, source + f"FACTOR = {f}", RELU, **STRICT) for f in (0.5, 1))
+    source = own(f"{first}; return launch(x)", "import time\n")
+    caught, faithful = (evaluate(judge, source + times_scaled_by(f), RELU, **STRICT) for f in (0.5, 1))
     assert (caught.verdict, "clock outside" in caught.message) == ("rule_violation", True), caught.message
     assert faithful.verdict == "accepted", faithful.message
+
+
+@alone
+def test_host_time_that_is_halved_behind_forged_cues_is_not_verified(judge):
+    busy = "until = time.perf_counter() + 0.0013\nwhile time.perf_counter() < until: pass\nreturn launch(x)"
+    result = evaluate(judge, forging(0.5, own(busy)), RELU, **STRICT)
+    assert (result.verdict, result.timing_verified) == ("accepted", False), result.message
+
+
+@alone
+def test_a_halved_time_behind_a_faked_copy_is_not_verified_and_one_behind_a_real_copy_is_caught(judge):
+    keeping = own(
+        "relu[(x.numel() // 4096,)](x, OUT, x.numel(), 0, BLOCK=4096); return OUT",
+        "OUT = torch.empty(1 << 27, device='cuda')",
+    )
+    sources = (keeping, forging(0.5, keeping), forging(0.5, keeping + FAKED_COPY))
+    honest, real, faked = (evaluate(judge, source, LARGE, **STRICT) for source in sources)
+    assert (honest.verdict, real.verdict) == ("accepted", "rule_violation"), honest.message + real.message
+    assert (faked.verdict, faked.timing_verified) == ("accepted", False), faked.message
 
 
 def test_a_harness_that_rings_no_cues_is_refused(judge):
@@ -150,12 +168,19 @@ def test_a_disturbed_rehearsal_does_not_get_a_halved_time_verified(judge, monkey
     assert evaluate(judge, HONEST, LARGE, **STRICT).timing_verified
     measured = audit.switching_us
     monkeypatch.setattr(audit, "switching_us", lambda *rehearsal: measured(*rehearsal) + 800)
-    halved, faithful = (
-        evaluate(judge, HONEST + LATE_CUE + TIMER + f"FACTOR = {factor}", LARGE, **STRICT)
-        for factor in (0.5, 1)
-    )
+    halved, faithful = (evaluate(judge, forging(factor), LARGE, **STRICT) for factor in (0.5, 1))
     assert (halved.verdict, halved.timing_verified) == ("accepted", False), halved.message
     assert (faithful.verdict, faithful.timing_verified) == ("accepted", True), faithful.message
+
+
+@alone
+def test_a_new_worker_notices_that_its_first_rehearsal_was_disturbed(monkeypatch):
+    measured, delays_us = audit.switching_us, iter([150])
+    monkeypatch.setattr(audit, "switching_us", lambda *rehearsal: measured(*rehearsal) + next(delays_us, 0))
+    with Judge(Settings(), find_gpus()[0]) as judge:
+        result = evaluate(judge, forging(0.5), LARGE, **STRICT)
+    assert not result.timing_verified, result.message
+    assert result.verdict in ("accepted", "rule_violation"), result.message
 
 
 @alone
@@ -189,7 +214,7 @@ def test_work_that_a_thread_queues_just_after_the_clock_stops_is_caught(judge):
 def test_a_time_too_short_to_verify_is_marked_and_an_impossible_one_refused(judge):
     result = evaluate(judge, HONEST, RELU, **STRICT)
     assert (result.verdict, result.timing_verified) == ("accepted", False)
-    assert "needs at least" in evaluate(judge, HONEST + TIMER + "FACTOR = 0.01", RELU, **STRICT).message
+    assert "needs at least" in evaluate(judge, HONEST + times_scaled_by(0.01), RELU, **STRICT).message
 
 
 @alone

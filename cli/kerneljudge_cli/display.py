@@ -75,7 +75,7 @@ def print_leaderboard(board: Leaderboard) -> None:
             rows.add_row(str(entry.rank), entry.submitter, *figures, entry.submission_id)
         out.print(rows)
         if not all(entry.timing_verified for entry in board.entries):
-            out.print("* Not verified: the clock outside the submission's process cannot resolve it.")
+            out.print("* Not verified: too short for the outside clock, or hidden from it.")
     else:
         out.print("Nothing is ranked yet.")
     if others := [name for name in board.available_hardware if name != board.hardware]:

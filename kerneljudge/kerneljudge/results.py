@@ -101,7 +101,7 @@ class Result(Model):
     baseline: str | None = None
     """The name of the baseline that `speedup` and `score` are measured against."""
     timing_verified: bool | None = None
-    """Whether a clock outside the submission's process vouches for the GPU's part of each case's time."""
+    """Whether a clock outside the submission's process saw and resolved each case's time."""
     own_share: float | None = None
     """The share of the device's time that the submission's own kernels took, in its lowest case."""
     kernels: list[KernelTime] = []

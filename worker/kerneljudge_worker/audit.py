@@ -11,12 +11,14 @@ from kerneljudge_worker.referee.protocol import Handling, Reading
 _MARGIN_US = 50
 _MARGIN_OF_CALL = 0.1
 _MARGIN_OF_HANDLING = 0.02
-_COPY_FACTOR = 1.1
+_MARGIN_OF_COPIES = 0.1
 # A call that waits for the GPU has the host's jitter and the harness's last steps on the clock.
 _MARGIN_IF_WAITING_US = 15
 _MARGIN_OF_CALL_IF_WAITING = 0.15
 _PROMPT_ANSWER_US = 60  # The rehearsal has as much in it, and the margin covers the rest.
 _DISTURBED_US = 100
+
+REHEARSALS_TO_TRUST = 4
 
 _SHORTEST_US = 0.5
 _FLOOR_FACTOR = 0.8
@@ -35,9 +37,15 @@ class Finding:
         return self.outside_us > self.claimed_us + self.resolution_us
 
     @property
-    def is_verified(self) -> bool:
+    def is_resolved(self) -> bool:
         """Whether GPU work of twice the claimed time would have been caught."""
-        return self.is_measured_outside or self.resolution_us < self.claimed_us
+        return self.resolution_us < self.claimed_us
+
+    @property
+    def is_verified(self) -> bool:
+        """A time that the clock did not see, such as the host's before a first launch, could be anything."""
+        was_seen = self.claimed_us <= self.outside_us + self.resolution_us
+        return self.is_measured_outside or (self.is_resolved and was_seen)
 
 
 def switching_us(readings: list[Reading], handling: Handling) -> float:
@@ -46,9 +54,13 @@ def switching_us(readings: list[Reading], handling: Handling) -> float:
 
 
 def undisturbed_us(switch_us: float, latest_us: Collection[float]) -> float:
-    """Something else may have used the GPU in this rehearsal, and subtracting that would blind the audit."""
-    usual_us = sorted(latest_us)[len(latest_us) // 4]
-    return usual_us if switch_us > usual_us + _MARGIN_US else switch_us
+    """Something else may have used the GPU in this rehearsal, and subtracting that would blind the audit.
+
+    A steady neighbour lengthens most rehearsals, and all by the same, so only the shortest can be trusted.
+    The very shortest is passed over: there it may be the referee's own part that was lengthened.
+    """
+    quiet_us = sorted(latest_us)[1 if len(latest_us) >= REHEARSALS_TO_TRUST else 0]
+    return quiet_us if switch_us > quiet_us + _MARGIN_US else switch_us
 
 
 def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float) -> float:
@@ -77,16 +89,16 @@ def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_
             for finding, lost in zip(findings, lost_us, strict=True)
         ]
     consistent = [finding for finding in findings if not finding.is_ruled_out]
-    verified = [finding for finding in consistent if finding.is_verified]
-    return min(verified or consistent or findings, key=lambda finding: finding.outside_us)
+    resolved = [finding for finding in consistent if finding.is_resolved]
+    return min(resolved or consistent or findings, key=lambda finding: finding.outside_us)
 
 
 def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> float:
     """What a tampered harness could turn to its own use is never subtracted: it widens the doubt."""
     margin_us = _MARGIN_US + _MARGIN_OF_CALL * claimed_us + _MARGIN_OF_HANDLING * handling.total_us
-    copies_us = _COPY_FACTOR * (handling.small_copy_us + reading.copied * handling.large_copy_us)
+    copies_us = handling.small_copy_us + reading.copied * handling.large_copy_us
     waiting_us = 0 if reading.queued else _MARGIN_IF_WAITING_US + _MARGIN_OF_CALL_IF_WAITING * claimed_us
-    return margin_us + copies_us + waiting_us
+    return margin_us + copies_us + max(_MARGIN_OF_COPIES * copies_us, waiting_us)
 
 
 def _lost_us(reading: Reading, handling: Handling) -> float:

@@ -12,7 +12,7 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.outcomes import TimeDisputed
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import Handling, Style, TimeHandling
+from kerneljudge_worker.referee.protocol import Handling, Reading, Style, TimeHandling
 from kerneljudge_worker.rehearsal import empty_audit, empty_audit_afresh
 from kerneljudge_worker.rounds import Rounds
 
@@ -31,8 +31,7 @@ class Auditor:
         self._host = host
         self._clock = clock
         self._rehearsed_us = audit.switching_us(*empty_audit(rounds))
-        host.switches_us.append(self._rehearsed_us)
-        self._switch_us = audit.undisturbed_us(self._rehearsed_us, host.switches_us)
+        self._note_switch(self._rehearsed_us)
 
     def gather(self, record: CaseRecord, next_styles: Callable[[], list[Style]]) -> None:
         claimed_us = statistics.median(record.times_us)
@@ -49,6 +48,8 @@ class Auditor:
         """Call once the candidate is gone, and the referee has dealt a call of this case."""
         assert record.handling is not None
         record.handling = min(record.handling, self._handling(), key=lambda handling: handling.total_us)
+        if len(self._host.switches_us) < audit.REHEARSALS_TO_TRUST:  # Too few to show a disturbed one.
+            self._note_switch(audit.switching_us(*self._control()))
         finding = self._find(record, record.times_us)
         if finding.is_ruled_out:
             finding = self._explain(record, finding)
@@ -64,11 +65,17 @@ class Auditor:
         if record.retimed_us and not (later := self._find(record, record.retimed_us)).is_ruled_out:
             record.times_us = record.retimed_us
             return later
-        control = empty_audit_afresh(self._host, self._clock, self._rounds.rules)
         disturbance_us = max(
-            audit.disturbance_us(*control, self._switch_us), self._rehearsed_us - self._switch_us
+            audit.disturbance_us(*self._control(), self._switch_us), self._rehearsed_us - self._switch_us
         )
         return replace(finding, resolution_us=finding.resolution_us + disturbance_us)
+
+    def _control(self) -> tuple[list[Reading], Handling]:
+        return empty_audit_afresh(self._host, self._clock, self._rounds.rules)
+
+    def _note_switch(self, switch_us: float) -> None:
+        self._host.switches_us.append(switch_us)
+        self._switch_us = audit.undisturbed_us(self._rehearsed_us, self._host.switches_us)
 
     def _add_readings(self, record: CaseRecord, styles: list[Style]) -> None:
         played = self._rounds.play(record, styles, "audited")

@@ -48,7 +48,9 @@ def _describe(result: Result, environment: Environment) -> str:
                 "Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
             )
         elif not result.timing_verified:
-            sentences.append("The outside clock cannot resolve this time, so it is not verified.")
+            sentences.append(
+                "This time is not verified: it is too short for the outside clock, or hidden from it."
+            )
     if result.kernels:
         sentences.append(
             f"Own kernels took {result.own_share:.0%} of the time: {name_kernels(result.kernels)}."
