@@ -7,7 +7,15 @@ from hypothesis import strategies as st
 from harness import evaluate_named
 from kerneljudge.results import Verdict
 from kerneljudge_sandbox.protocol import Peaks
-from kerneljudge_worker.audit import disturbance_us, find, floor_us, objection, switching_us, undisturbed_us
+from kerneljudge_worker.audit import (
+    disturbance_us,
+    excused,
+    find,
+    floor_us,
+    objection,
+    switching_us,
+    undisturbed_us,
+)
 from kerneljudge_worker.outcomes import TimeDisputed
 from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.timing import Timing, unslowed
@@ -91,6 +99,22 @@ def test_a_rehearsal_that_was_disturbed_gives_way_to_the_usual_ones():
 def test_neither_a_steady_neighbour_nor_one_short_rehearsal_sets_the_switching_time():
     assert undisturbed_us(435, [305, 310, *[435] * 30]) == 310
     assert undisturbed_us(310, [120, 305, 320, 310]) == 310
+
+
+@given(st.floats(1, 1e5), st.integers(1, 20))
+@example(call_us=38.6, turns=1)
+def test_nobody_is_accused_beside_a_process_that_takes_turns_on_the_gpu(call_us, turns):
+    """On an H100 one turn added 2,220 µs to an empty call, and 2,361 µs to a matrix product."""
+    assert not excused(finding(call_us, reading(call_us + turns * 2361)), 2220).is_ruled_out
+    assert not excused(finding(call_us, reading(2 * call_us + turns * 2361)), 2220).is_verified
+
+
+def test_a_slight_disturbance_excuses_no_more_than_twice_its_length():
+    assert [excused(finding(200, reading(us)), 125).is_ruled_out for us in (525, 535)] == [False, True]
+
+
+def test_nothing_is_subtracted_for_switching_on_a_gpu_that_has_never_been_quiet():
+    assert undisturbed_us(2600, [2600, 2610]) == 0
 
 
 def test_a_short_time_stands_but_is_not_verified():

@@ -1,6 +1,8 @@
 """The rules that only a GPU can show: whose kernels ran, and the two clocks."""
 
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -181,6 +183,25 @@ def test_a_new_worker_notices_that_its_first_rehearsal_was_disturbed(monkeypatch
         result = evaluate(judge, forging(0.5), LARGE, **STRICT)
     assert not result.timing_verified, result.message
     assert result.verdict in ("accepted", "rule_violation"), result.message
+
+
+@alone
+def test_a_neighbour_that_stays_gets_nobody_accused_and_nothing_verified():
+    done = threading.Event()
+
+    def compute():
+        while not done.is_set():
+            torch.cuda._sleep(1_000_000_000)
+            torch.cuda.synchronize()
+
+    with Judge(Settings(), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
+        neighbour = pool.submit(compute)
+        try:
+            result = evaluate(judge, HONEST, LARGE, **STRICT)
+        finally:
+            done.set()
+        neighbour.result()
+    assert (result.verdict, result.timing_verified) == ("accepted", False), result.message
 
 
 @alone

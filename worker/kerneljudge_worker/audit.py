@@ -17,6 +17,7 @@ _MARGIN_IF_WAITING_US = 15
 _MARGIN_OF_CALL_IF_WAITING = 0.15
 _PROMPT_ANSWER_US = 60  # The rehearsal has as much in it, and the margin covers the rest.
 _DISTURBED_US = 100
+_TURN_US = 1000  # Changing hands takes a third of this, and another process's turn on the GPU twice as much.
 
 REHEARSALS_TO_TRUST = 4
 
@@ -60,6 +61,8 @@ def undisturbed_us(switch_us: float, latest_us: Collection[float]) -> float:
     The very shortest is passed over: there it may be the referee's own part that was lengthened.
     """
     quiet_us = sorted(latest_us)[1 if len(latest_us) >= REHEARSALS_TO_TRUST else 0]
+    if quiet_us > _TURN_US:
+        return 0  # Unknown, for the GPU was never quiet.
     return quiet_us if switch_us > quiet_us + _MARGIN_US else switch_us
 
 
@@ -68,6 +71,14 @@ def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float
     often_us = sorted(reading.elapsed_us for reading in readings)[3 * len(readings) // 4]
     longer_us = often_us - handling.total_us - switch_us
     return longer_us if longer_us > _DISTURBED_US else 0
+
+
+def excused(finding: Finding, delay_us: float) -> Finding:
+    """Given what something else has added to a call of no work. It can add more to another call."""
+    resolution_us = finding.resolution_us + 2 * delay_us  # The GPU changes hands twice.
+    if delay_us > _TURN_US:  # It is computing, and any number of its turns may fall within a call.
+        resolution_us = max(resolution_us, finding.outside_us)
+    return replace(finding, resolution_us=resolution_us)
 
 
 def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:

@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
 
 from kerneljudge.results import Verdict
 from kerneljudge_sandbox.protocol import Peaks
@@ -68,7 +67,7 @@ class Auditor:
         disturbance_us = max(
             audit.disturbance_us(*self._control(), self._switch_us), self._rehearsed_us - self._switch_us
         )
-        return replace(finding, resolution_us=finding.resolution_us + disturbance_us)
+        return audit.excused(finding, disturbance_us)
 
     def _control(self) -> tuple[list[Reading], Handling]:
         return empty_audit_afresh(self._host, self._clock, self._rounds.rules)
