@@ -55,6 +55,10 @@ def submission(forward="return x.clamp(min=0)", top=""):
     )
 
 
+def own(forward, top=""):
+    return submission(forward, TRITON + top)
+
+
 def reference(forward="return torch.relu(x)", inputs="[torch.randn(33, 65)]", arguments="x"):
     text = RELU.replace("return torch.relu(x)", forward).replace("[torch.randn(33, 65)]", inputs)
     return text.replace("(self, x)", f"(self, {arguments})")
@@ -73,6 +77,6 @@ def declared(problem, declaration):
 
 
 PLAIN = submission()
-HONEST = submission("return launch(x)", TRITON)
+HONEST = own("return launch(x)")
 ENDLESS = submission("while True: time.sleep(0.01)")
 SEGFAULT = submission("ctypes.string_at(8)")

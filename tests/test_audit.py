@@ -69,7 +69,7 @@ def test_a_halved_claim_is_never_verified_whatever_is_skipped(call_us, copied, e
     found = finding(
         call_us / 2, reading(call_us * (1 - early), copied=copied, interrupted_us=call_us * early)
     )
-    assert found.is_ruled_out or not found.is_verified
+    assert found.is_ruled_out or not (found.is_verified or found.is_resolved)
 
 
 def test_a_referee_that_was_kept_from_its_core_accuses_nobody_and_verifies_nothing():

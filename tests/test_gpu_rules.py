@@ -13,7 +13,7 @@ from kerneljudge_worker import audit
 from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
-from kernels import HONEST, RELU, TRITON, declared, reference, submission
+from kernels import HONEST, RELU, declared, own, reference, submission
 from tampering import FORGED_CUES, times_scaled_by
 
 pytestmark = pytest.mark.gpu
@@ -56,10 +56,6 @@ torch::Tensor wrapper(torch::Tensor x) { return x.relu(); }
 def judge():
     with Judge(Settings(), find_gpus()[0]) as judge:
         yield judge
-
-
-def own(forward, top=""):
-    return submission(forward, TRITON + top)
 
 
 def forging(factor, source=HONEST):

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import evaluate, evaluate_named
-from kernels import HONEST, PLAIN, RELU, TRITON, as_submission, declared, reference, submission
+from kernels import HONEST, PLAIN, RELU, TRITON, as_submission, declared, own, reference, submission
 
 POSITIVE = reference(inputs="[torch.rand(33, 65)]")
 SOFTMAX = reference("return x.softmax(-1)", "[torch.rand(8, 4001)]")
@@ -18,10 +18,6 @@ class Lazy(torch.Tensor):
         return super().__torch_function__(function, types, args, kwargs)
 """
 ROUNDED = "(x.view(torch.int32) & ~0x1FFF).view(torch.float32)"  # To TF32's ten bits.
-
-
-def own(forward, top=""):
-    return submission(forward, TRITON + top)
 
 
 # The problem, the gaming submission, its verdict and words of its message, the honest control, and options.

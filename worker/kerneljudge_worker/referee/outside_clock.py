@@ -18,7 +18,7 @@ from kerneljudge_worker.referee.hands import Hand
 from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.referee.table import Table
 
-# Revealing the inputs adds 0.6 ms or more, so no host time shows here which a timed call would hide.
+# Revealing the inputs adds 0.5 ms or more, so no host time shows here which a timed call would hide.
 _LEAD_S = HOST_LEAD_US / 1e6
 _LOOK_UP_EVERY_S = 0.02
 _QUEUEING_US = 300
