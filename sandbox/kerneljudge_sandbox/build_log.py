@@ -17,13 +17,20 @@ _NEIGHBOURS = 30
 def describe_build_log(log: str) -> str:
     """The log from its first error on, without ninja's command lines."""
     lines = _messages(log)
-    errors = (n for n, line in enumerate(lines) if _ERROR.search(line) and not _QUOTED_CODE.match(line))
-    if (first := next(errors, None)) is None:
+    if (first := _find_first_error(lines)) is None:
         return printable(log[-MAX_TEXT_CHARS:])
     # An error inside a header names the submission's line before it, as what led there.
     leading = [line for line in lines[:first] if _PLACE.search(line) and "required from" in line]
     cause = [] if _PLACE.search(lines[first]) else leading[-1:]
     return printable("\n".join([lines[first], *cause, *lines[first + 1 :]])[:MAX_TEXT_CHARS])
+
+
+def first_error(log: str) -> list[str]:
+    """Its lines, with the notes and the quoted code that follow it. Empty if there is no error."""
+    lines = _messages(log)
+    if (first := _find_first_error(lines)) is None:
+        return []
+    return [lines[first], *lines[first + 1 :][: _find_first_error(lines[first + 1 :])]]
 
 
 def locate_in_submission(log: str, compiled: dict[str, str], submission: str) -> str:
@@ -47,6 +54,11 @@ def _messages(log: str) -> list[str]:
         if not before.startswith("FAILED: ")
         and not re.match(r"ninja: |FAILED: |.*\[\d+/\d+\] \S*(c\+\+|nvcc)", line)
     ]
+
+
+def _find_first_error(lines: list[str]) -> int | None:
+    errors = (n for n, line in enumerate(lines) if _ERROR.search(line) and not _QUOTED_CODE.match(line))
+    return next(errors, None)
 
 
 def _find_line(lines: list[str], index: int, submitted: list[str]) -> int | None:

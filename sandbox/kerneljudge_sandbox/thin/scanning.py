@@ -1,0 +1,88 @@
+"""Just enough reading of C++ to find its words and statements. Compilers check all that follows from it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+WORD = re.compile(r"\b[A-Za-z_]\w*")
+DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:\\\n|.)*)", re.MULTILINE)
+
+_LITERAL = (
+    r"""R"(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)\)(?P=fence)"|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
+)
+_NOT_CODE = re.compile(rf"//(?:\\\n|[^\n])*|/\*(?s:.*?)(?:\*/|\Z)|{_LITERAL}")
+_BRACKET = re.compile(rf"{_LITERAL}|[(){{}}]")
+_STOP = re.compile(rf"{_LITERAL}|[({{;]")
+_NEXT = re.compile(r"\s*(.?)")
+_OPENS_A_SCOPE = re.compile(r'\s*(?:(?:inline\s+)?namespace\b|extern\s*"C(?:\+\+)?"\s*$)')
+
+
+def words_of(text: str) -> set[str]:
+    return set(WORD.findall(text))
+
+
+def only_code(text: str) -> str:
+    """With comments and literals blanked out, so that every line and column stays where it was."""
+    return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
+
+
+def own_macros(code: str) -> set[str]:
+    """Those that the code defines without asking whether they are defined already."""
+    conditions = " ".join(found[2] for found in DIRECTIVE.finditer(code) if "if" in found[1])
+    return set(re.findall(r"#\s*define\s+(\w+)", code)) - words_of(conditions)
+
+
+@dataclass(frozen=True)
+class Statement:
+    start: int
+    head: str
+    """Up to its semicolon or its first brace, on one line."""
+    body: tuple[int, int] | None
+    """The span inside that brace."""
+    end: int
+
+
+class Statements:
+    """Of preprocessed code."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._closing: dict[int, int] = {}
+        opened: list[int] = []
+        for found in _BRACKET.finditer(text):
+            if found[0] in ("(", "{"):
+                opened.append(found.start())
+            elif found[0] in (")", "}"):
+                self._closing[opened.pop()] = found.start()
+
+    def within(self, start: int, end: int) -> Iterator[Statement]:
+        position, body = start, None
+        while found := _STOP.search(self.text, position, end):
+            position = self._closing.get(found.start(), found.end() - 1) + 1
+            if found[0] == "{":
+                body = body or (found.end(), position - 1)
+            head = self.text[start : body[0] - 1 if body else found.start()] if found[0] in "{;" else ""
+            if found[0] == ";" or (found[0] == "{" and self._ends_at_brace(head, position)):
+                yield Statement(
+                    start + len(head) - len(head.lstrip()), " ".join(head.split()), body, position
+                )
+                start, body = position, None
+
+    def whole(self, statement: Statement) -> str:
+        return " ".join(self.text[statement.start : statement.end].split())
+
+    def _ends_at_brace(self, head: str, position: int) -> bool:
+        """A function does, unless the brace only initialises a member."""
+        following = _NEXT.match(self.text, position)
+        return bool(_OPENS_A_SCOPE.match(head)) or ("(" in head and following[1] not in (",", "{"))  # type: ignore[index]
+
+
+def after_template_header(head: str) -> str:
+    if not re.match(r"template ?<", head):
+        return head
+    depth = 0
+    for found in re.finditer(r"\([^()]*\)|[<>]", head):
+        depth += {"<": 1, ">": -1}.get(found[0], 0)
+        if depth == 0:
+            return after_template_header(head[found.end() :].lstrip())
+    return head
