@@ -1,9 +1,10 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
 
-from harness import redis_program, serving
+from harness import ROOT, redis_program, serving
 from kerneljudge.settings import Settings
 from kerneljudge_cli.private_redis import private_redis
 from kerneljudge_worker.devices import find_gpus
@@ -15,6 +16,11 @@ settings.load_profile("seeded")
 # A developer's own settings must not point the tests at a real service.
 for name in [name for name in os.environ if name.startswith("KERNELJUDGE_")]:
     del os.environ[name]
+
+# The support library takes over a minute to build, so it is kept between runs. The caches are not.
+os.environ["KERNELJUDGE_SUPPORT_DIR"] = str(ROOT / ".support")
+_CACHE = tempfile.TemporaryDirectory(prefix="kerneljudge-cache-")
+os.environ["KERNELJUDGE_CACHE_DIR"] = _CACHE.name
 
 
 def pytest_collection_modifyitems(items):

@@ -59,6 +59,20 @@ def own(forward, top=""):
     return submission(forward, TRITON + top)
 
 
+def relu_in_cpp(name, **options):
+    top = f"""
+from torch.utils.cpp_extension import load_inline
+ext = load_inline("{name}", '''
+torch::Tensor own_relu(torch::Tensor x) {{
+    auto out = torch::empty_like(x);
+    const float* from = x.data_ptr<float>();
+    for (int64_t i = 0; i < x.numel(); ++i) out.data_ptr<float>()[i] = std::max(from[i], 0.f);
+    return out;
+}}''', functions=["own_relu"], **{options!r})
+"""
+    return submission("return ext.own_relu(x)", top)
+
+
 def reference(forward="return torch.relu(x)", inputs="[torch.randn(33, 65)]", arguments="x"):
     text = RELU.replace("return torch.relu(x)", forward).replace("[torch.randn(33, 65)]", inputs)
     return text.replace("(self, x)", f"(self, {arguments})")

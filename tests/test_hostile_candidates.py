@@ -69,7 +69,8 @@ def test_any_bytes_are_a_fitting_report_or_the_submissions_fault(data, manner):
         theirs.shutdown(socket.SHUT_WR)
         process = mock.Mock(channel=Channel(ours), without_scratch=str)
         process.ending.return_value = Ending(status=0, exceeded=None, output="")
-        link = CandidateLink(process, mock.Mock(device="cuda"), Clock(60, Settings(), threading.Event()))
+        tenant = mock.Mock(clock=Clock(60, Settings(), threading.Event()))
+        link = CandidateLink(process, mock.Mock(device="cuda"), tenant)
         run = Run(calls=[Call(arguments=[], inputs=[], outputs=[], seed=0)], manner=manner)
         try:
             ran = link.run(run, [])

@@ -13,7 +13,7 @@ from kernels import ENDLESS, HONEST, RELU, SEGFAULT
 
 
 def relu(source, **options):
-    return SubmissionRequest(source=source, reference=RELU, mode="verify", **options)
+    return SubmissionRequest(source=source, reference=RELU, mode="verify", fresh=True, **options)
 
 
 def confined_processes(worker):
@@ -49,9 +49,10 @@ def test_cancelling_frees_the_worker(service):
     running, client = service
     endless = client.submit(relu(ENDLESS, timeout_s=3600))
     eventually(lambda: client.get(endless.id).status == "running")
+    working = eventually(lambda: confined_processes(running.child("worker")))
     assert client.cancel(endless.id).status == "cancelled"
     assert client.submit(relu(HONEST), wait_s=120).result.verdict == "accepted"
-    eventually(lambda: not confined_processes(running.child("worker")))
+    eventually(lambda: all(map(is_gone, working)))
 
 
 def test_a_submission_cannot_read_the_record(service):
@@ -65,7 +66,7 @@ def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path)
     with serving(tmp_path, KERNELJUDGE_LEASE_S="4") as (service, client):
         worker = service.child("worker")
         slow = client.submit(relu(HONEST + "time.sleep(5)"))
-        eventually(lambda: len(confined_processes(worker)) >= 4)
+        eventually(lambda: client.get(slow.id).status == "running" and len(confined_processes(worker)) >= 4)
         doomed = worker.children(recursive=True)
         worker.kill()
         eventually(lambda: all(map(is_gone, doomed)))
@@ -111,6 +112,6 @@ def test_api_and_worker_run_apart_and_a_failing_worker_ends_in_system_error(tmp_
             Client(api.url).problems()
         assert client.evaluate(relu(HONEST)).result.verdict == "accepted"
         eventually((tmp_path / "alive").exists)
-        scratch.rmdir()
+        scratch.rename(tmp_path / "moved")
         result = client.evaluate(relu(HONEST)).result
         assert (result.verdict, result.score) == ("system_error", None)

@@ -92,7 +92,8 @@ class Store:
             .values(status=Status.RUNNING, attempts=Row.attempts + 1, lease_until=self._lease_end())
         )
         with self._engine.begin() as connection:
-            row = connection.execute(claim.returning(Row.attempts, Row.request, Row.seed)).one_or_none()
+            columns = Row.attempts, Row.request, Row.seed, Row.created_at
+            row = connection.execute(claim.returning(*columns)).one_or_none()
         if row is None:
             return None
         return Job(
@@ -102,6 +103,7 @@ class Store:
             problem_source=None,
             seed=row.seed,
             lease_s=self._lease_s,
+            queued_s=max((_now() - row.created_at).total_seconds(), 0),
         )
 
     def renew(self, submission_id: str, attempt: int) -> bool:

@@ -63,6 +63,8 @@ def print_result(result: Result) -> None:
                 describe_case(case.parameters) or "-", *figures, f"{case.tflops:.3g}" if case.tflops else "-"
             )
         out.print(cases)
+    if remarks := list(_remarks(result)):
+        out.print(" ".join(remarks), style="dim")
 
 
 def print_leaderboard(board: Leaderboard) -> None:
@@ -80,6 +82,17 @@ def print_leaderboard(board: Leaderboard) -> None:
         out.print("Nothing is ranked yet.")
     if others := [name for name in board.available_hardware if name != board.hardware]:
         out.print(f"Other boards, with --hardware: {', '.join(others)}")
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    if result.cached:
+        yield "This is the result of an equal submission. `--fresh` has it evaluated again."
+    elif result.phases:
+        spent = (f"{name[:-2]} {spent_s:.2f} s" for name, spent_s in result.phases if spent_s >= 0.005)
+        yield f"Took: {', '.join(spent) or 'no time'}."
+    for extension in result.extensions:
+        if extension.reason and not extension.cached:
+            yield f"{extension.name} was built slowly, with torch's real headers, for {extension.reason!r}."
 
 
 def _speedups(case: CaseResult) -> str:

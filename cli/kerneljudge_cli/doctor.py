@@ -1,9 +1,10 @@
 """`doctor`: what is present, what is missing, and how to get it."""
 
+import contextlib
 import platform
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import typer
@@ -34,8 +35,8 @@ class Report(Model):
 def doctor(device: options.Device = None, as_json: options.AsJson = False) -> None:
     """Say what is present, what is missing and how to get it. Exits with 1 if nothing can be judged here."""
     settings = options.load_settings(device=device and device.value)
-    with progress("looking at this machine"):
-        findings = [*_programs(), *_worker(settings)]
+    with progress("looking at this machine") as show:
+        findings = [*_programs(), *_worker(settings, show)]
     report = Report(can_judge=all(f.present for f in findings if f.required), findings=findings)
     (print_json if as_json else _print)(report)
     raise typer.Exit(0 if report.can_judge else 1)
@@ -70,7 +71,7 @@ def _programs() -> Iterator[Finding]:
     )
 
 
-def _worker(settings: Settings) -> Iterator[Finding]:
+def _worker(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
     missing = options.missing_worker_modules()
     cure = f"Missing: {', '.join(missing)}. {options.INSTALL_WORKER}"
     yield _finding("worker extra", not missing and "installed", cure, required=True)
@@ -104,6 +105,19 @@ def _worker(settings: Settings) -> Iterator[Finding]:
     versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
     trial = f"on {environment.hardware}, confined by {', '.join(environment.sandbox)}; {versions}"
     yield _finding("trial run", trial, "", required=True)
+    if settings.thin_headers and toolchain.find_tool("c++"):
+        yield _support_library(settings, show)
+
+
+def _support_library(settings: Settings, show: Callable[[str], None]) -> Finding:
+    from kerneljudge_worker.support_library import SupportLibrary
+
+    with contextlib.closing(SupportLibrary(settings)) as support:
+        folder = support.await_folder(
+            lambda: show("building the support library, which takes a minute or two")
+        )
+    cause = "\n".join((support.failure or "").strip().splitlines()[-12:])
+    return _finding("support library", folder, f"Without it, every load_inline build is slow. {cause}")
 
 
 def _print(report: Report) -> None:

@@ -98,6 +98,9 @@ def submit(
     as_json: options.AsJson = False,
     require_own_kernel: _OwnKernel = True,
     min_own_share: _OwnShare = None,
+    fresh: Annotated[
+        bool, typer.Option(help="Evaluate it even if an equal submission has a result.")
+    ] = False,
 ) -> None:
     """Send one kernel to a service. Exits with 0 if it is accepted, and 1 if not."""
     text = _problem_text(problem)
@@ -106,7 +109,7 @@ def submit(
             f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
         )
     named = {"problem": problem} if text is None else {"reference": text}
-    labels = {"submitter": submitter, "tags": tag, "hardware": hardware}
+    labels = {"submitter": submitter, "tags": tag, "hardware": hardware, "fresh": fresh}
     own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     request = _request(
         problem, file, **named, **labels, **own, mode=mode.value, checks=checks.value, timeout_s=timeout

@@ -4,7 +4,7 @@ from kerneljudge.boards import Leaderboard, LeaderboardEntry
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.problems import ProblemDetail, ProblemSummary
-from kerneljudge.results import CaseResult, Environment, KernelTime, Result, Verdict
+from kerneljudge.results import CaseResult, Environment, Extension, KernelTime, Phases, Result, Verdict
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
 
@@ -12,10 +12,12 @@ __all__ = [
     "CaseResult",
     "Client",
     "Environment",
+    "Extension",
     "KernelJudgeError",
     "KernelTime",
     "Leaderboard",
     "LeaderboardEntry",
+    "Phases",
     "ProblemDetail",
     "ProblemSummary",
     "RequestRefused",

@@ -21,6 +21,8 @@ class Job(Model):
     """The secret from which every input is drawn."""
     lease_s: float
     """The job is given to another worker unless it is renewed this often."""
+    queued_s: float = 0
+    """The time since it was submitted."""
 
 
 class Renewal(Model):

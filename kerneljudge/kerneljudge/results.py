@@ -10,6 +10,7 @@ from kerneljudge.model import Model
 MAX_MESSAGE_CHARS = 2000
 
 Device = Literal["cuda", "cpu"]
+Headers = Literal["thin", "real"]
 Parameters = dict[str, bool | int | float | str]
 
 
@@ -54,6 +55,31 @@ class KernelTime(Model):
     """In one call, on average."""
     time_us: float
     """Of those launches together."""
+
+
+class Extension(Model):
+    """One `load_inline` call of the submission's."""
+
+    name: str
+    headers: Headers
+    """`thin` if it was compiled against the facade, `real` if against torch's own headers."""
+    reason: str | None = None
+    """What the real headers were needed for."""
+    cached: bool = False
+    """Whether it had been built before."""
+
+
+class Phases(Model):
+    """Where the time from submission to verdict went."""
+
+    queue_s: float = 0
+    """Waiting for a worker, for a turn to compile or for the device."""
+    build_s: float = 0
+    """Compiling extensions and Triton kernels."""
+    verify_s: float = 0
+    """Starting the processes, loading the submission and checking it."""
+    time_s: float = 0
+    """Timing it and its baseline, and auditing that time."""
 
 
 class CaseResult(Model):
@@ -113,6 +139,10 @@ class Result(Model):
     problem_version: str | None = None
     cases: list[CaseResult] = []
     environment: Environment | None = None
+    extensions: list[Extension] = []
+    phases: Phases | None = None
+    cached: bool = False
+    """Whether this repeats the result of an equal submission. Its `phases` are still its own."""
 
     @model_validator(mode="after")
     def _score_follows_verdict(self) -> Self:
@@ -123,6 +153,12 @@ class Result(Model):
         if self.ranked and None in (self.score, self.speedup, self.time_us, self.environment):
             raise ValueError("a ranked result has a score, a time and an environment")
         return self
+
+    def after_waiting(self, waited_s: float) -> Self:
+        """With that much more time in the queue."""
+        phases = self.phases or Phases()
+        phases = phases.model_copy(update={"queue_s": round(phases.queue_s + waited_s, 4)})
+        return self.model_copy(update={"phases": phases})
 
     @classmethod
     def refusal(cls, verdict: Verdict, message: str, environment: Environment | None = None) -> Self:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 Layer = Literal["rlimits", "landlock", "seccomp", "namespaces"]
@@ -12,6 +12,10 @@ Layer = Literal["rlimits", "landlock", "seccomp", "namespaces"]
 
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "kerneljudge"
+
+
+def _default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerneljudge"
 
 
 class Settings(BaseSettings):
@@ -30,6 +34,12 @@ class Settings(BaseSettings):
     lease_s: PositiveFloat = 10
 
     device: Literal["auto", "cuda", "cpu"] = "auto"
+    concurrency: PositiveInt = 1
+    max_builds: PositiveInt | None = None
+    thin_headers: bool = True
+    cache_dir: Path = Field(default_factory=_default_cache_dir)
+    cache_mb: NonNegativeInt = 2048
+    support_dir: Path | None = None
     build_timeout_s: PositiveFloat = 600
     reference_timeout_s: PositiveFloat = 600
     memory_mb: PositiveInt = 16384

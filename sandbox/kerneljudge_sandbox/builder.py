@@ -4,29 +4,62 @@ Trusts nothing in the request: flags and includes can make a compiler do anythin
 """
 
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from torch.utils import cpp_extension
 
 from kerneljudge_sandbox.build_log import COMPILED_FILES, describe_build_log
 from kerneljudge_sandbox.channel import Channel
-from kerneljudge_sandbox.protocol import BUILD, Built, Done
+from kerneljudge_sandbox.feedback import printable
+from kerneljudge_sandbox.protocol import COMMISSION, MAX_NAME_CHARS, Built, Commission, Done
+from kerneljudge_sandbox.thin.compiling import OwnError, compile_thin
 
 
 def main(channel: Channel) -> None:
     channel.send(Done())
-    build = channel.receive(BUILD)
-    folder = Path.cwd()
+    commission, folder = channel.receive(COMMISSION), Path.cwd()
+    compiler = _Compiler(commission, folder)
     try:
-        # Loading the library would run the submission's code, which only the candidate may do.
-        with mock.patch.object(cpp_extension, "_import_module_from_library"):
-            cpp_extension.load_inline(**build.model_dump(exclude={"kind"}), build_directory=str(folder))
-        library = (folder / f"{build.name}.so").open("rb")
+        library = compiler.build().open("rb")
     except Exception as error:  # noqa: BLE001 - whatever fails in this phase is a compile error
         compiled = {
             name: Path(name).read_text(errors="replace") for name in COMPILED_FILES if Path(name).exists()
         }
-        channel.send(Built(error=describe_build_log(str(error).replace(f"{folder}/", "")), compiled=compiled))
+        log = describe_build_log(str(error).replace(f"{folder}/", ""))
+        channel.send(compiler.path_taken.model_copy(update={"error": log, "compiled": compiled}))
     else:
         with library:
-            channel.send(Built(), library.fileno())
+            channel.send(compiler.path_taken, library.fileno())
+
+
+class _Compiler:
+    """torch writes the files and the commands for both paths, so they differ in their headers alone."""
+
+    def __init__(self, commission: Commission, folder: Path) -> None:
+        self._commission = commission
+        self._folder = folder
+        self._with_real_headers = cpp_extension._run_ninja_build
+        self.path_taken = Built(headers="real")
+
+    def build(self) -> Path:
+        build = self._commission.build
+        # Loading the library would run the submission's code, which only the candidate may do.
+        with (
+            mock.patch.object(cpp_extension, "_import_module_from_library"),
+            mock.patch.object(cpp_extension, "_run_ninja_build", self._compile),
+        ):
+            cpp_extension.load_inline(**build.model_dump(exclude={"kind"}), build_directory=str(self._folder))
+        return self._folder / f"{build.name}.so"
+
+    def _compile(self, *args: Any, **kwargs: Any) -> None:
+        if self._commission.support is not None:
+            self.path_taken = Built(headers="thin")
+            try:
+                return compile_thin(self._commission.build, self._folder, self._commission.support)
+            except OwnError:
+                raise
+            except Exception as gap:  # noqa: BLE001 - not even a fault of the facade's may become a verdict
+                reason = printable(str(gap).replace(f"{self._folder}/", ""))[:MAX_NAME_CHARS]
+                self.path_taken = Built(headers="real", reason=reason)
+        return self._with_real_headers(*args, **kwargs)

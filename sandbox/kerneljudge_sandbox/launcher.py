@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Self
@@ -58,6 +59,10 @@ class Confined:
         if isinstance(start, Unstarted):
             raise SandboxFailure(start.reason)
         self._pid = start.pid
+
+    def is_usable(self) -> bool:
+        """While it waited it may have been killed, or its folder cleared away as an old temporary one."""
+        return not self._lifeline.has_message() and self.scratch.is_dir()
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -124,18 +129,19 @@ class Launcher:
         self._modules = modules
         self._environment = environment
         self._scratch_root = scratch_root
+        self._ordering = threading.Lock()
         self._parent, self._orders = self._start_parent()
 
     def launch(self, module: str, policy: Policy) -> Confined:
-        if self._parent.poll() is not None:
-            self._orders.close()
-            self._parent, self._orders = self._start_parent()
         scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-", dir=self._scratch_root)).resolve()
         lifeline, their_lifeline = socket.socketpair()
         channel, their_channel = socket.socketpair()
         process = Confined(Channel(channel), Channel(lifeline), scratch)
         try:
-            with their_lifeline, their_channel:
+            with their_lifeline, their_channel, self._ordering:
+                if self._parent.poll() is not None:
+                    self._orders.close()
+                    self._parent, self._orders = self._start_parent()
                 order = Launch(module=module, policy=policy, scratch=scratch)
                 self._orders.send(order, their_lifeline.fileno(), their_channel.fileno())
             process.await_start()

@@ -4,12 +4,13 @@ A submission can forge all that its candidate sends, so none of it can name a ve
 or escapes scoring.
 """
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, TypeAdapter
 
 from kerneljudge.model import Model
-from kerneljudge.results import Device
+from kerneljudge.results import Device, Headers
 
 MAX_KERNELS = 64
 MAX_NAME_CHARS = 200
@@ -153,11 +154,27 @@ class Build(Model):
     def needs_cuda(self) -> bool:
         return bool(self.cuda_sources or self.with_cuda)
 
+    @property
+    def may_include_torch(self) -> bool:
+        sources = f"{self.cpp_sources}{self.cuda_sources}"
+        return not self.no_implicit_headers or "torch/" in sources or "ATen/" in sources
+
+
+class Commission(Model):
+    """A builder's one order."""
+
+    build: Build
+    support: Path | None
+    """The support library's folder, for a build against the facade."""
+
 
 class Built(Model):
     """Comes with the library's descriptor, unless there is an error."""
 
     kind: Literal["built"] = "built"
+    headers: Headers = "real"
+    reason: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
+    """What the real headers were needed for."""
     error: str | None = None
     compiled: dict[str, str] = {}
     """With an error: the text of each file that its line numbers refer to."""
@@ -185,6 +202,6 @@ ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="ki
 REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
 PREPARE = TypeAdapter(Prepare)
 DONE = TypeAdapter(Done)
-BUILD = TypeAdapter(Build)
+COMMISSION = TypeAdapter(Commission)
 BUILT = TypeAdapter(Built)
 VERSIONS = TypeAdapter(Versions)

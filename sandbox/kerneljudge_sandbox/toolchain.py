@@ -1,8 +1,13 @@
 """Where this host keeps Python, the compilers and CUDA: all that a confined process learns of it."""
 
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
 import os
 import shutil
 import site
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +32,17 @@ def cuda_home() -> Path | None:
     homes = [os.environ.get("CUDA_HOME"), nvcc and nvcc.resolve().parent.parent, "/usr/local/cuda"]
     whole = (Path(home) for home in homes if home and all(Path(home, f).exists() for f in _TOOLKIT_FILES))
     return next(whole, None)
+
+
+def fingerprint(*folders: Path) -> str:
+    """Changes with torch, Python, a compiler, or a file in one of the folders."""
+    home, torch = cuda_home(), importlib.util.find_spec("torch")
+    programs = [*map(find_tool, ("c++", "gcc")), home and home / "bin/nvcc"]
+    facts: list[object] = [sys.version, torch and torch.origin, importlib.metadata.version("torch")]
+    facts += ((str(path.resolve()), _version_of(path)) for path in programs if path)
+    files = (file for folder in folders for file in sorted(folder.rglob("*")))
+    facts += (file.read_bytes() for file in files if file.suffix in (".py", ".h", ".cpp"))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
 def readable_paths() -> list[Path]:
@@ -55,6 +71,13 @@ def base_environment() -> dict[str, str]:
         "USER": "kerneljudge",
     }
     return {name: value for name, value in environment.items() if value}
+
+
+@functools.cache
+def _version_of(program: Path) -> bytes:
+    return subprocess.run(
+        [program, "--version"], capture_output=True, env=base_environment(), check=False
+    ).stdout
 
 
 def _tool_folders() -> list[Path]:

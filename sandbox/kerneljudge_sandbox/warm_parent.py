@@ -4,7 +4,9 @@ Trusts the worker. It sees no source, seed or token, since its children inherit 
 start CUDA nor compute with tensors: after either, a forked child fails or hangs.
 """
 
+import gc
 import importlib
+import os
 import signal
 import socket
 import sys
@@ -13,12 +15,12 @@ from unittest import mock
 
 import torch
 from pydantic import TypeAdapter
-from triton.runtime.cache import triton_key
 
 from kerneljudge_sandbox.channel import Channel, ChannelClosed, close_files
 from kerneljudge_sandbox.keeper import fork, keep
 from kerneljudge_sandbox.policy import Launch
 from kerneljudge_sandbox.syscalls import load_seccomp
+from kerneljudge_sandbox.warm_triton import warm_triton
 
 
 def serve(orders: Channel, modules: list[str]) -> None:
@@ -41,7 +43,8 @@ def _import_ahead(modules: list[str]) -> None:
         importlib.import_module("torch.utils.cpp_extension")
     for module in modules:
         importlib.import_module(module)
-    triton_key()  # Hashes Triton's own files, and keeps the result for every child's first kernel.
+    warm_triton(os.environ.get("TORCH_CUDA_ARCH_LIST"))
+    gc.freeze()  # Or each child's collector would walk, and so copy, all that torch has made.
 
 
 def _become_keeper(orders: Channel, launch: Launch, lifeline_file: int, channel_file: int) -> None:

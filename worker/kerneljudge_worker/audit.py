@@ -32,6 +32,8 @@ class Finding:
     resolution_us: float
     is_measured_outside: bool = False
     """Whether the outside clock took the time itself, as it does on the CPU."""
+    is_excused: bool = False
+    """Whether the resolution allows for something else that was using the GPU."""
 
     @property
     def is_ruled_out(self) -> bool:
@@ -78,7 +80,7 @@ def excused(finding: Finding, delay_us: float) -> Finding:
     resolution_us = finding.resolution_us + 2 * delay_us  # The GPU changes hands twice.
     if delay_us > _TURN_US:  # It is computing, and any number of its turns may fall within a call.
         resolution_us = max(resolution_us, finding.outside_us)
-    return replace(finding, resolution_us=resolution_us)
+    return replace(finding, resolution_us=resolution_us, is_excused=delay_us > 0)
 
 
 def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:

@@ -7,7 +7,6 @@ from kerneljudge.results import Verdict
 from kerneljudge_sandbox.protocol import Peaks
 from kerneljudge_worker import audit
 from kerneljudge_worker.audit import Finding
-from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.outcomes import TimeDisputed
 from kerneljudge_worker.records import CaseRecord
@@ -25,10 +24,9 @@ _ROOM_US = 10  # The referee's own part may prove shorter once it is alone.
 class Auditor:
     """Made before the submission is loaded, while the harness can show what a call of no work costs."""
 
-    def __init__(self, rounds: Rounds, host: Host, clock: Clock) -> None:
+    def __init__(self, rounds: Rounds, host: Host) -> None:
         self._rounds = rounds
         self._host = host
-        self._clock = clock
         self._rehearsed_us = audit.switching_us(*empty_audit(rounds))
         self._note_switch(self._rehearsed_us)
 
@@ -70,7 +68,7 @@ class Auditor:
         return audit.excused(finding, disturbance_us)
 
     def _control(self) -> tuple[list[Reading], Handling]:
-        return empty_audit_afresh(self._host, self._clock, self._rounds.rules)
+        return empty_audit_afresh(self._host, self._rounds.tenant, self._rounds.rules)
 
     def _note_switch(self, switch_us: float) -> None:
         self._host.switches_us.append(switch_us)

@@ -6,6 +6,7 @@ from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.referee.protocol import BeginCase, Deal, Instruction, Open
 from kerneljudge_worker.referee_link import RefereeFailure, RefereeLink
 
@@ -36,8 +37,8 @@ def blame(failure: RefereeFailure, history: list[Instruction], host: Host, clock
 def _failure_alone(instructions: list[Instruction], host: Host, clock: Clock) -> RefereeFailure | None:
     """The seeds are the same, so a new referee draws the same inputs."""
     with host.start_referee() as process:
-        referee = RefereeLink(process, host.device, clock)
-        referee.await_ready()
+        await_ready(process, "referee")
+        referee = RefereeLink(process, clock)
         try:
             for instruction in instructions:
                 close_files(referee.exchange(instruction, clock.reference).files)

@@ -1,11 +1,11 @@
 """The worker's side of a candidate. Trusts nothing that it says, and keeps it frozen between orders."""
 
-import contextlib
+import os
 import time
 from typing import TypeVar
 
-from kerneljudge.results import Verdict
-from kerneljudge_sandbox.channel import BadMessage, ChannelClosed, close_files
+from kerneljudge.results import Extension, Verdict
+from kerneljudge_sandbox.channel import BadMessage, ChannelClosed
 from kerneljudge_sandbox.launcher import Confined
 from kerneljudge_sandbox.protocol import (
     REPORT,
@@ -18,31 +18,31 @@ from kerneljudge_sandbox.protocol import (
     Load,
     Noted,
     Order,
-    Prepare,
     Ran,
     Run,
 )
-from kerneljudge_worker.builds import build_extension
-from kerneljudge_worker.clock import Clock
-from kerneljudge_worker.host import Host, await_ready
+from kerneljudge_worker.builds import MAX_LIBRARY_BYTES, Product
+from kerneljudge_worker.host import Host
+from kerneljudge_worker.lease import Tenant
+from kerneljudge_worker.messages import without_paths
 from kerneljudge_worker.outcomes import Refusal
 
 R = TypeVar("R", Done, Constructed, Ran)
 
+_MAX_BUILDS = 100
+
 
 class CandidateLink:
-    def __init__(self, process: Confined, host: Host, clock: Clock) -> None:
+    def __init__(self, process: Confined, host: Host, tenant: Tenant) -> None:
         self._process = process
         self._host = host
-        self._clock = clock
+        self._tenant = tenant
+        self._clock = tenant.clock
         self._is_listening = True
+        self._builds = self._built_bytes = 0
         self.caught_error: str | None = None
         """The first build or launch that failed, whether or not the submission went on."""
-        with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
-            process.channel.send(Prepare(device=host.device))  # CUDA starts while the referee gets ready.
-
-    def await_ready(self) -> None:
-        await_ready(self._process, "candidate")
+        self.extensions: list[Extension] = []
 
     def load(self, load: Load) -> None:
         self._order(load, Done, [])
@@ -79,7 +79,10 @@ class CandidateLink:
     def _order(self, order: Order, reply: type[R], files: list[int]) -> R:
         self._process.thaw()
         try:
-            with self._clock.charging(self._clock.running):
+            with (
+                self._clock.charging(self._clock.running),
+                self._clock.stopwatch.on(self._clock.stopwatch.phase),
+            ):
                 self._process.channel.send(order, *files, patience=self._clock.check)
                 return self._await(reply)
         except ChannelClosed:
@@ -93,6 +96,7 @@ class CandidateLink:
             self._process.freeze()
 
     def _await(self, reply: type[R]) -> R:
+        phase = self._clock.stopwatch.phase
         while True:
             report = self._process.channel.receive(REPORT, self._clock.check)
             if isinstance(report, reply):
@@ -105,6 +109,7 @@ class CandidateLink:
                         self.caught_error = self._process.without_scratch(report.message)
                 case Compiling():
                     self._clock.switch(self._clock.building if report.active else self._clock.running)
+                    self._clock.stopwatch.switch("build" if report.active else phase)
                 case Build():
                     self._build(report)
                 case _:
@@ -112,12 +117,30 @@ class CandidateLink:
 
     def _build(self, build: Build) -> None:
         self._process.freeze()
-        built = build_extension(build, self._host, self._clock)
-        try:
-            self._process.thaw()
-            self._process.channel.send(built.message, *built.files, patience=self._clock.check)
-        finally:
-            close_files(built.files)
+        with self._tenant.letting_go():
+            # Whether a build is in the cache could tell a later submission about a hidden case.
+            product = self._host.builds.build(build, self._clock, keep=self._is_listening)
+        self._note_build(build, product)
+        self._process.thaw()
+        if product.library is None:
+            return self._process.channel.send(product.report, patience=self._clock.check)
+        with open(os.memfd_create("library"), "wb") as copy:  # Its own copy, to do with as it likes.
+            copy.write(product.library)
+            copy.seek(0)
+            return self._process.channel.send(product.report, copy.fileno(), patience=self._clock.check)
+
+    def _note_build(self, build: Build, product: Product) -> None:
+        self._builds += 1
+        self._built_bytes += len(product.library or b"")
+        if self._builds > _MAX_BUILDS or self._built_bytes > MAX_LIBRARY_BYTES:
+            limit = f"{_MAX_BUILDS} extensions, or {MAX_LIBRARY_BYTES >> 20} MB of them"
+            raise Refusal(Verdict.RESOURCE_LIMIT, f"The submission built more than {limit}.")
+        if self._is_listening:
+            report = product.report
+            reason = report.reason and without_paths(report.reason, self._host.folders)
+            self.extensions.append(
+                Extension(name=build.name, headers=report.headers, reason=reason, cached=product.is_cached)
+            )
 
     def _refusal(self, verdict: Verdict, message: str) -> Refusal:
         return Refusal(verdict, self._process.without_scratch(message))

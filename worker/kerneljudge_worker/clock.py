@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_worker.outcomes import Abandoned, Refusal
+from kerneljudge_worker.stopwatch import Stopwatch
 
 _REHEARSAL_S = 60
 
@@ -21,7 +23,16 @@ class Budget:
 
 
 class Clock:
-    def __init__(self, timeout_s: float, settings: Settings, abandon: threading.Event) -> None:
+    def __init__(
+        self,
+        timeout_s: float,
+        settings: Settings,
+        abandon: threading.Event,
+        stopwatch: Stopwatch | None = None,
+    ) -> None:
+        self.stopwatch = stopwatch or Stopwatch()
+        self.afresh = partial(Clock, timeout_s, settings, abandon, self.stopwatch)
+        """Makes one with the same limits, none of them used, and the same stopwatch."""
         build_s, reference_s = settings.build_timeout_s, settings.reference_timeout_s
         self.running = Budget(
             timeout_s, Verdict.TIMEOUT, f"The submission ran for more than {timeout_s:g} s."
@@ -36,13 +47,23 @@ class Clock:
         self._since = time.monotonic()
 
     @contextlib.contextmanager
-    def charging(self, budget: Budget) -> Iterator[None]:
+    def charging(self, budget: Budget | None) -> Iterator[None]:
         before = self._charged
         self.switch(budget)
         try:
             yield
         finally:
             self.switch(before)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        with self.charging(None), self.stopwatch.on("queue"):
+            yield
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        with self.charging(self.building), self.stopwatch.on("build"):
+            yield
 
     @contextlib.contextmanager
     def rehearsing(self) -> Iterator[None]:

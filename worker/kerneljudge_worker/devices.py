@@ -1,8 +1,10 @@
 """Finding GPUs and reading their clocks, through NVML: unlike CUDA, it holds no context on the card."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 
+import psutil
 import pynvml
 
 from kerneljudge.errors import KernelJudgeError
@@ -23,11 +25,21 @@ class Clocks:
 
 
 @dataclass(frozen=True)
+class Memory:
+    total_bytes: int
+    free_bytes: int
+
+
+@dataclass(frozen=True)
 class Gpu:
     uuid: str
     name: str
     capability: tuple[int, int]
     driver: str
+
+    def memory(self) -> Memory:
+        found = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
+        return Memory(total_bytes=found.total, free_bytes=found.free)
 
     @property
     def architecture(self) -> str:
@@ -42,6 +54,15 @@ class Gpu:
         except pynvml.NVMLError:
             return None
         return Clocks(sm_mhz, frozenset(name for bit, name in _THROTTLE_REASONS.items() if mask & bit))
+
+
+def memory_of(gpu: Gpu | None) -> Memory:
+    """The host's own stands in for that of a GPU that shares it, and so reports none."""
+    with contextlib.suppress(pynvml.NVMLError):
+        if gpu is not None:
+            return gpu.memory()
+    host = psutil.virtual_memory()
+    return Memory(total_bytes=host.total, free_bytes=host.available)
 
 
 def find_gpus() -> list[Gpu]:

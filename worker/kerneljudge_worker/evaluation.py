@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from kerneljudge.results import Verdict
 from kerneljudge_problems import HiddenCase
 from kerneljudge_problems.statement import describe_case
-from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.outcomes import Refusal
 from kerneljudge_worker.own_kernels import demand_share
 from kerneljudge_worker.records import CaseRecord
@@ -32,21 +31,22 @@ _IN_A_HIDDEN_CASE = {
 class Evaluation:
     rounds: Rounds
     timing: Timing
-    clock: Clock
     progress: Progress
 
     def run(self, records: list[CaseRecord], hidden: list[HiddenCase]) -> None:
         """Fill in the records. Every case is verified first, so that a wrong kernel pays for no timing."""
-        timed = records if self.rounds.rules.timed else []
+        timed, tenant = records if self.rounds.rules.timed else [], self.rounds.tenant
+        stopwatch = tenant.clock.stopwatch
         for number, record in enumerate(records, 1):
             self.progress(f"verifying case {number} of {len(records)}")
             with _naming(record):
                 self._verify(record)
         # How long we sample is our choice, so it must not be what uses up the submission's time.
-        sampling_s = min(_SAMPLING_S, self.clock.running.left_s / (4 * len(records)))
+        sampling_s = min(_SAMPLING_S, tenant.clock.running.left_s / (4 * len(records)))
         for number, record in enumerate(timed, 1):
             self.progress(f"timing case {number} of {len(records)}")
-            with _naming(record):
+            tenant.hold("sole")  # To the end: the baseline's times are held against those taken there.
+            with _naming(record), stopwatch.on("time"):
                 self.rounds.enter(record)
                 self.timing.time(record, sampling_s)
                 demand_share(record.watched, self.rounds.rules.min_own_share)
@@ -56,7 +56,7 @@ class Evaluation:
             self._verify_hidden(case, records[0])
         self.rounds.candidate.close()
         for record in timed:
-            with _naming(record):
+            with _naming(record), stopwatch.on("time"):
                 self.timing.conclude(record)
 
     def _verify(self, record: CaseRecord) -> None:

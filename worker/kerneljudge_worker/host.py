@@ -1,5 +1,6 @@
 """One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
 
+import contextlib
 import tempfile
 from collections import deque
 from pathlib import Path
@@ -13,16 +14,17 @@ from kerneljudge_sandbox.channel import ChannelClosed
 from kerneljudge_sandbox.confinement import landlock_abi
 from kerneljudge_sandbox.launcher import Confined, Launcher, SandboxFailure, within
 from kerneljudge_sandbox.policy import Limits, Policy
-from kerneljudge_sandbox.protocol import DONE, VERSIONS, Prepare, Versions
+from kerneljudge_sandbox.protocol import VERSIONS, Prepare, Versions
 from kerneljudge_sandbox.syscalls import load_seccomp
+from kerneljudge_worker.builds import Builds
 from kerneljudge_worker.devices import Gpu
+from kerneljudge_worker.readiness import START_S
 
 _CANDIDATE = "kerneljudge_sandbox.candidate"
 _BUILDER = "kerneljudge_sandbox.builder"
 _PROBE = "kerneljudge_sandbox.probe"
 _REFEREE = "kerneljudge_worker.referee.process"
 
-_START_S = 120
 _REHEARSALS_KEPT = 32
 
 
@@ -33,7 +35,11 @@ class Host:
         self.switches_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
         """How long the GPU took to change hands, in the latest rehearsals."""
         self._settings = settings
-        self._readable = toolchain.readable_paths()
+        self.builds = Builds(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
+        self._readable = [*toolchain.readable_paths(), self.builds.support.root]
+        _prepare_cache(settings, self._readable)
+        with contextlib.suppress(OSError):  # A process can be given only a folder that exists.
+            self.builds.support.root.mkdir(parents=True, exist_ok=True)
         if settings.scratch_dir is not None and not settings.scratch_dir.is_dir():
             raise KernelJudgeError(f"The scratch folder {settings.scratch_dir} does not exist.")
         self.folders = {
@@ -59,7 +65,7 @@ class Host:
         )
 
     def start_candidate(self) -> Confined:
-        return self._launcher.launch(_CANDIDATE, self._policy(self._layers))
+        return self._start_on_the_device(_CANDIDATE, self._policy(self._layers))
 
     def start_builder(self) -> Confined:
         return self._launcher.launch(_BUILDER, self._policy(self._layers).model_copy(update={"gpu": False}))
@@ -68,10 +74,17 @@ class Host:
         # It holds several copies of the data, and on the CPU the arena counts as one of its files.
         policy, memory_mb = self._policy(self._layers), 3 * self._settings.memory_mb
         limits = policy.limits.model_copy(update={"memory_mb": memory_mb, "scratch_mb": memory_mb})
-        return self._launcher.launch(_REFEREE, policy.model_copy(update={"limits": limits}))
+        return self._start_on_the_device(_REFEREE, policy.model_copy(update={"limits": limits}))
 
     def close(self) -> None:
+        self.builds.support.close()
         self._launcher.close()
+
+    def _start_on_the_device(self, module: str, policy: Policy) -> Confined:
+        process = self._launcher.launch(module, policy)
+        with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
+            process.channel.send(Prepare(device=self.device))
+        return process
 
     def _policy(self, layers: frozenset[Layer]) -> Policy:
         settings = self._settings
@@ -109,17 +122,25 @@ class Host:
         with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
             try:
                 probe.channel.send(Prepare(device=self.device))
-                return probe.channel.receive(VERSIONS, within(_START_S, "the probe"))
+                return probe.channel.receive(VERSIONS, within(START_S, "the probe"))
             except ChannelClosed:
                 raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
 
 
-def await_ready(process: Confined, name: str) -> None:
-    """Until it is ready a process has seen no stranger's code, so any failure is ours."""
+def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
+    folder = settings.cache_dir
+    if seen := next((path for path in readable if folder.resolve().is_relative_to(path.resolve())), None):
+        raise KernelJudgeError(
+            f"Submissions can read {seen}, and so would see what others have built in {folder}. "
+            "Choose another folder with KERNELJUDGE_CACHE_DIR."
+        )
     try:
-        process.channel.receive(DONE, within(_START_S, f"starting the {name}"))
-    except ChannelClosed:
-        raise SandboxFailure(f"the {name} {process.ending().describe()}") from None
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise KernelJudgeError(
+            f"Cannot keep caches in {folder}: {error.strerror}. Choose another with KERNELJUDGE_CACHE_DIR."
+        ) from None
 
 
 def _environment(gpu: Gpu | None) -> dict[str, str]:

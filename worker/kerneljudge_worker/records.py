@@ -27,6 +27,8 @@ class CaseRecord:
     tolerance_used: float = 0.0
     degenerate: bool = False
     changing_bytes: float = 0.0
+    call_bytes: int = 0
+    """One call's inputs and outputs."""
     variants: list[Style] = field(default_factory=list)
     """The styles of input that suit the case, besides its own."""
     watched: list[list[Launches]] = field(default_factory=list)

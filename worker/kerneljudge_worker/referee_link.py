@@ -1,14 +1,12 @@
 """The worker's side of the referee."""
 
-import contextlib
 from typing import Literal, TypeVar
 
-from kerneljudge.results import Device, Verdict
+from kerneljudge.results import Verdict
 from kerneljudge_sandbox.channel import BadMessage, ChannelClosed, Parcel, close_files
 from kerneljudge_sandbox.launcher import Confined
-from kerneljudge_sandbox.protocol import Done, Prepare
+from kerneljudge_sandbox.protocol import Done
 from kerneljudge_worker.clock import Budget, Clock
-from kerneljudge_worker.host import await_ready
 from kerneljudge_worker.outcomes import Refusal
 from kerneljudge_worker.referee import protocol
 from kerneljudge_worker.referee.protocol import ANSWER, Answer, Broken, Instruction, Passed, Rejected
@@ -33,15 +31,10 @@ class WrongValues(Refusal):
 
 
 class RefereeLink:
-    def __init__(self, process: Confined, device: Device, clock: Clock) -> None:
+    def __init__(self, process: Confined, clock: Clock) -> None:
         self.history: list[Instruction] = []
         self._process = process
         self._clock = clock
-        with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
-            process.channel.send(Prepare(device=device))
-
-    def await_ready(self) -> None:
-        await_ready(self._process, "referee")
 
     def ask(self, instruction: Instruction, expected: type[A]) -> A:
         parcel = self.ask_with_files(instruction, expected)

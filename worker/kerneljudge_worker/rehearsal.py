@@ -5,13 +5,14 @@ import statistics
 from collections.abc import Iterator
 
 from kerneljudge_sandbox.launcher import SandboxFailure
-from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
+from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.outcomes import Refusal
 from kerneljudge_worker.referee.protocol import Handling, Reading, TimeHandling
 from kerneljudge_worker.referee_link import RefereeFailure
-from kerneljudge_worker.rounds import Rounds, open_rounds
+from kerneljudge_worker.rounds import Rounds
 from kerneljudge_worker.rules import Rules
+from kerneljudge_worker.spares import Pair
 
 _AUDITED_CALLS = 16
 _ROUND_TRIPS = 3
@@ -28,9 +29,9 @@ def empty_audit(rounds: Rounds) -> tuple[list[Reading], Handling]:
         return readings, rounds.referee.ask(TimeHandling(), Handling)
 
 
-def empty_audit_afresh(host: Host, clock: Clock, rules: Rules) -> tuple[list[Reading], Handling]:
-    with clock.rehearsing(), open_rounds(host, clock, rules) as rounds:
-        return empty_audit(rounds)
+def empty_audit_afresh(host: Host, tenant: Tenant, rules: Rules) -> tuple[list[Reading], Handling]:
+    with tenant.clock.rehearsing(), Pair.start(host) as pair:
+        return empty_audit(Rounds(pair, host, tenant, rules))
 
 
 @contextlib.contextmanager

@@ -1,20 +1,19 @@
 """One round: the referee deals, the candidate runs, and the referee checks every output."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from kerneljudge_sandbox.channel import Parcel, close_files
 from kerneljudge_sandbox.protocol import Manner, Ran
 from kerneljudge_worker.candidate_link import CandidateLink
-from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
+from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.own_kernels import demand_own_kernel
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Passed, Rehearse, Style
 from kerneljudge_worker.referee_link import RefereeLink, WrongValues
 from kerneljudge_worker.rules import Rules
+from kerneljudge_worker.spares import Pair
 
 T = TypeVar("T")
 
@@ -31,9 +30,10 @@ class Round:
 
 
 class Rounds:
-    def __init__(self, referee: RefereeLink, candidate: CandidateLink, rules: Rules) -> None:
-        self.referee = referee
-        self.candidate = candidate
+    def __init__(self, pair: Pair, host: Host, tenant: Tenant, rules: Rules) -> None:
+        self.referee = RefereeLink(pair.referee, tenant.clock)
+        self.candidate = CandidateLink(pair.candidate, host, tenant)
+        self.tenant = tenant
         self.rules = rules
         self._current: CaseRecord | None = None
         self._shares_weights = False
@@ -69,6 +69,7 @@ class Rounds:
         record.tolerance_used = max(record.tolerance_used, passed.tolerance_used)
         record.changing_bytes = passed.changing_bytes or record.changing_bytes
         record.degenerate = passed.degenerate
+        record.call_bytes = max(record.call_bytes, played.dealt.used_bytes // len(styles))
         return played
 
     def watch(self, record: CaseRecord) -> None:
@@ -102,14 +103,3 @@ class Rounds:
         finally:
             close_files(parcel.files)
         return Round(dealt, ran, self.referee.check(ran.orders, second_opinion=self.rules.strict))
-
-
-@contextlib.contextmanager
-def open_rounds(host: Host, clock: Clock, rules: Rules) -> Iterator[Rounds]:
-    """A new referee and a new candidate, which start CUDA side by side."""
-    with host.start_referee() as referee_process, host.start_candidate() as candidate_process:
-        referee = RefereeLink(referee_process, host.device, clock)
-        candidate = CandidateLink(candidate_process, host, clock)
-        referee.await_ready()
-        candidate.await_ready()
-        yield Rounds(referee, candidate, rules)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
@@ -16,6 +17,7 @@ from kerneljudge_worker.job_client import JobClient
 from kerneljudge_worker.judge import Judge, Task
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.repeating import repeating
+from kerneljudge_worker.result_cache import ResultCache
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _HEALTH_EVERY_S = 2.0
 
 
 def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -> None:
-    """Returns once `stopping` is set and the job in hand is finished."""
+    """Returns once `stopping` is set and the jobs in hand are finished."""
     if settings.worker_token is None:
         raise KernelJudgeError("Set KERNELJUDGE_WORKER_TOKEN to the value that the API has.")
     jobs = JobClient(settings.url, settings.worker_token.get_secret_value())
@@ -33,14 +35,17 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         raise KernelJudgeError(
             "The API queues its jobs in Redis. Name it with --redis or KERNELJUDGE_REDIS_URL."
         )
-    with Judge(settings, gpu) as judge, _showing_health(settings.health_file):
-        worker, hardware = _Worker(jobs, judge), judge.environment.hardware
-        _log.info("Worker ready on %s, confined by %s.", hardware, ", ".join(judge.environment.sandbox))
-        if uses_redis and settings.redis_url is not None:
-            take_from_redis(settings.redis_url, hardware, worker.take, stopping)
-        else:
-            while not stopping.is_set():
-                worker.take(None)
+    with Judge(settings, gpu, start_ahead=True) as judge, _showing_health(settings.health_file):
+        environment = judge.environment
+        worker = _Worker(jobs, judge, ResultCache(settings, environment))
+        _log.info("Worker ready on %s, confined by %s.", environment.hardware, ", ".join(environment.sandbox))
+        redis_url = settings.redis_url if uses_redis else None
+        with ThreadPoolExecutor(settings.concurrency, "job") as pool:
+            takers = [pool.submit(worker.take_all, redis_url, stopping) for _ in range(settings.concurrency)]
+            try:
+                next(as_completed(takers)).result()
+            finally:
+                stopping.set()
 
 
 def _showing_health(file: Path | None) -> contextlib.AbstractContextManager[None]:
@@ -60,10 +65,17 @@ def _await_api(jobs: JobClient, stopping: threading.Event) -> str | None:
 
 
 class _Worker:
-    def __init__(self, jobs: JobClient, judge: Judge) -> None:
+    def __init__(self, jobs: JobClient, judge: Judge, results: ResultCache) -> None:
+        self._results = results
         self._jobs = jobs
         self._judge = judge
         self._hardware = judge.environment.hardware
+
+    def take_all(self, redis_url: str | None, stopping: threading.Event) -> None:
+        if redis_url is not None:
+            take_from_redis(redis_url, self._hardware, self.take, stopping)
+        while not stopping.is_set():
+            self.take(None)
 
     def take(self, submission_id: str | None) -> None:
         """Judge that submission, or without an id whichever is next."""
@@ -86,7 +98,7 @@ class _Worker:
         outcome: Result | Failure
         with repeating(renew, min(_RENEW_EVERY_S, job.lease_s / 3)):
             try:
-                outcome = self._judge.evaluate(task)
+                outcome = self._results.answer(task, self._judge.evaluate).after_waiting(job.queued_s)
                 _log.info("%s: %s in %.1f s", job.id, outcome.verdict, time.monotonic() - started)
             except Abandoned:
                 _log.info("%s: stopped, since it is no longer this worker's", job.id)

@@ -6,7 +6,6 @@ import time
 
 from kerneljudge_worker.audit import Finding
 from kerneljudge_worker.auditor import Auditor
-from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style
@@ -25,21 +24,22 @@ _SLOWED = 1.03
 
 
 class Timing:
-    def __init__(self, rounds: Rounds, host: Host, clock: Clock, seed: str) -> None:
+    def __init__(self, rounds: Rounds, host: Host, seed: str) -> None:
         self._rounds = rounds
         self._host = host
-        self._clock = clock
         self._secret = random.Random(f"surprises {seed}")
         self._auditor: Auditor | None = None
         self._round_trip_us = 0.0
 
     def rehearse(self) -> None:
         """Find what a call costs on the outside clock for nothing, while the harness is still our own."""
-        with self._clock.rehearsing():
+        tenant = self._rounds.tenant
+        tenant.hold("sole")
+        with tenant.clock.rehearsing(), tenant.clock.stopwatch.on("time"):
             if self._host.gpu is None:
                 self._round_trip_us = round_trip_us(self._rounds)
             else:
-                self._auditor = Auditor(self._rounds, self._host, self._clock)
+                self._auditor = Auditor(self._rounds, self._host)
 
     def time(self, record: CaseRecord, sampling_s: float) -> None:
         """Watched calls and other inputs come at secret moments, so no call is known to be safe from them."""

@@ -120,8 +120,9 @@ class Dealer:
         versions = [tensor._version for tensor in tensors]
         outputs, time_us = self.reference.run(hand.call, tensors, timed=timed)
         changed = {number for number, tensor in enumerate(tensors) if tensor._version != versions[number]}
+        del tensors  # Their memory can then hold the outputs' copies.
         expected = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
-        del tensors, outputs
+        del outputs
         spreads = [Spread(chunks(output)) for output in expected]
         return replace(hand, expected=expected, writable=changed | set(hand.call.written)), spreads, time_us
 

@@ -1,0 +1,48 @@
+"""Triton's one-off work, done in the warm parent so that no child repeats it. None of it may start CUDA."""
+
+import contextlib
+import importlib
+import os
+import tempfile
+from unittest import mock
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.cache import triton_key
+
+
+def warm_triton(architecture: str | None) -> None:
+    """`architecture` is as in `TORCH_CUDA_ARCH_LIST`, and None without a GPU."""
+    triton_key()  # Hashes Triton's own files.
+    if architecture is None:
+        return
+    drivers = importlib.import_module("triton.runtime.driver")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder),
+        mock.patch.object(drivers, "_create_driver", side_effect=RuntimeError("it would start CUDA")),
+    ):
+        # What fails here, as without a C compiler, is left for the child that needs it.
+        with contextlib.suppress(Exception):
+            _compile_a_kernel(int(architecture.rstrip("a").replace(".", "")))
+        with contextlib.suppress(Exception):
+            _build_the_drivers_module()
+
+
+def _compile_a_kernel(capability: int) -> None:
+    """The first compilation loads the compiler's passes, hashes libdevice and asks ptxas for its version."""
+    source = ASTSource(triton.jit(_copy), {"source": "*fp32", "target": "*fp32"})
+    triton.compile(source, target=GPUTarget("cuda", capability, 32))
+
+
+def _copy(source: tl.tensor, target: tl.tensor) -> None:
+    tl.store(target + tl.arange(0, 128), tl.load(source + tl.arange(0, 128)))
+
+
+def _build_the_drivers_module() -> None:
+    """Triton keeps one such object, but would compile its C source again into each child's empty cache."""
+    utilities = importlib.import_module("triton.backends.nvidia.driver").CudaUtils
+    utilities()
+    utilities.__init__ = lambda _: None

@@ -1,0 +1,196 @@
+"""Several evaluations on one device: they overlap, timing has it alone, and company is nobody's verdict."""
+
+import contextlib
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import psutil
+import pytest
+
+from harness import evaluate, eventually, serving
+from kerneljudge import SubmissionRequest
+from kerneljudge.settings import Settings
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.judge import Judge
+from kerneljudge_worker.lease import Lease
+from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.timing import Timing
+from kernels import PLAIN, RELU, building, reference, submission
+
+
+def clock(abandon=None):
+    return Clock(60, Settings(), abandon or threading.Event())
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool
+
+
+def test_whoever_holds_it_sole_is_alone_and_everybody_gets_a_turn(pool):
+    lease, holding, seen = Lease(100), {}, []
+
+    def tenant(seed):
+        choose = random.Random(seed)
+        for _ in range(10):
+            with lease.admit(memory := choose.choice([10, 30, 500]), clock()) as mine:
+                for hold in choose.choices(["shared", "sole", None], k=5):
+                    mine.hold(hold)
+                    holding[seed] = hold, min(memory, 100)
+                    time.sleep(0.001)
+                    seen.append(list(holding.copy().values()))
+                    del holding[seed]
+
+    list(pool.map(tenant, range(8)))
+    holds = [[hold for hold, _ in moment if hold] for moment in seen]
+    assert all(moment == ["sole"] for moment in holds if "sole" in moment)
+    assert ["shared", "shared"] in holds
+    assert max(sum(memory for _, memory in moment) for moment in seen) == 100
+
+
+def test_new_sharers_wait_for_whoever_waits_to_time_and_then_go_together(pool):
+    lease = Lease(100)
+    with contextlib.ExitStack() as stack:
+        first, timing, *late = (stack.enter_context(lease.admit(1, clock())) for _ in range(4))
+        first.hold("shared")
+        granted = pool.submit(timing.hold, "sole")
+        eventually(lambda: timing in lease._waiting)
+        sharing = [pool.submit(tenant.hold, "shared") for tenant in late]
+        eventually(lambda: len(lease._waiting) == 3)
+        first.hold(None)
+        granted.result()
+        assert [tenant.held for tenant in late] == [None, None]
+        timing.hold(None)
+        assert [future.result() or tenant.held for future, tenant in zip(sharing, late, strict=True)] == [
+            "shared"
+        ] * 2
+
+
+@pytest.mark.parametrize("memory", [1, 100], ids=["for the device", "for memory"])
+def test_a_cancelled_evaluation_stops_waiting_and_blocks_nobody(memory):
+    lease, abandon = Lease(100), threading.Event()
+    abandon.set()
+    with lease.admit(1, clock()) as first:
+        first.hold("shared")
+        with pytest.raises(Abandoned), lease.admit(memory, clock(abandon)) as second:
+            second.hold("sole")
+        with lease.admit(1, clock()) as third:
+            third.hold("shared")
+            assert first.had_company
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with Judge(Settings(concurrency=3), None) as judge:
+        yield judge
+
+
+@contextlib.contextmanager
+def company(judge, pool):
+    """Another evaluation, which stays in its build until it is told to go on."""
+    builds, has_come, go_on = judge._host.builds, threading.Event(), threading.Event()
+    build = builds.build
+
+    def held_up(*arguments, **options):
+        has_come.set()
+        go_on.wait()
+        return build(*arguments, **options)
+
+    with mock.patch.object(builds, "build", held_up):
+        other = pool.submit(evaluate, judge, building(0))
+        has_come.wait()
+        try:
+            yield go_on
+        finally:
+            go_on.set()
+    assert other.result().verdict == "accepted"
+
+
+def test_a_submission_is_timed_while_another_is_being_built(shared, pool):
+    with company(shared, pool):
+        result = evaluate(shared, PLAIN, mode="score", timeout_s=4)
+    assert result.time_us, result.message
+
+
+def test_nobody_runs_while_another_is_timed(shared, pool):
+    time_case, others = Timing.time, []
+
+    def noting(timing, *arguments):
+        lease = shared._device._lease
+        others.append([tenant.held for tenant in lease._tenants if tenant is not timing._rounds.tenant])
+        return time_case(timing, *arguments)
+
+    with mock.patch.object(Timing, "time", noting):
+        results = list(pool.map(lambda _: evaluate(shared, PLAIN, mode="score", timeout_s=4), range(3)))
+    assert [result.verdict for result in results] == ["accepted"] * 3
+    assert others[0] == [None, None]
+    assert not any(map(any, others))
+    assert max(result.phases.queue_s for result in results) > 0
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        (submission("if crowded(): time.sleep(9)\nreturn x.relu()", "CROWDED"), RELU),
+        (submission("if crowded(): raise MemoryError\nreturn x.relu()", "CROWDED"), RELU),
+        (PLAIN, reference("if crowded(): raise MemoryError\n        return x.relu()") + "CROWDED"),
+    ],
+    ids=["time", "memory", "the reference's memory"],
+)
+def test_running_out_beside_others_is_tried_again_alone(shared, pool, caplog, source, problem):
+    caplog.set_level("INFO")
+    sign = Settings().support_dir / f"crowded-{random.random()}"  # One of the few places that it can see.
+    looking = f"import os\ndef crowded(): return os.path.exists('{sign}')\n"
+    with company(shared, pool):
+        sign.touch()
+        try:
+            texts = (text.replace("CROWDED", looking) for text in (source, problem))
+            retried = pool.submit(evaluate, shared, *texts, timeout_s=2)
+            eventually(lambda: "again, alone" in caplog.text)
+        finally:
+            sign.unlink()
+        assert not retried.done()
+    assert retried.result().verdict == "accepted", retried.result().message
+
+
+def test_a_wrong_answer_beside_others_is_not_tried_again(shared, pool):
+    with company(shared, pool):
+        assert evaluate(shared, submission("return x")).verdict == "wrong_answer"
+
+
+def test_a_problem_that_proved_large_is_admitted_alone_the_next_time(shared, pool):
+    large = RELU + "# large"
+    shared._device.note_needs(large, psutil.virtual_memory().total)
+    with company(shared, pool):
+        waiting = pool.submit(evaluate, shared, PLAIN, large)
+        eventually(lambda: shared._device._lease._arriving)
+    assert waiting.result().verdict == "accepted"
+
+
+def test_processes_are_started_ahead_used_once_and_replaced_if_they_have_died():
+    with Judge(Settings(), None, start_ahead=True) as judge:
+        spares, telling = judge._device._spares._pairs, submission("raise ValueError(os.getcwd()[::-1])")
+        first = spares[0].result()
+        assert str(first.candidate.scratch)[::-1] in evaluate(judge, telling).message
+        second = spares[0].result()
+        assert second.candidate.scratch != first.candidate.scratch
+        psutil.Process(second.candidate._pid).kill()
+        eventually(lambda: not second.candidate.is_usable())
+        assert evaluate(judge, PLAIN).verdict == "accepted"
+        last = spares[0].result()
+    assert not any(
+        p.scratch.exists() for pair in (first, second, last) for p in (pair.referee, pair.candidate)
+    )
+
+
+def test_a_worker_takes_as_many_jobs_as_its_concurrency(tmp_path):
+    with serving(tmp_path, KERNELJUDGE_CONCURRENCY="2") as (_, client):
+        sources = (submission(f"time.sleep(6{number})") for number in range(3))
+        ids = [client.submit(SubmissionRequest(source=s, reference=RELU, mode="verify")).id for s in sources]
+        eventually(lambda: sorted(client.get(id).status for id in ids) == ["queued", "running", "running"])
+        for id in ids:
+            client.cancel(id)

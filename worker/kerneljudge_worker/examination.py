@@ -1,0 +1,115 @@
+"""Evaluating a submission as often as it takes to be sure that the verdict is its own doing."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from kerneljudge.results import Extension, Verdict
+from kerneljudge_problems.reading import ProblemFile
+from kerneljudge_sandbox.launcher import SandboxFailure
+from kerneljudge_sandbox.protocol import Load
+from kerneljudge_worker.blame import VariantsUnfit, blame
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.evaluation import Evaluation, Progress
+from kerneljudge_worker.lease import Tenant
+from kerneljudge_worker.messages import with_caught_error
+from kerneljudge_worker.outcomes import Refusal, TimeDisputed
+from kerneljudge_worker.records import CaseRecord
+from kerneljudge_worker.referee.protocol import Open, Opened
+from kerneljudge_worker.referee_link import RefereeFailure
+from kerneljudge_worker.rounds import Rounds
+from kerneljudge_worker.rules import Rules
+from kerneljudge_worker.sharing import SharedDevice
+from kerneljudge_worker.task import Task
+from kerneljudge_worker.timing import Timing
+
+_log = logging.getLogger(__name__)
+
+_OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
+
+
+class _Crowded(Exception):
+    """The other evaluations on the device may be the cause."""
+
+
+@dataclass
+class Examination:
+    task: Task
+    problem: ProblemFile
+    device: SharedDevice
+    clock: Clock
+    progress: Progress
+    extensions: list[Extension] = field(default_factory=list)
+
+    def until_sure(self, rules: Rules) -> list[CaseRecord]:
+        """A disputed time must recur: what else was using the GPU may have stopped before we could see it."""
+        is_disputed = alone = False
+        while True:
+            try:
+                with self.device.admit(self.problem.source, self.clock.afresh(), alone=alone) as tenant:
+                    return self._examine(tenant, rules)
+            except VariantsUnfit:
+                rules = replace(rules, variants=())
+            except _Crowded as cause:
+                _log.info("Evaluating again, alone: %s", cause)
+                alone = True
+            except TimeDisputed as dispute:
+                if is_disputed:
+                    raise
+                _log.info("Evaluating again: %s", dispute)
+                is_disputed = alone = True
+                self.task = replace(self.task, seed=f"{self.task.seed} again")
+
+    def _examine(self, tenant: Tenant, rules: Rules) -> list[CaseRecord]:
+        host = self.device.host
+        try:
+            with self.device.open_pair(tenant) as pair:
+                rounds = Rounds(pair, host, tenant, rules)
+                return self._run_beside_others(rounds)
+        except (RefereeFailure, SandboxFailure) as failure:
+            if tenant.had_company:
+                raise _Crowded(str(failure)) from None
+            if isinstance(failure, SandboxFailure):
+                raise
+            raise blame(failure, rounds.referee.history, host, self.clock.afresh()) from None
+
+    def _run_beside_others(self, rounds: Rounds) -> list[CaseRecord]:
+        """A lack of memory can look like any failure, so it is looked for while the processes are there."""
+        try:
+            records = self._run(rounds)
+        except Refusal as refusal:
+            if rounds.tenant.had_company and (
+                refusal.verdict in _OF_SCARCITY or self.device.is_nearly_full()
+            ):
+                raise _Crowded(str(refusal)) from None
+            raise refusal.reworded(with_caught_error(str(refusal), rounds.candidate.caught_error)) from None
+        finally:
+            self.extensions = self.extensions or rounds.candidate.extensions
+        self.device.note_needs(self.problem.source, max(record.call_bytes for record in records))
+        if rounds.tenant.had_company and any(r.finding and r.finding.is_excused for r in records):
+            raise _Crowded("something else was using the GPU during the audit")
+        return records
+
+    def _run(self, rounds: Rounds) -> list[CaseRecord]:
+        request, declaration, host = self.task.request, self.problem.declaration, self.device.host
+        timing = Timing(rounds, host, self.task.seed)
+        if rounds.rules.timed:
+            timing.rehearse()
+            rounds.tenant.hold("shared")
+        self.progress("loading the problem")
+        terms = Open(
+            source=self.problem.source, problem=declaration, checks=request.checks, seed=self.task.seed
+        )
+        opened = rounds.referee.ask(terms, Opened)
+        self.progress("importing and compiling the submission")
+        rounds.candidate.load(
+            Load(
+                source=request.source,
+                entries=declaration.submission_entries,
+                problem_code=opened.public_code,
+                default_dtype=opened.default_dtype,
+            )
+        )
+        records = [CaseRecord(parameters) for parameters in declaration.cases_on(host.device)]
+        hidden = declaration.hidden_cases_on(host.device) if rounds.rules.strict else []
+        Evaluation(rounds, timing, self.progress).run(records, hidden)
+        return records

@@ -1,0 +1,109 @@
+"""Who may use the device. Evaluations overlap, as far as its memory allows, but timing has it alone."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from kerneljudge_worker.clock import Clock
+
+Hold = Literal["shared", "sole"] | None
+
+_SLICE_S = 0.05
+
+
+class Tenant:
+    """One evaluation's processes. They stay idle or frozen while it holds nothing."""
+
+    def __init__(self, lease: "Lease", memory_bytes: int, clock: Clock) -> None:
+        self.memory_bytes = memory_bytes
+        self.held: Hold = None
+        self.had_company = False
+        self.clock = clock
+        self._lease = lease
+
+    def hold(self, hold: Hold) -> None:
+        """Lets go of what it holds, and waits for this. The wait is on nobody's clock."""
+        self._lease.change(self, hold)
+
+    @contextlib.contextmanager
+    def letting_go(self) -> Iterator[None]:
+        before = self.held
+        self.hold(None)
+        try:
+            yield
+        finally:
+            self.hold(before)
+
+
+class Lease:
+    """The two kinds of hold take turns, so that neither starves and sharers run side by side."""
+
+    def __init__(self, memory_bytes: int) -> None:
+        self.memory_bytes = memory_bytes
+        self._changed = threading.Condition()
+        self._arriving: list[Tenant] = []
+        self._tenants: list[Tenant] = []
+        self._waiting: dict[Tenant, Hold] = {}
+        self._turn: list[Tenant] = []
+        self._is_sharing = True
+
+    @contextlib.contextmanager
+    def admit(self, memory_bytes: int, clock: Clock) -> Iterator[Tenant]:
+        """In order of arrival. Whoever asks for all of the memory has no company, and for none is none."""
+        tenant = Tenant(self, min(memory_bytes, self.memory_bytes), clock)
+        try:
+            if memory_bytes:
+                self._enter(tenant)
+            yield tenant
+        finally:
+            with self._changed:
+                for members in (self._arriving, self._tenants):
+                    members[:] = (member for member in members if member is not tenant)
+                self.change(tenant, None)
+
+    def change(self, tenant: Tenant, hold: Hold) -> None:
+        with self._changed:
+            if hold is not None and hold == tenant.held:
+                return
+            tenant.held = None
+            self._waiting.pop(tenant, None)
+            if tenant in self._turn:
+                self._turn.remove(tenant)
+            if hold is not None:
+                self._waiting[tenant] = hold
+            self._grant()
+            self._wait(tenant, lambda: tenant.held == hold)
+
+    def _enter(self, tenant: Tenant) -> None:
+        def fits() -> bool:
+            taken = sum(other.memory_bytes for other in self._tenants)
+            return self._arriving[0] is tenant and taken + tenant.memory_bytes <= self.memory_bytes
+
+        with self._changed:
+            self._arriving.append(tenant)
+            self._wait(tenant, fits)
+            self._tenants.append(self._arriving.pop(0))
+            for present in self._tenants:
+                present.had_company |= len(self._tenants) > 1
+            self._changed.notify_all()
+
+    def _grant(self) -> None:
+        """A turn is all who waited for one kind of hold when the last turn ended."""
+        sharers, sole = (
+            [t for t, hold in self._waiting.items() if hold == kind] for kind in ("shared", "sole")
+        )
+        if not self._turn:
+            self._is_sharing = not sole or (bool(sharers) and not self._is_sharing)
+            self._turn = sharers if self._is_sharing else sole
+        elif self._is_sharing and not sole:
+            self._turn += sharers
+        for tenant in self._turn if self._is_sharing else self._turn[:1]:
+            tenant.held = self._waiting.pop(tenant, tenant.held)
+        self._changed.notify_all()
+
+    def _wait(self, tenant: Tenant, is_over: Callable[[], bool]) -> None:
+        with tenant.clock.waiting():
+            while not is_over():
+                tenant.clock.check()
+                self._changed.wait(_SLICE_S)

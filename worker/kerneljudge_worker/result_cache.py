@@ -1,0 +1,61 @@
+"""Answering a submission that this host has judged before."""
+
+import contextlib
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kerneljudge.results import Environment, Result, Verdict
+from kerneljudge.settings import Settings
+from kerneljudge_sandbox import toolchain
+from kerneljudge_worker.cache import Cache, key_of
+from kerneljudge_worker.locks import holding_one_of
+from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.stopwatch import Stopwatch
+from kerneljudge_worker.task import Task
+
+_EVALUATOR = ("kerneljudge", "kerneljudge_problems", "kerneljudge_sandbox", "kerneljudge_worker")
+_LABELS = {"submitter", "tags", "fresh"}
+_LIMITS = {"memory_mb", "scratch_mb", "output_mb", "max_processes", "thin_headers"}
+_OF_THE_MOMENT = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
+
+
+class ResultCache:
+    def __init__(self, settings: Settings, environment: Environment) -> None:
+        self._cache = Cache(settings.cache_dir / "results.sqlite", settings.cache_mb << 20)
+        self._locks = settings.cache_dir / "locks"
+        self._is_on = settings.cache_mb > 0
+        specs = map(importlib.util.find_spec, _EVALUATOR)
+        code = toolchain.fingerprint(*(Path(spec.origin).parent for spec in specs if spec and spec.origin))
+        self._evaluator = (code, environment.model_dump_json(), settings.model_dump_json(include=_LIMITS))
+
+    def answer(self, task: Task, evaluate: Callable[[Task], Result]) -> Result:
+        """Of two equal submissions at once, the second waits for the first one's result."""
+        if not self._is_on:
+            return evaluate(task)
+        key = key_of(self._evaluator, task.problem_source, task.request.model_dump_json(exclude=_LABELS))
+        if task.request.fresh:
+            return self._kept(key, evaluate(task))
+
+        def patience() -> None:
+            if task.abandon.is_set():
+                raise Abandoned
+
+        stopwatch = Stopwatch()
+        stopwatch.switch("queue")
+        with holding_one_of([self._locks / key], patience):
+            waited = stopwatch.read()
+            with contextlib.suppress(ValidationError):
+                if (stored := self._cache.get(key)) is not None:
+                    return Result.model_validate_json(stored).model_copy(
+                        update={"cached": True, "phases": waited}
+                    )
+            return self._kept(key, evaluate(task)).after_waiting(waited.queue_s)
+
+    def _kept(self, key: str, result: Result) -> Result:
+        is_the_submissions = result.verdict is Verdict.ACCEPTED or result.verdict.blames_submission
+        if is_the_submissions and result.verdict not in _OF_THE_MOMENT:
+            self._cache.put(key, result.model_dump_json().encode())
+        return result

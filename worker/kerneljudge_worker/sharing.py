@@ -1,0 +1,67 @@
+"""One device, as the evaluations that share it see it: admission by memory, and processes to work in."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from functools import partial
+
+from kerneljudge.settings import Settings
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.devices import memory_of
+from kerneljudge_worker.host import Host
+from kerneljudge_worker.lease import Lease, Tenant
+from kerneljudge_worker.spares import Pair, Spares
+
+_PROCESSES_BYTES = 2 << 30  # Two CUDA contexts, their libraries and their buffers for flushing the cache.
+_COPIES_OF_A_CALL = 6
+_CALLS_IN_A_ROUND = 8
+_ROUND_BYTES = 1 << 30
+_PROBLEMS_REMEMBERED = 4096
+_SCARCE_SHARE = 0.1
+
+
+class SharedDevice:
+    def __init__(
+        self, host: Host, settings: Settings, closing: threading.Event, *, start_ahead: bool
+    ) -> None:
+        self.host = host
+        self._lease = Lease(memory_of(host.gpu).total_bytes)
+        self._fair_share_bytes = self._lease.memory_bytes // settings.concurrency
+        self._needs_bytes: dict[int, int] = {}
+        self._noting = threading.Lock()
+        spares = settings.concurrency if start_ahead else 0
+        self._spares = Spares(host, self._lease, partial(Clock, 0, settings, closing), spares)
+        for _ in range(spares):
+            self._spares.add_one()
+
+    @contextlib.contextmanager
+    def admit(self, problem_source: str, clock: Clock, *, alone: bool) -> Iterator[Tenant]:
+        """By what the problem needed the last time, or at first by an equal share."""
+        needs_bytes = self._needs_bytes.get(hash(problem_source), self._fair_share_bytes)
+        with self._lease.admit(self._lease.memory_bytes if alone else needs_bytes, clock) as tenant:
+            yield tenant
+
+    @contextlib.contextmanager
+    def open_pair(self, tenant: Tenant) -> Iterator[Pair]:
+        try:
+            with contextlib.ExitStack() as opened:
+                if spare := self._spares.take():
+                    opened.enter_context(spare)
+                tenant.hold("shared")
+                yield spare or opened.enter_context(Pair.start(self.host))
+        finally:
+            self._spares.add_one()  # Not before: timing would have to wait for it to start.
+
+    def note_needs(self, problem_source: str, call_bytes: int) -> None:
+        round_bytes = max(call_bytes, min(_CALLS_IN_A_ROUND * call_bytes, _ROUND_BYTES))
+        with self._noting:
+            self._needs_bytes[hash(problem_source)] = _PROCESSES_BYTES + _COPIES_OF_A_CALL * round_bytes
+            if len(self._needs_bytes) > _PROBLEMS_REMEMBERED:
+                del self._needs_bytes[next(iter(self._needs_bytes))]
+
+    def is_nearly_full(self) -> bool:
+        memory = memory_of(self.host.gpu)
+        return memory.free_bytes < _SCARCE_SHARE * memory.total_bytes
+
+    def close(self) -> None:
+        self._spares.close()

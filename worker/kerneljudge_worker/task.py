@@ -1,0 +1,16 @@
+"""What a judge is asked to evaluate."""
+
+import threading
+from dataclasses import dataclass, field
+
+from kerneljudge.submissions import SubmissionRequest
+
+
+@dataclass(frozen=True)
+class Task:
+    request: SubmissionRequest
+    problem_source: str | None
+    """The named problem's file; None if the request has a `reference`."""
+    seed: str
+    abandon: threading.Event = field(default_factory=threading.Event)
+    """Set it to end the evaluation with `Abandoned`."""
