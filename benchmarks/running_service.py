@@ -1,0 +1,67 @@
+"""A service of a benchmark's own, on one device and with empty caches."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from kerneljudge import Client, Result, Submission
+from kerneljudge.settings import Settings
+from kerneljudge_cli.local import local_service
+from kerneljudge_worker.devices import Gpu, choose_devices
+from kerneljudge_worker.support_library import SupportLibrary
+from workloads import Work
+
+
+@dataclass(frozen=True)
+class Service:
+    client: Client
+    gpu: Gpu | None
+    folder: Path
+    """Holds `cache`, `scratch` and `data`."""
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpu else "cpu"
+
+    def send(self, work: Work) -> Submission:
+        return self.client.submit(work.request())
+
+    def result(self, submission: Submission) -> Result:
+        while submission.result is None:
+            submission = self.client.get(submission.id, wait_s=60)
+        return submission.result
+
+    def judge(self, work: Work) -> Result:
+        result = self.result(self.send(work))
+        if work.verdict not in (None, result.verdict):
+            raise SystemExit(f"{work.name}: {result.verdict}: {result.message}")
+        return result
+
+
+@contextlib.contextmanager
+def running_service(**settings: object) -> Iterator[Service]:
+    """Other settings come from the environment. The result cache and the build cache are off by default."""
+    gpu, support = choose_devices(Settings().device)[0], SupportLibrary(Settings())
+    support.await_folder(lambda: None)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "scratch").mkdir()
+        places = {f"{part}_dir": folder / part for part in ("cache", "scratch", "data")}
+        chosen = {"cache_mb": 0, "support_dir": support.root} | places | settings
+        environment = {f"KERNELJUDGE_{key.upper()}": str(value) for key, value in chosen.items()}
+        with (
+            mock.patch.dict(os.environ, environment, CUDA_VISIBLE_DEVICES=gpu.uuid if gpu else ""),
+            (folder / "worker.log").open("wb") as log,
+            local_service(Settings(), "127.0.0.1", 0, log) as local,
+            Client(local.url) as client,
+        ):
+            while not client.health().hardware:
+                local.workers.revive()
+                time.sleep(0.1)
+            print(f"On {client.health().hardware[0]}, with {len(os.sched_getaffinity(0))} cores.")
+            yield Service(client, gpu, folder)

@@ -1,0 +1,118 @@
+"""What the speed benchmarks submit: works of their own, or any folder of problems and solutions."""
+
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kerneljudge import SubmissionRequest
+
+FOLDER_HELP = "a folder with a subfolder for each problem: problem.py, and beside it the solutions"
+
+RELU = """\
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.relu(x)
+
+def get_inputs():
+    return [torch.rand({rows}, {columns})]
+
+def get_init_inputs():
+    return []
+"""
+
+TRITON = """\
+import torch
+import triton
+import triton.language as tl
+
+@triton.jit
+def relu_UNIQUE(x, out, n, BLOCK: tl.constexpr):
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + index, tl.maximum(tl.load(x + index, mask=index < n), 0.0), mask=index < n)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        relu_UNIQUE[(triton.cdiv(x.numel(), 4096),)](x, out, x.numel(), BLOCK=4096)
+        return out
+"""
+
+_EXTENSION = '''\
+import torch
+from torch.utils.cpp_extension import load_inline
+
+CODE = """
+#include <torch/extension.h>
+%s
+torch::Tensor own_relu(torch::Tensor x) {
+    auto out = torch::empty_like(x);
+    %s(x.data_ptr<float>(), out.data_ptr<float>(), x.numel());
+    return out;
+}
+"""
+extension = load_inline("relu_UNIQUE", %s, functions=["own_relu"])
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return extension.own_relu(x)
+'''
+CUDA = _EXTENSION % (
+    """__global__ void kernel_UNIQUE(const float* x, float* out, int64_t n) {
+    int64_t i = blockIdx.x * (int64_t)blockDim.x + threadIdx.x;
+    if (i < n) out[i] = fmaxf(x[i], 0.f);
+}""",
+    "kernel_UNIQUE<<<(x.numel() + 255) / 256, 256>>>",
+    '"torch::Tensor own_relu(torch::Tensor x);", CODE',
+)
+CPP = _EXTENSION % (
+    """void kernel_UNIQUE(const float* x, float* out, int64_t n) {
+    for (int64_t i = 0; i < n; ++i) out[i] = fmaxf(x[i], 0.f);
+}""",
+    "kernel_UNIQUE",
+    "CODE",
+)
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    problem: str
+    source: str
+    verdict: str | None = "accepted"
+    """None if it is not known beforehand."""
+
+    def renewed(self) -> "Work":
+        """With names that no cache has seen."""
+        return replace(self, source=self.source.replace("UNIQUE", secrets.token_hex(6)))
+
+    def request(self) -> SubmissionRequest:
+        return SubmissionRequest(source=self.source, reference=self.problem)
+
+
+def relu(mebibytes: int) -> str:
+    return RELU.format(rows=4096, columns=64 * mebibytes)
+
+
+def own_works(device: str) -> list[Work]:
+    """The 6 GiB input has the shape of KernelBench's level 1 problem 19."""
+    language, compiled = ("CUDA", CUDA) if device == "cuda" else ("C++", CPP)
+    return [
+        Work("Triton ReLU, 1 MiB", relu(1), TRITON),
+        Work(f"{language} ReLU, 1 MiB", relu(1), compiled),
+        *([Work("Triton ReLU, 6 GiB", relu(6144), TRITON)] if device == "cuda" else []),
+        Work(f"{language} with a syntax error", relu(1), compiled.replace("0.f);", "0.f)"), "compile_error"),
+    ]
+
+
+def works_in(folder: Path) -> list[Work]:
+    works = [
+        Work(str(solution.relative_to(folder)), problem.read_text(), solution.read_text(), None)
+        for problem in sorted(folder.glob("*/problem.py"))
+        for solution in sorted(problem.parent.glob("*.py"))
+        if solution != problem
+    ]
+    if not works:
+        raise SystemExit(f"{folder} is not {FOLDER_HELP}.")
+    return works
