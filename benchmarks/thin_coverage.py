@@ -49,8 +49,8 @@ def calls_in(solution: Path) -> list[Build]:
         mock.patch.object(torch.cuda, "is_available", return_value=True),
     ):
         names = runpy.run_path(str(solution))
-    for args, kwargs in [] if builds else written_calls(solution.read_text(), names):
-        with contextlib.suppress(TypeError, ValueError):
+    with contextlib.suppress(SyntaxError, TypeError, ValueError):  # Then the call cannot be made at all.
+        for args, kwargs in [] if builds else written_calls(solution.read_text(), names):
             record(*args, **kwargs | ({} if args else {"name": "extension"}))
     return builds
 

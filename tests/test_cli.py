@@ -103,6 +103,7 @@ def test_problems_are_the_same_here_and_from_a_service(service):
         ("serve --port 0 --data data --redis unix://absent", {}, "does not answer"),
         ("serve --port 0 --data relu.py", {}, "Cannot keep data"),
         ("serve --port 0 --data data", {"LD_LIBRARY_PATH": "."}, "Submissions can read"),
+        ("serve --port 0 --data data", {"KERNELJUDGE_SUPPORT_DIR": "."}, "Submissions can read"),
         ("api --port 0 --data data", {}, "KERNELJUDGE_WORKER_TOKEN"),
         ("worker", {}, "KERNELJUDGE_WORKER_TOKEN"),
     ],

@@ -80,7 +80,7 @@ def _queue(settings: Settings) -> contextlib.AbstractContextManager[str | None]:
 
 
 def _check_data_is_hidden(settings: Settings) -> None:
-    for readable in readable_paths():
+    for readable in [*readable_paths(), *filter(None, [settings.support_dir])]:
         if settings.data_dir.resolve().is_relative_to(readable.resolve()):
             raise KernelJudgeError(
                 f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
