@@ -1,4 +1,4 @@
-"""`load_inline`, through real builders. Most leave out torch's headers, which take half a minute."""
+"""`load_inline`, through real builders. The thin path has tests of its own."""
 
 from unittest import mock
 
@@ -77,7 +77,7 @@ def test_an_undefined_symbol_is_a_compile_error(judge):
 
 
 def test_a_build_has_its_own_time_limit():
-    with Judge(Settings(build_timeout_s=1), None) as judge:
+    with Judge(Settings(build_timeout_s=1, cache_mb=0), None) as judge:
         result = evaluate(judge, submission("return ext.own_relu(x)", WITH_TORCH))
     assert (result.verdict, result.message) == ("timeout", "Compiling took more than 1 s.")
 
