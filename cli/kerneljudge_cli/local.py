@@ -16,7 +16,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_api.server import ApiServer, listen
 from kerneljudge_cli.private_redis import answers, find_redis_server, private_redis
 from kerneljudge_cli.workers import Workers
-from kerneljudge_sandbox.toolchain import readable_paths
+from kerneljudge_sandbox.toolchain import holder_of, readable_paths
 from kerneljudge_worker.devices import choose_devices
 
 _log = logging.getLogger(__name__)
@@ -80,9 +80,8 @@ def _queue(settings: Settings) -> contextlib.AbstractContextManager[str | None]:
 
 
 def _check_data_is_hidden(settings: Settings) -> None:
-    for readable in [*readable_paths(), *filter(None, [settings.support_dir])]:
-        if settings.data_dir.resolve().is_relative_to(readable.resolve()):
-            raise KernelJudgeError(
-                f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
-                f"seeds in {settings.data_dir}. Choose another folder with --data."
-            )
+    if readable := holder_of(settings.data_dir, [*readable_paths(), *filter(None, [settings.support_dir])]):
+        raise KernelJudgeError(
+            f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
+            f"seeds in {settings.data_dir}. Choose another folder with --data."
+        )

@@ -53,6 +53,11 @@ def readable_paths() -> list[Path]:
     return sorted({Path(folder) for folder in folders})
 
 
+def holder_of(folder: Path, readable: list[Path]) -> Path | None:
+    """The one of those paths through which a confined process would see the folder."""
+    return next((path for path in readable if folder.resolve().is_relative_to(path.resolve())), None)
+
+
 def package_folders() -> list[Path]:
     """Where Python finds its modules, which an editable install puts outside its own folders."""
     return [Path(entry) for entry in sys.path if os.path.isabs(entry)]

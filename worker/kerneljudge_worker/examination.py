@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 
-from kerneljudge.results import Extension, Verdict
+from kerneljudge.results import Extension
 from kerneljudge_problems.reading import ProblemFile
 from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_sandbox.protocol import Load
@@ -12,7 +12,7 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.evaluation import Evaluation, Progress
 from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.messages import with_caught_error
-from kerneljudge_worker.outcomes import Refusal, TimeDisputed
+from kerneljudge_worker.outcomes import OF_SCARCITY, Refusal, TimeDisputed
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import Open, Opened
 from kerneljudge_worker.referee_link import RefereeFailure
@@ -23,8 +23,6 @@ from kerneljudge_worker.task import Task
 from kerneljudge_worker.timing import Timing
 
 _log = logging.getLogger(__name__)
-
-_OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
 
 
 class _Crowded(Exception):
@@ -77,9 +75,7 @@ class Examination:
         try:
             records = self._run(rounds)
         except Refusal as refusal:
-            if rounds.tenant.had_company and (
-                refusal.verdict in _OF_SCARCITY or self.device.is_nearly_full()
-            ):
+            if rounds.tenant.had_company and (refusal.verdict in OF_SCARCITY or self.device.is_nearly_full()):
                 raise _Crowded(str(refusal)) from None
             raise refusal.reworded(with_caught_error(str(refusal), rounds.candidate.caught_error)) from None
         finally:

@@ -129,7 +129,7 @@ class Host:
 
 def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
     folder = settings.cache_dir
-    if seen := next((path for path in readable if folder.resolve().is_relative_to(path.resolve())), None):
+    if seen := toolchain.holder_of(folder, readable):
         raise KernelJudgeError(
             f"Submissions can read {seen}, and so would see what others have built in {folder}. "
             "Choose another folder with KERNELJUDGE_CACHE_DIR."

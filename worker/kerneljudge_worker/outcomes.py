@@ -4,6 +4,9 @@ from typing import Self
 
 from kerneljudge.results import Verdict
 
+OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
+"""Verdicts that depend on what else the host was doing."""
+
 
 class Refusal(Exception):
     """Carries a verdict from the phase that reached it up to `Judge.evaluate`, which returns it as data."""

@@ -12,14 +12,13 @@ from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_worker.cache import Cache, key_of
 from kerneljudge_worker.locks import holding_one_of
-from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.outcomes import OF_SCARCITY, Abandoned
 from kerneljudge_worker.stopwatch import Stopwatch
 from kerneljudge_worker.task import Task
 
 _EVALUATOR = ("kerneljudge", "kerneljudge_problems", "kerneljudge_sandbox", "kerneljudge_worker")
 _LABELS = {"submitter", "tags", "fresh"}
 _LIMITS = {"memory_mb", "scratch_mb", "output_mb", "max_processes", "thin_headers"}
-_OF_THE_MOMENT = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
 
 
 class ResultCache:
@@ -56,6 +55,6 @@ class ResultCache:
 
     def _kept(self, key: str, result: Result) -> Result:
         is_the_submissions = result.verdict is Verdict.ACCEPTED or result.verdict.blames_submission
-        if is_the_submissions and result.verdict not in _OF_THE_MOMENT:
+        if is_the_submissions and result.verdict not in OF_SCARCITY:
             self._cache.put(key, result.model_dump_json().encode())
         return result

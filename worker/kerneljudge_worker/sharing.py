@@ -11,11 +11,10 @@ from kerneljudge_worker.devices import memory_of
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.lease import Lease, Tenant
 from kerneljudge_worker.spares import Pair, Spares
+from kerneljudge_worker.timing import ROUND_BYTES, ROUND_CALLS
 
 _PROCESSES_BYTES = 2 << 30  # Two CUDA contexts, their libraries and their buffers for flushing the cache.
 _COPIES_OF_A_CALL = 6
-_CALLS_IN_A_ROUND = 8
-_ROUND_BYTES = 1 << 30
 _PROBLEMS_REMEMBERED = 4096
 _SCARCE_SHARE = 0.1
 
@@ -53,7 +52,7 @@ class SharedDevice:
             self._spares.add_one()  # Not before: timing would have to wait for it to start.
 
     def note_needs(self, problem_source: str, call_bytes: int) -> None:
-        round_bytes = max(call_bytes, min(_CALLS_IN_A_ROUND * call_bytes, _ROUND_BYTES))
+        round_bytes = max(call_bytes, min(ROUND_CALLS * call_bytes, ROUND_BYTES))
         with self._noting:
             self._needs_bytes[hash(problem_source)] = _PROCESSES_BYTES + _COPIES_OF_A_CALL * round_bytes
             if len(self._needs_bytes) > _PROBLEMS_REMEMBERED:

@@ -14,8 +14,8 @@ from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
 from kerneljudge_worker.spot_checks import SpotChecks
 
-_ROUND_CALLS = 8
-_ROUND_BYTES = 1 << 30
+ROUND_CALLS = 8
+ROUND_BYTES = 1 << 30
 _ROUND_US = 100_000
 _SURPRISE = 1 / 8
 _ALONE_S = 0.15
@@ -97,9 +97,9 @@ class Timing:
         if self._host.gpu is None:
             return 1  # The outside clock cannot tell the calls of a round apart.
         fitting = min(
-            _ROUND_BYTES // max(warm_up.dealt.used_bytes, 1), int(_ROUND_US // warm_up.ran.times_us[0])
+            ROUND_BYTES // max(warm_up.dealt.used_bytes, 1), int(_ROUND_US // warm_up.ran.times_us[0])
         )
-        return max(1, min(_ROUND_CALLS, fitting))
+        return max(1, min(ROUND_CALLS, fitting))
 
 
 def unslowed(interleaved_us: list[float], alone_us: list[float]) -> list[float]:
