@@ -3,7 +3,8 @@
     python benchmarks/latency.py [FOLDER] [--peer COMMAND] [--warm-peer COMMAND]
 
 --peer is run once for each evaluation, with the problem's and the solution's files as its last arguments.
---warm-peer is started once. It gets a line with both files for each evaluation, and answers with a line.
+--warm-peer is kept running. It gets a line with both files for each evaluation, and answers with a line.
+--side-by-side runs the peers on all works at once, after ours, which takes cores and memory for them all.
 """
 
 import argparse
@@ -15,6 +16,8 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from kerneljudge import Result
@@ -48,29 +51,30 @@ def time_peer(peer: Peer, work: Work) -> float:
 
 
 @contextlib.contextmanager
-def open_peers(cold: str | None, warm: str | None, first: Work) -> Iterator[dict[str, Peer]]:
-    peers: dict[str, Peer] = {}
-    with contextlib.ExitStack() as stack:
-        caches = stack.enter_context(tempfile.TemporaryDirectory())
+def open_peer(command: str, first: Work | None) -> Iterator[Peer]:
+    """A warm one, if it is given a first work to warm up with."""
+    with tempfile.TemporaryDirectory() as caches:
         environment = os.environ | {"TRITON_CACHE_DIR": caches, "TORCH_EXTENSIONS_DIR": caches}
-        if cold:
-            peers["peer"] = lambda files: subprocess.run(
-                [*shlex.split(cold), *files], env=environment, check=True
-            )
-        if warm:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            process = stack.enter_context(
-                subprocess.Popen(shlex.split(warm), env=environment, text=True, **pipes)
-            )
+        if first is None:
+            yield lambda files: subprocess.run([*shlex.split(command), *files], env=environment, check=True)
+            return
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(shlex.split(command), env=environment, text=True, **pipes) as process:
 
             def ask(files: list[str]) -> None:
                 print(*files, file=process.stdin, flush=True)
                 if not process.stdout.readline():
                     raise SystemExit("The warm peer has exited.")
 
-            peers["warm peer"] = ask
             time_peer(ask, first)
-        yield peers
+            yield ask
+
+
+def report_peer(command: str, first: Work | None, repeats: int, work: Work, ours_s: float) -> None:
+    with open_peer(command, first) as peer:
+        peer_s = statistics.median(time_peer(peer, work) for _ in range(repeats))
+    name = "warm peer" if first else "peer"
+    print(f"{work.name}: {name}: {peer_s:.2f} s, which is {peer_s / ours_s:.2f}x", flush=True)
 
 
 def main() -> None:
@@ -78,22 +82,27 @@ def main() -> None:
     parser.add_argument("folder", type=Path, nargs="?", help=FOLDER_HELP)
     parser.add_argument("--peer")
     parser.add_argument("--warm-peer")
+    parser.add_argument("--side-by-side", action="store_true")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer-repeats", type=int, default=1)
     parser.add_argument("--only", default="", help="the works whose names contain this")
     options = parser.parse_args()
+    reports = []
     with running_service() as service:
         works = works_in(options.folder) if options.folder else own_works(service.device)
         first = own_works(service.device)[0]
         service.judge(first.renewed())
-        with open_peers(options.peer, options.warm_peer, first) as peers:
-            for work in (work for work in works if options.only in work.name):
-                ours_s, result = time_ours(service, work, options.repeats)
-                phases = ", ".join(f"{name[:-2]} {spent_s:.2f}" for name, spent_s in result.phases)
-                print(f"{work.name}: {result.verdict} in {ours_s:.2f} s ({phases})", flush=True)
-                for name, peer in peers.items():
-                    peer_s = statistics.median(time_peer(peer, work) for _ in range(options.peer_repeats))
-                    print(f"  {name}: {peer_s:.2f} s, which is {peer_s / ours_s:.2f}x", flush=True)
+        for work in (work for work in works if options.only in work.name):
+            ours_s, result = time_ours(service, work, options.repeats)
+            phases = ", ".join(f"{name[:-2]} {spent_s:.2f}" for name, spent_s in result.phases)
+            print(f"{work.name}: {result.verdict} in {ours_s:.2f} s ({phases})", flush=True)
+            reports += [
+                partial(report_peer, command, warming, options.peer_repeats, work, ours_s)
+                for command, warming in ((options.peer, None), (options.warm_peer, first))
+                if command
+            ]
+    with ThreadPoolExecutor(max(len(reports), 1) if options.side_by_side else 1) as pool:
+        list(pool.map(lambda report: report(), reports))
 
 
 if __name__ == "__main__":

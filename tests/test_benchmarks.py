@@ -21,7 +21,7 @@ def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_pa
         (folder / f"{name}.py").write_text(text)
     latency = run("latency.py", tmp_path, "--only=wrong", "--repeats=1", "--peer=cat", "--warm-peer=cat")
     assert re.search(
-        r"relu/wrong.py: wrong_answer in .*class ModelNew.*  peer: .*warm peer: ", latency, re.DOTALL
+        r"relu/wrong.py: wrong_answer in .*class ModelNew.*: peer: .*warm peer: ", latency, re.DOTALL
     )
     batch = run("throughput.py", tmp_path, "--concurrency=2")
     assert re.search(r"relu/wrong.py: wrong_answer.*'accepted': 1.*2 evaluations in", batch, re.DOTALL)

@@ -1,5 +1,7 @@
 """Thin builds and shared evaluations on a real GPU."""
 
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,8 +10,11 @@ import torch
 from extensions import build, load, outcome, source
 from harness import evaluate
 from kerneljudge.settings import Settings
+from kerneljudge_worker.builds import Builds
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
+from kerneljudge_worker.timing import Timing
+from kernels import BARE, own, reference, submission
 from workloads import own_works
 
 pytestmark = pytest.mark.gpu
@@ -44,3 +49,36 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
         results = list(pool.map(lambda work: evaluate(judge, work.source, work.problem, **options), works))
     assert [result.verdict for result in results] == [work.verdict for work in works]
     assert {built.headers for result in results for built in result.extensions} == {"thin"}
+
+
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n")
+def test_a_kernel_that_another_submission_left_running_does_not_slow_the_baseline(monkeypatch):
+    problem, source = (
+        reference("return x @ x @ x", "[torch.rand(4096, 4096)]"),
+        own("return launch(x @ x @ x)"),
+    )
+    lingering = submission(top=BARE + "torch.cuda._sleep(20_000_000_000)\nbuild(0)")
+    with Judge(Settings(concurrency=2), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
+        idle = evaluate(judge, source, problem, mode="score")
+        is_building, may_build = threading.Event(), threading.Event()
+        compile_now, time_now, timings = Builds.build, Timing.time, []
+
+        def compile_later(*arguments, **options):
+            is_building.set()
+            may_build.wait(60)
+            return compile_now(*arguments, **options)
+
+        def time_and_let_build(timing, *arguments):
+            timings.append(timing)
+            try:
+                time_now(timing, *arguments)
+            finally:
+                may_build.set()
+
+        monkeypatch.setattr(Builds, "build", compile_later)
+        monkeypatch.setattr(Timing, "time", time_and_let_build)
+        neighbour = pool.submit(evaluate, judge, lingering)
+        assert is_building.wait(60)
+        shared = evaluate(judge, source, problem, mode="score")
+    assert (neighbour.result().verdict, shared.verdict, len(timings)) == ("accepted", "accepted", 2)
+    assert shared.baseline_us / idle.baseline_us < 1.1

@@ -12,7 +12,7 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.evaluation import Evaluation, Progress
 from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.messages import with_caught_error
-from kerneljudge_worker.outcomes import OF_SCARCITY, Refusal, TimeDisputed
+from kerneljudge_worker.outcomes import OF_SCARCITY, Crowded, Refusal, TimeDisputed
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import Open, Opened
 from kerneljudge_worker.referee_link import RefereeFailure
@@ -23,10 +23,6 @@ from kerneljudge_worker.task import Task
 from kerneljudge_worker.timing import Timing
 
 _log = logging.getLogger(__name__)
-
-
-class _Crowded(Exception):
-    """The other evaluations on the device may be the cause."""
 
 
 @dataclass
@@ -47,7 +43,7 @@ class Examination:
                     return self._examine(tenant, rules)
             except VariantsUnfit:
                 rules = replace(rules, variants=())
-            except _Crowded as cause:
+            except Crowded as cause:
                 _log.info("Evaluating again, alone: %s", cause)
                 alone = True
             except TimeDisputed as dispute:
@@ -65,7 +61,7 @@ class Examination:
                 return self._run_beside_others(rounds)
         except (RefereeFailure, SandboxFailure) as failure:
             if tenant.had_company:
-                raise _Crowded(str(failure)) from None
+                raise Crowded(str(failure)) from None
             if isinstance(failure, SandboxFailure):
                 raise
             raise blame(failure, rounds.referee.history, host, self.clock.afresh()) from None
@@ -76,13 +72,13 @@ class Examination:
             records = self._run(rounds)
         except Refusal as refusal:
             if rounds.tenant.had_company and (refusal.verdict in OF_SCARCITY or self.device.is_nearly_full()):
-                raise _Crowded(str(refusal)) from None
+                raise Crowded(str(refusal)) from None
             raise refusal.reworded(with_caught_error(str(refusal), rounds.candidate.caught_error)) from None
         finally:
             self.extensions = self.extensions or rounds.candidate.extensions
         self.device.note_needs(self.problem.source, max(record.call_bytes for record in records))
         if rounds.tenant.had_company and any(r.finding and r.finding.is_excused for r in records):
-            raise _Crowded("something else was using the GPU during the audit")
+            raise Crowded("something else was using the GPU during the audit")
         return records
 
     def _run(self, rounds: Rounds) -> list[CaseRecord]:
@@ -90,7 +86,7 @@ class Examination:
         timing = Timing(rounds, host, self.task.seed)
         if rounds.rules.timed:
             timing.rehearse()
-            rounds.tenant.hold("shared")
+        rounds.tenant.hold("shared")
         self.progress("loading the problem")
         terms = Open(
             source=self.problem.source, problem=declaration, checks=request.checks, seed=self.task.seed

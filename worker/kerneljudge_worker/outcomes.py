@@ -23,5 +23,9 @@ class TimeDisputed(Refusal):
     """A clock outside the submission's process contradicts the time that it claims."""
 
 
+class Crowded(Exception):
+    """The other evaluations on the device may be the cause."""
+
+
 class Abandoned(Exception):
     """Nobody wants the result any more."""

@@ -43,11 +43,11 @@ class SharedDevice:
     @contextlib.contextmanager
     def open_pair(self, tenant: Tenant) -> Iterator[Pair]:
         try:
-            with contextlib.ExitStack() as opened:
-                if spare := self._spares.take():
-                    opened.enter_context(spare)
+            if (pair := self._spares.take()) is None:
                 tenant.hold("shared")
-                yield spare or opened.enter_context(Pair.start(self.host))
+                pair = Pair.start(self.host)
+            with pair:
+                yield pair
         finally:
             self._spares.add_one()  # Not before: timing would have to wait for it to start.
 

@@ -7,8 +7,9 @@ import time
 from kerneljudge_worker.audit import Finding
 from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.host import Host
+from kerneljudge_worker.outcomes import Crowded
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style
+from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style, TimeWaiting, Waiting
 from kerneljudge_worker.rehearsal import round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
@@ -21,6 +22,7 @@ _SURPRISE = 1 / 8
 _ALONE_S = 0.15
 _ALONE_CALLS = 24
 _SLOWED = 1.03
+_BUSY_US = 500
 
 
 class Timing:
@@ -50,6 +52,7 @@ class Timing:
         checks = SpotChecks(self._secret, needed=self._auditor is not None)
         while checks.are_open or not has_enough(_series(record), out_of_time=time.monotonic() > deadline):
             played = rounds.play(record, self._styles(record, calls), "timed", listen=checks.is_due())
+            self._demand_quiet()
             _keep_times(record, played)
             checks.note(played.ran.times_us, played.passed.heard_us)
             if self._host.gpu and (clocks := self._host.gpu.clocks()):
@@ -70,6 +73,13 @@ class Timing:
         else:
             time_us = statistics.median(record.times_us)
             record.finding = Finding(time_us, time_us, self._round_trip_us, is_measured_outside=True)
+
+    def _demand_quiet(self) -> None:
+        """The others are frozen, but a kernel that one of them has left running is not."""
+        if self._host.gpu is None or not self._rounds.tenant.had_company:
+            return
+        if (waiting_us := self._rounds.referee.ask(TimeWaiting(), Waiting).waiting_us) > _BUSY_US:
+            raise Crowded(f"the GPU was busy for {waiting_us:,.0f} µs between two timed rounds")
 
     def _time_alone(self, record: CaseRecord) -> None:
         referee = self._rounds.referee

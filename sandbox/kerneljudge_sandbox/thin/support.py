@@ -166,8 +166,8 @@ def _is_declared(readable: str, names: set[str]) -> bool:
     )
 
 
-def _run(command: list[str], text: str | None = None) -> str:
-    ran = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace", check=False)
+def _run(command: list[str]) -> str:
+    ran = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if ran.returncode:
         raise RuntimeError(f"{command[0]} failed:\n{ran.stderr[:3000]}")
     return ran.stdout

@@ -11,6 +11,8 @@ from kerneljudge_problems import Tolerance
 from kerneljudge_worker.referee.elements import chunks, real
 from kerneljudge_worker.referee.mistakes import Mistakes
 
+_CLEARLY_WITHIN = 0.99  # Of the tolerance. Nearer to it, rounding could decide.
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -32,18 +34,21 @@ def compare(
     mistakes, max_error, used = Mistakes(real(expected).shape), 0.0, 0.0
     others: Iterator[torch.Tensor] = iter(()) if also is None else chunks(also)
     for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
-        error = (got.double() - wanted.double()).abs() if exact else (got - wanted).abs()
-        close = _close(got, wanted, tolerance)
-        if (other := next(others, None)) is not None:
-            close |= _close(got, other, tolerance)
-        share = error.new_zeros(1) if exact else error / (tolerance.atol + tolerance.rtol * wanted.abs())
-        figures = [error.nan_to_num(0, 0).max(), share.nan_to_num(0, 0).max(), close.all()]
-        largest, share_used, all_close = torch.stack([figure.double() for figure in figures]).tolist()
+        other = next(others, None)
+        error = got.double() - wanted.double() if exact else got - wanted
+        share = error.new_zeros(1) if exact else error / _allowed(wanted, tolerance)
+        largest, share_used = _largest(error, share)
+        wrong = None
+        if exact or not share_used < _CLEARLY_WITHIN:  # A NaN or an infinity on either side comes here too.
+            largest, share_used = _largest(error.nan_to_num(0, 0, 0), share.nan_to_num(0, 0, 0))
+            wrong = ~_close(got, wanted, tolerance)
+            if other is not None:
+                wrong &= ~_close(got, other, tolerance)
         max_error, used = max(max_error, largest), max(used, share_used)
-        if all_close:
+        if wrong is None or not wrong.any():
             mistakes.skip(len(got))
         else:
-            mistakes.add(got, wanted, error.nan_to_num(math.inf, math.inf), ~close)
+            mistakes.add(got, wanted, error.abs().nan_to_num(math.inf, math.inf), wrong)
     rule = "" if exact else f" by more than atol {tolerance.atol:.3g} + rtol {tolerance.rtol:.3g}"
     return Comparison(min(max_error, sys.float_info.max), used, mistakes.describe(rule))
 
@@ -51,6 +56,17 @@ def compare(
 def count_wrong(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> int:
     pairs = zip(chunks(actual), chunks(expected), strict=True)
     return sum(int((~_close(got, wanted, tolerance)).sum()) for got, wanted in pairs)
+
+
+def _allowed(wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
+    """atol + rtol * |wanted|, in one pass fewer."""
+    return torch.rsub(wanted.abs(), min(tolerance.atol, torch.finfo(wanted.dtype).max), alpha=-tolerance.rtol)
+
+
+def _largest(*tensors: torch.Tensor) -> list[float]:
+    """Each one's largest magnitude, or NaN if it holds one."""
+    ends = torch.stack([end for tensor in tensors for end in tensor.aminmax()]).tolist()
+    return [max(abs(low), abs(high)) for low, high in zip(ends[::2], ends[1::2], strict=True)]
 
 
 def _close(got: torch.Tensor, wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:

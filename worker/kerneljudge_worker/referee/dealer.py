@@ -61,7 +61,7 @@ class Dealer:
         """The hands, and if they are timed each baseline's times."""
         hands, baselines_us = [], defaultdict(list)
         for style in deal.styles:
-            hand, reference_us = self._play(self._draw(layout), style, timed=deal.manner == "timed")
+            hand, reference_us = self._play(layout, style, timed=deal.manner == "timed")
             outputs = [layout.place(tensor) for tensor in hand.expected]
             hands.append(replace(hand, call=hand.call.model_copy(update={"outputs": outputs})))
             self.constancy.observe(hands[-1])
@@ -77,9 +77,9 @@ class Dealer:
         self._unvaried: list[int] = []
         self.constancy = Constancy()
 
-    def _draw(self, layout: Layout) -> Hand:
+    def _draw(self, layout: Layout, seed: int) -> Hand:
         """A hand that has only its inputs so far."""
-        draw = self.reference.draw(self._next_seed())
+        draw = self.reference.draw(seed)
         tensors = [arranged(tensor, self._case.arrangement) for tensor in draw.tensors]
         slots = [layout.place(tensor) for tensor in tensors]
         # Cloned, since a problem may hand out the same storage again or fill it anew.
@@ -90,20 +90,31 @@ class Dealer:
         )
         return Hand(call, "given", inputs, [], [], set(), save_state(self.reference.callee))
 
-    def _play(self, drawn: Hand, style: Style, *, timed: bool) -> tuple[Hand, float]:
+    def _play(self, layout: Layout, style: Style, *, timed: bool) -> tuple[Hand, float]:
         """In the first way of that style which the reference can take, or else as drawn."""
+        seed, start_bytes = self._next_seed(), layout.used_bytes
+        drawn = self._draw(layout, seed)
         for changes in self._variations(drawn, style):
-            varied = replace(drawn, style=style, inputs=_changed(drawn, changes))
-            try:
-                hand, spreads, time_us = self._run(varied, timed=timed)
-                if self._stays_finite(hand, spreads):
-                    return self._with_tolerances(hand, spreads), time_us
-            except ProblemFault:
-                self._timer.synchronise()  # Raises if an assertion on the GPU has broken the context.
+            if played := self._play_changed(replace(drawn, style=style), changes, timed=timed):
+                return played
             restore_state(self.reference.callee, drawn.state)
+            layout.used_bytes = start_bytes
+            drawn = self._draw(layout, seed)  # Keeping the unchanged inputs would take their memory again.
         hand, spreads, time_us = self._run(drawn, timed=timed)
         self._not_finite = max(self._not_finite, sum(spread.not_finite for spread in spreads))
         return self._with_tolerances(hand, spreads), time_us
+
+    def _play_changed(
+        self, drawn: Hand, changes: dict[int, Change], *, timed: bool
+    ) -> tuple[Hand, float] | None:
+        for number, change in changes.items():
+            apply(change, drawn.inputs[number].view(getattr(torch, drawn.call.inputs[number].dtype)))
+        try:
+            hand, spreads, time_us = self._run(drawn, timed=timed)
+        except ProblemFault:
+            self._timer.synchronise()  # Raises if an assertion on the GPU has broken the context.
+            return None
+        return (self._with_tolerances(hand, spreads), time_us) if self._stays_finite(hand, spreads) else None
 
     def _variations(self, drawn: Hand, style: Style) -> list[dict[int, Change]]:
         if style == "given":
@@ -151,11 +162,3 @@ class Dealer:
         """Keyed hashes of a counter: those that the candidate is told say nothing about the others."""
         digest = hmac.digest(self.terms.seed.encode(), str(next(self._draws)).encode(), "sha256")
         return int.from_bytes(digest[:8]) >> 1
-
-
-def _changed(hand: Hand, changes: dict[int, Change]) -> list[torch.Tensor]:
-    inputs = list(hand.inputs)
-    for number, change in changes.items():
-        inputs[number] = inputs[number].clone()
-        apply(change, inputs[number].view(getattr(torch, hand.call.inputs[number].dtype)))
-    return inputs

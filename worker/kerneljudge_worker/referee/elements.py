@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 CHUNK_ELEMENTS = 1 << 24
+_SAFE_TO_SQUARE = (1e-12, 1e12)
 
 
 def real(tensor: torch.Tensor) -> torch.Tensor:
@@ -37,16 +38,38 @@ class Spread:
         self.largest, self.not_finite = 0.0, 0
         norm, count = 0.0, 0
         for part in parts:
-            finite = part.isfinite()
-            values = part.where(finite, 0).double()
-            largest, found = torch.stack([values.abs().max(), finite.sum()]).tolist()
-            if largest:
-                norm = math.hypot(norm, largest * float(values.div_(largest).norm()))
-            self.largest, count = max(self.largest, largest), count + int(found)
-            self.not_finite += len(part) - int(found)
+            largest, length, finite = _size_if_ordinary(part) or _size(part)
+            self.largest, norm, count = max(self.largest, largest), math.hypot(norm, length), count + finite
+            self.not_finite += len(part) - finite
         self.rms = min(norm / math.sqrt(max(count, 1)), self.largest)
 
 
+def _size(part: torch.Tensor) -> tuple[float, float, int]:
+    """The largest of the finite values, their norm and their number."""
+    finite = part.isfinite()
+    values = part.where(finite, 0).double()
+    largest, found = torch.stack([values.abs().max(), finite.sum()]).tolist()
+    return largest, largest and largest * float(values.div_(largest).norm()), int(found)
+
+
+def _size_if_ordinary(part: torch.Tensor) -> tuple[float, float, int] | None:
+    """With no copy, and in a tenth of the passes over memory."""
+    if not part.is_floating_point():
+        return None
+    wide = None if part.is_cuda else torch.float64  # The CPU adds the squares up one by one.
+    low, high, norm = torch.stack([*part.aminmax(), torch.linalg.vector_norm(part, dtype=wide)]).tolist()
+    largest = max(abs(low), abs(high))
+    is_ordinary = largest == 0 or _SAFE_TO_SQUARE[0] < largest < _SAFE_TO_SQUARE[1]
+    return (largest, norm, len(part)) if is_ordinary else None
+
+
+def in_words(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Two runs of bytes, in the widest type that both allow: kernels are slow on single bytes."""
+    bits = left.data_ptr() | right.data_ptr() | len(left) | (not len(left))
+    dtype = next(word for word in (torch.int32, torch.int16, torch.uint8) if bits % word.itemsize == 0)
+    return left.view(dtype), right.view(dtype)
+
+
 def same_bytes(left: torch.Tensor, right: torch.Tensor) -> bool:
-    step = 8 * CHUNK_ELEMENTS
-    return all(torch.equal(a, b) for a, b in zip(left.split(step), right.split(step), strict=True))
+    parts = (words.split(8 * CHUNK_ELEMENTS) for words in in_words(left, right))
+    return all(torch.equal(a, b) for a, b in zip(*parts, strict=True))

@@ -14,6 +14,7 @@ from kerneljudge_sandbox.bell import Cue
 from kerneljudge_sandbox.driver import checked, cuda
 from kerneljudge_sandbox.outbox import outbox_slots
 from kerneljudge_sandbox.timers import HOST_LEAD_US, GpuTimer
+from kerneljudge_worker.referee.elements import in_words
 from kerneljudge_worker.referee.hands import Hand
 from kerneljudge_worker.referee.protocol import Handling, Reading
 from kerneljudge_worker.referee.table import Table
@@ -23,6 +24,8 @@ _LEAD_S = HOST_LEAD_US / 1e6
 _LOOK_UP_EVERY_S = 0.02
 _QUEUEING_US = 300
 _HANDLING_REPEATS = 5
+_WAITING_REPEATS = 3
+_HANDING_OVER_S = 0.0003
 
 _Move = tuple[torch.Tensor, torch.Tensor]
 """From the first to the second."""
@@ -82,6 +85,17 @@ class OutsideClock:
             large_copy_us=copy_us([move for n, move in enumerate(outputs) if n in large]),
         )
 
+    def time_waiting(self) -> float:
+        """Another process's kernel would get a whole turn first. The host's noise can only lengthen it."""
+        waits_us = []
+        for _ in range(_WAITING_REPEATS):
+            time.sleep(_HANDING_OVER_S)
+            started = time.perf_counter()
+            self._timer.delay(0)
+            self._timer.synchronise()
+            waits_us.append((time.perf_counter() - started) * 1e6)
+        return min(waits_us)
+
     def _serve(self, number: int, hand: Hand, interrupted: Callable[[], bool]) -> Served:
         bell, held = self._table.bell, _blanks(hand)
         inputs = self._input_moves(hand)
@@ -140,25 +154,19 @@ class OutsideClock:
 
     def _input_moves(self, hand: Hand) -> list[_Move]:
         places = [self._table.arena.bytes_of(slot) for slot in hand.call.inputs]
-        return [_in_words(data, place) for data, place in zip(hand.inputs, places, strict=True)]
+        return [in_words(data, place) for data, place in zip(hand.inputs, places, strict=True)]
 
     def _output_moves(self, hand: Hand, held: list[torch.Tensor], *, placed: bool) -> list[_Move]:
         table = self._table
         large = table.in_outbox(hand) if placed else {}
         return [
-            _in_words(table.outbox.bytes_of(large[n]) if n in large else table.arena.bytes_of(slot), held[n])
+            in_words(table.outbox.bytes_of(large[n]) if n in large else table.arena.bytes_of(slot), held[n])
             for n, slot in enumerate(hand.call.outputs)
         ]
 
 
 def _blanks(hand: Hand) -> list[torch.Tensor]:
     return [torch.empty(slot.size_bytes, dtype=torch.uint8, device="cuda") for slot in hand.call.outputs]
-
-
-def _in_words(source: torch.Tensor, target: torch.Tensor) -> _Move:
-    bits = source.data_ptr() | target.data_ptr() | len(source) | (not len(source))
-    dtype = next(word for word in (torch.int32, torch.int16, torch.uint8) if bits % word.itemsize == 0)
-    return source.view(dtype), target.view(dtype)
 
 
 def _carry(moves: Iterable[_Move]) -> None:

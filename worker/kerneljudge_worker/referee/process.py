@@ -16,7 +16,16 @@ from kerneljudge_worker.referee.checker import Checker
 from kerneljudge_worker.referee.dealer import Dealer
 from kerneljudge_worker.referee.hands import Hand, Layout, bytes_of
 from kerneljudge_worker.referee.outside_clock import OutsideClock
-from kerneljudge_worker.referee.protocol import INSTRUCTION, Answer, Broken, Dealt, Instruction, Opened
+from kerneljudge_worker.referee.practice import practise
+from kerneljudge_worker.referee.protocol import (
+    INSTRUCTION,
+    Answer,
+    Broken,
+    Dealt,
+    Instruction,
+    Opened,
+    Waiting,
+)
 from kerneljudge_worker.referee.reference import ProblemFault
 from kerneljudge_worker.referee.table import Table
 
@@ -53,6 +62,7 @@ class _Referee:
         self.checker = Checker([], self.table, None)
         if isinstance(self._timer, GpuTimer):
             self.outside_clock = OutsideClock(self._timer, self.table)
+            practise(device)
 
     def obey(self, instruction: Instruction) -> Answer:
         match instruction:
@@ -84,7 +94,10 @@ class _Referee:
             case protocol.Reconsider():
                 return self.checker.reconsider()
             case protocol.TimeHandling():
-                return self.outside_clock.time_handling(self.checker.hands[-1])
+                self.checker = Checker(self.checker.hands[-1:], self.table, None)  # Frees an audit's outputs.
+                return self.outside_clock.time_handling(self.checker.hands[0])
+            case protocol.TimeWaiting():
+                return Waiting(waiting_us=self.outside_clock.time_waiting())
 
     def _lay(self, layout: Layout, manner: Manner, baselines_us: dict[str, list[float]]) -> Dealt:
         hands = self.checker.hands

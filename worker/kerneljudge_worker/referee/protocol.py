@@ -80,6 +80,12 @@ class TimeHandling(Model):
     kind: Literal["time_handling"] = "time_handling"
 
 
+class TimeWaiting(Model):
+    """Time how long a kernel of no work waits for the GPU."""
+
+    kind: Literal["time_waiting"] = "time_waiting"
+
+
 class Opened(Model):
     kind: Literal["opened"] = "opened"
     public_code: str
@@ -130,6 +136,11 @@ class Handling(Model):
     large_copy_us: NonNegativeFloat
 
 
+class Waiting(Model):
+    kind: Literal["waiting"] = "waiting"
+    waiting_us: Microseconds
+
+
 class Passed(Model):
     kind: Literal["passed"] = "passed"
     max_abs_error: NonNegativeFloat
@@ -158,8 +169,10 @@ class Broken(Model):
     message: str
 
 
-Instruction = Rehearse | Open | BeginCase | Deal | Audit | Listen | Check | Reconsider | TimeHandling
-Answer = Done | Opened | CaseBegun | Dealt | Handling | Passed | Rejected | Broken
+Instruction = (
+    Rehearse | Open | BeginCase | Deal | Audit | Listen | Check | Reconsider | TimeHandling | TimeWaiting
+)
+Answer = Done | Opened | CaseBegun | Dealt | Handling | Waiting | Passed | Rejected | Broken
 
 INSTRUCTION: TypeAdapter[Instruction] = TypeAdapter(Annotated[Instruction, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])

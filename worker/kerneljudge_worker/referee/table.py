@@ -69,6 +69,7 @@ class Table:
             self.bell = Bell(file)
             self._offer(Share(role="bell", size_bytes=BELL_BYTES), file)
         if (slots := outbox_slots(hand.call.outputs)) and slots != self._outbox_slots:
+            torch.cuda.empty_cache()  # The candidate's outputs are about to be there twice.
             self.outbox, file = create_arena(sum(map(segment_bytes, slots.values())), self._device)
             self._outbox_slots = slots
             self._offer(Share(role="outbox", size_bytes=self.outbox.size_bytes), file)

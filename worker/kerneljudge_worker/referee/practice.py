@@ -1,0 +1,26 @@
+"""CUDA loads each of torch's kernels at its first use. A referee does so before a submission waits for it."""
+
+import torch
+
+from kerneljudge.results import Device
+from kerneljudge_worker.referee.comparison import compare, count_wrong
+from kerneljudge_worker.referee.elements import Spread, chunks, in_words, same_bytes
+from kerneljudge_worker.referee.tolerance import scaled_tolerance
+from kerneljudge_worker.referee.variants import DESCRIPTIONS, apply, variations
+
+_SHAPE = (64, 64)
+
+
+def practise(device: Device) -> None:
+    """What nearly every evaluation asks of the referee."""
+    drawn = torch.rand(_SHAPE, device=device)
+    for style in DESCRIPTIONS.keys() - {"given"}:
+        for changes in variations(style, {0: drawn}, 0):
+            apply(changes[0], drawn.clone().view(-1))
+    output = torch.randn(_SHAPE, device=device)
+    tolerance = scaled_tolerance(output, Spread(chunks(output)).rms)
+    compare(output, output, tolerance)
+    count_wrong(output, output, tolerance)
+    data = output.view(-1).view(torch.uint8)
+    same_bytes(data, data)
+    torch.bitwise_or(in_words(data, data)[0], 0)
