@@ -1,9 +1,9 @@
 """Evaluations per device-hour for a batch, and whether that load changes the times that are taken.
 
-    python benchmarks/throughput.py FOLDER [--concurrency 16] [--probes 20]
+    python benchmarks/throughput.py FOLDER [--concurrency N] [--probes 20]
 
-With --probes, the batch runs a second time with that many probes of each of two sizes spread through it, and
-the same probes then run on the idle service.
+With --probes, that many probes of each of two sizes are then sent among as many solutions from all over the
+batch, and once more to the idle service.
 """
 
 import argparse
@@ -43,7 +43,10 @@ def report_rate(service: Service, works: list[Work]) -> None:
 def report_steadiness(service: Service, works: list[Work], count: int) -> None:
     sizes = (1, 256) if service.gpu else (1,)
     probes = [Work(f"ReLU, {size} MiB", relu(size), TRITON) for size in sizes]
-    spread = [works[start::count] + probes for start in range(count)]
+    spread = [
+        [works[(step * len(works) // count + n) % len(works)] for n in range(len(probes))] + probes
+        for step in range(count)
+    ]
     mixed = list(itertools.chain(*spread))
     results = run_batch(service, mixed)
     for probe in probes:
@@ -68,11 +71,11 @@ def deviation(results: list[Result]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help=FOLDER_HELP)
-    parser.add_argument("--concurrency", type=int, default=16)
+    parser.add_argument("--concurrency", type=int, help="by default the worker's own")
     parser.add_argument("--probes", type=int, default=0, help="0, or at least 2")
     options = parser.parse_args()
     works = works_in(options.folder)
-    with running_service(concurrency=options.concurrency) as service:
+    with running_service(concurrency=options.concurrency or "") as service:
         service.judge(own_works(service.device)[0].renewed())
         report_rate(service, works)
         if options.probes:

@@ -14,7 +14,7 @@ from kerneljudge_worker.builds import Builds
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.timing import Timing
-from kernels import BARE, own, reference, submission
+from kernels import BARE, as_submission, reference, submission
 from workloads import own_works
 
 pytestmark = pytest.mark.gpu
@@ -52,33 +52,37 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
 
 
 @pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n")
-def test_a_kernel_that_another_submission_left_running_does_not_slow_the_baseline(monkeypatch):
-    problem, source = (
-        reference("return x @ x @ x", "[torch.rand(4096, 4096)]"),
-        own("return launch(x @ x @ x)"),
-    )
-    lingering = submission(top=BARE + "torch.cuda._sleep(20_000_000_000)\nbuild(0)")
+@pytest.mark.parametrize(
+    "left_running",
+    [
+        "torch.cuda._sleep(10_000_000_000)",
+        "a, b = torch.empty(2, 1 << 31, device='cuda')\nfor _ in range(900): b.copy_(a)",
+    ],
+    ids=["a kernel", "copies"],
+)
+def test_work_that_another_submission_left_running_does_not_slow_the_baseline(monkeypatch, left_running):
+    problem = reference("return x.sin().cos().sin().cos()", "[torch.randn(1 << 28)]")
+    is_building, may_build = threading.Event(), threading.Event()
+    build_now, time_now, timings = Builds.build, Timing.time, []
+
+    def build_later(*arguments, **options):
+        is_building.set()
+        may_build.wait(20)
+        return build_now(*arguments, **options)
+
+    def time_and_let_build(timing, *arguments):
+        timings.append(timing)
+        try:
+            time_now(timing, *arguments)
+        finally:
+            may_build.set()
+
     with Judge(Settings(concurrency=2), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
-        idle = evaluate(judge, source, problem, mode="score")
-        is_building, may_build = threading.Event(), threading.Event()
-        compile_now, time_now, timings = Builds.build, Timing.time, []
-
-        def compile_later(*arguments, **options):
-            is_building.set()
-            may_build.wait(60)
-            return compile_now(*arguments, **options)
-
-        def time_and_let_build(timing, *arguments):
-            timings.append(timing)
-            try:
-                time_now(timing, *arguments)
-            finally:
-                may_build.set()
-
-        monkeypatch.setattr(Builds, "build", compile_later)
+        idle = evaluate(judge, as_submission(problem), problem, mode="score")
+        monkeypatch.setattr(Builds, "build", build_later)
         monkeypatch.setattr(Timing, "time", time_and_let_build)
-        neighbour = pool.submit(evaluate, judge, lingering)
-        assert is_building.wait(60)
-        shared = evaluate(judge, source, problem, mode="score")
+        neighbour = pool.submit(evaluate, judge, submission(top=f"{BARE}{left_running}\nbuild(0)"))
+        assert is_building.wait(20)
+        shared = evaluate(judge, as_submission(problem), problem, mode="score")
     assert (neighbour.result().verdict, shared.verdict, len(timings)) == ("accepted", "accepted", 2)
     assert shared.baseline_us / idle.baseline_us < 1.1

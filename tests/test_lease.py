@@ -17,6 +17,7 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.lease import Lease
 from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.quiet import is_robust
 from kerneljudge_worker.timing import Timing
 from kernels import PLAIN, RELU, building, reference, submission
 
@@ -38,7 +39,7 @@ def test_whoever_holds_it_sole_is_alone_and_everybody_gets_a_turn(pool):
         choose = random.Random(seed)
         for _ in range(10):
             with lease.admit(memory := choose.choice([10, 30, 500]), clock()) as mine:
-                for hold in choose.choices(["shared", "sole", None], k=5):
+                for hold in choose.choices(["turnover", "shared", "timing", "sole", None], k=5):
                     mine.hold(hold)
                     holding[seed] = hold, min(memory, 100)
                     time.sleep(0.001)
@@ -48,6 +49,7 @@ def test_whoever_holds_it_sole_is_alone_and_everybody_gets_a_turn(pool):
     list(pool.map(tenant, range(8)))
     holds = [[hold for hold, _ in moment if hold] for moment in seen]
     assert all(moment == ["sole"] for moment in holds if "sole" in moment)
+    assert all(moment.count("turnover") == len(moment) - 1 for moment in holds if "timing" in moment)
     assert ["shared", "shared"] in holds
     assert max(sum(memory for _, memory in moment) for moment in seen) == 100
 
@@ -68,6 +70,34 @@ def test_new_sharers_wait_for_whoever_waits_to_time_and_then_go_together(pool):
         assert [future.result() or tenant.held for future, tenant in zip(sharing, late, strict=True)] == [
             "shared"
         ] * 2
+
+
+def test_a_timing_that_stops_the_turnover_waits_for_it_and_keeps_its_turn(pool):
+    lease = Lease(100)
+    with contextlib.ExitStack() as stack:
+        starting, timing, late, next_one = (stack.enter_context(lease.admit(1, clock())) for _ in range(4))
+        starting.hold("turnover")
+        timing.hold("timing")
+        pool.submit(next_one.hold, "timing")
+        stopped = pool.submit(timing.hold, "sole")
+        eventually(lambda: len(lease._waiting) == 2)
+        resumed = pool.submit(late.hold, "turnover")
+        eventually(lambda: len(lease._waiting) == 3)
+        starting.hold(None)
+        stopped.result()
+        assert (timing.held, late.held, next_one.held) == ("sole", None, None)
+        timing.hold(None)
+        resumed.result()
+        assert (late.held, next_one.held) == ("turnover", "timing")
+
+
+@pytest.mark.parametrize(
+    ("samples_us", "expected"),
+    [([900.0], True), ([1100.0], False), ([5.0, 6.0] * 8 + [450.0], True), ([100.0, 110.0] * 8, False)],
+    ids=["short", "long", "interrupted once", "unsteady"],
+)
+def test_only_short_and_steady_calls_are_timed_beside_the_turnover(samples_us, expected):
+    assert is_robust(samples_us) == expected
 
 
 @pytest.mark.parametrize("memory", [1, 100], ids=["for the device", "for memory"])
@@ -130,6 +160,12 @@ def test_nobody_runs_while_another_is_timed(shared, pool):
     assert others[0] == [None, None]
     assert not any(map(any, others))
     assert max(result.phases.queue_s for result in results) > 0
+
+
+def test_a_referee_is_frozen_while_its_submission_is_being_built(shared, pool):
+    with company(shared, pool):
+        (tenant,) = shared._device._lease._tenants
+        assert psutil.Process(tenant.referee._pid).status() == psutil.STATUS_STOPPED
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,9 @@ def test_sampling_stops_when_both_series_are_tight_or_time_is_up():
     assert not has_enough([steady, noisy], out_of_time=False)
     assert has_enough([steady, noisy], out_of_time=True)
     assert not has_enough([steady[:5]], out_of_time=False)
+    assert has_enough([steady[:6]], out_of_time=False, are_costly=True)
+    assert not has_enough([steady[:5]], out_of_time=False, are_costly=True)
+    assert not has_enough([noisy[:6]], out_of_time=False, are_costly=True)
     assert not has_enough([steady[:2]], out_of_time=True)
 
 

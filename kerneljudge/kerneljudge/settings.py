@@ -34,7 +34,7 @@ class Settings(BaseSettings):
     lease_s: PositiveFloat = 10
 
     device: Literal["auto", "cuda", "cpu"] = "auto"
-    concurrency: PositiveInt = 1
+    concurrency: PositiveInt | None = None
     max_builds: PositiveInt | None = None
     thin_headers: bool = True
     cache_dir: Path = Field(default_factory=_default_cache_dir)

@@ -1,6 +1,7 @@
 """Triton's one-off work, done in the warm parent so that no child repeats it. None of it may start CUDA."""
 
 import contextlib
+import functools
 import importlib
 import os
 import tempfile
@@ -29,6 +30,8 @@ def warm_triton(architecture: str | None) -> None:
             _compile_a_kernel(int(architecture.rstrip("a").replace(".", "")))
         with contextlib.suppress(Exception):
             _build_the_drivers_module()
+        with contextlib.suppress(Exception):
+            _hasten_launchers()
 
 
 def _compile_a_kernel(capability: int) -> None:
@@ -46,3 +49,11 @@ def _build_the_drivers_module() -> None:
     utilities = importlib.import_module("triton.backends.nvidia.driver").CudaUtils
     utilities()
     utilities.__init__ = lambda _: None
+
+
+def _hasten_launchers() -> None:
+    """Triton 3.6 compiles one for each signature. At -O3 that takes longer than the kernel does."""
+    driver = importlib.import_module("triton.backends.nvidia.driver")
+    vars(driver)["compile_module_from_src"] = functools.partial(
+        driver.compile_module_from_src, ccflags=["-O1"]
+    )

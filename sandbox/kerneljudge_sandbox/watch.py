@@ -39,7 +39,7 @@ class GpuWatcher:
         self._authorship.install()
         self._cupti = Cupti()
         # CUPTI must know of a CUDA graph from its birth, so it starts before the submission does.
-        if not self.watch(lambda: torch.ones(1, device="cuda"))[1]:
+        if not self.watch(lambda: -torch.ones(1, device="cuda"))[1]:  # This loads the rehearsal's kernel too.
             raise RuntimeError("CUPTI sees no kernels")
 
     def watch(self, call: Callable[[], T]) -> tuple[T, list[Launches]]:

@@ -1,6 +1,7 @@
 """Gathering the outside clock's evidence on a case, and accusing nobody before other causes are ruled out."""
 
 import statistics
+import time
 from collections.abc import Callable
 
 from kerneljudge.results import Verdict
@@ -15,7 +16,7 @@ from kerneljudge_worker.rehearsal import empty_audit, empty_audit_afresh
 from kerneljudge_worker.rounds import Rounds
 
 _CALLS = 8
-_CALLS_US = 50_000
+_CALLS_S = 0.1
 _CALLS_IN_DOUBT = 64
 _CALLS_IN_DOUBT_US = 3_000_000
 _ROOM_US = 10  # The referee's own part may prove shorter once it is alone.
@@ -31,12 +32,13 @@ class Auditor:
         self._note_switch(self._rehearsed_us)
 
     def gather(self, record: CaseRecord, next_styles: Callable[[], list[Style]]) -> None:
-        claimed_us = statistics.median(record.times_us)
-        while len(record.readings) < max(2, min(_CALLS, _CALLS_US / claimed_us)):
+        claimed_us, deadline = statistics.median(record.times_us), time.monotonic() + _CALLS_S
+        while len(record.readings) < (_CALLS if time.monotonic() < deadline else 2):
             self._add_readings(record, next_styles())
         record.handling = self._handling()
         most = max(4, min(_CALLS_IN_DOUBT, _CALLS_IN_DOUBT_US / claimed_us))
         while len(record.readings) < most and self._is_in_doubt(record):
+            self._rounds.tenant.hold("sole")
             retimed = self._rounds.play(record, next_styles(), "timed")
             record.retimed_us += retimed.of_given(retimed.ran.times_us)
             self._add_readings(record, next_styles())
@@ -62,6 +64,7 @@ class Auditor:
         if record.retimed_us and not (later := self._find(record, record.retimed_us)).is_ruled_out:
             record.times_us = record.retimed_us
             return later
+        self._rounds.tenant.hold("sole")
         disturbance_us = max(
             audit.disturbance_us(*self._control(), self._switch_us), self._rehearsed_us - self._switch_us
         )

@@ -17,7 +17,7 @@ from kerneljudge_worker.timing import Timing
 Progress = Callable[[str], None]
 
 _WATCHED_CALLS = 2
-_SAMPLING_S = 2.0
+_SAMPLING_S = 0.5
 _IN_A_HIDDEN_CASE = {
     Verdict.WRONG_ANSWER: "the output is wrong",
     Verdict.COMPILE_ERROR: "a kernel does not compile",
@@ -45,7 +45,7 @@ class Evaluation:
         sampling_s = min(_SAMPLING_S, tenant.clock.running.left_s / (4 * len(records)))
         for number, record in enumerate(timed, 1):
             self.progress(f"timing case {number} of {len(records)}")
-            tenant.hold("sole")  # To the end: the baseline's times are held against those taken there.
+            self.timing.quiet.take_device()  # To the end, where the baseline is timed again.
             with _naming(record), stopwatch.on("time"):
                 self.rounds.enter(record)
                 self.timing.time(record, sampling_s)

@@ -34,6 +34,8 @@ class Host:
         self.device: Device = "cuda" if gpu else "cpu"
         self.switches_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
         """How long the GPU took to change hands, in the latest rehearsals."""
+        self.flushes_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
+        """How long it took to flush its cache, in those."""
         self._settings = settings
         self.builds = Builds(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
         self._readable = [*toolchain.readable_paths(), self.builds.support.root]

@@ -5,26 +5,37 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from kerneljudge_sandbox.launcher import Confined
 from kerneljudge_worker.clock import Clock
 
-Hold = Literal["shared", "sole"] | None
+Hold = Literal["turnover", "shared", "timing", "sole"] | None
+"""`turnover` is for starting and ending processes, and gives way only to `sole`. `timing` allows no other."""
 
 _SLICE_S = 0.05
 
 
 class Tenant:
-    """One evaluation's processes. They stay idle or frozen while it holds nothing."""
+    """One evaluation's processes. They stay frozen while it holds nothing."""
 
     def __init__(self, lease: "Lease", memory_bytes: int, clock: Clock) -> None:
         self.memory_bytes = memory_bytes
         self.held: Hold = None
         self.had_company = False
         self.clock = clock
+        self.referee: Confined | None = None
+        """It may run a stranger's reference, so it is awake only while its evaluation has the device."""
         self._lease = lease
 
     def hold(self, hold: Hold) -> None:
-        """Lets go of what it holds, and waits for this. The wait is on nobody's clock."""
+        """Lets go of what it holds, and waits for this. The wait is on nobody's clock.
+
+        From `timing` to `sole` it keeps its turn.
+        """
+        if self.referee and hold != self.held:
+            self.referee.freeze()
         self._lease.change(self, hold)
+        if self.referee and hold not in (None, "turnover"):
+            self.referee.thaw()
 
     @contextlib.contextmanager
     def letting_go(self) -> Iterator[None]:
@@ -37,7 +48,7 @@ class Tenant:
 
 
 class Lease:
-    """The two kinds of hold take turns, so that neither starves and sharers run side by side."""
+    """Sharing and timing take turns, so that neither starves and sharers run side by side."""
 
     def __init__(self, memory_bytes: int) -> None:
         self.memory_bytes = memory_bytes
@@ -46,6 +57,7 @@ class Lease:
         self._tenants: list[Tenant] = []
         self._waiting: dict[Tenant, Hold] = {}
         self._turn: list[Tenant] = []
+        self._turning_over: set[Tenant] = set()
         self._is_sharing = True
 
     @contextlib.contextmanager
@@ -66,10 +78,11 @@ class Lease:
         with self._changed:
             if hold is not None and hold == tenant.held:
                 return
+            if tenant in self._turn and (tenant.held, hold) != ("timing", "sole"):
+                self._turn.remove(tenant)
             tenant.held = None
             self._waiting.pop(tenant, None)
-            if tenant in self._turn:
-                self._turn.remove(tenant)
+            self._turning_over.discard(tenant)
             if hold is not None:
                 self._waiting[tenant] = hold
             self._grant()
@@ -90,17 +103,24 @@ class Lease:
 
     def _grant(self) -> None:
         """A turn is all who waited for one kind of hold when the last turn ended."""
-        sharers, sole = (
-            [t for t, hold in self._waiting.items() if hold == kind] for kind in ("shared", "sole")
-        )
+        sharers, sole = self._waiting_for("shared"), self._waiting_for("timing", "sole")
         if not self._turn:
             self._is_sharing = not sole or (bool(sharers) and not self._is_sharing)
             self._turn = sharers if self._is_sharing else sole
         elif self._is_sharing and not sole:
             self._turn += sharers
-        for tenant in self._turn if self._is_sharing else self._turn[:1]:
+        due = self._turn if self._is_sharing else self._turn[:1]
+        if not any(self._waiting.get(tenant, tenant.held) == "sole" for tenant in due):
+            self._turning_over.update(self._waiting_for("turnover"))
+            due = [*due, *self._turning_over]
+        elif self._turning_over:
+            due = []
+        for tenant in due:
             tenant.held = self._waiting.pop(tenant, tenant.held)
         self._changed.notify_all()
+
+    def _waiting_for(self, *holds: Hold) -> list[Tenant]:
+        return [tenant for tenant, hold in self._waiting.items() if hold in holds]
 
     def _wait(self, tenant: Tenant, is_over: Callable[[], bool]) -> None:
         with tenant.clock.waiting():

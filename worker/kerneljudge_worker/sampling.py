@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 MIN_SAMPLES = 3
+_FEW_SAMPLES = 6  # The fewest that give a 95% interval.
 _ENOUGH_SAMPLES = 24
 _MAX_SAMPLES = 400
 _TIGHT_SHARE = 0.005
-_TIGHT_US = 0.1
+_TIGHT_US = 0.3
 _TAIL = 0.025
 
 
@@ -20,8 +21,11 @@ class Estimate:
 
     @property
     def is_tight(self) -> bool:
+        return self.is_within(_TIGHT_SHARE, _TIGHT_US)
+
+    def is_within(self, share: float, or_us: float) -> bool:
         low, high = self.interval_us
-        return (high - low) / 2 <= max(_TIGHT_SHARE * self.median_us, _TIGHT_US)
+        return (high - low) / 2 <= max(share * self.median_us, or_us)
 
 
 def estimate(samples_us: list[float]) -> Estimate:
@@ -33,11 +37,12 @@ def estimate(samples_us: list[float]) -> Estimate:
     return Estimate(statistics.median(ordered), (ordered[dropped], ordered[-1 - dropped]))
 
 
-def has_enough(series: Iterable[list[float]], *, out_of_time: bool) -> bool:
+def has_enough(series: Iterable[list[float]], *, out_of_time: bool, are_costly: bool = False) -> bool:
     """The stopping rule, for series that grow together."""
+    enough = _FEW_SAMPLES if are_costly else _ENOUGH_SAMPLES
     return all(
         len(samples) >= _MAX_SAMPLES
         or (len(samples) >= MIN_SAMPLES and out_of_time)
-        or (len(samples) >= _ENOUGH_SAMPLES and estimate(samples).is_tight)
+        or (len(samples) >= enough and estimate(samples).is_tight)
         for samples in series
     )

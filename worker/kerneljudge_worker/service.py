@@ -18,6 +18,7 @@ from kerneljudge_worker.judge import Judge, Task
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.repeating import repeating
 from kerneljudge_worker.result_cache import ResultCache
+from kerneljudge_worker.sharing import concurrency_of
 
 _log = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         worker = _Worker(jobs, judge, ResultCache(settings, environment))
         _log.info("Worker ready on %s, confined by %s.", environment.hardware, ", ".join(environment.sandbox))
         redis_url = settings.redis_url if uses_redis else None
-        with ThreadPoolExecutor(settings.concurrency, "job") as pool:
-            takers = [pool.submit(worker.take_all, redis_url, stopping) for _ in range(settings.concurrency)]
+        with ThreadPoolExecutor(concurrency := concurrency_of(settings, gpu), "job") as pool:
+            takers = [pool.submit(worker.take_all, redis_url, stopping) for _ in range(concurrency)]
             try:
                 next(as_completed(takers)).result()
             finally:

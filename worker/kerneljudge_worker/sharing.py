@@ -1,13 +1,14 @@
 """One device, as the evaluations that share it see it: admission by memory, and processes to work in."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 from functools import partial
 
 from kerneljudge.settings import Settings
 from kerneljudge_worker.clock import Clock
-from kerneljudge_worker.devices import memory_of
+from kerneljudge_worker.devices import Gpu, memory_of
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.lease import Lease, Tenant
 from kerneljudge_worker.spares import Pair, Spares
@@ -17,6 +18,16 @@ _PROCESSES_BYTES = 2 << 30  # Two CUDA contexts, their libraries and their buffe
 _COPIES_OF_A_CALL = 6
 _PROBLEMS_REMEMBERED = 4096
 _SCARCE_SHARE = 0.1
+_MOST_AT_ONCE = 16
+_MOST_SPARES = 2
+
+
+def concurrency_of(settings: Settings, gpu: Gpu | None) -> int:
+    """On the CPU, another's build would disturb the timing."""
+    if settings.concurrency or gpu is None:
+        return settings.concurrency or 1
+    room = memory_of(gpu).total_bytes // (2 * _PROCESSES_BYTES)
+    return max(1, min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)), room))
 
 
 class SharedDevice:
@@ -25,10 +36,11 @@ class SharedDevice:
     ) -> None:
         self.host = host
         self._lease = Lease(memory_of(host.gpu).total_bytes)
-        self._fair_share_bytes = self._lease.memory_bytes // settings.concurrency
+        concurrency = concurrency_of(settings, host.gpu)
+        self._fair_share_bytes = self._lease.memory_bytes // concurrency
         self._needs_bytes: dict[int, int] = {}
         self._noting = threading.Lock()
-        spares = settings.concurrency if start_ahead else 0
+        spares = min(concurrency, _MOST_SPARES) if start_ahead else 0
         self._spares = Spares(host, self._lease, partial(Clock, 0, settings, closing), spares)
         for _ in range(spares):
             self._spares.add_one()
@@ -43,11 +55,13 @@ class SharedDevice:
     @contextlib.contextmanager
     def open_pair(self, tenant: Tenant) -> Iterator[Pair]:
         try:
-            if (pair := self._spares.take()) is None:
-                tenant.hold("shared")
-                pair = Pair.start(self.host)
-            with pair:
-                yield pair
+            with self._spares.take() or self._spares.start(tenant) as pair:
+                tenant.referee = pair.referee
+                try:
+                    yield pair
+                finally:
+                    pair.candidate.close()  # At once: it may have a kernel running.
+                    tenant.hold("turnover")
         finally:
             self._spares.add_one()  # Not before: timing would have to wait for it to start.
 

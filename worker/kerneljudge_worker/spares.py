@@ -11,11 +11,13 @@ from typing import Self
 from kerneljudge_sandbox.launcher import Confined, SandboxFailure
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.host import Host
-from kerneljudge_worker.lease import Lease
+from kerneljudge_worker.lease import Lease, Tenant
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.readiness import await_ready
 
 _log = logging.getLogger(__name__)
+
+_STARTS_AT_ONCE = 2  # The driver makes one context at a time, and a long call's timing waits for them all.
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,13 @@ class Spares:
         self._pool = ThreadPoolExecutor(max(most, 1), "spare")
         self._pairs: list[Future[Pair]] = []
         self._counting = threading.Lock()
+        self._starting = threading.Semaphore(_STARTS_AT_ONCE)
 
     def add_one(self) -> None:
         """Returns at once."""
         with self._counting:
             if len(self._pairs) < self._most:
-                self._pairs.append(self._pool.submit(self._start))
+                self._pairs.append(self._pool.submit(self._start_spare))
 
     def take(self) -> Pair | None:
         """Waits for one that is starting, so the caller must not hold the device."""
@@ -79,13 +82,21 @@ class Spares:
         with pair:  # That must not become the next submission's verdict.
             return None
 
+    def start(self, tenant: Tenant) -> Pair:
+        """The caller must not hold the device, and does not afterwards."""
+        with contextlib.ExitStack() as held:
+            with tenant.clock.waiting():
+                held.enter_context(self._starting)
+            tenant.hold("turnover")
+            held.callback(tenant.hold, None)
+            return Pair.start(self._host)
+
     def close(self) -> None:
         while self._pairs:
             with self.take() or contextlib.nullcontext():
                 pass
         self._pool.shutdown()
 
-    def _start(self) -> Pair:
+    def _start_spare(self) -> Pair:
         with self._lease.admit(0, self._new_clock()) as tenant:
-            tenant.hold("shared")
-            return Pair.start(self._host)
+            return self.start(tenant)

@@ -7,9 +7,9 @@ import time
 from kerneljudge_worker.audit import Finding
 from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.host import Host
-from kerneljudge_worker.outcomes import Crowded
+from kerneljudge_worker.quiet import Quiet
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style, TimeWaiting, Waiting
+from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style
 from kerneljudge_worker.rehearsal import round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
@@ -19,10 +19,10 @@ ROUND_CALLS = 8
 ROUND_BYTES = 1 << 30
 _ROUND_US = 100_000
 _SURPRISE = 1 / 8
+_COSTLY_S = 0.15
 _ALONE_S = 0.15
 _ALONE_CALLS = 24
 _SLOWED = 1.03
-_BUSY_US = 500
 
 
 class Timing:
@@ -32,33 +32,28 @@ class Timing:
         self._secret = random.Random(f"surprises {seed}")
         self._auditor: Auditor | None = None
         self._round_trip_us = 0.0
+        self.quiet = Quiet(rounds, host)
 
     def rehearse(self) -> None:
         """Find what a call costs on the outside clock for nothing, while the harness is still our own."""
         tenant = self._rounds.tenant
-        tenant.hold("sole")
+        self.quiet.take_device()
         with tenant.clock.rehearsing(), tenant.clock.stopwatch.on("time"):
             if self._host.gpu is None:
                 self._round_trip_us = round_trip_us(self._rounds)
             else:
                 self._auditor = Auditor(self._rounds, self._host)
+                self.quiet.calibrate()
 
     def time(self, record: CaseRecord, sampling_s: float) -> None:
         """Watched calls and other inputs come at secret moments, so no call is known to be safe from them."""
         rounds = self._rounds
-        calls = self._calls_per_round(rounds.play(record, ["given"], "timed"))
+        warm_up = rounds.play(record, ["given"], "timed")
+        self.quiet.accepts([warm_up.ran.times_us, *warm_up.dealt.baselines_us.values()])
+        calls = self._calls_per_round(warm_up)
         record.watched.clear()
-        deadline = time.monotonic() + sampling_s
-        checks = SpotChecks(self._secret, needed=self._auditor is not None)
-        while checks.are_open or not has_enough(_series(record), out_of_time=time.monotonic() > deadline):
-            played = rounds.play(record, self._styles(record, calls), "timed", listen=checks.is_due())
-            self._demand_quiet()
-            _keep_times(record, played)
-            checks.note(played.ran.times_us, played.passed.heard_us)
-            if self._host.gpu and (clocks := self._host.gpu.clocks()):
-                record.clocks.append(clocks)
-            if self._secret.random() < _SURPRISE:
-                rounds.watch(record)
+        while not self._sample(record, calls, sampling_s):
+            record.times_us, record.baselines_us = [], {}
         rounds.watch(record)
         for style in record.variants:
             rounds.play(record, [style], "timed")
@@ -74,12 +69,25 @@ class Timing:
             time_us = statistics.median(record.times_us)
             record.finding = Finding(time_us, time_us, self._round_trip_us, is_measured_outside=True)
 
-    def _demand_quiet(self) -> None:
-        """The others are frozen, but a kernel that one of them has left running is not."""
-        if self._host.gpu is None or not self._rounds.tenant.had_company:
-            return
-        if (waiting_us := self._rounds.referee.ask(TimeWaiting(), Waiting).waiting_us) > _BUSY_US:
-            raise Crowded(f"the GPU was busy for {waiting_us:,.0f} µs between two timed rounds")
+    def _sample(self, record: CaseRecord, calls: int, sampling_s: float) -> bool:
+        """Whether the samples stand."""
+        started, checks = time.monotonic(), SpotChecks(self._secret, needed=self._auditor is not None)
+        spent_s = 0.0
+        while checks.are_open or not has_enough(
+            _series(record), out_of_time=spent_s > sampling_s, are_costly=spent_s > _COSTLY_S
+        ):
+            played = self._rounds.play(record, self._styles(record, calls), "timed", listen=checks.is_due())
+            self.quiet.sound()
+            _keep_times(record, played)
+            if not self.quiet.accepts(_series(record)):
+                return False
+            checks.note(played.ran.times_us, played.passed.heard_us)
+            if self._host.gpu and (clocks := self._host.gpu.clocks()):
+                record.clocks.append(clocks)
+            if self._secret.random() < _SURPRISE:
+                self._rounds.watch(record)
+            spent_s = time.monotonic() - started
+        return True
 
     def _time_alone(self, record: CaseRecord) -> None:
         referee = self._rounds.referee
@@ -88,7 +96,9 @@ class Timing:
         referee.ask(deal, Dealt)  # The new model's first call.
         alone: dict[str, list[float]] = {name: [] for name in record.baselines_us}
         deadline, calls = time.monotonic() + _ALONE_S, 0
-        while calls < 3 or (calls < _ALONE_CALLS and time.monotonic() < deadline):
+        while calls < 3 or (
+            calls < _ALONE_CALLS and time.monotonic() < deadline and _may_differ(record, alone)
+        ):
             for name, times_us in referee.ask(deal, Dealt).baselines_us.items():
                 alone.setdefault(name, []).extend(times_us)
             calls += 1
@@ -116,6 +126,13 @@ def unslowed(interleaved_us: list[float], alone_us: list[float]) -> list[float]:
     """The baseline's samples from beside the submission, unless it is clearly faster without it."""
     slowed = alone_us and statistics.median(interleaved_us) > _SLOWED * statistics.median(alone_us)
     return alone_us if slowed else interleaved_us
+
+
+def _may_differ(record: CaseRecord, alone: dict[str, list[float]]) -> bool:
+    return any(
+        statistics.median(times_us) > _SLOWED * min(alone[name], default=0)
+        for name, times_us in record.baselines_us.items()
+    )
 
 
 def _series(record: CaseRecord) -> list[list[float]]:

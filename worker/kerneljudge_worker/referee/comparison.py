@@ -36,11 +36,13 @@ def compare(
     for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
         other = next(others, None)
         error = got.double() - wanted.double() if exact else got - wanted
+        if (largest := _largest(error)) == 0 and not exact:
+            mistakes.skip(len(got))
+            continue
         share = error.new_zeros(1) if exact else error / _allowed(wanted, tolerance)
-        largest, share_used = _largest(error, share)
-        wrong = None
+        share_used, wrong = _largest(share), None
         if exact or not share_used < _CLEARLY_WITHIN:  # A NaN or an infinity on either side comes here too.
-            largest, share_used = _largest(error.nan_to_num(0, 0, 0), share.nan_to_num(0, 0, 0))
+            largest, share_used = _largest(error.nan_to_num(0, 0, 0)), _largest(share.nan_to_num(0, 0, 0))
             wrong = ~_close(got, wanted, tolerance)
             if other is not None:
                 wrong &= ~_close(got, other, tolerance)
@@ -63,10 +65,10 @@ def _allowed(wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
     return torch.rsub(wanted.abs(), min(tolerance.atol, torch.finfo(wanted.dtype).max), alpha=-tolerance.rtol)
 
 
-def _largest(*tensors: torch.Tensor) -> list[float]:
-    """Each one's largest magnitude, or NaN if it holds one."""
-    ends = torch.stack([end for tensor in tensors for end in tensor.aminmax()]).tolist()
-    return [max(abs(low), abs(high)) for low, high in zip(ends[::2], ends[1::2], strict=True)]
+def _largest(values: torch.Tensor) -> float:
+    """In magnitude, or NaN if there is one."""
+    low, high = torch.stack(values.aminmax()).tolist()
+    return float(max(abs(low), abs(high)))
 
 
 def _close(got: torch.Tensor, wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:

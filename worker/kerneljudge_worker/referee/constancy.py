@@ -30,12 +30,14 @@ class Constancy:
         self._calls += 1
         samples = [sample(output, _SAMPLE) for output in hand.expected]
         if self._calls == 1:
-            self._first = samples
+            self._first = [part.cpu() for part in samples]  # On a GPU it could pin a large cached block.
         elif [part.shape for part in samples] != [part.shape for part in self._first]:
             self._varies = True
         else:
             pairs = zip(self._first, samples, hand.tolerances, strict=True)
-            changed = [count_wrong(*pair) for pair in pairs]
+            changed = [
+                count_wrong(first.to(part.device), part, tolerance) for first, part, tolerance in pairs
+            ]
             self._varies = any(changed)
             if len(samples) == 1 and changed[0]:  # Of several, some could be views of the inputs.
                 self.changing_bytes = changed[0] / len(samples[0]) * hand.call.outputs[0].size_bytes

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-CHUNK_ELEMENTS = 1 << 24
+CHUNK_ELEMENTS = 1 << 25
 _SAFE_TO_SQUARE = (1e-12, 1e12)
 
 
@@ -71,5 +71,5 @@ def in_words(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, tor
 
 
 def same_bytes(left: torch.Tensor, right: torch.Tensor) -> bool:
-    parts = (words.split(8 * CHUNK_ELEMENTS) for words in in_words(left, right))
+    parts = (words.split(4 * CHUNK_ELEMENTS) for words in in_words(left, right))
     return all(torch.equal(a, b) for a, b in zip(*parts, strict=True))

@@ -24,8 +24,6 @@ _LEAD_S = HOST_LEAD_US / 1e6
 _LOOK_UP_EVERY_S = 0.02
 _QUEUEING_US = 300
 _HANDLING_REPEATS = 5
-_WAITING_REPEATS = 3
-_HANDING_OVER_S = 0.0003
 
 _Move = tuple[torch.Tensor, torch.Tensor]
 """From the first to the second."""
@@ -84,17 +82,6 @@ class OutsideClock:
             small_copy_us=copy_us([move for n, move in enumerate(outputs) if n not in large]),
             large_copy_us=copy_us([move for n, move in enumerate(outputs) if n in large]),
         )
-
-    def time_waiting(self) -> float:
-        """Another process's kernel would get a whole turn first. The host's noise can only lengthen it."""
-        waits_us = []
-        for _ in range(_WAITING_REPEATS):
-            time.sleep(_HANDING_OVER_S)
-            started = time.perf_counter()
-            self._timer.delay(0)
-            self._timer.synchronise()
-            waits_us.append((time.perf_counter() - started) * 1e6)
-        return min(waits_us)
 
     def _serve(self, number: int, hand: Hand, interrupted: Callable[[], bool]) -> Served:
         bell, held = self._table.bell, _blanks(hand)

@@ -24,9 +24,9 @@ from kerneljudge_worker.referee.protocol import (
     Dealt,
     Instruction,
     Opened,
-    Waiting,
 )
 from kerneljudge_worker.referee.reference import ProblemFault
+from kerneljudge_worker.referee.sounding import Sounding
 from kerneljudge_worker.referee.table import Table
 
 _FULL_BELOW_BYTES = 512 << 20
@@ -62,6 +62,7 @@ class _Referee:
         self.checker = Checker([], self.table, None)
         if isinstance(self._timer, GpuTimer):
             self.outside_clock = OutsideClock(self._timer, self.table)
+            self._sounding = Sounding(self._timer)
             practise(device)
 
     def obey(self, instruction: Instruction) -> Answer:
@@ -96,8 +97,8 @@ class _Referee:
             case protocol.TimeHandling():
                 self.checker = Checker(self.checker.hands[-1:], self.table, None)  # Frees an audit's outputs.
                 return self.outside_clock.time_handling(self.checker.hands[0])
-            case protocol.TimeWaiting():
-                return Waiting(waiting_us=self.outside_clock.time_waiting())
+            case protocol.TakeSounding():
+                return self._sounding.take()
 
     def _lay(self, layout: Layout, manner: Manner, baselines_us: dict[str, list[float]]) -> Dealt:
         hands = self.checker.hands

@@ -80,10 +80,10 @@ class TimeHandling(Model):
     kind: Literal["time_handling"] = "time_handling"
 
 
-class TimeWaiting(Model):
-    """Time how long a kernel of no work waits for the GPU."""
+class TakeSounding(Model):
+    """Look for signs that something else is using the GPU."""
 
-    kind: Literal["time_waiting"] = "time_waiting"
+    kind: Literal["take_sounding"] = "take_sounding"
 
 
 class Opened(Model):
@@ -136,9 +136,12 @@ class Handling(Model):
     large_copy_us: NonNegativeFloat
 
 
-class Waiting(Model):
-    kind: Literal["waiting"] = "waiting"
-    waiting_us: Microseconds
+class Sounded(Model):
+    kind: Literal["sounded"] = "sounded"
+    waiting_us: NonNegativeFloat
+    """For the GPU, which gives another process's kernel a whole turn first."""
+    flushing_us: Microseconds
+    """For flushing the cache, which another's copies slow down."""
 
 
 class Passed(Model):
@@ -170,9 +173,9 @@ class Broken(Model):
 
 
 Instruction = (
-    Rehearse | Open | BeginCase | Deal | Audit | Listen | Check | Reconsider | TimeHandling | TimeWaiting
+    Rehearse | Open | BeginCase | Deal | Audit | Listen | Check | Reconsider | TimeHandling | TakeSounding
 )
-Answer = Done | Opened | CaseBegun | Dealt | Handling | Waiting | Passed | Rejected | Broken
+Answer = Done | Opened | CaseBegun | Dealt | Handling | Sounded | Passed | Rejected | Broken
 
 INSTRUCTION: TypeAdapter[Instruction] = TypeAdapter(Annotated[Instruction, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])

@@ -1,0 +1,53 @@
+"""Keeping the device as quiet as a timing needs it, when other evaluations are under way."""
+
+from kerneljudge_worker.host import Host
+from kerneljudge_worker.outcomes import Crowded
+from kerneljudge_worker.referee.protocol import Sounded, TakeSounding
+from kerneljudge_worker.rounds import Rounds
+from kerneljudge_worker.sampling import estimate
+
+# A process that starts or ends interrupts the GPU some tens of times. That misses most short calls.
+_SHORT_US = 1000
+_SAMPLES_TO_JUDGE = 16
+_STEADY_SHARE = 0.02
+_STEADY_US = 1.0
+
+_BUSY_US = 500
+_SLOWED = 1.25
+
+
+def is_robust(samples_us: list[float]) -> bool:
+    """Whether the turnover of other processes can have had no effect on their median."""
+    found = estimate(samples_us)
+    is_steady = len(samples_us) < _SAMPLES_TO_JUDGE or found.is_within(_STEADY_SHARE, _STEADY_US)
+    return is_steady and found.median_us < _SHORT_US
+
+
+class Quiet:
+    def __init__(self, rounds: Rounds, host: Host) -> None:
+        self._referee = rounds.referee
+        self._tenant = rounds.tenant
+        self._host = host
+
+    def take_device(self) -> None:
+        if self._tenant.held != "sole":
+            self._tenant.hold("timing" if self._host.gpu and self._tenant.had_company else "sole")
+
+    def accepts(self, series: list[list[float]]) -> bool:
+        """If not, it stops the turnover, and the samples must be taken again."""
+        if self._tenant.held == "sole" or all(is_robust(samples) for samples in series if samples):
+            return True
+        self._tenant.hold("sole")
+        return False
+
+    def calibrate(self) -> None:
+        """Call in the rehearsal: afterwards a request's own reference can make its referee say anything."""
+        self._host.flushes_us.append(self._referee.ask(TakeSounding(), Sounded).flushing_us)
+
+    def sound(self) -> None:
+        """The others are frozen, but the kernels and copies that they have queued are not."""
+        if self._host.gpu is None or not self._tenant.had_company:
+            return
+        sounded = self._referee.ask(TakeSounding(), Sounded)
+        if sounded.waiting_us > _BUSY_US or sounded.flushing_us > _SLOWED * min(self._host.flushes_us):
+            raise Crowded(f"the GPU was busy between two timed rounds: {sounded}")
