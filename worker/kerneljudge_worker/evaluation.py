@@ -45,7 +45,8 @@ class Evaluation:
         sampling_s = min(_SAMPLING_S, tenant.clock.running.left_s / (4 * len(records)))
         for number, record in enumerate(timed, 1):
             self.progress(f"timing case {number} of {len(records)}")
-            self.timing.quiet.take_device()  # To the end, where the baseline is timed again.
+            # To the end, where the baseline is timed again.
+            self.timing.quiet.take_device(sum(kernel.time_us for kernel in record.watched[-1]))
             with _naming(record), stopwatch.on("time"):
                 self.rounds.enter(record)
                 self.timing.time(record, sampling_s)

@@ -87,6 +87,7 @@ class Examination:
         if rounds.rules.timed:
             timing.rehearse()
         rounds.tenant.hold("shared")
+        rounds.tenant.referee = rounds.pair.referee
         self.progress("loading the problem")
         terms = Open(
             source=self.problem.source, problem=declaration, checks=request.checks, seed=self.task.seed

@@ -102,8 +102,11 @@ class Lease:
             self._changed.notify_all()
 
     def _grant(self) -> None:
-        """A turn is all who waited for one kind of hold when the last turn ended."""
-        sharers, sole = self._waiting_for("shared"), self._waiting_for("timing", "sole")
+        """A turn is all who waited to share, or to time, when the last one ended.
+
+        Those who stop the turnover come last in theirs, so that it has to stop only once.
+        """
+        sharers, sole = self._waiting_for("shared"), self._waiting_for("timing") + self._waiting_for("sole")
         if not self._turn:
             self._is_sharing = not sole or (bool(sharers) and not self._is_sharing)
             self._turn = sharers if self._is_sharing else sole
@@ -119,8 +122,8 @@ class Lease:
             tenant.held = self._waiting.pop(tenant, tenant.held)
         self._changed.notify_all()
 
-    def _waiting_for(self, *holds: Hold) -> list[Tenant]:
-        return [tenant for tenant, hold in self._waiting.items() if hold in holds]
+    def _waiting_for(self, kind: Hold) -> list[Tenant]:
+        return [tenant for tenant, hold in self._waiting.items() if hold == kind]
 
     def _wait(self, tenant: Tenant, is_over: Callable[[], bool]) -> None:
         with tenant.clock.waiting():

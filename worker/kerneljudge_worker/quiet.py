@@ -13,7 +13,7 @@ _STEADY_SHARE = 0.02
 _STEADY_US = 1.0
 
 _BUSY_US = 500
-_SLOWED = 1.25
+_SLOWED = 1.2
 
 
 def is_robust(samples_us: list[float]) -> bool:
@@ -29,25 +29,30 @@ class Quiet:
         self._tenant = rounds.tenant
         self._host = host
 
-    def take_device(self) -> None:
+    def take_device(self, expected_us: float = 0) -> None:
         if self._tenant.held != "sole":
-            self._tenant.hold("timing" if self._host.gpu and self._tenant.had_company else "sole")
+            self._tenant.hold("timing" if self.is_shared and is_robust([expected_us]) else "sole")
 
-    def accepts(self, series: list[list[float]]) -> bool:
-        """If not, it stops the turnover, and the samples must be taken again."""
-        if self._tenant.held == "sole" or all(is_robust(samples) for samples in series if samples):
-            return True
-        self._tenant.hold("sole")
-        return False
+    @property
+    def is_shared(self) -> bool:
+        return self._host.gpu is not None and self._tenant.had_company
 
     def calibrate(self) -> None:
         """Call in the rehearsal: afterwards a request's own reference can make its referee say anything."""
         self._host.flushes_us.append(self._referee.ask(TakeSounding(), Sounded).flushing_us)
 
-    def sound(self) -> None:
+    def accepts(self, series: list[list[float]]) -> bool:
+        """Call after each round. If not, it has stopped the turnover, and the samples must be taken again."""
+        is_busy = self.is_shared and self._is_busy()
+        if self._tenant.held == "sole":
+            if is_busy:
+                raise Crowded("the GPU was busy between two timed rounds")
+        elif is_busy or not all(is_robust(samples) for samples in series if samples):
+            self._tenant.hold("sole")
+            return False
+        return True
+
+    def _is_busy(self) -> bool:
         """The others are frozen, but the kernels and copies that they have queued are not."""
-        if self._host.gpu is None or not self._tenant.had_company:
-            return
         sounded = self._referee.ask(TakeSounding(), Sounded)
-        if sounded.waiting_us > _BUSY_US or sounded.flushing_us > _SLOWED * min(self._host.flushes_us):
-            raise Crowded(f"the GPU was busy between two timed rounds: {sounded}")
+        return sounded.waiting_us > _BUSY_US or sounded.flushing_us > _SLOWED * min(self._host.flushes_us)

@@ -23,6 +23,12 @@ def round_trip_us(rounds: Rounds) -> float:
         return statistics.median(rounds.rehearse(1, "timed").ran.times_us[0] for _ in range(_ROUND_TRIPS))
 
 
+def prepare_audits(rounds: Rounds) -> None:
+    """The first audit maps memory, which has to wait for the driver while other processes start."""
+    with _our_own_work():
+        rounds.rehearse(1, "audited")
+
+
 def empty_audit(rounds: Rounds) -> tuple[list[Reading], Handling]:
     with _our_own_work():
         readings = rounds.rehearse(_AUDITED_CALLS, "audited").passed.readings

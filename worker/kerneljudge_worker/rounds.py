@@ -31,6 +31,7 @@ class Round:
 
 class Rounds:
     def __init__(self, pair: Pair, host: Host, tenant: Tenant, rules: Rules) -> None:
+        self.pair = pair
         self.referee = RefereeLink(pair.referee, tenant.clock)
         self.candidate = CandidateLink(pair.candidate, host, tenant)
         self.tenant = tenant

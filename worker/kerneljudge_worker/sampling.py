@@ -10,7 +10,7 @@ _FEW_SAMPLES = 6  # The fewest that give a 95% interval.
 _ENOUGH_SAMPLES = 24
 _MAX_SAMPLES = 400
 _TIGHT_SHARE = 0.005
-_TIGHT_US = 0.3
+_TIGHT_US = 0.4
 _TAIL = 0.025
 
 

@@ -56,7 +56,6 @@ class SharedDevice:
     def open_pair(self, tenant: Tenant) -> Iterator[Pair]:
         try:
             with self._spares.take() or self._spares.start(tenant) as pair:
-                tenant.referee = pair.referee
                 try:
                     yield pair
                 finally:

@@ -17,7 +17,7 @@ from kerneljudge_worker.readiness import await_ready
 
 _log = logging.getLogger(__name__)
 
-_STARTS_AT_ONCE = 2  # The driver makes one context at a time, and a long call's timing waits for them all.
+_STARTS_AT_ONCE = 3  # The driver makes one context at a time, and a long call's timing waits for them all.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kerneljudge_worker.host import Host
 from kerneljudge_worker.quiet import Quiet
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style
-from kerneljudge_worker.rehearsal import round_trip_us
+from kerneljudge_worker.rehearsal import prepare_audits, round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
 from kerneljudge_worker.spot_checks import SpotChecks
@@ -37,6 +37,10 @@ class Timing:
     def rehearse(self) -> None:
         """Find what a call costs on the outside clock for nothing, while the harness is still our own."""
         tenant = self._rounds.tenant
+        if self.quiet.is_shared:
+            tenant.hold("turnover")
+            with tenant.clock.rehearsing():
+                prepare_audits(self._rounds)
         self.quiet.take_device()
         with tenant.clock.rehearsing(), tenant.clock.stopwatch.on("time"):
             if self._host.gpu is None:
@@ -77,7 +81,6 @@ class Timing:
             _series(record), out_of_time=spent_s > sampling_s, are_costly=spent_s > _COSTLY_S
         ):
             played = self._rounds.play(record, self._styles(record, calls), "timed", listen=checks.is_due())
-            self.quiet.sound()
             _keep_times(record, played)
             if not self.quiet.accepts(_series(record)):
                 return False
