@@ -26,7 +26,7 @@ from workloads import FOLDER_HELP, Work, own_works, works_in
 
 Peer = Callable[[list[str]], object]
 
-_REST_S = 2  # An idle worker has its next processes started.
+_REST_S = 1.5  # An idle worker has its next processes started.
 
 
 def time_ours(service: Service, work: Work, repeats: int) -> tuple[float, Result]:

@@ -2,12 +2,11 @@
 
     python benchmarks/throughput.py FOLDER [--concurrency N] [--probes 20]
 
-With --probes, that many probes of each of two sizes are then sent among as many solutions from all over the
-batch, and once more to the idle service.
+With --probes, a probe of each of two sizes then goes to the idle service a few times, and that many times
+between solutions from all over the batch.
 """
 
 import argparse
-import itertools
 import statistics
 import time
 from collections import Counter
@@ -16,6 +15,8 @@ from pathlib import Path
 from kerneljudge import Result
 from running_service import Service, running_service
 from workloads import FOLDER_HELP, TRITON, Work, own_works, relu, works_in
+
+_IDLE_RUNS = 3
 
 
 def run_batch(service: Service, works: list[Work]) -> list[Result]:
@@ -43,23 +44,19 @@ def report_rate(service: Service, works: list[Work]) -> None:
 def report_steadiness(service: Service, works: list[Work], count: int) -> None:
     sizes = (1, 256) if service.gpu else (1,)
     probes = [Work(f"ReLU, {size} MiB", relu(size), TRITON) for size in sizes]
-    spread = [
-        [works[(step * len(works) // count + n) % len(works)] for n in range(len(probes))] + probes
-        for step in range(count)
-    ]
-    mixed = list(itertools.chain(*spread))
+    idle = {probe: [service.judge(probe.renewed()) for _ in range(_IDLE_RUNS)] for probe in probes}
+    mixed = [work for step in range(count) for work in (works[step * len(works) // count], *probes)]
     results = run_batch(service, mixed)
     for probe in probes:
         loaded = [result for work, result in zip(mixed, results, strict=True) if work is probe]
         if refused := [result.message for result in loaded if result.time_us is None]:
             raise SystemExit(f"{probe.name} was refused under load: {refused[0]}")
-        idle = [service.judge(probe.renewed()) for _ in range(count)]
-        idle_us, loaded_us = (statistics.median(r.time_us for r in runs) for runs in (idle, loaded))
+        idle_us, loaded_us = (statistics.median(r.time_us for r in runs) for runs in (idle[probe], loaded))
         furthest_us = max(abs(result.time_us - idle_us) for result in loaded)
         print(
             f"{probe.name}: {idle_us:.2f} µs idle, {loaded_us:.2f} loaded ({loaded_us / idle_us - 1:+.2%}), "
             f"at most {furthest_us:.2f} µs away. The speed-up's standard deviation is "
-            f"{deviation(idle):.2%} idle and {deviation(loaded):.2%} under load."
+            f"{deviation(loaded):.2%} under load."
         )
 
 

@@ -72,32 +72,38 @@ def test_new_sharers_wait_for_whoever_waits_to_time_and_then_go_together(pool):
         ] * 2
 
 
-def test_a_timing_that_stops_the_turnover_waits_for_it_and_keeps_its_turn(pool):
+def test_an_overdue_turn_stops_the_turnover_and_others_use_the_device_until_that_has_died_down(pool):
     lease = Lease(100)
     with contextlib.ExitStack() as stack:
-        starting, timing, late, next_one = (stack.enter_context(lease.admit(1, clock())) for _ in range(4))
+        starting, long, short, late = (stack.enter_context(lease.admit(1, clock())) for _ in range(4))
         starting.hold("turnover")
-        timing.hold("timing")
-        pool.submit(next_one.hold, "timing")
-        stopped = pool.submit(timing.hold, "sole")
-        eventually(lambda: len(lease._waiting) == 2)
+        granted = pool.submit(long.hold, "sole")
+        eventually(lambda: long in lease._waiting)
+        short.hold("timing")
+        short.hold(None)
         resumed = pool.submit(late.hold, "turnover")
-        eventually(lambda: len(lease._waiting) == 3)
+        eventually(lambda: late in lease._waiting)
         starting.hold(None)
-        stopped.result()
-        assert (timing.held, late.held, next_one.held) == ("sole", None, None)
-        timing.hold(None)
+        granted.result()
+        assert (long.held, late.held) == ("sole", None)
+        long.hold(None)
         resumed.result()
-        assert (late.held, next_one.held) == ("turnover", "timing")
+        assert late.held == "turnover"
 
 
 @pytest.mark.parametrize(
     ("samples_us", "expected"),
-    [([900.0], True), ([1100.0], False), ([5.0, 6.0] * 8 + [450.0], True), ([100.0, 110.0] * 8, False)],
+    [([1900.0], True), ([2100.0], False), ([5.0, 6.0] * 8 + [450.0], True), ([100.0, 110.0] * 8, False)],
     ids=["short", "long", "interrupted once", "unsteady"],
 )
 def test_only_short_and_steady_calls_are_timed_beside_the_turnover(samples_us, expected):
     assert is_robust(samples_us) == expected
+
+
+def test_a_few_samples_stand_beside_the_turnover_only_if_none_was_interrupted():
+    assert is_robust([900.0, 901.0, 902.0], are_all=True)
+    assert is_robust([900.0, 1350.0, 1351.0])
+    assert not is_robust([900.0, 1350.0, 1351.0], are_all=True)
 
 
 @pytest.mark.parametrize("memory", [1, 100], ids=["for the device", "for memory"])

@@ -11,6 +11,8 @@ from kerneljudge_worker.clock import Clock
 Hold = Literal["turnover", "shared", "timing", "sole"] | None
 """`turnover` is for starting and ending processes, and gives way only to `sole`. `timing` allows no other."""
 
+_TURNS: tuple[Hold, ...] = ("shared", "timing", "sole")
+_PATIENCE_TURNS = 2
 _SLICE_S = 0.05
 
 
@@ -27,10 +29,7 @@ class Tenant:
         self._lease = lease
 
     def hold(self, hold: Hold) -> None:
-        """Lets go of what it holds, and waits for this. The wait is on nobody's clock.
-
-        From `timing` to `sole` it keeps its turn.
-        """
+        """Lets go of what it holds, and waits for this. The wait is on nobody's clock."""
         if self.referee and hold != self.held:
             self.referee.freeze()
         self._lease.change(self, hold)
@@ -48,7 +47,7 @@ class Tenant:
 
 
 class Lease:
-    """Sharing and timing take turns, so that neither starves and sharers run side by side."""
+    """The kinds of hold take turns, so that none starves and sharers run side by side."""
 
     def __init__(self, memory_bytes: int) -> None:
         self.memory_bytes = memory_bytes
@@ -58,7 +57,8 @@ class Lease:
         self._waiting: dict[Tenant, Hold] = {}
         self._turn: list[Tenant] = []
         self._turning_over: set[Tenant] = set()
-        self._is_sharing = True
+        self._kind: Hold = "sole"
+        self._passed_over = 0
 
     @contextlib.contextmanager
     def admit(self, memory_bytes: int, clock: Clock) -> Iterator[Tenant]:
@@ -78,7 +78,7 @@ class Lease:
         with self._changed:
             if hold is not None and hold == tenant.held:
                 return
-            if tenant in self._turn and (tenant.held, hold) != ("timing", "sole"):
+            if tenant in self._turn:
                 self._turn.remove(tenant)
             tenant.held = None
             self._waiting.pop(tenant, None)
@@ -102,25 +102,29 @@ class Lease:
             self._changed.notify_all()
 
     def _grant(self) -> None:
-        """A turn is all who waited to share, or to time, when the last one ended.
-
-        Those who stop the turnover come last in theirs, so that it has to stop only once.
-        """
-        sharers, sole = self._waiting_for("shared"), self._waiting_for("timing") + self._waiting_for("sole")
+        """An overdue turn for `sole` stops the turnover. Other turns go on until that has died down."""
         if not self._turn:
-            self._is_sharing = not sole or (bool(sharers) and not self._is_sharing)
-            self._turn = sharers if self._is_sharing else sole
-        elif self._is_sharing and not sole:
-            self._turn += sharers
-        due = self._turn if self._is_sharing else self._turn[:1]
-        if not any(self._waiting.get(tenant, tenant.held) == "sole" for tenant in due):
+            self._begin_turn()
+        elif self._kind == "shared" and not (self._waiting_for("timing") or self._waiting_for("sole")):
+            self._turn += self._waiting_for("shared")
+        is_overdue = self._waiting_for("sole") and self._passed_over >= _PATIENCE_TURNS
+        if not (is_overdue or (self._turn and self._kind == "sole")):
             self._turning_over.update(self._waiting_for("turnover"))
-            due = [*due, *self._turning_over]
-        elif self._turning_over:
-            due = []
-        for tenant in due:
+        for tenant in (*self._turning_over, *(self._turn if self._kind == "shared" else self._turn[:1])):
             tenant.held = self._waiting.pop(tenant, tenant.held)
         self._changed.notify_all()
+
+    def _begin_turn(self) -> None:
+        """For all who wait for the next kind of hold that can be had."""
+        first = _TURNS.index(self._kind) + 1
+        for kind in (*_TURNS[first:], *_TURNS[:first]):
+            if not (waiting := self._waiting_for(kind)):
+                continue
+            if kind == "sole":
+                self._passed_over = self._passed_over + 1 if self._turning_over else 0
+            if kind != "sole" or not self._turning_over:
+                self._kind, self._turn = kind, waiting
+                return
 
     def _waiting_for(self, kind: Hold) -> list[Tenant]:
         return [tenant for tenant, hold in self._waiting.items() if hold == kind]

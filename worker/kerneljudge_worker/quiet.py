@@ -7,7 +7,7 @@ from kerneljudge_worker.rounds import Rounds
 from kerneljudge_worker.sampling import estimate
 
 # A process that starts or ends interrupts the GPU some tens of times. That misses most short calls.
-_SHORT_US = 1000
+_SHORT_US = 2000
 _SAMPLES_TO_JUDGE = 16
 _STEADY_SHARE = 0.02
 _STEADY_US = 1.0
@@ -16,11 +16,11 @@ _BUSY_US = 500
 _SLOWED = 1.2
 
 
-def is_robust(samples_us: list[float]) -> bool:
+def is_robust(samples_us: list[float], *, are_all: bool = False) -> bool:
     """Whether the turnover of other processes can have had no effect on their median."""
     found = estimate(samples_us)
-    is_steady = len(samples_us) < _SAMPLES_TO_JUDGE or found.is_within(_STEADY_SHARE, _STEADY_US)
-    return is_steady and found.median_us < _SHORT_US
+    is_early = not are_all and len(samples_us) < _SAMPLES_TO_JUDGE
+    return found.median_us < _SHORT_US and (is_early or found.is_within(_STEADY_SHARE, _STEADY_US))
 
 
 class Quiet:
@@ -41,13 +41,13 @@ class Quiet:
         """Call in the rehearsal: afterwards a request's own reference can make its referee say anything."""
         self._host.flushes_us.append(self._referee.ask(TakeSounding(), Sounded).flushing_us)
 
-    def accepts(self, series: list[list[float]]) -> bool:
+    def accepts(self, series: list[list[float]], *, are_all: bool = False) -> bool:
         """Call after each round. If not, it has stopped the turnover, and the samples must be taken again."""
         is_busy = self.is_shared and self._is_busy()
         if self._tenant.held == "sole":
             if is_busy:
                 raise Crowded("the GPU was busy between two timed rounds")
-        elif is_busy or not all(is_robust(samples) for samples in series if samples):
+        elif is_busy or not all(is_robust(samples, are_all=are_all) for samples in series if samples):
             self._tenant.hold("sole")
             return False
         return True

@@ -61,6 +61,13 @@ class Rounds:
                 raise WrongValues(refusal.verdict, f"{refusal} {hint}") from None
             self.play(record, ["given"], "plain")
 
+    def enter_alone(self, record: CaseRecord) -> None:
+        """The same for the reference only, once the candidate is gone."""
+        if record is not self._current:
+            self.referee.ask(BeginCase(parameters=record.parameters), CaseBegun)
+            self.referee.ask(Deal(styles=["given"], manner="timed"), Dealt)
+            self._current = record
+
     def play(self, record: CaseRecord, styles: list[Style], manner: Manner, *, listen: bool = False) -> Round:
         dealt = self.referee.ask_with_files(Deal(styles=styles, manner=manner), Dealt)
         played = self._run(dealt, listen=listen)

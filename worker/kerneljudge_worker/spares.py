@@ -17,7 +17,7 @@ from kerneljudge_worker.readiness import await_ready
 
 _log = logging.getLogger(__name__)
 
-_STARTS_AT_ONCE = 3  # The driver makes one context at a time, and a long call's timing waits for them all.
+_STARTS_AT_ONCE = 6  # The driver makes one context at a time, and a long call's timing waits for them all.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Spares:
         self._lease = lease
         self._new_clock = new_clock
         self._most = most
-        self._pool = ThreadPoolExecutor(max(most, 1), "spare")
+        self._pool = ThreadPoolExecutor(_STARTS_AT_ONCE, "spare")
         self._pairs: list[Future[Pair]] = []
         self._counting = threading.Lock()
         self._starting = threading.Semaphore(_STARTS_AT_ONCE)

@@ -9,7 +9,7 @@ from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.quiet import Quiet
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Dealt, Style
+from kerneljudge_worker.referee.protocol import Deal, Dealt, Style
 from kerneljudge_worker.rehearsal import prepare_audits, round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
@@ -76,27 +76,24 @@ class Timing:
     def _sample(self, record: CaseRecord, calls: int, sampling_s: float) -> bool:
         """Whether the samples stand."""
         started, checks = time.monotonic(), SpotChecks(self._secret, needed=self._auditor is not None)
-        spent_s = 0.0
-        while checks.are_open or not has_enough(
-            _series(record), out_of_time=spent_s > sampling_s, are_costly=spent_s > _COSTLY_S
-        ):
+        is_done = False
+        while checks.are_open or not is_done:
             played = self._rounds.play(record, self._styles(record, calls), "timed", listen=checks.is_due())
             _keep_times(record, played)
-            if not self.quiet.accepts(_series(record)):
+            series, spent_s = _series(record), time.monotonic() - started
+            is_done = has_enough(series, out_of_time=spent_s > sampling_s, are_costly=spent_s > _COSTLY_S)
+            if not self.quiet.accepts(series, are_all=is_done):
                 return False
             checks.note(played.ran.times_us, played.passed.heard_us)
             if self._host.gpu and (clocks := self._host.gpu.clocks()):
                 record.clocks.append(clocks)
             if self._secret.random() < _SURPRISE:
                 self._rounds.watch(record)
-            spent_s = time.monotonic() - started
         return True
 
     def _time_alone(self, record: CaseRecord) -> None:
-        referee = self._rounds.referee
-        referee.ask(BeginCase(parameters=record.parameters), CaseBegun)
-        deal = Deal(styles=["given"], manner="timed")
-        referee.ask(deal, Dealt)  # The new model's first call.
+        referee, deal = self._rounds.referee, Deal(styles=["given"], manner="timed")
+        self._rounds.enter_alone(record)
         alone: dict[str, list[float]] = {name: [] for name in record.baselines_us}
         deadline, calls = time.monotonic() + _ALONE_S, 0
         while calls < 3 or (
