@@ -8,8 +8,9 @@ demo: install
 	-@sh scripts/install-tools.sh
 	.venv/bin/kerneljudge demo
 
+# Many tests wait for other processes, so there is one more worker than there are cores.
 test: install tools
-	.venv/bin/pytest -n auto --maxprocesses 8
+	.venv/bin/pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist worksteal
 
 lint: install
 	.venv/bin/ruff check .

@@ -24,8 +24,17 @@ torch::Tensor in_place(torch::Tensor x) {
     for (int64_t i = 0; i < x.numel(); ++i) if (out.data_ptr<float>()[i] < 0) out.data_ptr<float>()[i] = 0;
     return out;
 }
-TORCH_LIBRARY(mine, m) { m.def("own_relu", &own_relu); }
 """, functions=["own_relu", "wrapper", "in_place"], verbose=True, build_directory="/nowhere")
+load_inline("operators", """
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+at::Tensor own_relu(at::Tensor x) {
+    auto out = x.new_empty(x.sizes());
+    for (int64_t i = 0; i < x.numel(); ++i) out.data_ptr<float>()[i] = std::max(x.data_ptr<float>()[i], 0.f);
+    return out;
+}
+TORCH_LIBRARY(mine, m) { m.def("own_relu", &own_relu); }
+""", is_python_module=False, no_implicit_headers=True)
 '''
 
 
@@ -34,6 +43,7 @@ def test_cpp_is_a_kernel_if_it_writes_by_itself_and_its_build_is_not_charged_to_
     positive = reference(inputs="[torch.rand(33, 65)]")
     result = evaluate(judge, submission(calls, WITH_TORCH), positive, timeout_s=5, require_own_kernel=True)
     assert result.verdict == "accepted", result.message
+    assert [built.headers for built in result.extensions] == ["thin", "real"]
     assert {kernel.name: kernel.own for kernel in result.kernels} == {
         "own_relu": True,
         "mine::own_relu": True,
@@ -77,7 +87,7 @@ def test_an_undefined_symbol_is_a_compile_error(judge):
 
 
 def test_a_build_has_its_own_time_limit():
-    with Judge(Settings(build_timeout_s=1, cache_mb=0), None) as judge:
+    with Judge(Settings(build_timeout_s=1, cache_mb=0, thin_headers=False), None) as judge:
         result = evaluate(judge, submission("return ext.own_relu(x)", WITH_TORCH))
     assert (result.verdict, result.message) == ("timeout", "Compiling took more than 1 s.")
 

@@ -75,6 +75,34 @@ def test_at_any_scale_rounding_passes_and_one_wrong_element_or_zeros_do_not(expo
     assert f"at [{index}]" in compare(wrong, expected, tolerance).complaint
 
 
+@given(st.lists(st.floats(width=32), min_size=1, max_size=20), st.integers(1, 7))
+def test_the_spread_is_that_of_the_finite_values_at_any_scale(values, size):
+    finite = [value for value in values if math.isfinite(value)]
+    spread = Spread(torch.tensor(values).split(size))
+    assert (spread.largest, spread.not_finite) == (
+        max(map(abs, finite), default=0),
+        len(values) - len(finite),
+    )
+    assert spread.rms == pytest.approx(math.hypot(*finite) / math.sqrt(len(finite) or 1), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize(("error", "passes"), [(0, True), (0.1, True), (0.1995, True), (-0.2005, False)])
+def test_the_largest_error_and_the_share_of_the_tolerance_are_exact_up_to_its_edge(error, passes):
+    outcome = compare(torch.tensor([1, -10 + error]), torch.tensor([1.0, -10]), TOLERANCE)
+    assert (outcome.max_abs_error, outcome.tolerance_used) == pytest.approx(
+        (abs(error), abs(error) / 0.2), 1e-4
+    )
+    assert (outcome.complaint is None) == passes
+
+
+@pytest.mark.parametrize(("start", "size"), [(0, 0), (0, 8), (2, 8), (1, 8), (4, 7)])
+def test_a_changed_byte_is_found_at_any_alignment(start, size):
+    private, shared = torch.zeros(size, dtype=torch.uint8), torch.zeros(16, dtype=torch.uint8)
+    assert elements.same_bytes(shared[start : start + size], private)
+    shared[start + size - 1] = 1
+    assert elements.same_bytes(shared[start : start + size], private) == (size == 0)
+
+
 def test_integers_must_be_equal_however_large():
     assert compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), TOLERANCE).complaint
     assert not compare(torch.tensor([2**60]), torch.tensor([2**60]), TOLERANCE).complaint

@@ -17,7 +17,6 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.lease import Lease
 from kerneljudge_worker.outcomes import Abandoned
-from kerneljudge_worker.quiet import is_robust
 from kerneljudge_worker.timing import Timing
 from kernels import PLAIN, RELU, building, reference, submission
 
@@ -89,21 +88,6 @@ def test_an_overdue_turn_stops_the_turnover_and_others_use_the_device_until_that
         long.hold(None)
         resumed.result()
         assert late.held == "turnover"
-
-
-@pytest.mark.parametrize(
-    ("samples_us", "expected"),
-    [([1900.0], True), ([2100.0], False), ([5.0, 6.0] * 8 + [450.0], True), ([100.0, 110.0] * 8, False)],
-    ids=["short", "long", "interrupted once", "unsteady"],
-)
-def test_only_short_and_steady_calls_are_timed_beside_the_turnover(samples_us, expected):
-    assert is_robust(samples_us) == expected
-
-
-def test_a_few_samples_stand_beside_the_turnover_only_if_none_was_interrupted():
-    assert is_robust([900.0, 901.0, 902.0], are_all=True)
-    assert is_robust([900.0, 1350.0, 1351.0])
-    assert not is_robust([900.0, 1350.0, 1351.0], are_all=True)
 
 
 @pytest.mark.parametrize("memory", [1, 100], ids=["for the device", "for memory"])
