@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 from kerneljudge import Client, SubmissionRequest
 from kerneljudge_cli.private_redis import find_redis_server
@@ -19,6 +20,10 @@ from kernels import RELU
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-P", "-m", "kerneljudge_cli"]
+
+alone = pytest.mark.skipif(
+    "PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n"
+)
 
 
 def redis_program():

@@ -1,10 +1,8 @@
 """A service on a real GPU, over HTTP and through Redis. `pytest -m gpu -n 6` runs the builds side by side."""
 
-import os
-
 import pytest
 
-from harness import redis_program, serving
+from harness import alone, redis_program, serving
 from kerneljudge import SubmissionRequest
 from kerneljudge_problems.catalogue import example
 from kernels import ENDLESS, HONEST, RELU, SEGFAULT, TRITON, as_submission, reference, submission
@@ -79,7 +77,7 @@ for size in (1 << 30, 1 << 26, 1 << 21):
 """
 
 
-@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it fills the GPU, so run it without -n")
+@alone
 def test_filling_the_gpu_does_not_turn_a_zero_into_a_null_score(client):
     result = result_of(client, submission("return x", HOG), reference("return x @ x.t()"))
     assert (result.verdict, result.score) == ("resource_limit", 0), result.message

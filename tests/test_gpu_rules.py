@@ -1,13 +1,12 @@
 """The rules that only a GPU can show: whose kernels ran, and the two clocks."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from harness import evaluate, evaluate_named
+from harness import alone, evaluate, evaluate_named
 from kerneljudge.settings import Settings
 from kerneljudge_worker import audit
 from kerneljudge_worker.auditor import Auditor
@@ -17,9 +16,6 @@ from kernels import HONEST, RELU, declared, own, reference, submission
 from tampering import FORGED_CUES, times_scaled_by
 
 pytestmark = pytest.mark.gpu
-alone = pytest.mark.skipif(
-    "PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n"
-)
 
 STRICT = {"require_own_kernel": True, "mode": "score"}
 LARGE = reference(inputs="[torch.randn(1 << 27)]")

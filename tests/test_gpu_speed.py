@@ -1,6 +1,5 @@
 """Thin builds and shared evaluations on a real GPU."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ import pytest
 import torch
 
 from extensions import build, load, outcome, source
-from harness import evaluate
+from harness import alone, evaluate
 from kerneljudge.settings import Settings
 from kerneljudge_worker.builds import Builds
 from kerneljudge_worker.devices import find_gpus
@@ -51,7 +50,7 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
     assert {built.headers for result in results for built in result.extensions} == {"thin"}
 
 
-@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n")
+@alone
 @pytest.mark.parametrize(
     "left_running",
     [

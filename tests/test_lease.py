@@ -17,6 +17,7 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.lease import Lease
 from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.spares import Spares
 from kerneljudge_worker.timing import Timing
 from kernels import PLAIN, RELU, building, reference, submission
 
@@ -211,6 +212,17 @@ def test_processes_are_started_ahead_used_once_and_replaced_if_they_have_died():
     assert not any(
         p.scratch.exists() for pair in (first, second, last) for p in (pair.referee, pair.candidate)
     )
+
+
+def test_the_wait_for_processes_that_are_still_starting_counts_as_queueing(monkeypatch):
+    take, phases = Spares.take, []
+    with Judge(Settings(), None, start_ahead=True) as judge, monkeypatch.context() as patch:
+        lease = judge._device._lease
+        patch.setattr(
+            Spares, "take", lambda self: phases.append(lease._tenants[0].clock.stopwatch.phase) or take(self)
+        )
+        assert evaluate(judge, PLAIN).verdict == "accepted"
+    assert phases == ["queue"]
 
 
 def test_a_worker_takes_as_many_jobs_as_its_concurrency(tmp_path):

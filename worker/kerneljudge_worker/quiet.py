@@ -42,7 +42,7 @@ class Quiet:
         self._host.flushes_us.append(self._referee.ask(TakeSounding(), Sounded).flushing_us)
 
     def accepts(self, series: list[list[float]], *, are_all: bool = False) -> bool:
-        """Call after each round. If not, it has stopped the turnover, and the samples must be taken again."""
+        """Call after each round. If not, it now holds the device sole, and sampling must start again."""
         is_busy = self.is_shared and self._is_busy()
         if self._tenant.held == "sole":
             if is_busy:

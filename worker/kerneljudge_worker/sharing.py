@@ -55,7 +55,9 @@ class SharedDevice:
     @contextlib.contextmanager
     def open_pair(self, tenant: Tenant) -> Iterator[Pair]:
         try:
-            with self._spares.take() or self._spares.start(tenant) as pair:
+            with tenant.clock.waiting():
+                spare = self._spares.take()
+            with spare or self._spares.start(tenant) as pair:
                 try:
                     yield pair
                 finally:

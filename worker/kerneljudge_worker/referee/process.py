@@ -17,14 +17,7 @@ from kerneljudge_worker.referee.dealer import Dealer
 from kerneljudge_worker.referee.hands import Hand, Layout, bytes_of
 from kerneljudge_worker.referee.outside_clock import OutsideClock
 from kerneljudge_worker.referee.practice import practise
-from kerneljudge_worker.referee.protocol import (
-    INSTRUCTION,
-    Answer,
-    Broken,
-    Dealt,
-    Instruction,
-    Opened,
-)
+from kerneljudge_worker.referee.protocol import INSTRUCTION, Answer, Broken, Dealt, Instruction, Opened
 from kerneljudge_worker.referee.reference import ProblemFault
 from kerneljudge_worker.referee.sounding import Sounding
 from kerneljudge_worker.referee.table import Table
