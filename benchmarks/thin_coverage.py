@@ -32,6 +32,7 @@ from kerneljudge_sandbox.build_log import first_error
 from kerneljudge_sandbox.protocol import Build
 from kerneljudge_sandbox.thin.compiling import OwnError, compile_thin
 from kerneljudge_sandbox.thin.coverage import Uncovered
+from kerneljudge_sandbox.thin.writing import build_unloaded
 from kerneljudge_worker.support_library import SupportLibrary
 
 
@@ -89,11 +90,7 @@ def build_and_load(build: Build, support: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         thin = mock.Mock(side_effect=lambda *_, **__: compile_thin(build, Path(folder), support))
         compiling = thin if support else cpp_extension._run_ninja_build
-        with (
-            mock.patch.object(cpp_extension, "_run_ninja_build", compiling),
-            mock.patch.object(cpp_extension, "_import_module_from_library"),
-        ):
-            cpp_extension.load_inline(**build.model_dump(exclude={"kind"}), build_directory=folder)
+        build_unloaded(build.model_dump(exclude={"kind"}), Path(folder), compiling)
         spec = importlib.util.spec_from_file_location(build.name, Path(folder, f"{build.name}.so"))
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 

@@ -5,13 +5,11 @@ import re
 import subprocess
 import threading
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils import cpp_extension
 
 from extensions import build, source
 from harness import evaluate, run_command
@@ -23,6 +21,7 @@ from kerneljudge_sandbox.thin.coverage import Uncovered, cover
 from kerneljudge_sandbox.thin.gaps import is_own_error
 from kerneljudge_sandbox.thin.index import Index
 from kerneljudge_sandbox.thin.scanning import only_code
+from kerneljudge_sandbox.thin.writing import build_unloaded
 from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.support_library import SupportLibrary
 from kernels import relu_in_cpp
@@ -48,12 +47,9 @@ def path_of(support, tmp_path, monkeypatch):
 
     def path_of(cpp, **arguments):
         order = Build(name=tmp_path.name, cpp_sources=cpp, **arguments)
-        monkeypatch.setattr(cpp_extension, "_import_module_from_library", mock.Mock())
-        monkeypatch.setattr(
-            cpp_extension, "_run_ninja_build", lambda *_, **__: compile_thin(order, tmp_path, support)
-        )
+        arguments = order.model_dump(exclude={"kind"})
         try:
-            cpp_extension.load_inline(**order.model_dump(exclude={"kind"}), build_directory=str(tmp_path))
+            build_unloaded(arguments, tmp_path, lambda *_, **__: compile_thin(order, tmp_path, support))
         except OwnError:
             return "own error"
         except Uncovered:

@@ -5,7 +5,6 @@ Trusts nothing in the request: flags and includes can make a compiler do anythin
 
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from torch.utils import cpp_extension
 
@@ -14,6 +13,7 @@ from kerneljudge_sandbox.channel import Channel
 from kerneljudge_sandbox.feedback import printable
 from kerneljudge_sandbox.protocol import COMMISSION, MAX_NAME_CHARS, Built, Commission, Done
 from kerneljudge_sandbox.thin.compiling import OwnError, compile_thin
+from kerneljudge_sandbox.thin.writing import build_unloaded
 
 
 def main(channel: Channel) -> None:
@@ -44,12 +44,7 @@ class _Compiler:
 
     def build(self) -> Path:
         build = self._commission.build
-        # Loading the library would run the submission's code, which only the candidate may do.
-        with (
-            mock.patch.object(cpp_extension, "_import_module_from_library"),
-            mock.patch.object(cpp_extension, "_run_ninja_build", self._compile),
-        ):
-            cpp_extension.load_inline(**build.model_dump(exclude={"kind"}), build_directory=str(self._folder))
+        build_unloaded(build.model_dump(exclude={"kind"}), self._folder, self._compile)
         return self._folder / f"{build.name}.so"
 
     def _compile(self, *args: Any, **kwargs: Any) -> None:

@@ -25,6 +25,7 @@ from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.thin.index import CUDA_LAYERS, CXX, LAYER_HEADERS, LIBRARY_FILE, SYMBOLS_FILE, Index
 from kerneljudge_sandbox.thin.survey import CLASSES, LAYER_MARK, NAMESPACES, Survey
 from kerneljudge_sandbox.thin.vetting import add_macros, vet
+from kerneljudge_sandbox.thin.writing import build_unloaded
 
 _TORCH = Path(torch.__file__).parent
 
@@ -79,10 +80,8 @@ def _commands_of_load_inline(scratch: Path, *, with_cuda: bool) -> dict[str, str
     with (
         mock.patch.dict(os.environ, TORCH_CUDA_ARCH_LIST="8.0"),  # Or it asks a GPU.
         mock.patch.object(cpp_extension, "CUDA_HOME", str(toolchain.cuda_home())),
-        mock.patch.object(cpp_extension, "_run_ninja_build"),
-        mock.patch.object(cpp_extension, "_import_module_from_library"),
     ):
-        cpp_extension.load_inline("support", "", with_cuda=with_cuda, build_directory=str(scratch))
+        build_unloaded({"name": "support", "cpp_sources": "", "with_cuda": with_cuda}, scratch, mock.Mock())
     return dict(re.findall(r"^(\w+) = (.*)", (scratch / "build.ninja").read_text(), re.MULTILINE))
 
 
