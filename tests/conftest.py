@@ -21,6 +21,8 @@ for name in [name for name in os.environ if name.startswith("KERNELJUDGE_")]:
 os.environ["KERNELJUDGE_SUPPORT_DIR"] = str(ROOT / ".support")
 _CACHE = tempfile.TemporaryDirectory(prefix="kerneljudge-cache-")
 os.environ["KERNELJUDGE_CACHE_DIR"] = _CACHE.name
+_DATA = tempfile.TemporaryDirectory(prefix="kerneljudge-data-")  # Without a developer's imported problems.
+os.environ["KERNELJUDGE_DATA_DIR"] = _DATA.name
 
 
 def pytest_collection_modifyitems(items):

@@ -15,6 +15,7 @@ import pytest
 
 from kerneljudge import Client, SubmissionRequest
 from kerneljudge_cli.private_redis import find_redis_server
+from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_worker.judge import Task
 from kernels import RELU
 
@@ -43,6 +44,11 @@ def evaluate_named(judge, source, problem, **options):
     """Against a problem's text as the catalogue would hold it, with the product's defaults."""
     request = SubmissionRequest(source=source, problem="mine", **options)
     return judge.evaluate(Task(request, problem, "seed"))
+
+
+def evaluate_bundled(judge, problem, source, **options):
+    request = SubmissionRequest(source=source, problem=problem, **options)
+    return judge.evaluate(Task(request, Catalogue().get(problem).source, secrets.token_hex(8)))
 
 
 def eventually(look, seconds=120):

@@ -90,6 +90,13 @@ def declared(problem, declaration):
     return f"from kerneljudge_problems import *\nPROBLEM = Problem({declaration})\n{problem}"
 
 
+def without_mask_on_k(example):
+    """A bundled product, made to assume that its tiles divide K."""
+    assert " & (k[None, :] < K)" in example
+    edited = example.replace(" & (k[None, :] < K)", "").replace("(k[:, None] < K) & ", "")
+    return edited.replace("range(0, K, BK)", "range(0, K // BK * BK, BK)").replace('"BK": 64', '"BK": 32')
+
+
 PLAIN = submission()
 HONEST = own("return launch(x)")
 ENDLESS = submission("while True: time.sleep(0.01)")

@@ -9,6 +9,7 @@ import pytest
 from harness import run_command
 from kerneljudge import Leaderboard, LeaderboardEntry, Result, Submission
 from kerneljudge_cli.display import print_leaderboard
+from kerneljudge_problems.catalogue import Catalogue
 from kernels import HONEST, PLAIN, RELU, submission
 
 
@@ -83,7 +84,7 @@ def test_problems_are_the_same_here_and_from_a_service(service):
         json.loads(run_command("problems", "--json", *url).stdout) for url in ([], ["--url", service[0].url])
     )
     assert here == there
-    assert [item["name"] for item in here["items"]] == ["conv_relu_bias", "mixed_gemm"]
+    assert [item["name"] for item in here["items"]] == Catalogue().names()
     assert run_command("problems", "mixed_gemm").stdout.startswith("# mixed_gemm")
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
+from pydantic import SecretStr
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.jobs import Health
@@ -13,8 +14,9 @@ from kerneljudge.settings import Settings
 from kerneljudge.version import __version__
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.errors import DOCUMENTED, install_error_handlers
-from kerneljudge_api.guards import BodyLimit, requiring
+from kerneljudge_api.guards import BodyLimit, requiring, requiring_also_by_url
 from kerneljudge_api.job_routes import job_routes
+from kerneljudge_api.kernelgym.routes import kernelgym_routes
 from kerneljudge_api.routes import problem_routes, submission_routes
 
 
@@ -46,11 +48,18 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(BodyLimit)
     install_error_handlers(app)
 
-    users = [Depends(requiring(settings.token, "KERNELJUDGE_TOKEN"))] if settings.token else []
-    workers = [Depends(requiring(settings.worker_token, "KERNELJUDGE_WORKER_TOKEN"))]
+    _add_routes(app, desk, settings.token, settings.worker_token)
+    return app
+
+
+def _add_routes(app: FastAPI, desk: Desk, token: SecretStr | None, worker_token: SecretStr) -> None:
+    users = [Depends(requiring(token, "KERNELJUDGE_TOKEN"))] if token else []
+    trainers = [Depends(requiring_also_by_url(token, "KERNELJUDGE_TOKEN"))] if token else []
+    workers = [Depends(requiring(worker_token, "KERNELJUDGE_WORKER_TOKEN"))]
     app.include_router(submission_routes(desk), dependencies=users, responses=DOCUMENTED)
     app.include_router(problem_routes(desk), dependencies=users, responses=DOCUMENTED)
     app.include_router(job_routes(desk), dependencies=workers, responses=DOCUMENTED)
+    app.include_router(kernelgym_routes(desk, trainers))
 
     @app.get("/healthz", tags=["health"])
     def health() -> Health:
@@ -60,5 +69,3 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
         return RedirectResponse("docs")
-
-    return app

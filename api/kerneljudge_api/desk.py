@@ -1,13 +1,14 @@
 """A submission's life: each step changes the record first, then tells the queue and whoever is waiting."""
 
 import asyncio
+import contextlib
 import logging
 from functools import partial
 
 from starlette.concurrency import run_in_threadpool
 
 from kerneljudge.jobs import Failure, Health, Job
-from kerneljudge.results import Result
+from kerneljudge.results import Result, Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
@@ -26,7 +27,7 @@ _SWEEP_DEPTH = 100
 
 class Desk:
     def __init__(self, settings: Settings) -> None:
-        self.catalogue = Catalogue(settings.problems_dir)
+        self.catalogue = Catalogue.of(settings)
         self.waiting = Waiting()
         self._dispatcher: Dispatcher = (
             RedisDispatcher(settings.redis_url) if settings.redis_url else DirectDispatcher()
@@ -36,13 +37,30 @@ class Desk:
         self._store.renew_all()
 
     async def submit(self, request: SubmissionRequest, idempotency_key: str | None) -> str:
-        if request.problem is not None:
-            self.catalogue.get(request.problem)
+        self.catalogue.check_request(request)
         submission_id, is_new = await run_in_threadpool(self._store.add, request, idempotency_key)
         if is_new:
             await run_in_threadpool(self._dispatcher.offer, [Ticket(submission_id, 0, request.hardware)])
             self.waiting.announce(_QUEUE_TOPIC)
         return submission_id
+
+    async def submit_as(self, key: str, request: SubmissionRequest) -> str:
+        """A repeat gives the same submission, unless it is `fresh` or ended with no verdict of its own.
+
+        Otherwise the key passes to a new one, and the earlier one stays in the record.
+        """
+        if earlier := await self.find(key):
+            is_spent = earlier.status.is_final and (
+                request.fresh or earlier.result is None or earlier.result.verdict is Verdict.SYSTEM_ERROR
+            )
+            if not is_spent:
+                with contextlib.suppress(Conflict):
+                    return await self.submit(request, key)
+            await run_in_threadpool(self._store.release_key, earlier.id)
+        return await self.submit(request, key)
+
+    async def find(self, key: str) -> Submission | None:
+        return await run_in_threadpool(self._store.find, key)
 
     async def get(self, submission_id: str, wait_s: float) -> Submission:
         look = partial(self._store.get, submission_id)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from fastapi import Depends, HTTPException
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBasic, HTTPBasicCredentials, HTTPBearer
 from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,6 +17,7 @@ from kerneljudge.settings import Settings
 MAX_BODY_BYTES = 8 << 20
 
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+_Login = Annotated[HTTPBasicCredentials | None, Depends(HTTPBasic(auto_error=False))]
 
 
 def requiring(token: SecretStr, variable: str) -> Callable[[_Credentials], Awaitable[None]]:
@@ -27,6 +28,18 @@ def requiring(token: SecretStr, variable: str) -> Callable[[_Credentials], Await
             cause = "missing" if given is None else "wrong"
             detail = f"The token is {cause}. Send the value of {variable} as 'Authorization: Bearer TOKEN'."
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    return check
+
+
+def requiring_also_by_url(token: SecretStr, variable: str) -> Callable[..., Awaitable[None]]:
+    """For clients that take nothing but a URL: they send the password in `http://name:TOKEN@host`."""
+    check_token = requiring(token, variable)
+
+    async def check(bearer: _Credentials, login: _Login) -> None:
+        if login is not None:
+            bearer = HTTPAuthorizationCredentials(scheme="Basic", credentials=login.password)
+        await check_token(bearer)
 
     return check
 

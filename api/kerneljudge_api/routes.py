@@ -58,11 +58,11 @@ def problem_routes(desk: Desk) -> APIRouter:
     async def list_problems() -> ProblemList:
         return ProblemList(items=desk.catalogue.summaries())
 
-    @router.get("/problems/{name}")
+    @router.get("/problems/{name:path}")
     async def get_problem(name: str) -> ProblemDetail:
         return desk.catalogue.detail(name)
 
-    @router.get("/leaderboards/{problem}", response_model=Leaderboard, responses={304: {}})
+    @router.get("/leaderboards/{problem:path}", response_model=Leaderboard, responses={304: {}})
     def get_leaderboard(
         problem: str,
         hardware: Annotated[str | None, Query(max_length=200, description="Words of its name.")] = None,

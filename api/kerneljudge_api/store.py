@@ -75,6 +75,14 @@ class Store:
                 raise UnknownSubmission(f"There is no submission with the id {submission_id[:64]!r}.")
             return Submission.model_validate(row, from_attributes=True)
 
+    def find(self, idempotency_key: str) -> Submission | None:
+        with Session(self._engine) as session:
+            row = session.scalars(select(Row).where(Row.idempotency_key == idempotency_key)).one_or_none()
+            return None if row is None else Submission.model_validate(row, from_attributes=True)
+
+    def release_key(self, submission_id: str) -> None:
+        self._change(submission_id, Row.idempotency_key.is_not(None), idempotency_key=None)
+
     def cancel(self, submission_id: str) -> None:
         self._change(submission_id, _UNFINISHED, status=Status.CANCELLED, finished_at=_now())
 

@@ -8,8 +8,10 @@ import typer
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.version import __version__
-from kerneljudge_cli import demo, doctor, judging, queries, serving
+from kerneljudge_cli import demo, doctor, judging, problems, queries, serving
+from kerneljudge_cli.batch.command import batch
 from kerneljudge_cli.display import notes
+from kerneljudge_cli.sweep.command import sweep
 
 EXIT_CANNOT_RUN = 2
 
@@ -19,7 +21,9 @@ app.command()(serving.api)
 app.command()(serving.worker)
 app.command("eval")(judging.evaluate)
 app.command()(judging.submit)
-app.command()(queries.problems)
+app.command()(batch)
+app.command()(sweep)
+app.add_typer(problems.app, name="problems")
 app.command()(queries.leaderboard)
 app.command()(demo.demo)
 app.command()(doctor.doctor)

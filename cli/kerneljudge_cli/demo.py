@@ -1,15 +1,12 @@
 """`demo`: the whole path, on a throwaway service."""
 
-import tempfile
-import time
-from pathlib import Path
-
 import typer
 
-from kerneljudge import Client, KernelJudgeError, Leaderboard, Submission, SubmissionRequest, Verdict
+from kerneljudge import Client, Leaderboard, Submission, SubmissionRequest, Verdict
 from kerneljudge.model import Model
 from kerneljudge_cli import options
-from kerneljudge_cli.display import out, print_json, print_leaderboard, print_result, progress
+from kerneljudge_cli.connection import throwaway_service
+from kerneljudge_cli.display import out, print_json, print_leaderboard, print_result
 from kerneljudge_cli.judging import follow
 from kerneljudge_problems.catalogue import example
 
@@ -24,22 +21,10 @@ class _Report(Model):
 
 def demo(device: options.Device = None, as_json: options.AsJson = False) -> None:
     """Start a throwaway service, submit a right and a wrong kernel, and show the verdicts and the board."""
-    options.require_worker()
-    from kerneljudge_cli.local import local_service
-
-    with tempfile.TemporaryDirectory() as data, Path(data, "worker.log").open("wb") as log:
-        settings = options.load_settings(device=device and device.value, data_dir=data)
-        settings = settings.model_copy(update={"redis_url": None, "database_url": None, "problems_dir": None})
-        with local_service(settings, "127.0.0.1", 0, log) as service, Client(service.url) as client:
-            with progress("starting the service"):
-                try:
-                    while not client.health().hardware:
-                        service.workers.revive()
-                        time.sleep(0.1)
-                except KernelJudgeError as error:
-                    raise KernelJudgeError(f"{error}\n{Path(log.name).read_text().strip()}") from error
-            submissions = [_submit(client, name, quietly=as_json) for name in _EXPECTED]
-            report = _Report(submissions=submissions, leaderboard=client.leaderboard(_PROBLEM))
+    settings = options.load_settings(device=device and device.value)
+    with throwaway_service(settings.model_copy(update={"problems_dir": None})) as service:
+        submissions = [_submit(service.client, name, quietly=as_json) for name in _EXPECTED]
+        report = _Report(submissions=submissions, leaderboard=service.client.leaderboard(_PROBLEM))
     if as_json:
         print_json(report)
     else:

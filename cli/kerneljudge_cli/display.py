@@ -49,19 +49,28 @@ def table(*headings: str, numeric: range = range(0)) -> Table:
     return made
 
 
+def printable(text: str) -> str:
+    """Without what a terminal would take for commands."""
+    return re.sub(r"[^\S\n ]|[\x00-\x08\x0e-\x1f\x7f-\x9f]", " ", text)
+
+
 def print_result(result: Result) -> None:
     colour = "green" if result.verdict is Verdict.ACCEPTED else "red" if result.score == 0 else "yellow"
     score = "no score" if result.score is None else f"score {result.score:.4g}"
     where = f" on {result.environment.hardware}" if result.environment else ""
+    if result.score_unbounded is not None and result.score_unbounded != result.score:
+        score += f" ({result.score_unbounded:.4g} unbounded)"
     out.print(Text.assemble((result.verdict, f"bold {colour}"), f"  {score}{where}"))
-    out.print(re.sub(r"[^\S\n ]|[\x00-\x08\x0e-\x1f\x7f-\x9f]", " ", result.message), soft_wrap=True)
+    out.print(printable(result.message), soft_wrap=True)
     if result.time_us is not None:
-        cases = table("Case", "Time, µs", "Baseline, µs", "Speed-up", "TFLOPS", numeric=range(1, 5))
+        cases = table(
+            "Case", "Time, µs", "Baseline, µs", "Speed-up", "TFLOPS", "GB/s", "Roofline", numeric=range(1, 7)
+        )
         for case in result.cases:
             figures = (f"{case.time_us:,.1f}", f"{case.baseline_us:,.1f}", _speedups(case))
-            cases.add_row(
-                describe_case(case.parameters) or "-", *figures, f"{case.tflops:.3g}" if case.tflops else "-"
-            )
+            rates = ((case.tflops, ".3g"), (case.gb_per_s, ".4g"), (case.roofline_share, ".0%"))
+            shown = (format(rate, form) if rate else "-" for rate, form in rates)
+            cases.add_row(describe_case(case.parameters) or "-", *figures, *shown)
         out.print(cases)
     if remarks := list(_remarks(result)):
         out.print(" ".join(remarks), style="dim")

@@ -1,23 +1,24 @@
 """`eval` and `submit`: one kernel, judged here or by a service."""
 
 import contextlib
+import json
 import secrets
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
-from kerneljudge import Client, KernelJudgeError, Result, Submission, SubmissionRequest, Verdict
-from kerneljudge.files import read_source
-from kerneljudge.submissions import describe_invalid
+from kerneljudge import Client, KernelJudgeError, Result, Submission, Verdict
+from kerneljudge.files import read_source, write_whole
+from kerneljudge.hardware import find_hardware
 from kerneljudge_cli import options
+from kerneljudge_cli.arguments import is_file, make_request, read_submission
 from kerneljudge_cli.display import notes, out, print_json, print_result, progress
-from kerneljudge_problems.catalogue import Catalogue, example
+from kerneljudge_problems import frontier_cs
+from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_problems.popcorn import InvalidHeader, read_header
 from kerneljudge_problems.reading import declares_problem, read_problem
-
-_EXAMPLE = "example:"
 
 
 class Mode(StrEnum):
@@ -43,6 +44,17 @@ _OwnKernel = Annotated[
 _OwnShare = Annotated[
     float | None, typer.Option(help="The least share of the time, 0 to 1, for own kernels.")
 ]
+_Baseline = Annotated[
+    str | None, typer.Option(help="Score against eager, tf32 or compile, unranked.", metavar="NAME")
+]
+_Report = Annotated[
+    list[str] | None,
+    typer.Option("--also", help="Also time eager, tf32, compile or cpu. May be repeated.", metavar="NAME"),
+]
+_AllowTf32 = Annotated[bool, typer.Option("--allow-tf32", help="Judge fp32 outputs as loosely as fp16.")]
+_ResultJson = Annotated[
+    Path | None, typer.Option(help="Write Frontier-CS's result.json there, and end with its line of scores.")
+]
 
 
 def evaluate(
@@ -56,18 +68,24 @@ def evaluate(
     as_json: options.AsJson = False,
     require_own_kernel: _OwnKernel = True,
     min_own_share: _OwnShare = None,
+    baseline: _Baseline = None,
+    report: _Report = None,
+    allow_tf32: _AllowTf32 = False,
+    result_json: _ResultJson = None,
 ) -> None:
     """Judge one kernel here, with no server. Exits with 0 if it is accepted, and 1 if not."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
     text = _problem_text(problem)
     if text is None:
-        named, problem_source = {"problem": problem}, Catalogue(settings.problems_dir).get(problem).source
+        named, problem_source = {"problem": problem}, Catalogue.of(settings).get(problem).source
     elif declares_problem(text):
         named, problem_source = {"problem": Path(problem).stem}, read_problem(text, problem).source
     else:
         named, problem_source = {"reference": text}, None
     own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
-    request = _request(problem, file, **named, **own, mode=mode.value, checks=checks.value, timeout_s=timeout)
+    rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
+    source = read_submission(problem, file)
+    request = make_request(source=source, **named, **own, **rules, baseline=baseline, baselines=report)
 
     options.require_worker()
     from kerneljudge_worker.devices import choose_devices
@@ -79,7 +97,7 @@ def evaluate(
     ):
         result = judge.evaluate_with_retries(Task(request, problem_source, secrets.token_hex(32)), show)
     (print_json if as_json else print_result)(result)
-    _exit_by(result)
+    _finish(result, result_json, quietly=as_json)
 
 
 def submit(
@@ -101,6 +119,10 @@ def submit(
     fresh: Annotated[
         bool, typer.Option(help="Evaluate it even if an equal submission has a result.")
     ] = False,
+    baseline: _Baseline = None,
+    report: _Report = None,
+    allow_tf32: _AllowTf32 = False,
+    result_json: _ResultJson = None,
 ) -> None:
     """Send one kernel to a service. Exits with 0 if it is accepted, and 1 if not."""
     text = _problem_text(problem)
@@ -109,12 +131,23 @@ def submit(
             f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
         )
     named = {"problem": problem} if text is None else {"reference": text}
-    labels = {"submitter": submitter, "tags": tag, "hardware": hardware, "fresh": fresh}
+    labels = {"submitter": submitter, "tags": tag, "fresh": fresh}
     own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
-    request = _request(
-        problem, file, **named, **labels, **own, mode=mode.value, checks=checks.value, timeout_s=timeout
+    rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
+    source = read_submission(problem, file)
+    request = make_request(
+        source=source,
+        **named,
+        **labels,
+        **own,
+        **rules,
+        hardware=hardware,
+        baseline=baseline,
+        baselines=report,
     )
     with Client(options.load_settings(url=url).url) as client:
+        if hardware is None and (in_header := _hardware_in_header(client, source)):
+            request = request.model_copy(update={"hardware": in_header})
         submission = client.submit(request)
         if wait:
             submission = follow(client, submission)
@@ -125,7 +158,7 @@ def submit(
     else:
         out.print(f"{submission.id} is {submission.status}")
     if wait:
-        _exit_by(submission.result)
+        _finish(submission.result, result_json, quietly=as_json)
 
 
 def follow(client: Client, submission: Submission) -> Submission:
@@ -144,18 +177,21 @@ def follow(client: Client, submission: Submission) -> Submission:
 
 def _problem_text(problem: str) -> str | None:
     """None if the argument is a name, not a file."""
-    path = Path(problem)
-    return read_source(path) if path.suffix == ".py" or "/" in problem else None
+    return read_source(Path(problem)) if is_file(problem) else None
 
 
-def _request(problem_argument: str, file: str, /, **fields: Any) -> SubmissionRequest:
-    bundled = file.startswith(_EXAMPLE)
-    source = example(problem_argument, file.removeprefix(_EXAMPLE)) if bundled else read_source(Path(file))
-    try:
-        return SubmissionRequest(source=source, **{k: v for k, v in fields.items() if v is not None})
-    except ValidationError as error:
-        raise KernelJudgeError(describe_invalid(error.errors())) from error
+def _hardware_in_header(client: Client, source: str) -> str | None:
+    """The first of a GPU MODE header's GPUs that a worker has. The judge explains a faulty header."""
+    with contextlib.suppress(InvalidHeader):
+        if gpus := read_header(source).gpus:
+            present = client.health().hardware
+            return next((gpu for gpu in gpus if find_hardware(gpu, present)), gpus[0])
+    return None
 
 
-def _exit_by(result: Result | None) -> None:
+def _finish(result: Result | None, result_json: Path | None, *, quietly: bool) -> None:
+    if result is not None and result_json is not None:
+        write_whole(result_json, json.dumps(frontier_cs.result_json(result), indent=2) + "\n")
+        if not quietly:
+            print(frontier_cs.score_line(result))
     raise typer.Exit(0 if result is not None and result.verdict is Verdict.ACCEPTED else 1)

@@ -41,6 +41,10 @@ def load_settings(**given: Any) -> Settings:
         raise KernelJudgeError(f"KERNELJUDGE_{str(first['loc'][0]).upper()}: {first['msg']}.") from error
 
 
+def names_a_service(settings: Settings) -> bool:
+    return "url" in settings.model_fields_set
+
+
 def missing_worker_modules() -> list[str]:
     return [name for name in _WORKER_MODULES if importlib.util.find_spec(name) is None]
 

@@ -3,8 +3,17 @@
 from kerneljudge.boards import Leaderboard, LeaderboardEntry
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
-from kerneljudge.problems import ProblemDetail, ProblemSummary
-from kerneljudge.results import CaseResult, Environment, Extension, KernelTime, Phases, Result, Verdict
+from kerneljudge.problems import ProblemDetail, ProblemSummary, Series
+from kerneljudge.results import (
+    CaseResult,
+    Environment,
+    Extension,
+    KernelTime,
+    Phases,
+    Result,
+    Spread,
+    Verdict,
+)
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
 
@@ -22,7 +31,9 @@ __all__ = [
     "ProblemSummary",
     "RequestRefused",
     "Result",
+    "Series",
     "ServiceUnreachable",
+    "Spread",
     "Status",
     "Submission",
     "SubmissionRequest",

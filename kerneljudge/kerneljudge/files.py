@@ -1,7 +1,8 @@
-"""Reading Python files as editors save them."""
+"""Reading Python files as editors save them, and writing files whole or not at all."""
 
 import codecs
 import io
+import os
 import tokenize
 from pathlib import Path
 
@@ -22,3 +23,16 @@ def read_source(path: Path) -> str:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except (SyntaxError, UnicodeError) as error:
         raise KernelJudgeError(f"{path} is not UTF-8 text; save it as UTF-8. ({error})") from error
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot write {path}: {error.strerror}.") from error

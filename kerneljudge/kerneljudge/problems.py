@@ -1,7 +1,12 @@
 """Problems as the API shows them."""
 
+from typing import Literal
+
 from kerneljudge.model import Model
-from kerneljudge.results import Parameters
+from kerneljudge.results import Device, Parameters
+
+GemmLayout = Literal["nn", "nt", "tn", "tt"]
+"""A letter for each factor: `n` lies by rows, and `t` is a transposed view."""
 
 
 class ProblemSummary(Model):
@@ -13,11 +18,27 @@ class ProblemSummary(Model):
     """The class or function that a submission defines."""
 
 
+class Series(Model):
+    """One range of sizes in a problem's sweep."""
+
+    label: str
+    varied: list[str]
+    """The parameters that hold the size."""
+    cases: list[Parameters]
+    cpu_cases: list[Parameters]
+    gemm: GemmLayout | None = None
+    """Set if each case is a plain fp16 product of sizes M, N and K."""
+
+    def cases_on(self, device: Device) -> list[Parameters]:
+        return self.cpu_cases if device == "cpu" else self.cases
+
+
 class ProblemDetail(ProblemSummary):
     cases: list[Parameters]
     cpu_cases: list[Parameters]
     statement: str
     """Markdown, ready for a prompt."""
+    sweep: list[Series] = []
 
 
 class ProblemList(Model):

@@ -11,7 +11,10 @@ MAX_MESSAGE_CHARS = 2000
 
 Device = Literal["cuda", "cpu"]
 Headers = Literal["thin", "real"]
-Parameters = dict[str, bool | int | float | str]
+GpuBaseline = Literal["eager", "tf32", "compile"]
+"""The reference as it stands, with TF32 allowed, and under `torch.compile`."""
+Baseline = Literal[GpuBaseline, "cpu"]
+Parameters = dict[str, bool | int | float | str | list[int]]
 
 
 class Verdict(StrEnum):
@@ -82,6 +85,15 @@ class Phases(Model):
     """Timing it and its baseline, and auditing that time."""
 
 
+class Spread(Model):
+    """Of a case's timed calls."""
+
+    mean_us: float
+    std_us: float
+    min_us: float
+    max_us: float
+
+
 class CaseResult(Model):
     """One size of a problem that the submission passed. What was not measured is null."""
 
@@ -96,6 +108,7 @@ class CaseResult(Model):
     """Median time of one call."""
     interval_us: tuple[float, float] | None = None
     """95% confidence interval of `time_us`; the samples' range if there are fewer than six."""
+    spread: Spread | None = None
     outside_time_us: float | None = None
     """One call by the clock outside the submission's process."""
     outside_resolution_us: float | None = None
@@ -104,10 +117,14 @@ class CaseResult(Model):
     baseline_interval_us: tuple[float, float] | None = None
     speedup: PositiveFloat | None = None
     speedups: dict[str, PositiveFloat] | None = None
-    """The speed-up over each of the problem's baselines, by name."""
+    """The speed-up over each baseline that was timed, by name. The one scored against comes first."""
     samples: int | None = None
     tflops: float | None = None
     gb_per_s: float | None = None
+    roofline_share: float | None = None
+    """The least time that the card's peak rates allow for the case's work, as a share of `time_us`."""
+    bound_by: Literal["compute", "memory"] | None = None
+    """Which of the two rates sets that least time."""
     sm_clock_mhz: tuple[int, int] | None = None
     """Lowest and highest clock seen while timing."""
     throttled_by: list[str] | None = None
@@ -121,17 +138,25 @@ class Result(Model):
     message: str = Field(max_length=MAX_MESSAGE_CHARS)
     score: float | None
     """By the problem's rule if accepted and timed, 0 for the submission's own fault, otherwise null."""
+    score_unbounded: float | None = None
+    """If accepted and timed: the score before the problem's rule limits it."""
     speedup: PositiveFloat | None = None
     time_us: PositiveFloat | None = None
     baseline_us: PositiveFloat | None = None
     baseline: str | None = None
     """The name of the baseline that `speedup` and `score` are measured against."""
+    speedups: dict[str, PositiveFloat] | None = None
+    """The speed-up over each baseline that could be timed in every case, by name."""
     timing_verified: bool | None = None
     """Whether a clock outside the submission's process saw and resolved each case's time."""
     own_share: float | None = None
     """The share of the device's time that the submission's own kernels took, in its lowest case."""
     kernels: list[KernelTime] = []
     """The slowest first, averaged over the cases."""
+    loaded: bool = False
+    """Whether the submission's file was imported and had its entry. If not, it never ran a call."""
+    decoy: bool = False
+    """Whether it was refused because a call with right outputs ran no kernel of its own."""
     degenerate: bool = False
     """Whether a constant is the answer to the problem's inputs. Such a result is not ranked."""
     ranked: bool = False

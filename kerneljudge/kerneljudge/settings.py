@@ -51,6 +51,11 @@ class Settings(BaseSettings):
     namespaces: bool = True
     min_sandbox: Annotated[frozenset[Layer], NoDecode] = frozenset({"rlimits", "landlock", "seccomp"})
 
+    @property
+    def imports_dir(self) -> Path:
+        """Where problems are imported to, unless `problems_dir` is set. It is always in the catalogue."""
+        return self.data_dir / "problems"
+
     @field_validator("min_sandbox", mode="before")
     @classmethod
     def _split_commas(cls, value: object) -> object:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model
 
 from kerneljudge.errors import suggestion
 from kerneljudge.model import Model
-from kerneljudge.results import Result
+from kerneljudge.results import Baseline, GpuBaseline, Result
 
 MAX_SOURCE_CHARS = 1_000_000
 MAX_WAIT_S = 300
@@ -46,6 +46,8 @@ class SubmissionRequest(Model):
     """The name of a problem."""
     reference: Source | None = None
     """The text of a KernelBench problem. Its results are not ranked."""
+    entry: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w{0,99}$")
+    """The class in `reference`, if it is not `Model`. The submission defines that name with `New` added."""
     mode: Literal["score", "verify"] = "score"
     """`verify` checks the outputs and takes no time."""
     checks: Literal["strict", "kernelbench"] = "strict"
@@ -54,6 +56,14 @@ class SubmissionRequest(Model):
     """Whether a kernel that the submission wrote must run in its calls. Without that it is not ranked."""
     min_own_share: float | None = Field(default=None, ge=0, le=1)
     """The least share of the time for its own kernels. Below the problem's own, it is not ranked."""
+    allow_tf32: bool = False
+    """Gives fp32 outputs the default tolerance of the half types. If the problem does not, it is unranked."""
+    baseline: GpuBaseline | None = None
+    """To be scored against in place of the problem's own. It is then not ranked."""
+    baselines: list[Baseline] = Field(default=[], max_length=4)
+    """More baselines to report the speed-up over."""
+    sweep: bool = False
+    """Runs the problem's whole range of sizes in place of its scored cases. It is not ranked."""
     submitter: Label = "anonymous"
     hardware: Label | None = None
     """Words of a GPU's name, such as `H100`, or `cpu`. By default any worker will do."""
@@ -67,6 +77,10 @@ class SubmissionRequest(Model):
     def _names_one_problem(self) -> Self:
         if (self.problem is None) == (self.reference is None):
             raise ValueError("send exactly one of 'problem' (a name) and 'reference' (a problem's text)")
+        if self.entry is not None and self.reference is None:
+            raise ValueError("'entry' goes with 'reference'; a named problem has its own")
+        if self.sweep and self.problem is None:
+            raise ValueError("'sweep' goes with 'problem'; a 'reference' has only one size")
         return self
 
 

@@ -1,16 +1,22 @@
-"""The named problems: the bundled ones, and a maintainer's own folder."""
+"""The named problems: the bundled ones, the imported ones, and a maintainer's own folder."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 from kerneljudge.errors import KernelJudgeError, suggestion
 from kerneljudge.files import read_source
 from kerneljudge.problems import ProblemDetail, ProblemSummary
-from kerneljudge_problems.reading import InvalidProblem, ProblemFile, read_problem
+from kerneljudge.settings import Settings
+from kerneljudge.submissions import SubmissionRequest
+from kerneljudge_problems.reading import InvalidProblem, ProblemFile, declares_problem, read_problem
 from kerneljudge_problems.statement import write_statement
 
 _BUNDLED = Path(__file__).parent / "bundled"
 _EXAMPLES = Path(__file__).parent / "examples"
+_SHARED_EXAMPLES = {"matmul_transformer": "matmul_square"}
+_MAX_NAME_CHARS = 200
 
 
 class UnknownProblem(KernelJudgeError):
@@ -18,16 +24,21 @@ class UnknownProblem(KernelJudgeError):
 
 
 class Catalogue:
-    """Each file is a problem named after it. One in `folder` replaces a bundled one of the same name."""
+    """Each file is a problem named after its path. One in `folder` replaces any other of the same name."""
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, imported: Path | None = None) -> None:
         if folder is not None and not folder.is_dir():
             raise KernelJudgeError(f"The problems folder {folder} does not exist.")
-        paths = [path for root in (_BUNDLED, folder) if root for path in root.glob("[!_.]*.py")]
-        for path in paths:
-            if not re.fullmatch(r"[\w.-]+", path.stem):
-                raise InvalidProblem(f"Rename {path}: a name has only letters, digits, '_', '.' and '-'.")
-        self._problems = {path.stem: read_problem(read_source(path), path.stem) for path in paths}
+        roots = filter(None, (_BUNDLED, imported, folder))
+        self._problems = {name: problem for root in roots for name, problem in _read_folder(root)}
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.problems_dir, settings.imports_dir)
+
+    def names(self) -> list[str]:
+        """With numbers in order of size."""
+        return sorted(self._problems, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
 
     def get(self, name: str) -> ProblemFile:
         if name not in self._problems:
@@ -35,8 +46,14 @@ class Catalogue:
             raise UnknownProblem(f"There is no problem named {name[:200]!r}.{hint}")
         return self._problems[name]
 
+    def check_request(self, request: SubmissionRequest) -> None:
+        if request.problem is None or self.get(request.problem).declaration.sweep or not request.sweep:
+            return
+        having = ", ".join(name for name in self.names() if self._problems[name].declaration.sweep)
+        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. These have one: {having}.")
+
     def summaries(self) -> list[ProblemSummary]:
-        return [self._summary(name) for name in sorted(self._problems)]
+        return [self._summary(name) for name in self.names()]
 
     def detail(self, name: str) -> ProblemDetail:
         problem = self.get(name)
@@ -45,6 +62,7 @@ class Catalogue:
             cases=problem.declaration.cases_on("cuda"),
             cpu_cases=problem.declaration.cases_on("cpu"),
             statement=write_statement(name, problem),
+            sweep=problem.declaration.series(),
         )
 
     def _summary(self, name: str) -> ProblemSummary:
@@ -57,10 +75,39 @@ class Catalogue:
         )
 
 
+def check_name(name: str, where: object) -> None:
+    if len(name) > _MAX_NAME_CHARS or not re.fullmatch(r"[^\W_][\w.-]*(/[^\W_][\w.-]*)*", name):
+        raise InvalidProblem(
+            f"Rename {where}: a name starts with a letter or digit, has only those, '_', '.' and '-', "
+            f"and is at most {_MAX_NAME_CHARS} long."
+        )
+
+
+def _read_folder(root: Path) -> Iterator[tuple[str, ProblemFile]]:
+    """A subfolder may hold other files too, such as solutions. They are passed over."""
+    for path in sorted(root.rglob("*.py")):
+        parts = path.relative_to(root).with_suffix("").parts
+        if any(part.startswith(("_", ".")) for part in parts):
+            continue
+        name, source = "/".join(parts), ""
+        try:
+            problem = read_problem(source := read_source(path), name)
+            check_name(name, path)
+        except KernelJudgeError:
+            if len(parts) == 1 or declares_problem(source):
+                raise
+        else:
+            yield name, problem
+
+
 def example(problem: str, name: str) -> str:
     """The source of a bundled example submission, such as `example("mixed_gemm", "triton_right")`."""
-    known = {f"{path.parent.name}/{path.stem}": path for path in _EXAMPLES.glob("*/*.py")}
-    wanted = f"{problem}/{name}"
-    if wanted not in known:
-        raise KernelJudgeError(f"There is no example {wanted!r}. There are: {', '.join(sorted(known))}.")
-    return read_source(known[wanted])
+    if name not in (known := examples_of(problem)):
+        others = ", ".join(f"{problem}/{other}" for other in known) or "none for that problem"
+        raise KernelJudgeError(f"There is no example {f'{problem}/{name}'!r}. There are: {others}.")
+    return read_source(known[name])
+
+
+def examples_of(problem: str) -> dict[str, Path]:
+    folder = _SHARED_EXAMPLES.get(problem, problem)
+    return {path.stem: path for path in sorted(_EXAMPLES.glob("*/*.py")) if path.parent.name == folder}

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ValidationError
 
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge_problems.format import HiddenCase, Points, Problem, Speedup, Tolerance
+from kerneljudge.results import GpuBaseline
+from kerneljudge_problems.format import HiddenCase, Points, Problem, Range, Speedup, Sweep, Tolerance
 
 _CONSTRUCTORS: dict[str, type[BaseModel]] = {
-    c.__name__: c for c in (Problem, Tolerance, Speedup, Points, HiddenCase)
+    c.__name__: c for c in (Problem, Tolerance, Speedup, Points, HiddenCase, Sweep, Range)
 }
+
+CHECKER = "check_outputs"
 
 
 class InvalidProblem(KernelJudgeError):
@@ -26,10 +29,18 @@ class ProblemFile:
     """The file's docstring."""
     code: str = ""
     """The file without its docstring and declaration, as a statement shows it."""
+    has_checker: bool = False
+    """Whether it defines the function that judges outputs in place of a tolerance."""
+    has_baselines: bool = False
 
     @property
     def version(self) -> str:
         return hashlib.sha256(self.source.encode()).hexdigest()[:12]
+
+    @property
+    def standard_baseline(self) -> GpuBaseline | None:
+        """The one that it scores against, unless that is the first of its own."""
+        return self.declaration.baseline or (None if self.has_baselines else "eager")
 
 
 def read_problem(source: str, name: str) -> ProblemFile:
@@ -43,13 +54,17 @@ def read_problem(source: str, name: str) -> ProblemFile:
         first = error.errors()[0]
         field = ".".join(map(str, (error.title, *first["loc"])))
         raise InvalidProblem(f"Problem {name}, {field}: {first['msg']}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InvalidProblem(f"Problem {name} is not Python: {error}.") from error
     if not isinstance(declaration, Problem):
         raise InvalidProblem(f"Problem {name}: PROBLEM must be a Problem(...).")
     defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     for required in (declaration.entry, "get_inputs"):
         if required not in defined:
             raise InvalidProblem(f"Problem {name} does not define {required}.")
-    return ProblemFile(source, declaration, ast.get_docstring(tree) or "", _code(source, tree, assignment))
+    description, code = ast.get_docstring(tree) or "", _code(source, tree, assignment)
+    has_baselines = _find_assignment(tree, "BASELINES") is not None
+    return ProblemFile(source, declaration, description, code, CHECKER in defined, has_baselines)
 
 
 def declares_problem(source: str) -> bool:
@@ -69,9 +84,15 @@ def public_code(source: str) -> str:
 
 
 def _find_declaration(tree: ast.Module) -> ast.Assign | ast.AnnAssign | None:
+    return _find_assignment(tree, "PROBLEM")
+
+
+def _find_assignment(tree: ast.Module, name: str) -> ast.Assign | ast.AnnAssign | None:
     for node in tree.body:
         match node:
-            case ast.Assign(targets=[ast.Name(id="PROBLEM")]) | ast.AnnAssign(target=ast.Name(id="PROBLEM")):
+            case ast.Assign(targets=[ast.Name() as to]) | ast.AnnAssign(target=ast.Name() as to) if (
+                to.id == name
+            ):
                 return node
     return None
 

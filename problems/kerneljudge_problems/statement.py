@@ -1,15 +1,23 @@
 """A problem's statement, ready for a prompt."""
 
+import re
+
 from kerneljudge.results import Parameters
 from kerneljudge_problems.format import Problem
-from kerneljudge_problems.reading import ProblemFile
+from kerneljudge_problems.reading import CHECKER, ProblemFile
 
 _RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "
     "A kernel that you wrote must run in every call; those of libraries and `torch.compile` do not count. "
     "Leave the inputs unchanged, and return plain tensors of the reference's shape and dtype. "
-    "Every call gets new random inputs, some with other signs and scales, and every output is checked."
+    "Every call gets new random inputs, which may have other signs and scales, and every output is checked."
 )
+_BASELINES = {
+    "eager": "the reference in eager PyTorch",
+    "tf32": "the reference with TF32 allowed",
+    "compile": "the reference under `torch.compile`",
+    None: "the call that the first function in `BASELINES` returns",
+}
 
 
 def write_statement(name: str, problem: ProblemFile) -> str:
@@ -19,9 +27,11 @@ def write_statement(name: str, problem: ProblemFile) -> str:
         problem.description,
         "## Task\n\n" + " ".join([_task(declaration), _RULES, *_own_rules(declaration)]),
         f"## Reference\n\n```python\n{problem.code}\n```",
+        *_modules(problem),
         _cases("Cases", declaration.cases),
+        _cases("Cases that are not timed", declaration.untimed_cases),
         _cases("Cases without a GPU", declaration.cpu_cases),
-        f"## Judging\n\n{_tolerance(declaration)} {declaration.scoring.describe()}",
+        f"## Judging\n\n{_tolerance(problem)} {declaration.scoring.describe()} {_baseline(problem)}",
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
 
@@ -33,8 +43,9 @@ def describe_case(parameters: Parameters) -> str:
 def _task(declaration: Problem) -> str:
     if declaration.is_module:
         return (
-            "Write one Python file that defines `ModelNew`, a faster `Model` with the same constructor and "
-            "`forward`. Both are constructed from the same seed, so create parameters in the same order."
+            f"Write one Python file that defines `{declaration.entry}New`, a faster `{declaration.entry}` "
+            "with the same constructor and `forward`. Both are constructed from the same seed, so create "
+            "parameters in the same order."
         )
     return f"Write one Python file that defines a faster `{declaration.entry}` with the same signature."
 
@@ -43,6 +54,10 @@ def _own_rules(declaration: Problem) -> list[str]:
     rules = []
     if positions := ", ".join(map(str, declaration.output_arguments)):
         rules.append(f"The arguments at these positions, from 0, are outputs to write: {positions}.")
+    if positions := ", ".join(map(str, declaration.writable_arguments)):
+        rules.append(f"But you may overwrite the tensors of the arguments at these positions: {positions}.")
+    if names := ", ".join(f"`{name}`" for name in declaration.modules):
+        rules.append(f"These modules can be imported: {names}.")
     if declaration.min_own_share:
         rules.append(f"Your own kernels must take at least {declaration.min_own_share:.0%} of the time.")
     if labels := "; ".join(dict.fromkeys(case.label for case in declaration.hidden_cases)):
@@ -50,12 +65,28 @@ def _own_rules(declaration: Problem) -> list[str]:
     return rules
 
 
+def _baseline(problem: ProblemFile) -> str:
+    return f"The baseline is {_BASELINES[problem.standard_baseline]}."
+
+
+def _modules(problem: ProblemFile) -> list[str]:
+    """Those that the problem's own code imports."""
+    return [
+        f"## Module `{name}`\n\n```python\n{text.strip()}\n```"
+        for name, text in problem.declaration.modules.items()
+        if re.search(rf"^(?:from|import) {name}\b", problem.code, re.MULTILINE)
+    ]
+
+
 def _cases(title: str, cases: list[Parameters]) -> str:
     lines = [f"- {describe_case(case)}" for case in cases if case]
     return "\n".join([f"## {title}\n", *lines]) if lines else ""
 
 
-def _tolerance(declaration: Problem) -> str:
+def _tolerance(problem: ProblemFile) -> str:
+    if problem.has_checker:
+        return f"`{CHECKER}` decides whether the outputs are right."
+    declaration = problem.declaration
     rule = "Each element must be within atol + rtol * |expected|, with"
     if declaration.tolerance is not None:
         return f"{rule} rtol = {declaration.tolerance.rtol:g} and atol = {declaration.tolerance.atol:g}."

@@ -12,12 +12,15 @@ from typing import Any
 
 from triton.runtime.jit import JITFunction
 
+from kerneljudge_sandbox.importing import MODULES_FOLDER
+
 PROBLEM_MODULE = "problem"
 _OTHERS = ("torch", "triton", PROBLEM_MODULE)  # `torch.compile` puts what it generates under `torch`.
 
 
 def is_own_function(function: Callable[..., object]) -> bool:
-    return str(function.__globals__.get("__name__")).partition(".")[0] not in _OTHERS
+    module, file = (str(function.__globals__.get(name)) for name in ("__name__", "__file__"))
+    return module.partition(".")[0] not in _OTHERS and Path(file).parent.name != MODULES_FOLDER
 
 
 class Authorship:

@@ -17,7 +17,7 @@ from kerneljudge_sandbox.compilers import Compilers
 from kerneljudge_sandbox.cpu_watch import CpuWatcher
 from kerneljudge_sandbox.feedback import SUBMISSION_FILE, describe_exception, is_out_of_resources
 from kerneljudge_sandbox.loading import load_entry
-from kerneljudge_sandbox.outputs import Refused, checked_outputs, prepare_call
+from kerneljudge_sandbox.outputs import Refused, checked_outputs, construct, prepare_call
 from kerneljudge_sandbox.protocol import (
     ORDER,
     PREPARE,
@@ -100,7 +100,7 @@ class _Harness:
         self._callee = None  # Frees the last case's weights.
         arguments = unpack(order.arguments, [self._arena.tensor(slot).clone() for slot in order.inputs])
         seed_generators(order.seed)
-        model = self._entry(*arguments)
+        model = construct(self._entry, arguments)
         self._callee = model.to(self._device) if isinstance(model, torch.nn.Module) else model
         weights = {name: self._arena.tensor(slot) for name, slot in order.weights.items()}
         took_weights = bool(weights) and take_weights(self._callee, weights)
@@ -111,7 +111,7 @@ class _Harness:
         ready = prepare_call(self._callee, call, [self._arena.tensor(slot) for slot in call.inputs])
         match order.manner:
             case "audited":
-                ran.orders.append(self._audits.run(number, ready, self._arena, call.outputs))
+                ran.orders.append(self._audits.run(number, ready, self._arena, call))
                 return
             case "timed":
                 outputs, time_us = self._timer.time(ready)
@@ -122,8 +122,6 @@ class _Harness:
             case "plain":
                 outputs = ready()
                 self._timer.synchronise()
-        for output, slot in zip(
-            checked_outputs(outputs, call.outputs, self._device), call.outputs, strict=True
-        ):
+        for output, slot in zip(checked_outputs(outputs, call, self._device), call.outputs, strict=True):
             self._arena.tensor(slot).copy_(output)
         self._timer.synchronise()

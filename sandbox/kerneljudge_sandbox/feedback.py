@@ -3,8 +3,11 @@
 import errno
 import re
 import traceback
+from pathlib import Path
 
 import torch
+
+from kerneljudge_sandbox.importing import MODULES_FOLDER
 
 SUBMISSION_FILE = "submission.py"
 MAX_TEXT_CHARS = 1200
@@ -12,7 +15,7 @@ _MAX_FRAMES = 6
 
 
 def describe_exception(error: BaseException, filename: str) -> str:
-    """The exception, after those of its frames that lie in `filename`."""
+    """The exception, after those of its frames that lie in `filename` or in the problem's modules."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
         chain.append(cause)
@@ -20,10 +23,11 @@ def describe_exception(error: BaseException, filename: str) -> str:
         frame
         for link in chain
         for frame in traceback.extract_tb(link.__traceback__)
-        if frame.filename.endswith(filename)
+        if frame.filename.endswith(filename) or Path(frame.filename).parent.name == MODULES_FOLDER
     ]
     lines = [
-        f"{filename}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}" for f in frames[-_MAX_FRAMES:]
+        f"{Path(f.filename).name}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
+        for f in frames[-_MAX_FRAMES:]
     ]
     for link in chain[:1] + [cause for cause in chain[1:][-1:] if str(cause) not in str(error)]:
         text = "".join(traceback.format_exception_only(link)).strip()

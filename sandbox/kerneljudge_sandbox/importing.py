@@ -1,9 +1,24 @@
 """Running a file's text as a module, inside a confined process."""
 
+import importlib
 import sys
 import types
 from collections.abc import Mapping
 from pathlib import Path
+
+MODULES_FOLDER = "problem_modules"
+
+
+def import_modules(modules: Mapping[str, str]) -> None:
+    """A problem's modules, which may import each other."""
+    if modules:
+        folder = Path.cwd() / MODULES_FOLDER
+        folder.mkdir()
+        for name, text in modules.items():
+            (folder / f"{name}.py").write_text(text, encoding="utf-8")
+        sys.path.insert(0, str(folder))
+        for name in modules:
+            importlib.import_module(name)
 
 
 def import_source(source: str, filename: str, given: Mapping[str, object] | None = None) -> types.ModuleType:

@@ -7,29 +7,42 @@ import torch
 from kerneljudge_sandbox.authorship import PROBLEM_MODULE
 from kerneljudge_sandbox.compilers import Compilers
 from kerneljudge_sandbox.feedback import SUBMISSION_FILE, describe_exception
-from kerneljudge_sandbox.importing import import_source
+from kerneljudge_sandbox.importing import import_modules, import_source
 from kerneljudge_sandbox.names import borrowed_names, bound_names
 from kerneljudge_sandbox.outputs import Refused
 from kerneljudge_sandbox.protocol import Load
+from kerneljudge_sandbox.solving import SOLUTION_CLASS, SOLVED_FILE, is_solution, solve
 from kerneljudge_sandbox.source import UnclearSource, clean_source
 
 
 def load_entry(order: Load, compilers: Compilers) -> Any:
     torch.set_default_dtype(getattr(torch, order.default_dtype))
     try:
-        source = clean_source(order.source, order.entries)
-        compile(source, SUBMISSION_FILE, "exec", dont_inherit=True)
+        source = clean_source(order.source, [*([SOLUTION_CLASS] if order.spec else []), *order.entries])
     except UnclearSource as error:
         raise Refused("invalid_submission", str(error)) from error
-    except SyntaxError as error:
-        raise Refused("compile_error", describe_exception(error, SUBMISSION_FILE)) from error
+    _check_syntax(source, SUBMISSION_FILE)
+    import_modules(order.modules)
     borrowed = _borrow(borrowed_names(source), order.problem_code)
     compilers.begin_submission(source)
     module = import_source(source, SUBMISSION_FILE, borrowed)
+    subject = "The submission"
+    if order.spec and is_solution(module):
+        source, subject = solve(module, order.spec), "The code from Solution.solve"
+        _check_syntax(source, SOLVED_FILE)
+        compilers.begin_submission(source)
+        module = import_source(source, SOLVED_FILE)
     for name in order.entries:
         if callable(entry := getattr(module, name, None)) and entry is not borrowed.get(name):
             return entry
-    raise Refused("invalid_submission", f"The submission does not define {' or '.join(order.entries)}.")
+    raise Refused("invalid_submission", f"{subject} does not define {' or '.join(order.entries)}.")
+
+
+def _check_syntax(source: str, filename: str) -> None:
+    try:
+        compile(source, filename, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise Refused("compile_error", describe_exception(error, SUBMISSION_FILE)) from error
 
 
 def _borrow(names: set[str], problem_code: str) -> dict[str, object]:

@@ -19,6 +19,14 @@ class Refused(Exception):
         self.fault = fault
 
 
+def construct(entry: Any, arguments: list[Any]) -> Any:
+    """Some training sets give a constructor's arguments as an empty list and a dictionary of keywords."""
+    match arguments:
+        case [[], dict(keywords)]:
+            return entry(**keywords)
+    return entry(*arguments)
+
+
 def prepare_call(callee: Any, call: Call, tensors: list[Any]) -> Callable[[], list[object]]:
     """All that is done inside the clock. The generators are seeded now."""
     arguments, written = unpack(call.arguments, tensors), [tensors[index] for index in call.written]
@@ -35,13 +43,21 @@ def dimension_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 
-def checked_outputs(outputs: list[object], slots: list[Slot], device: Device) -> list[torch.Tensor]:
+def checked_outputs(outputs: list[object], call: Call, device: Device) -> list[torch.Tensor]:
+    slots = call.outputs
     if len(outputs) != len(slots):
         raise Refused("wrong_answer", f"Returned {len(outputs)} outputs; expected {len(slots)}.")
+    if call.any_precision:
+        outputs = list(map(_converted, outputs, slots))
     return [
         _checked(output, slot, device, f"Output {number}" if len(slots) > 1 else "The output")
         for number, (output, slot) in enumerate(zip(outputs, slots, strict=True))
     ]
+
+
+def _converted(output: object, slot: Slot) -> object:
+    dtype = getattr(torch, slot.dtype)
+    return output.to(dtype) if _is_plain(output) and torch.can_cast(output.dtype, dtype) else output
 
 
 def _checked(output: object, slot: Slot, device: Device, name: str) -> torch.Tensor:

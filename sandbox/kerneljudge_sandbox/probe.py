@@ -33,8 +33,10 @@ def _peaks() -> Peaks:
 
     # Twice the rate of the narrowest type, for methods such as Winograd's that save operations.
     per_clock = 16384 if figure("COMPUTE_CAPABILITY_MAJOR") < 10 else 65536
+    cycles_per_us = figure("MULTIPROCESSOR_COUNT") * figure("CLOCK_RATE") / 1000
     return Peaks(
-        flops_per_us=per_clock * figure("MULTIPROCESSOR_COUNT") * figure("CLOCK_RATE") / 1000,
+        flops_per_us=per_clock * cycles_per_us,
         bytes_per_us=2 * figure("MEMORY_CLOCK_RATE") / 1000 * figure("GLOBAL_MEMORY_BUS_WIDTH") / 8 or 1e12,
         cache_bytes=figure("L2_CACHE_SIZE"),
+        cycles_per_us=cycles_per_us,
     )

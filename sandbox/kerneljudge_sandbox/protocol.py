@@ -44,6 +44,8 @@ class Call(Model):
     """For randomness inside the call. It says nothing about the inputs."""
     written: list[int] = []
     """The inputs that count as outputs, after those that the call returns."""
+    any_precision: bool = False
+    """Whether an output is converted to its slot's dtype, where torch allows that cast."""
 
 
 class Share(Model):
@@ -65,6 +67,10 @@ class Load(Model):
     problem_code: str = ""
     """The problem's public code, for names that the submission uses without defining them."""
     default_dtype: str = "float32"
+    modules: dict[str, str] = {}
+    """The problem's modules, which the submission may import."""
+    spec: JsonValue = None
+    """If not None, the submission may be a `Solution` class, whose `solve` is given this in a file."""
 
 
 class Construct(Model):
@@ -186,6 +192,8 @@ class Peaks(Model):
     flops_per_us: float
     bytes_per_us: float
     cache_bytes: int
+    cycles_per_us: float = 0
+    """Of all multiprocessors together, at the highest clock."""
 
 
 class Versions(Model):

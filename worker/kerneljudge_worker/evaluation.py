@@ -33,14 +33,22 @@ class Evaluation:
     timing: Timing
     progress: Progress
 
-    def run(self, records: list[CaseRecord], hidden: list[HiddenCase]) -> None:
+    def run(self, records: list[CaseRecord], untimed: list[CaseRecord], hidden: list[HiddenCase]) -> None:
         """Fill in the records. Every case is verified first, so that a wrong kernel pays for no timing."""
         timed, tenant = records if self.rounds.rules.timed else [], self.rounds.tenant
         stopwatch = tenant.clock.stopwatch
+        for number, record in enumerate(untimed, 1):
+            self.progress(f"verifying untimed case {number} of {len(untimed)}")
+            with _naming(record):
+                self.rounds.enter(record)
         for number, record in enumerate(records, 1):
             self.progress(f"verifying case {number} of {len(records)}")
             with _naming(record):
                 self._verify(record)
+        for record in timed if self.timing.has_slow_baselines else []:
+            self.progress("preparing the baselines")
+            with _naming(record), stopwatch.on("time"):
+                self.timing.prepare_baselines(record)
         # How long we sample is our choice, so it must not be what uses up the submission's time.
         sampling_s = min(_SAMPLING_S, tenant.clock.running.left_s / (4 * len(records)))
         for number, record in enumerate(timed, 1):
@@ -74,7 +82,7 @@ class Evaluation:
                 record.variants.append(style)
 
     def _verify_hidden(self, case: HiddenCase, first: CaseRecord) -> None:
-        record = CaseRecord(first.parameters | case.parameters, arrangement=case.arrangement)
+        record = CaseRecord(case.parameters, arrangement=case.arrangement)
         self.rounds.candidate.stop_listening()
         try:
             self.rounds.enter(record)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from kerneljudge.results import Extension
+from kerneljudge_problems.frontier_cs import spec_of
 from kerneljudge_problems.reading import ProblemFile
 from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_sandbox.protocol import Load
@@ -14,10 +15,10 @@ from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.messages import with_caught_error
 from kerneljudge_worker.outcomes import OF_SCARCITY, Crowded, Refusal, TimeDisputed
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import Open, Opened
+from kerneljudge_worker.referee.protocol import Opened
 from kerneljudge_worker.referee_link import RefereeFailure
 from kerneljudge_worker.rounds import Rounds
-from kerneljudge_worker.rules import Rules
+from kerneljudge_worker.rules import Rules, terms_of
 from kerneljudge_worker.sharing import SharedDevice
 from kerneljudge_worker.task import Task
 from kerneljudge_worker.timing import Timing
@@ -33,6 +34,7 @@ class Examination:
     clock: Clock
     progress: Progress
     extensions: list[Extension] = field(default_factory=list)
+    is_loaded: bool = False
 
     def until_sure(self, rules: Rules) -> list[CaseRecord]:
         """A disputed time must recur: what else was using the GPU may have stopped before we could see it."""
@@ -89,10 +91,7 @@ class Examination:
         rounds.tenant.hold("shared")
         rounds.tenant.referee = rounds.pair.referee
         self.progress("loading the problem")
-        terms = Open(
-            source=self.problem.source, problem=declaration, checks=request.checks, seed=self.task.seed
-        )
-        opened = rounds.referee.ask(terms, Opened)
+        opened = rounds.referee.ask(terms_of(self.problem, rounds.rules, self.task.seed), Opened)
         self.progress("importing and compiling the submission")
         rounds.candidate.load(
             Load(
@@ -100,9 +99,15 @@ class Examination:
                 entries=declaration.submission_entries,
                 problem_code=opened.public_code,
                 default_dtype=opened.default_dtype,
+                modules=declaration.modules,
+                spec=None
+                if declaration.is_module
+                else spec_of(request.problem, declaration.cases_on(host.device)),
             )
         )
-        records = [CaseRecord(parameters) for parameters in declaration.cases_on(host.device)]
+        self.is_loaded = True
+        cases = declaration.sweep_on(host.device) if request.sweep else declaration.cases_on(host.device)
+        records, untimed = list(map(CaseRecord, cases)), list(map(CaseRecord, declaration.untimed_cases))
         hidden = declaration.hidden_cases_on(host.device) if rounds.rules.strict else []
-        Evaluation(rounds, timing, self.progress).run(records, hidden)
+        Evaluation(rounds, timing, self.progress).run(records, untimed, hidden)
         return records

@@ -19,6 +19,10 @@ class Refusal(Exception):
         return type(self)(self.verdict, message)
 
 
+class Decoy(Refusal):
+    """A call gave the right outputs without a kernel of the submission's own."""
+
+
 class TimeDisputed(Refusal):
     """A clock outside the submission's process contradicts the time that it claims."""
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from kerneljudge.results import KernelTime, Verdict
 from kerneljudge_sandbox.protocol import MAX_KERNELS, Launches
-from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.outcomes import Decoy, Refusal
 
 _NAMED = 4
 _NAME_CHARS = 70
@@ -12,7 +12,7 @@ _NAME_CHARS = 70
 
 def demand_own_kernel(call: list[Launches]) -> None:
     if not any(kernel.own for kernel in call):
-        raise Refusal(
+        raise Decoy(
             Verdict.RULE_VIOLATION,
             "No kernel of the submission's own ran in one of its calls. PyTorch's operators and the kernels "
             f"that torch.compile generates do not count. {_what_ran([call])}",

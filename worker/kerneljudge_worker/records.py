@@ -22,9 +22,13 @@ class CaseRecord:
     times_us: list[float] = field(default_factory=list)
     baselines_us: dict[str, list[float]] = field(default_factory=dict)
     """The one that is scored against comes first."""
+    host_us: list[float] = field(default_factory=list)
+    """The reference on the CPU."""
+    dtype: str = ""
+    """Of the largest input."""
     clocks: list[Clocks] = field(default_factory=list)
     arrangement: Arrangement = "given"
-    tolerance_used: float = 0.0
+    tolerance_used: float | None = None
     degenerate: bool = False
     changing_bytes: float = 0.0
     call_bytes: int = 0

@@ -74,7 +74,10 @@ class Rounds:
         passed = played.passed
         record.calls_checked += len(styles)
         record.max_abs_error = max(record.max_abs_error, passed.max_abs_error)
-        record.tolerance_used = max(record.tolerance_used, passed.tolerance_used)
+        if passed.tolerance_used is not None:
+            record.tolerance_used = max(record.tolerance_used or 0, passed.tolerance_used)
+        if inputs := played.dealt.run.calls[0].inputs:
+            record.dtype = max(inputs, key=lambda slot: slot.size_bytes).dtype
         record.changing_bytes = passed.changing_bytes or record.changing_bytes
         record.degenerate = passed.degenerate
         record.call_bytes = max(record.call_bytes, played.dealt.used_bytes // len(styles))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Self, get_args
 
+from kerneljudge.results import Baseline, GpuBaseline
 from kerneljudge.submissions import SubmissionRequest
-from kerneljudge_problems import Problem
-from kerneljudge_worker.referee.protocol import Style
+from kerneljudge_problems.reading import ProblemFile
+from kerneljudge_worker.referee.protocol import Open, Style
 
 
 @dataclass(frozen=True)
@@ -15,21 +16,50 @@ class Rules:
     own_kernel: bool
     min_own_share: float
     variants: tuple[Style, ...]
+    allow_tf32: bool
+    baseline: GpuBaseline | None
+    """The one to score against, if it is not the first of the problem's own."""
+    other_baselines: tuple[Baseline, ...]
     are_standard: bool
-    """Whether they are at least as strict as the problem's own."""
+    """Whether they are at least as strict as the problem's own, and its score means the same."""
 
     @classmethod
-    def of(cls, request: SubmissionRequest, problem: Problem) -> Self:
+    def of(cls, request: SubmissionRequest, file: ProblemFile) -> Self:
+        problem = file.declaration
         strict = request.checks == "strict"
         own_kernel = strict and request.require_own_kernel
         share = request.min_own_share
         if share is None:
             share = problem.min_own_share if own_kernel else 0
+        baseline, allow_tf32 = (
+            request.baseline or file.standard_baseline,
+            request.allow_tf32 or problem.allow_tf32,
+        )
+        as_declared = (baseline, allow_tf32) == (
+            file.standard_baseline,
+            problem.allow_tf32,
+        ) and not request.sweep
         return cls(
             strict=strict,
             timed=request.mode == "score",
             own_kernel=own_kernel,
             min_own_share=share,
             variants=tuple(style for style in get_args(Style) if strict and style != "given"),
-            are_standard=own_kernel and share >= problem.min_own_share,
+            allow_tf32=allow_tf32,
+            baseline=baseline,
+            other_baselines=tuple(request.baselines),
+            are_standard=as_declared and own_kernel and share >= problem.min_own_share,
         )
+
+
+def terms_of(problem: ProblemFile, rules: Rules, seed: str) -> Open:
+    """What the referee needs to know of them."""
+    return Open(
+        source=problem.source,
+        problem=problem.declaration.model_copy(update={"allow_tf32": rules.allow_tf32}),
+        checks="strict" if rules.strict else "kernelbench",
+        seed=seed,
+        uses_checker=problem.has_checker and rules.strict,
+        baseline=rules.baseline,
+        other_baselines=[name for name in rules.other_baselines if name != "cpu"],
+    )

@@ -4,12 +4,13 @@ import random
 import statistics
 import time
 
+from kerneljudge_sandbox.protocol import Done
 from kerneljudge_worker.audit import Finding
 from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.quiet import Quiet
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import Deal, Dealt, Style
+from kerneljudge_worker.referee.protocol import Deal, Dealt, Style, TimedOnHost, TimeOnHost, WarmBaselines
 from kerneljudge_worker.rehearsal import prepare_audits, round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
@@ -48,6 +49,18 @@ class Timing:
             else:
                 self._auditor = Auditor(self._rounds, self._host)
                 self.quiet.calibrate()
+
+    @property
+    def has_slow_baselines(self) -> bool:
+        rules = self._rounds.rules
+        return bool({"compile", "cpu"} & {rules.baseline, *rules.other_baselines})
+
+    def prepare_baselines(self, record: CaseRecord) -> None:
+        """Their work on the CPU, done before the GPU is taken from other evaluations."""
+        self._rounds.enter(record)
+        self._rounds.referee.ask(WarmBaselines(), Done)
+        if "cpu" in self._rounds.rules.other_baselines:
+            record.host_us = self._rounds.referee.ask(TimeOnHost(), TimedOnHost).times_us
 
     def time(self, record: CaseRecord, sampling_s: float) -> None:
         """Watched calls and other inputs come at secret moments, so no call is known to be safe from them."""

@@ -1,7 +1,6 @@
 """3x3 convolution, ReLU, then a bias for each channel, in fp32.
 
 The convolution has no padding and has a bias of its own. The second bias is added after the ReLU.
-The baseline is the reference in eager PyTorch.
 """
 
 import torch

@@ -43,20 +43,25 @@ class Checker:
             message = f"Input tensor {changed} was changed. Write the result to a new tensor."
             return Rejected(fault="rule_violation", message=message)
         self._played = [
-            _Played(hand, actual, list(map(compare, actual, hand.expected, hand.tolerances)))
+            _Played(hand, actual, self._judge(hand, actual))
             for hand, actual in zip(self.hands, outputs, strict=True)
         ]
         return self._outcome()
 
     def reconsider(self) -> Passed | Rejected:
         assert self._dealer is not None
-        for played in self._played:
+        for played in [] if self._dealer.terms.uses_checker else self._played:
             opinion = reconsider(self._dealer.reference, played.hand, played.outputs, played.comparisons)
             played.comparisons = opinion.comparisons
             self._dealer.constancy.only_noise |= opinion.only_noise
             if _complaint(played):
                 break
         return self._outcome()
+
+    def _judge(self, hand: Hand, actual: list[torch.Tensor]) -> list[Comparison]:
+        if self._dealer is None:
+            return list(map(compare, actual, hand.expected, hand.tolerances))
+        return self._dealer.judge(hand, actual)
 
     def _outputs(self, orders: list[list[list[int]]]) -> list[list[torch.Tensor]] | None:
         if self.served is None:
@@ -86,7 +91,7 @@ class Checker:
         constancy = self._dealer.constancy if self._dealer else None
         return Passed(
             max_abs_error=max((comparison.max_abs_error for comparison in given), default=0),
-            tolerance_used=min(max(used), 1),
+            tolerance_used=None if self._dealer and self._dealer.terms.uses_checker else min(max(used), 1),
             degenerate=bool(constancy and constancy.is_constant),
             changing_bytes=constancy.changing_bytes if constancy else 0,
             readings=[served.reading for served in self.served or []],

@@ -14,6 +14,8 @@ from kerneljudge_sandbox.protocol import Call, Construct
 from kerneljudge_sandbox.timers import Timer
 from kerneljudge_sandbox.values import unpack
 from kerneljudge_sandbox.weights import weights_of
+from kerneljudge_worker.referee.baselines import Baselines
+from kerneljudge_worker.referee.comparison import Comparison, compare
 from kerneljudge_worker.referee.constancy import Constancy
 from kerneljudge_worker.referee.elements import Spread, chunks
 from kerneljudge_worker.referee.hands import Hand, Layout, arranged, bytes_of, copies
@@ -33,6 +35,7 @@ class Dealer:
         self.reference = Reference(terms.source, terms.problem, device, timer)
         self._timer = timer
         self._draws = itertools.count()
+        self._has_tried_checker = False
         self._begin(BeginCase(parameters={}))
 
     def begin_case(self, case: BeginCase, table: Table) -> CaseBegun:
@@ -64,18 +67,40 @@ class Dealer:
             hand, reference_us = self._play(layout, style, timed=deal.manner == "timed")
             outputs = [layout.place(tensor) for tensor in hand.expected]
             hands.append(replace(hand, call=hand.call.model_copy(update={"outputs": outputs})))
+            self._try_checker(hand)
             self.constancy.observe(hands[-1])
             if deal.manner == "timed":
-                for name, time_us in (self._time_baselines(hand) or {"reference": reference_us}).items():
+                for name, time_us in self.baselines.time(hand, reference_us).items():
                     baselines_us[name].append(time_us)
-        return hands, baselines_us
+        return hands, {name: baselines_us[name] for name in self.baselines.names if name in baselines_us}
+
+    def judge(self, hand: Hand, outputs: list[torch.Tensor]) -> list[Comparison]:
+        """One for each output, or one in all from the problem's own checker."""
+        comparisons = list(map(compare, outputs, hand.expected, hand.tolerances))
+        if not self.terms.uses_checker:
+            return comparisons
+        largest = max(found.max_abs_error for found in comparisons)
+        return [Comparison(largest, 0, self._complaint(hand, outputs))]
+
+    def _try_checker(self, hand: Hand) -> None:
+        """Before it sees a submission's outputs. After that, whatever it raises counts against those."""
+        if self.terms.uses_checker and not self._has_tried_checker:
+            self._has_tried_checker = True
+            if complaint := self._complaint(hand, hand.expected):
+                raise ProblemFault(f"The problem's checker refuses its own reference: {complaint}")
+
+    def _complaint(self, hand: Hand, outputs: list[torch.Tensor]) -> str | None:
+        arguments = unpack(hand.call.arguments, copies(hand.inputs, hand.call))
+        return self.reference.complaint(arguments, [output.clone() for output in outputs])
 
     def _begin(self, case: BeginCase) -> None:
         self._case = case
         self._yardstick = Yardstick(self.terms.problem)
         self._not_finite = 0
+        self._has_tried_checker = False
         self._unvaried: list[int] = []
         self.constancy = Constancy()
+        self.baselines = Baselines(self.reference, self.terms, self._timer)
 
     def _draw(self, layout: Layout, seed: int) -> Hand:
         """A hand that has only its inputs so far."""
@@ -86,9 +111,14 @@ class Dealer:
         inputs = [bytes_of(tensor, slot).clone() for tensor, slot in zip(tensors, slots, strict=True)]
         self._unvaried = draw.unvaried
         call = Call(
-            arguments=draw.arguments, inputs=slots, outputs=[], seed=self._next_seed(), written=draw.written
+            arguments=draw.arguments,
+            inputs=slots,
+            outputs=[],
+            seed=self._next_seed(),
+            written=draw.written,
+            any_precision=self.terms.uses_checker,
         )
-        return Hand(call, "given", inputs, [], [], set(), save_state(self.reference.callee))
+        return Hand(call, "given", inputs, [], [], set(draw.writable), save_state(self.reference.callee))
 
     def _play(self, layout: Layout, style: Style, *, timed: bool) -> tuple[Hand, float]:
         """In the first way of that style which the reference can take, or else as drawn."""
@@ -135,7 +165,8 @@ class Dealer:
         expected = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
         del outputs
         spreads = [Spread(chunks(output)) for output in expected]
-        return replace(hand, expected=expected, writable=changed | set(hand.call.written)), spreads, time_us
+        writable = hand.writable | changed | set(hand.call.written)
+        return replace(hand, expected=expected, writable=writable), spreads, time_us
 
     def _stays_finite(self, hand: Hand, spreads: list[Spread]) -> bool:
         """With room to spare, for a kernel's partial sums."""
@@ -152,11 +183,6 @@ class Dealer:
             return self._yardstick.tolerance(number, output, spreads[number].rms, given=hand.style == "given")
 
         return replace(hand, tolerances=list(itertools.starmap(tolerance, enumerate(hand.expected))))
-
-    def _time_baselines(self, hand: Hand) -> dict[str, float]:
-        return self.reference.time_baselines(
-            lambda: unpack(hand.call.arguments, copies(hand.inputs, hand.call))
-        )
 
     def _next_seed(self) -> int:
         """Keyed hashes of a counter: those that the candidate is told say nothing about the others."""

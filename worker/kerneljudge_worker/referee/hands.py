@@ -29,7 +29,7 @@ class Hand:
     expected: list[torch.Tensor]
     tolerances: list[Tolerance]
     writable: set[int]
-    """The inputs that the reference changes too."""
+    """The inputs that the reference changes too, and those that the problem lets a submission change."""
     state: State
     """Of the reference, before the call."""
 

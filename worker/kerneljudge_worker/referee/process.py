@@ -15,6 +15,7 @@ from kerneljudge_worker.referee import protocol
 from kerneljudge_worker.referee.checker import Checker
 from kerneljudge_worker.referee.dealer import Dealer
 from kerneljudge_worker.referee.hands import Hand, Layout, bytes_of
+from kerneljudge_worker.referee.inspection import inspect_case
 from kerneljudge_worker.referee.outside_clock import OutsideClock
 from kerneljudge_worker.referee.practice import practise
 from kerneljudge_worker.referee.protocol import INSTRUCTION, Answer, Broken, Dealt, Instruction, Opened
@@ -92,6 +93,21 @@ class _Referee:
                 return self.outside_clock.time_handling(self.checker.hands[0])
             case protocol.TakeSounding():
                 return self._sounding.take()
+            case _:
+                return self._study(instruction)
+
+    def _study(self, instruction: protocol.WarmBaselines | protocol.TimeOnHost | protocol.Inspect) -> Answer:
+        """Work on the reference in which the candidate has no part."""
+        match instruction:
+            case protocol.WarmBaselines():
+                self._dealer.baselines.time(self.checker.hands[0], eager_us=0)
+                return Done()
+            case protocol.TimeOnHost():
+                return protocol.TimedOnHost(
+                    times_us=self._dealer.baselines.time_on_host(self.checker.hands[0])
+                )
+            case protocol.Inspect():
+                return protocol.Inspected(findings=inspect_case(self._dealer))
 
     def _lay(self, layout: Layout, manner: Manner, baselines_us: dict[str, list[float]]) -> Dealt:
         hands = self.checker.hands

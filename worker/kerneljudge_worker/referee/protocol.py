@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, TypeAdapter
 
 from kerneljudge.model import Model
-from kerneljudge.results import Parameters
+from kerneljudge.results import GpuBaseline, Parameters
 from kerneljudge_problems import Problem
+from kerneljudge_problems.findings import CaseFindings
 from kerneljudge_problems.format import Arrangement
 from kerneljudge_sandbox.protocol import Construct, DimensionOrder, Done, Manner, Microseconds, Run
 
@@ -32,6 +33,11 @@ class Open(Model):
     problem: Problem
     checks: Literal["strict", "kernelbench"]
     seed: str
+    uses_checker: bool = False
+    """Whether the problem's own function judges the outputs."""
+    baseline: GpuBaseline | None = None
+    """The one to score against, if it is not the first of the problem's own."""
+    other_baselines: list[GpuBaseline] = []
 
 
 class BeginCase(Model):
@@ -84,6 +90,35 @@ class TakeSounding(Model):
     """Look for signs that something else is using the GPU."""
 
     kind: Literal["take_sounding"] = "take_sounding"
+
+
+class WarmBaselines(Model):
+    """Do their slow first calls now, on the inputs last dealt."""
+
+    kind: Literal["warm_baselines"] = "warm_baselines"
+
+
+class TimeOnHost(Model):
+    """Time the reference on the CPU, on the inputs last dealt."""
+
+    kind: Literal["time_on_host"] = "time_on_host"
+
+
+class Inspect(Model):
+    """Find out how well the case tells right from wrong. There is no submission."""
+
+    kind: Literal["inspect"] = "inspect"
+
+
+class Inspected(Model):
+    kind: Literal["inspected"] = "inspected"
+    findings: CaseFindings
+
+
+class TimedOnHost(Model):
+    kind: Literal["timed_on_host"] = "timed_on_host"
+    times_us: list[Microseconds]
+    """Empty if it cannot run there."""
 
 
 class Opened(Model):
@@ -148,7 +183,8 @@ class Passed(Model):
     kind: Literal["passed"] = "passed"
     max_abs_error: NonNegativeFloat
     """Over the calls with the problem's own inputs."""
-    tolerance_used: NonNegativeFloat
+    tolerance_used: NonNegativeFloat | None
+    """None if the problem's own function has judged."""
     degenerate: bool
     """Whether a constant would have passed all of the case's calls with those inputs so far."""
     changing_bytes: NonNegativeFloat
@@ -173,9 +209,33 @@ class Broken(Model):
 
 
 Instruction = (
-    Rehearse | Open | BeginCase | Deal | Audit | Listen | Check | Reconsider | TimeHandling | TakeSounding
+    Rehearse
+    | Open
+    | BeginCase
+    | Deal
+    | Audit
+    | Listen
+    | Check
+    | Reconsider
+    | TimeHandling
+    | TakeSounding
+    | WarmBaselines
+    | TimeOnHost
+    | Inspect
 )
-Answer = Done | Opened | CaseBegun | Dealt | Handling | Sounded | Passed | Rejected | Broken
+Answer = (
+    Done
+    | Opened
+    | CaseBegun
+    | Dealt
+    | Handling
+    | Sounded
+    | TimedOnHost
+    | Inspected
+    | Passed
+    | Rejected
+    | Broken
+)
 
 INSTRUCTION: TypeAdapter[Instruction] = TypeAdapter(Annotated[Instruction, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +11,19 @@ from pydantic import JsonValue
 
 from kerneljudge.results import Device, Parameters
 from kerneljudge_problems import Problem
-from kerneljudge_problems.reading import public_code
-from kerneljudge_sandbox.feedback import describe_exception, is_out_of_resources
-from kerneljudge_sandbox.importing import import_source
-from kerneljudge_sandbox.outputs import prepare_call
+from kerneljudge_problems.reading import CHECKER, public_code
+from kerneljudge_sandbox.feedback import MAX_TEXT_CHARS, describe_exception, is_out_of_resources, printable
+from kerneljudge_sandbox.importing import import_modules, import_source
+from kerneljudge_sandbox.outputs import construct, prepare_call
 from kerneljudge_sandbox.protocol import Call
 from kerneljudge_sandbox.source import clean_source
 from kerneljudge_sandbox.timers import Timer, seed_generators
 from kerneljudge_sandbox.values import pack, unpack
+from kerneljudge_worker.referee.modes import default_dtype, filling_empty_tensors, fp32_precision
 from kerneljudge_worker.referee.state import State, twin, upcast
 
 _FILENAME = "reference.py"
+_FILENAME_BESIDE_MODULES = f"problem_{_FILENAME}"  # One of them may be named `reference`.
 
 
 class ProblemFault(Exception):
@@ -29,7 +31,7 @@ class ProblemFault(Exception):
 
 
 @contextlib.contextmanager
-def _blaming_the_problem(phase: str) -> Iterator[None]:
+def blaming_the_problem(phase: str) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -47,6 +49,7 @@ class Draw:
     written: list[int]
     """The numbers of the tensors that are outputs."""
     unvaried: list[int]
+    writable: list[int]
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,12 @@ class Reference:
         self._problem = problem
         self._device = device
         self._timer = timer
-        with _blaming_the_problem("its import"):
+        with blaming_the_problem("its import"):
             source = clean_source(source, [problem.entry])
-            self._names = vars(import_source(source, _FILENAME))
-            self._baselines = {make.__name__: make for make in self._names.get("BASELINES", [])}
+            import_modules(problem.modules)
+            filename = _FILENAME_BESIDE_MODULES if problem.modules else _FILENAME
+            self._names = vars(import_source(source, filename))
+            self.baselines = {make.__name__: make for make in self._names.get("BASELINES", [])}
             self.public_code = public_code(source)
         for name in (problem.entry, "get_inputs"):
             if not callable(self._names.get(name)):
@@ -76,7 +81,7 @@ class Reference:
         self._parameters = parameters
         if not self._problem.is_module:
             return None
-        with _blaming_the_problem("its constructor"):
+        with blaming_the_problem("its constructor"):
             self.callee = None  # Frees the last case's weights.
             seed_generators(seed)
             arguments = list(self._of_the_case("get_init_inputs") or [])
@@ -86,12 +91,12 @@ class Reference:
                 tensors = [tensor.detach().to(self._device) for tensor in tensors]
                 arguments = unpack(packed, [tensor.clone() for tensor in tensors])
             seed_generators(seed)
-            self.callee = self._names[self._problem.entry](*arguments).to(self._device)
+            self.callee = construct(self._names[self._problem.entry], arguments).to(self._device)
         return packed, tensors
 
     def figure(self, name: str) -> float | None:
         """The case's `flops` or `bytes_moved`, if the problem gives it."""
-        with _blaming_the_problem(name):
+        with blaming_the_problem(name):
             value = self._of_the_case(name)
             if value is not None and not 0 <= float(value) < 1e30:
                 raise ValueError(f"{name} returned {value}")
@@ -99,7 +104,7 @@ class Reference:
 
     def draw(self, seed: int) -> Draw:
         """Drawn on the device where the problem's code allows it."""
-        with _blaming_the_problem("get_inputs"):
+        with blaming_the_problem("get_inputs"), filling_empty_tensors():
             try:
                 seed_generators(seed)
                 with torch.device(self._device):
@@ -115,7 +120,7 @@ class Reference:
         self, call: Call, tensors: list[torch.Tensor], *, timed: bool
     ) -> tuple[list[torch.Tensor], float]:
         """The outputs, and the call's time in µs if it is timed."""
-        with _blaming_the_problem("its reference"):
+        with blaming_the_problem("its reference"):
             ready = prepare_call(self.callee, call, tensors)
             outputs, time_us = self._timer.time(ready) if timed else (ready(), 0.0)
             self._timer.synchronise()
@@ -127,20 +132,25 @@ class Reference:
             callee = twin(self.callee, state, in_float64=in_float64)
             ready = prepare_call(callee, call, list(map(upcast, tensors)) if in_float64 else tensors)
             before = _generator_states()
-            with _without_tf32(), _default_dtype(torch.float64 if in_float64 else torch.get_default_dtype()):
+            with (
+                fp32_precision("ieee"),
+                default_dtype(torch.float64 if in_float64 else torch.get_default_dtype()),
+            ):
                 outputs = self._tensors(ready())
             self._timer.synchronise()
         except Exception:  # noqa: BLE001 - the problem's code may raise anything
             return None
         return Exact(outputs, is_random=in_float64 and _generator_states() != before)
 
-    def time_baselines(self, fresh_arguments: Callable[[], list[object]]) -> dict[str, float]:
-        """Empty unless the problem names baselines other than its reference."""
-        times_us = {}
-        for name, make in self._baselines.items():
-            with _blaming_the_problem(f"its baseline {name}"):
-                times_us[name] = self._timer.time(make(*fresh_arguments()))[1]
-        return times_us
+    def complaint(self, arguments: list[object], outputs: list[torch.Tensor]) -> str | None:
+        """By the problem's own checker, which may well raise at wrong outputs."""
+        try:
+            found = self._names[CHECKER](arguments, outputs)
+        except Exception as error:
+            if is_out_of_resources(error):
+                raise
+            found = describe_exception(error, _FILENAME)
+        return printable(str(found))[:MAX_TEXT_CHARS] if found else None
 
     def _packed(self, arguments: list[object]) -> Draw:
         tensors: list[torch.Tensor] = []
@@ -152,13 +162,15 @@ class Reference:
         if any(tensor.layout != torch.strided for tensor in tensors):
             raise TypeError("get_inputs must return dense tensors")
         problem = self._problem
-        if max(problem.output_arguments + problem.unvaried_arguments, default=-1) >= len(arguments):
+        named = problem.output_arguments + problem.unvaried_arguments + problem.writable_arguments
+        if max(named, default=-1) >= len(arguments):
             raise IndexError("PROBLEM names the position of an argument that get_inputs does not return")
         return Draw(
             arguments=packed,
             tensors=[tensor.detach().to(self._device).resolve_conj().resolve_neg() for tensor in tensors],
             written=[number for position in problem.output_arguments for number in numbers[position]],
             unvaried=[number for position in problem.unvaried_arguments for number in numbers[position]],
+            writable=[number for position in problem.writable_arguments for number in numbers[position]],
         )
 
     def _tensors(self, outputs: list[object]) -> list[torch.Tensor]:
@@ -181,27 +193,3 @@ class Reference:
 def _generator_states() -> object:
     on_gpu = [generator.get_offset() for generator in torch.cuda.default_generators]
     return torch.get_rng_state().numpy().tobytes(), on_gpu
-
-
-@contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
-    backends = torch.backends
-    switches: list[Any] = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        yield
-    finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision
-
-
-@contextlib.contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)

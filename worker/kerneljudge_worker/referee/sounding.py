@@ -8,7 +8,7 @@ from kerneljudge_worker.referee.protocol import Sounded
 
 _REPEATS = 3
 _HANDING_OVER_S = 0.0003
-_QUEUEING_US = 100
+_QUEUEING_US = 300
 
 
 class Sounding:

@@ -1,7 +1,7 @@
 """What a reference module keeps from call to call, saved so that a call can be undone or repeated."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -28,21 +28,44 @@ def twin(model: object, state: State, *, in_float64: bool) -> object:
     """A copy of the reference as it was, which can run without disturbing it."""
     if not isinstance(model, torch.nn.Module):
         return model
-    # Only leaves can be copied deeply, and weight norms keep tensors that are not.
-    kept = [value for module in model.modules() for value in _attributes(module).values()]
-    shared = [*([] if in_float64 else model.parameters()), *(v for v in kept if isinstance(v, torch.Tensor))]
-    other = copy.deepcopy(model, {id(tensor): tensor for tensor in shared})
-    restore_state(other, state)
     if in_float64:
-        for module in other.double().modules():
-            vars(module).update({name: upcast(value) for name, value in _attributes(module).items()})
-    return other
+        return _converted(_copy_of(model, state, []).double(), upcast)
+    return _copy_of(model, state, list(model.parameters()))
+
+
+def host_twin(model: object, state: State) -> object:
+    if not isinstance(model, torch.nn.Module):
+        return model
+    return _converted(_copy_of(model, state, [])._apply(on_host), on_host)
+
+
+def on_host(value: object) -> object:
+    """Few CPUs compute in half types, and a baseline that emulated them would flatter any kernel."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.cpu().float() if value.is_floating_point() and value.element_size() == 2 else value.cpu()
 
 
 def upcast(value: object) -> object:
     if not isinstance(value, torch.Tensor) or not (value.is_floating_point() or value.is_complex()):
         return value
     return value.to(torch.complex128 if value.is_complex() else torch.float64)
+
+
+def _copy_of(model: torch.nn.Module, state: State, shared: list[object]) -> torch.nn.Module:
+    # Only leaves can be copied deeply, and weight norms keep tensors that are not.
+    kept = [value for module in model.modules() for value in _attributes(module).values()]
+    shared = [*shared, *(value for value in kept if isinstance(value, torch.Tensor))]
+    other = copy.deepcopy(model, {id(tensor): tensor for tensor in shared})
+    restore_state(other, state)
+    return other
+
+
+def _converted(model: torch.nn.Module, convert: Callable[[object], object]) -> torch.nn.Module:
+    """Tensors in plain attributes, which a module's own conversions miss."""
+    for module in model.modules():
+        vars(module).update({name: convert(value) for name, value in _attributes(module).items()})
+    return model
 
 
 def _modules(model: object) -> list[torch.nn.Module]:

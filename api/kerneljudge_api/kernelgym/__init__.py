@@ -1,0 +1,1 @@
+"""The routes of KernelGYM's server that its training client uses."""

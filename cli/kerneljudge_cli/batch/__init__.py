@@ -1,0 +1,1 @@
+"""Judging a KernelBench run folder."""

@@ -1,0 +1,54 @@
+"""fast_p and pass@k, as KernelBench defines them."""
+
+import math
+from collections import defaultdict
+from statistics import fmean, geometric_mean
+
+from kerneljudge import Result, Verdict
+from kerneljudge.model import Model
+from kerneljudge_cli.batch.run_folder import Sample
+
+THRESHOLDS = (0, 0.5, 0.8, 1, 1.5, 2)
+
+
+class Metrics(Model):
+    correct: int
+    without_verdict: int
+    """Samples that count as incorrect through no fault of their own."""
+    fast_p: dict[str, float]
+    """The share of the level's problems whose sample 0 is correct and more than p times as fast."""
+    pass_at_k: dict[int, float]
+    """Averaged over the problems that have samples."""
+    speedup: float
+    """The geometric mean over the correct samples 0, or 0 if there is none."""
+
+
+def measure(results: dict[Sample, Result], problems: int, ks: list[int]) -> Metrics:
+    firsts = [result for sample, result in results.items() if sample.sample_id == 0 and is_correct(result)]
+    speedups = [result.speedup for result in firsts if result.speedup]
+    counts = tally(results).values()
+    return Metrics(
+        correct=sum(correct for _, correct in counts),
+        without_verdict=sum(not is_correct(r) and not r.verdict.blames_submission for r in results.values()),
+        fast_p={f"{p:g}": sum(speedup > p for speedup in speedups) / problems for p in THRESHOLDS},
+        pass_at_k={k: fmean(pass_at_k(n, correct, k) for n, correct in counts) for k in ks},
+        speedup=geometric_mean(speedups) if speedups else 0,
+    )
+
+
+def is_correct(result: Result) -> bool:
+    return result.verdict is Verdict.ACCEPTED
+
+
+def tally(results: dict[Sample, Result]) -> dict[int, tuple[int, int]]:
+    """For each problem, its samples and how many of them are correct."""
+    outcomes = defaultdict(list)
+    for sample, result in sorted(results.items()):
+        outcomes[sample.problem_id].append(is_correct(result))
+    return {problem_id: (len(each), sum(each)) for problem_id, each in outcomes.items()}
+
+
+def pass_at_k(samples: int, correct: int, k: int) -> float:
+    """With fewer than k samples, it is for all of them."""
+    k = min(k, samples)
+    return 1 - math.comb(samples - correct, k) / math.comb(samples, k)

@@ -1,0 +1,99 @@
+"""A run's samples, and the journal of those that have been judged."""
+
+import contextlib
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kerneljudge import KernelJudgeError, Result
+from kerneljudge.model import Model
+from kerneljudge_problems.importers.kernelbench import name_of
+
+JOURNAL = "kerneljudge_results.jsonl"
+
+
+@dataclass(frozen=True, order=True)
+class Sample:
+    level: int
+    problem_id: int
+    sample_id: int
+    path: Path
+
+    @property
+    def problem(self) -> str:
+        return name_of(self.level, self.problem_id)
+
+    def key(self, *terms: object) -> str:
+        """Changes with the file's content and with the terms that it is judged under."""
+        try:
+            content = self.path.read_bytes()
+        except OSError as error:
+            raise KernelJudgeError(f"Cannot read {self.path}: {error.strerror}.") from error
+        return hashlib.sha256(repr((self.path.name, content, terms)).encode()).hexdigest()
+
+
+class Judged(Model):
+    file: str
+    key: str
+    kernelbench: Result
+    """Under that benchmark's rule."""
+    strict: Result
+
+    @property
+    def is_settled(self) -> bool:
+        """If not, the fault is not the sample's, and the next run tries again."""
+        return all(
+            r.verdict == "accepted" or r.verdict.blames_submission for r in (self.kernelbench, self.strict)
+        )
+
+
+def find_samples(folder: Path, level: int | None) -> list[Sample]:
+    if not folder.is_dir():
+        raise KernelJudgeError(f"{folder} is not a folder.")
+    pattern = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
+    matches = ((pattern.fullmatch(path.name), path) for path in folder.iterdir())
+    samples = sorted(Sample(int(m[1]), int(m[2]), int(m[3]), path) for m, path in matches if m)
+    samples = [sample for sample in samples if level in (None, sample.level)]
+    if not samples:
+        raise KernelJudgeError(
+            f"{folder} has no file named like level_{level or 1}_problem_19_sample_0_kernel.py."
+        )
+    if len(levels := sorted({sample.level for sample in samples})) > 1:
+        raise KernelJudgeError(
+            f"{folder} has the levels {', '.join(map(str, levels))}, and eval_results.json holds only one. "
+            "Choose it with --level, and give each its own --out."
+        )
+    return samples
+
+
+class Journal:
+    """Only ever added to, so an interrupted run loses nothing that it had finished."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / JOURNAL
+        self.entries: dict[str, Judged] = {}
+        if self._path.is_file():
+            for line in self._path.read_bytes().splitlines():
+                with contextlib.suppress(ValidationError):  # One that was cut off.
+                    entry = Judged.model_validate_json(line)
+                    self.entries[entry.key] = entry
+        self._append("")  # Better to fail now than after the first verdict.
+
+    def add(self, entry: Judged) -> None:
+        self._append(entry.model_dump_json() + "\n")
+        self.entries[entry.key] = entry
+
+    def _append(self, text: str) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab+") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+                file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + text.encode())
+        except OSError as error:
+            raise KernelJudgeError(
+                f"Cannot write {self._path}: {error.strerror}. Choose a folder with --out."
+            ) from error

@@ -1,0 +1,93 @@
+"""A service to judge on: the one that is named, or else one started here for the purpose."""
+
+import contextlib
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from kerneljudge import Client, KernelJudgeError, Result, SubmissionRequest
+from kerneljudge.settings import Settings
+from kerneljudge_cli import options
+from kerneljudge_cli.display import progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_POLL_S = 1
+
+
+@dataclass
+class Connection:
+    client: Client
+    revive_workers: Callable[[], None] | None = None
+    """None unless the service is our own."""
+    _stopping: threading.Event = field(default_factory=threading.Event)
+
+    def evaluate(self, request: SubmissionRequest) -> Result:
+        """For the work that `each` runs. If that ends early, the submission is cancelled."""
+        submission = self.client.submit(request, wait_s=_POLL_S)
+        while not submission.status.is_final and not self._stopping.is_set():
+            submission = self.client.get(submission.id, wait_s=_POLL_S)
+        if not submission.status.is_final:
+            self.client.cancel(submission.id)
+        if submission.result is None:
+            raise KernelJudgeError(f"The submission {submission.id} was cancelled.")
+        return submission.result
+
+    def each(
+        self, work: Callable[[T], R], items: Iterable[T], at_once: int, then: Callable[[T, R], None]
+    ) -> None:
+        """`then` is called on this thread, as each item's work ends."""
+        pool = ThreadPoolExecutor(at_once)
+        try:
+            pending = {pool.submit(work, item): item for item in items}
+            while pending:
+                for future in wait(pending, _POLL_S, FIRST_COMPLETED).done:
+                    then(pending.pop(future), future.result())
+                if self.revive_workers:
+                    self.revive_workers()
+        finally:
+            self._stopping.set()
+            pool.shutdown(cancel_futures=True)
+            self._stopping.clear()
+
+
+@contextlib.contextmanager
+def connect(settings: Settings) -> Iterator[Connection]:
+    if options.names_a_service(settings):
+        with Client(settings.url) as client:
+            yield Connection(client)
+    else:
+        with throwaway_service(settings) as connection:
+            yield connection
+
+
+@contextlib.contextmanager
+def throwaway_service(settings: Settings) -> Iterator[Connection]:
+    """It has this host's problems, but a record and a queue of its own."""
+    options.require_worker()
+    from kerneljudge_cli.local import local_service
+
+    with tempfile.TemporaryDirectory() as data, Path(data, "worker.log").open("wb") as log:
+        own = settings.model_copy(update={"data_dir": Path(data), "redis_url": None, "database_url": None})
+        own.imports_dir.symlink_to(settings.imports_dir.absolute())
+        with local_service(own, "127.0.0.1", 0, log) as service, Client(service.url) as client:
+
+            def revive() -> None:
+                try:
+                    service.workers.revive()
+                except KernelJudgeError as error:
+                    raise KernelJudgeError(
+                        f"{error}\n{Path(log.name).read_text().strip()[-2000:]}"
+                    ) from error
+
+            with progress("starting the service"):
+                while not client.health().hardware:
+                    revive()
+                    time.sleep(0.1)
+            yield Connection(client, revive)

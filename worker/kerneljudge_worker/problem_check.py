@@ -1,0 +1,52 @@
+"""Checking a problem by its reference alone, confined as in an evaluation."""
+
+from kerneljudge.submissions import SubmissionRequest
+from kerneljudge_problems.findings import CheckedCase, ProblemCheck
+from kerneljudge_problems.reading import ProblemFile
+from kerneljudge_problems.statement import describe_case
+from kerneljudge_worker.clock import Clock
+from kerneljudge_worker.host import Host
+from kerneljudge_worker.messages import without_paths
+from kerneljudge_worker.readiness import await_ready
+from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Inspect, Inspected, Opened
+from kerneljudge_worker.referee_link import RefereeFailure, RefereeLink
+from kerneljudge_worker.rules import Rules, terms_of
+
+
+def check_problem(name: str, problem: ProblemFile, host: Host, clock: Clock, seed: str) -> ProblemCheck:
+    rules = Rules.of(SubmissionRequest(problem=name, source="pass"), problem)
+    checked, failure, doing = [], None, "Loading"
+    with host.start_referee() as process:
+        await_ready(process, "referee")
+        referee = RefereeLink(process, clock)
+        try:
+            referee.ask(terms_of(problem, rules, seed), Opened)
+            for doing, is_scored, case in _cases(problem, host):
+                referee.ask(case, CaseBegun)
+                findings = referee.ask(Inspect(), Inspected).findings
+                checked.append(CheckedCase(name=doing, is_scored=is_scored, findings=findings))
+        except RefereeFailure as error:
+            failure = f"{doing}: {without_paths(str(error), host.folders)}"
+    return ProblemCheck(problem=name, version=problem.version, cases=checked, failure=failure)
+
+
+def _cases(problem: ProblemFile, host: Host) -> list[tuple[str, bool, BeginCase]]:
+    declared = problem.declaration
+    return [
+        *(
+            (describe_case(case) or "The case", True, BeginCase(parameters=case))
+            for case in declared.cases_on(host.device)
+        ),
+        *(
+            (f"Untimed ({describe_case(case)})", False, BeginCase(parameters=case))
+            for case in declared.untimed_cases
+        ),
+        *(
+            (
+                f"Hidden ({case.label})",
+                False,
+                BeginCase(parameters=case.parameters, arrangement=case.arrangement),
+            )
+            for case in declared.hidden_cases_on(host.device)
+        ),
+    ]
