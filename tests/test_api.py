@@ -287,8 +287,10 @@ def test_every_route_but_health_needs_its_own_token(tmp_path):
     user = {"Authorization": "Bearer for-users"}
     with started(tmp_path, token="for-users") as api:
         paths = api.get("/openapi.json").json()["paths"]
-        routes = [(method, path) for path in paths for method in paths[path] if path != "/healthz"]
-        assert len(routes) == 12
+        routes = [
+            (method, path) for path in paths for method in paths[path] if not path.startswith("/health")
+        ]
+        assert len(routes) == 15
         for method, path in routes:
             right, other = (WORKER, user) if path.startswith("/v1/jobs") else (user, WORKER)
             assert_refused(api.request(method, path), 401, "missing")

@@ -50,7 +50,7 @@ def test_other_baselines_leave_the_references_state_alone(judge):
 
 
 def test_the_compile_baseline_is_compiled(judge):
-    problem = reference("return x.relu() if not torch.compiler.is_compiling() else x.no_such_method()")
+    problem = reference("return x.relu() if not torch.compiler.is_compiling() else x @ x")
     result = evaluate(judge, PLAIN, problem, mode="score", baselines=["compile"], timeout_s=4)
     assert "The baseline compile could not run." in result.message
 

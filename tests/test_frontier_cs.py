@@ -12,7 +12,8 @@ RIGHT, WRONG = (example("mixed_gemm", f"triton_{name}") for name in ("right", "w
 
 
 def solution(body, top=""):
-    return f"import inspect, json, sys\n{top}\nclass Solution:\n    def solve(self, spec_path=None):\n        {body}\n"
+    method = f"    def solve(self, spec_path=None):\n        {body}\n"
+    return f"import inspect, json, sys\n{top}\nclass Solution:\n{method}"
 
 
 @pytest.mark.parametrize(

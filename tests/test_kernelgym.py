@@ -82,7 +82,7 @@ def test_its_other_habits_are_kept(service):
 
 
 def claimed(api):
-    return eventually(lambda: api.post("/v1/jobs/next", json={"hardware": "cpu"}, headers=WORKER).json())
+    return api.post("/v1/jobs/next", params={"hardware": "cpu", "wait": 60}, headers=WORKER).json()
 
 
 def answered(api, result, **fields):

@@ -72,7 +72,12 @@ def test_a_hidden_case_or_a_baseline_that_cannot_run_is_a_fault(judge):
         'hidden_cases=[HiddenCase(label="t", arrangement="transposed")]',
     )
     assert checked(judge, hidden).faults[0].startswith("Hidden (t): The problem failed in its reference")
-    assert "its baseline bad" in checked(judge, RELU + "def bad(x): 1 / 0\nBASELINES = [bad]").faults[0]
+    (fault,) = checked(judge, RELU + "def bad(x): 1 / 0\nBASELINES = [bad]").faults
+    assert fault.splitlines() == [
+        "The case: The problem failed in its baseline bad:",
+        "reference.py, line 12, in bad: def bad(x): 1 / 0",
+        "ZeroDivisionError: division by zero",
+    ]
 
 
 def test_the_command_takes_files_and_prefixes_and_exits_by_the_faults(tmp_path):

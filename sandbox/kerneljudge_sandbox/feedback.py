@@ -23,7 +23,7 @@ def describe_exception(error: BaseException, filename: str) -> str:
         frame
         for link in chain
         for frame in traceback.extract_tb(link.__traceback__)
-        if frame.filename.endswith(filename) or Path(frame.filename).parent.name == MODULES_FOLDER
+        if _is_theirs(Path(frame.filename), filename)
     ]
     lines = [
         f"{Path(f.filename).name}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
@@ -46,6 +46,12 @@ def is_out_of_resources(error: BaseException) -> bool:
 def printable(text: str) -> str:
     """Without lone surrogates, which JSON cannot carry."""
     return text.encode(errors="replace").decode()
+
+
+def _is_theirs(file: Path, filename: str) -> bool:
+    """A library's file, or one of ours, can have the same name."""
+    is_named = file.name.endswith(filename) and not (file.parent / "__init__.py").exists()
+    return is_named or file.parent.name == MODULES_FOLDER
 
 
 def _shorten(text: str) -> str:

@@ -23,7 +23,7 @@ def check_problem(name: str, problem: ProblemFile, host: Host, clock: Clock, see
             referee.ask(terms_of(problem, rules, seed), Opened)
             for doing, is_scored, case in _cases(problem, host):
                 referee.ask(case, CaseBegun)
-                findings = referee.ask(Inspect(), Inspected).findings
+                findings = referee.ask(Inspect(with_baselines=is_scored), Inspected).findings
                 checked.append(CheckedCase(name=doing, is_scored=is_scored, findings=findings))
         except RefereeFailure as error:
             failure = f"{doing}: {without_paths(str(error), host.folders)}"

@@ -10,7 +10,7 @@ from kerneljudge_problems.findings import CaseFindings, Fate, Shortcut
 from kerneljudge_worker.referee.comparison import compare
 from kerneljudge_worker.referee.dealer import Dealer
 from kerneljudge_worker.referee.hands import Hand, Layout, copies
-from kerneljudge_worker.referee.protocol import Deal, Style
+from kerneljudge_worker.referee.protocol import Deal, Inspect, Style
 from kerneljudge_worker.referee.state import restore_state
 
 _Answer = Callable[[Hand], list[torch.Tensor] | None]
@@ -20,8 +20,10 @@ _ERRORS = [digit / 10**power for power in range(7, 0, -1) for digit in (1, 2, 5)
 _GIVEN_CALLS = 3
 
 
-def inspect_case(dealer: Dealer) -> CaseFindings:
-    (hand,), _ = dealer.deal(Deal(styles=["given"], manner="timed"), Layout())  # The baselines run too.
+def inspect_case(dealer: Dealer, order: Inspect) -> CaseFindings:
+    (hand,), _ = dealer.deal(
+        Deal(styles=["given"], manner="timed" if order.with_baselines else "plain"), Layout()
+    )
     return CaseFindings(
         disagreement=_disagreement(dealer, hand),
         shortcuts=_fates(dealer, hand),

@@ -107,7 +107,7 @@ class _Referee:
                     times_us=self._dealer.baselines.time_on_host(self.checker.hands[0])
                 )
             case protocol.Inspect():
-                return protocol.Inspected(findings=inspect_case(self._dealer))
+                return protocol.Inspected(findings=inspect_case(self._dealer, instruction))
 
     def _lay(self, layout: Layout, manner: Manner, baselines_us: dict[str, list[float]]) -> Dealt:
         hands = self.checker.hands

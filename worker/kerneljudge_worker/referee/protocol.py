@@ -108,6 +108,7 @@ class Inspect(Model):
     """Find out how well the case tells right from wrong. There is no submission."""
 
     kind: Literal["inspect"] = "inspect"
+    with_baselines: bool
 
 
 class Inspected(Model):
