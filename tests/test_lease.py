@@ -10,7 +10,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from harness import evaluate, eventually, serving
+from harness import evaluate, evaluate_named, eventually, serving
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_worker.clock import Clock
@@ -19,7 +19,7 @@ from kerneljudge_worker.lease import Lease
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.spares import Spares
 from kerneljudge_worker.timing import Timing
-from kernels import PLAIN, RELU, building, reference, submission
+from kernels import PLAIN, RELU, building, declared, reference, submission
 
 
 def clock(abandon=None):
@@ -135,6 +135,33 @@ def test_a_submission_is_timed_while_another_is_being_built(shared, pool):
     with company(shared, pool):
         result = evaluate(shared, PLAIN, mode="score", timeout_s=4)
     assert result.time_us, result.message
+
+
+@pytest.mark.parametrize("rows", [33, 7], ids=["in a public case", "in a hidden one"])
+def test_a_submission_is_timed_while_triton_compiles_for_another(shared, pool, rows):
+    sign = Settings().support_dir / f"compiled-{random.random()}"
+    slow = f"""
+    import inspect, triton
+    hooks = inspect.getclosurevars(triton.compile).nonlocals["self"]
+    def compile_kernel(_):
+        while not os.path.exists("{sign}"): time.sleep(0.01)
+        raise SyntaxError
+    """
+    source = submission(
+        f"if len(x) == {rows}: hooks._on_the_build_clock(compile_kernel)(0)\nreturn x.relu()", slow
+    )
+    problem = reference(inputs="[torch.randn(rows)]").replace("get_inputs()", "get_inputs(rows=33)")
+    problem = declared(problem, 'hidden_cases=[HiddenCase(label="odd", parameters={"rows": 7})]')
+    compiling = pool.submit(evaluate_named, shared, source, problem, require_own_kernel=False, timeout_s=4)
+    try:
+        eventually(lambda: any(t.clock.stopwatch.phase == "build" for t in shared._device._lease._tenants))
+        assert evaluate(shared, PLAIN, mode="score", timeout_s=4).time_us
+        assert not compiling.done()
+    finally:
+        sign.touch()
+        verdict = compiling.result().verdict
+        sign.unlink()
+    assert verdict == "compile_error"
 
 
 def test_nobody_runs_while_another_is_timed(shared, pool):

@@ -96,9 +96,9 @@ class CandidateLink:
             self._process.freeze()
 
     def _await(self, reply: type[R]) -> R:
-        phase = self._clock.stopwatch.phase
+        phase, patience = self._clock.stopwatch.phase, self._clock.check
         while True:
-            report = self._process.channel.receive(REPORT, self._clock.check)
+            report = self._process.channel.receive(REPORT, patience)
             if isinstance(report, reply):
                 return report
             match report:
@@ -110,10 +110,19 @@ class CandidateLink:
                 case Compiling():
                     self._clock.switch(self._clock.building if report.active else self._clock.running)
                     self._clock.stopwatch.switch("build" if report.active else phase)
+                    patience = self._give_way if report.active else self._clock.check
                 case Build():
                     self._build(report)
                 case _:
                     raise BadMessage("an answer out of turn")
+
+    def _give_way(self) -> None:
+        """Triton compiles in the candidate, perhaps for minutes. Others' timing must not wait for that."""
+        self._clock.check()
+        if self._tenant.has_overstayed:
+            self._process.freeze()
+            self._tenant.give_way()
+            self._process.thaw()
 
     def _build(self, build: Build) -> None:
         self._process.freeze()

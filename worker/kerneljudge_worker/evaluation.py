@@ -53,17 +53,19 @@ class Evaluation:
         sampling_s = min(_SAMPLING_S, tenant.clock.running.left_s / (4 * len(records)))
         for number, record in enumerate(timed, 1):
             self.progress(f"timing case {number} of {len(records)}")
-            # To the end, where the baseline is timed again.
             self.timing.quiet.take_device(sum(kernel.time_us for kernel in record.watched[-1]))
             with _naming(record), stopwatch.on("time"):
                 self.rounds.enter(record)
                 self.timing.time(record, sampling_s)
                 demand_share(record.watched, self.rounds.rules.min_own_share)
         # Last, so that nothing which the submission says after seeing them reaches the result.
+        held = tenant.held  # It is needed again at the end, where the baseline is timed alone.
         for case in hidden:
             self.progress("verifying the hidden cases")
+            tenant.hold("shared")  # They often need new specialisations compiled.
             self._verify_hidden(case, records[0])
         self.rounds.candidate.close()
+        tenant.hold(held)
         for record in timed:
             with _naming(record), stopwatch.on("time"):
                 self.timing.conclude(record)

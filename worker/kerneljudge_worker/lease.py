@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -14,6 +15,7 @@ Hold = Literal["turnover", "shared", "timing", "sole"] | None
 _TURNS: tuple[Hold, ...] = ("shared", "timing", "sole")
 _PATIENCE_TURNS = 2
 _SLICE_S = 0.05
+_STAY_S = 2
 
 
 class Tenant:
@@ -27,14 +29,27 @@ class Tenant:
         self.referee: Confined | None = None
         """It may run a stranger's reference, so it is awake only while its evaluation has the device."""
         self._lease = lease
+        self._since = time.monotonic()
+
+    @property
+    def has_overstayed(self) -> bool:
+        """Whether it has shared the device for a while, and somebody waits to have it alone."""
+        return self.held == "shared" and time.monotonic() - self._since > _STAY_S and self._lease.is_awaited
 
     def hold(self, hold: Hold) -> None:
         """Lets go of what it holds, and waits for this. The wait is on nobody's clock."""
         if self.referee and hold != self.held:
             self.referee.freeze()
         self._lease.change(self, hold)
+        self._since = time.monotonic()
         if self.referee and hold not in (None, "turnover"):
             self.referee.thaw()
+
+    def give_way(self) -> None:
+        """For a pause in long work on the CPU. Its candidate must be frozen."""
+        if self.has_overstayed:
+            self.hold(None)
+            self.hold("shared")
 
     @contextlib.contextmanager
     def letting_go(self) -> Iterator[None]:
@@ -59,6 +74,10 @@ class Lease:
         self._turning_over: set[Tenant] = set()
         self._kind: Hold = "sole"
         self._passed_over = 0
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiting)
 
     @contextlib.contextmanager
     def admit(self, memory_bytes: int, clock: Clock) -> Iterator[Tenant]:

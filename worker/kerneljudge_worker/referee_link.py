@@ -1,5 +1,6 @@
 """The worker's side of the referee."""
 
+from collections.abc import Callable
 from typing import Literal, TypeVar
 
 from kerneljudge.results import Verdict
@@ -68,12 +69,22 @@ class RefereeLink:
     def start_listening(self) -> None:
         self.ask(protocol.Listen(), Done)
 
-    def exchange(self, instruction: Instruction, budget: Budget) -> Parcel[Answer]:
+    def warm_baselines(self, meanwhile: Callable[[], None]) -> None:
+        """`torch.compile` can take minutes."""
+        close_files(self.exchange(protocol.WarmBaselines(), self._clock.reference, meanwhile).files)
+
+    def exchange(
+        self, instruction: Instruction, budget: Budget, meanwhile: Callable[[], None] = lambda: None
+    ) -> Parcel[Answer]:
+        def patience() -> None:
+            self._clock.check()
+            meanwhile()
+
         self.history.append(instruction)
         try:
             with self._clock.charging(budget):
                 self._process.channel.send(instruction, patience=self._clock.check)
-                parcel = self._process.channel.receive_parcel(ANSWER, self._clock.check)
+                parcel = self._process.channel.receive_parcel(ANSWER, patience)
         except ChannelClosed:
             raise self._failure(f"The problem's process {self._process.ending().describe()}") from None
         except BadMessage as error:

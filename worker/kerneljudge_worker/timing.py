@@ -4,13 +4,12 @@ import random
 import statistics
 import time
 
-from kerneljudge_sandbox.protocol import Done
 from kerneljudge_worker.audit import Finding
 from kerneljudge_worker.auditor import Auditor
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.quiet import Quiet
 from kerneljudge_worker.records import CaseRecord
-from kerneljudge_worker.referee.protocol import Deal, Dealt, Style, TimedOnHost, TimeOnHost, WarmBaselines
+from kerneljudge_worker.referee.protocol import Deal, Dealt, Style, TimedOnHost, TimeOnHost
 from kerneljudge_worker.rehearsal import prepare_audits, round_trip_us
 from kerneljudge_worker.rounds import Round, Rounds
 from kerneljudge_worker.sampling import has_enough
@@ -58,7 +57,7 @@ class Timing:
     def prepare_baselines(self, record: CaseRecord) -> None:
         """Their work on the CPU, done before the GPU is taken from other evaluations."""
         self._rounds.enter(record)
-        self._rounds.referee.ask(WarmBaselines(), Done)
+        self._rounds.referee.warm_baselines(self._rounds.tenant.give_way)
         if "cpu" in self._rounds.rules.other_baselines:
             record.host_us = self._rounds.referee.ask(TimeOnHost(), TimedOnHost).times_us
 
