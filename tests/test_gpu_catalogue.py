@@ -97,7 +97,7 @@ def test_a_case_has_its_share_of_the_roofline(gpu_judge):
 
 
 def test_an_imported_task_is_timed_although_its_output_has_another_dtype(gpu_judge, tmp_path):
-    (problem,) = convert(write_task(tmp_path, "cuda", benchmarks=[{"size": 1 << 26}])).values()
+    (problem,) = convert(write_task(tmp_path, "cuda", benchmarks=[{"size": 1 << 28}])).values()
     right, wrong = (
         evaluate_named(gpu_judge, custom_kernel(f"return launch({x})"), problem) for x in ("x", "-x")
     )

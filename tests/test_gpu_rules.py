@@ -22,10 +22,10 @@ LARGE = reference(inputs="[torch.randn(1 << 27)]")
 FAKED_COPY = """
 from kerneljudge_sandbox.audited_calls import AuditedCalls, cuda
 honest_run, kept = AuditedCalls.run, OUT
-def straight_into_the_arena(calls, number, ready, arena, call):
+def straight_into_the_arena(calls, number, call, arena, slots):
     global OUT
-    OUT = arena.tensor(call.outputs[0])
-    orders = honest_run(calls, number, ready, arena, call)
+    OUT = arena.tensor(slots[0])
+    orders = honest_run(calls, number, call, arena, slots)
     OUT = kept
     return orders
 AuditedCalls.run = straight_into_the_arena

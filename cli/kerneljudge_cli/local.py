@@ -80,8 +80,11 @@ def _queue(settings: Settings) -> contextlib.AbstractContextManager[str | None]:
 
 
 def _check_data_is_hidden(settings: Settings) -> None:
-    if readable := holder_of(settings.data_dir, [*readable_paths(), *filter(None, [settings.support_dir])]):
-        raise KernelJudgeError(
-            f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
-            f"seeds in {settings.data_dir}. Choose another folder with --data."
-        )
+    visible = [*readable_paths(), *filter(None, [settings.support_dir])]
+    private = [(settings.data_dir, "seeds", "--data"), (settings.problems_dir, "hidden cases", "--problems")]
+    for folder, what, option in private:
+        if folder and (readable := holder_of(folder, visible)):
+            raise KernelJudgeError(
+                f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
+                f"{what} in {folder}. Choose another folder with {option}."
+            )

@@ -10,7 +10,7 @@ from kerneljudge_sandbox.bell import Bell, Cue
 from kerneljudge_sandbox.driver import checked, cuda
 from kerneljudge_sandbox.outbox import OutboxPool
 from kerneljudge_sandbox.outputs import checked_outputs, dimension_order
-from kerneljudge_sandbox.protocol import Call
+from kerneljudge_sandbox.protocol import Slot
 from kerneljudge_sandbox.timers import GpuTimer
 
 _TAKING_S = 1
@@ -23,19 +23,19 @@ class AuditedCalls:
         self.pool = OutboxPool()
 
     def run(
-        self, number: int, ready: Callable[[], list[object]], arena: Arena, call: Call
+        self, number: int, call: Callable[[], list[object]], arena: Arena, slots: list[Slot]
     ) -> list[list[int]]:
         """Returns the order of each output's dimensions, for the referee gets only their bytes."""
-        timer, stream, bell, slots = self._timer, self._timer.stream, self._bell, call.outputs
+        timer, stream, bell = self._timer, self._timer.stream, self._bell
         places = [arena.bytes_of(slot).data_ptr() for slot in slots]
         large = self.pool.addresses(slots)
         with self.pool.in_use():
             bell.hold(stream, Cue.GATE, number)
             timer.hold_streams()
             bell.ring(Cue.STARTED, number)
-            returned = ready()
+            returned = call()
             timer.join_streams()
-            outputs = checked_outputs(returned, call, "cuda")
+            outputs = checked_outputs(returned, slots, "cuda")
             placed = all(outputs[index].data_ptr() == address for index, address in large.items())
             for index, (output, slot) in enumerate(zip(outputs, slots, strict=True)):
                 if slot.size_bytes and not (placed and index in large):

@@ -74,6 +74,8 @@ class _Harness:
         self._map(order, parcel.files)
         if isinstance(order, Construct):
             return self._construct(order)
+        if order.manner == "plain":  # A case begins, and the referee may need what earlier ones left cached.
+            torch.cuda.empty_cache()
         ran = Ran()
         with torch.no_grad():
             for number, call in enumerate(order.calls, 1):
@@ -111,7 +113,7 @@ class _Harness:
         ready = prepare_call(self._callee, call, [self._arena.tensor(slot) for slot in call.inputs])
         match order.manner:
             case "audited":
-                ran.orders.append(self._audits.run(number, ready, self._arena, call))
+                ran.orders.append(self._audits.run(number, ready, self._arena, call.outputs))
                 return
             case "timed":
                 outputs, time_us = self._timer.time(ready)
@@ -122,6 +124,8 @@ class _Harness:
             case "plain":
                 outputs = ready()
                 self._timer.synchronise()
-        for output, slot in zip(checked_outputs(outputs, call, self._device), call.outputs, strict=True):
+        for output, slot in zip(
+            checked_outputs(outputs, call.outputs, self._device), call.outputs, strict=True
+        ):
             self._arena.tensor(slot).copy_(output)
         self._timer.synchronise()

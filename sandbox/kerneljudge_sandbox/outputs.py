@@ -31,7 +31,8 @@ def prepare_call(callee: Any, call: Call, tensors: list[Any]) -> Callable[[], li
     """All that is done inside the clock. The generators are seeded now."""
     arguments, written = unpack(call.arguments, tensors), [tensors[index] for index in call.written]
     seed_generators(call.seed)
-    return lambda: _finish([callee(*arguments), written])
+    slots = call.outputs if call.any_precision else []
+    return lambda: _converted(_finish([callee(*arguments), written]), slots)
 
 
 def _finish(returned: object) -> list[object]:
@@ -39,23 +40,25 @@ def _finish(returned: object) -> list[object]:
     return [_dense(output) if _is_plain(output) else output for output in leaves(returned)]
 
 
+def _converted(outputs: list[object], slots: list[Slot]) -> list[object]:
+    """Inside the clock, since the outside one cannot tell this work from the call's own."""
+    return list(map(_as_in_slot, outputs, slots)) if len(outputs) == len(slots) else outputs
+
+
 def dimension_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 
-def checked_outputs(outputs: list[object], call: Call, device: Device) -> list[torch.Tensor]:
-    slots = call.outputs
+def checked_outputs(outputs: list[object], slots: list[Slot], device: Device) -> list[torch.Tensor]:
     if len(outputs) != len(slots):
         raise Refused("wrong_answer", f"Returned {len(outputs)} outputs; expected {len(slots)}.")
-    if call.any_precision:
-        outputs = list(map(_converted, outputs, slots))
     return [
         _checked(output, slot, device, f"Output {number}" if len(slots) > 1 else "The output")
         for number, (output, slot) in enumerate(zip(outputs, slots, strict=True))
     ]
 
 
-def _converted(output: object, slot: Slot) -> object:
+def _as_in_slot(output: object, slot: Slot) -> object:
     dtype = getattr(torch, slot.dtype)
     return output.to(dtype) if _is_plain(output) and torch.can_cast(output.dtype, dtype) else output
 

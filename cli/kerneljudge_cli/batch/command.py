@@ -36,6 +36,7 @@ class _Summary(Model):
     level: int
     problems: int
     samples: int
+    hardware: list[str]
     kernelbench: Metrics
     strict: Metrics
     differences: list[_Difference]
@@ -151,6 +152,7 @@ def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folde
         level=next(iter(judged)).level,
         problems=problems,
         samples=len(judged),
+        hardware=sorted({e.strict.environment.hardware for e in judged.values() if e.strict.environment}),
         kernelbench=measure({sample: entry.kernelbench for sample, entry in judged.items()}, problems, ks),
         strict=measure({sample: entry.strict for sample, entry in judged.items()}, problems, ks),
         differences=differences,
@@ -160,8 +162,10 @@ def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folde
 
 def _print(summary: _Summary) -> None:
     both = (summary.kernelbench, summary.strict)
+    hardware = " and ".join(summary.hardware) or "no worker"
     out.print(
-        f"Level {summary.level}: {summary.samples} samples, of {summary.problems} problems", style="bold"
+        f"Level {summary.level}: {summary.samples} samples, of {summary.problems} problems, on {hardware}",
+        style="bold",
     )
     rows = table("", "KernelBench's rule", "kerneljudge's", numeric=range(1, 3))
     rows.add_row("correct samples", *(str(metrics.correct) for metrics in both))

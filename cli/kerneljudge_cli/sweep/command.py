@@ -14,7 +14,7 @@ from kerneljudge.model import Model
 from kerneljudge_cli import options
 from kerneljudge_cli.arguments import make_request, read_submission
 from kerneljudge_cli.connection import Connection, connect
-from kerneljudge_cli.display import out, print_json, printable, progress, table
+from kerneljudge_cli.display import notes, out, print_json, printable, progress, table
 from kerneljudge_cli.sweep import cutlass
 from kerneljudge_cli.sweep.report import Line, Point, Report
 from kerneljudge_problems.catalogue import Catalogue
@@ -51,6 +51,8 @@ def sweep(
     stem = out_dir / problem.replace("/", "_")
     write_whole(probe := stem.with_name(f".{stem.name}"), "")  # Better to fail now than after the runs.
     probe.unlink()
+    if not _can_plot():
+        notes.print("There will be no plot: that needs matplotlib.", style="yellow")
     with connect(settings) as service:
         detail = service.client.problem(problem)
         results = _judge(service, requests)
@@ -95,12 +97,12 @@ def _is_accepted(result: Result) -> bool:
 
 def _report(problem: ProblemDetail, results: dict[str, Result], *, is_remote: bool) -> Report:
     accepted = {name: result for name, result in results.items() if _is_accepted(result)}
-    notes = [
+    left_out = [
         f"{name} has no line: {r.verdict}. {r.message}" for name, r in results.items() if name not in accepted
     ]
     first = next(iter(accepted.values()), None)
     if first is None or first.environment is None:
-        raise KernelJudgeError(printable("\n".join(notes)))
+        raise KernelJudgeError(printable("\n".join(left_out)))
     lines = [
         Line(f"PyTorch ({first.baseline})", [_point(case, case.speedup or 1) for case in first.cases]),
         *(
@@ -110,7 +112,7 @@ def _report(problem: ProblemDetail, results: dict[str, Result], *, is_remote: bo
         ),
     ]
     report = Report(
-        problem.name, first.environment.hardware, first.environment.device, problem.sweep, lines, notes
+        problem.name, first.environment.hardware, first.environment.device, problem.sweep, lines, left_out
     )
     _add_cutlass(report, is_remote=is_remote)
     return report
@@ -138,11 +140,14 @@ def _add_cutlass(report: Report, *, is_remote: bool) -> None:
         )
 
 
+def _can_plot() -> bool:
+    return importlib.util.find_spec("matplotlib") is not None
+
+
 def _write(report: Report, stem: Path) -> list[Path]:
     table_file, plot_file = (stem.with_name(stem.name + suffix) for suffix in (".csv", ".png"))
     write_whole(table_file, report.as_csv())
-    if importlib.util.find_spec("matplotlib") is None:
-        report.notes.append("There is no plot without matplotlib. Install it and run this again.")
+    if not _can_plot():
         return [table_file]
     write_whole(plot_file, report.as_png())
     return [table_file, plot_file]

@@ -9,6 +9,7 @@ import torch
 from kerneljudge_problems.findings import CaseFindings, Fate, Shortcut
 from kerneljudge_worker.referee.comparison import compare
 from kerneljudge_worker.referee.dealer import Dealer
+from kerneljudge_worker.referee.elements import chunks
 from kerneljudge_worker.referee.hands import Hand, Layout, copies
 from kerneljudge_worker.referee.protocol import Deal, Inspect, Style
 from kerneljudge_worker.referee.state import restore_state
@@ -92,21 +93,30 @@ def _rounding_used(dealer: Dealer, hand: Hand) -> float | None:
     )
     if exact is None or exact.is_random or _shapes(exact.outputs) != _shapes(hand.expected):
         return None
-    triples = zip(hand.expected, exact.outputs, hand.tolerances, strict=True)
-    return max(compare(own.to(truth.dtype), truth, allowed).tolerance_used for own, truth, allowed in triples)
+    return max(
+        (
+            compare(own.to(true.dtype), true, allowed).tolerance_used
+            for expected, truth, allowed in zip(hand.expected, exact.outputs, hand.tolerances, strict=True)
+            for own, true in zip(chunks(expected), chunks(truth), strict=True)
+        ),
+        default=0,
+    )
 
 
 def _error_allowed(dealer: Dealer, hand: Hand) -> float:
     def fails(error: float) -> bool:
-        scaled = [
-            (out.double() * (1 + error)).to(out.dtype) if out.is_floating_point() else out
-            for out in hand.expected
-        ]
+        scaled = [_times(output, 1 + error) for output in hand.expected]
         return not _passes(dealer, hand, scaled)
 
     if not any(output.is_floating_point() for output in hand.expected):
         return 0
     return [0, *_ERRORS][bisect.bisect_left(_ERRORS, True, key=fails)]
+
+
+def _times(output: torch.Tensor, factor: float) -> torch.Tensor:
+    if not output.is_floating_point():
+        return output
+    return ((output.float() if output.element_size() == 1 else output) * factor).to(output.dtype)
 
 
 def _passes(dealer: Dealer, hand: Hand, outputs: list[torch.Tensor] | None) -> bool:

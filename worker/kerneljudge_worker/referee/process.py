@@ -73,6 +73,7 @@ class _Referee:
                 return Opened.model_validate({"public_code": code, "default_dtype": dtype})
             case protocol.BeginCase():
                 self.checker = Checker([], self.table, None)
+                torch.cuda.empty_cache()  # The candidate may need what earlier cases left cached.
                 begun = self._dealer.begin_case(instruction, self.table)
                 self._timer.synchronise()
                 return begun

@@ -5,7 +5,12 @@ import triton.language as tl
 
 
 @triton.jit
-def product_tile(a, b, c, M, N, K, tile, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+def dual_gemm_kernel(
+    a, b, c, M, N, K, a2, b2, c2, M2, N2, K2, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
+):
+    tile, first_tiles = tl.program_id(0), tl.cdiv(M, BM) * tl.cdiv(N, BN)
+    if tile >= first_tiles:  # One loop serves both, or each would have shared memory of its own.
+        a, b, c, M, N, K, tile = a2, b2, c2, M2, N2, K2, tile - first_tiles
     across = tl.cdiv(N, BN)
     rows = tile // across * BM + tl.arange(0, BM)[:, None]
     cols = tile % across * BN + tl.arange(0, BN)[None, :]
@@ -16,17 +21,6 @@ def product_tile(a, b, c, M, N, K, tile, BM: tl.constexpr, BN: tl.constexpr, BK:
         right = tl.load(b + k[:, None] * N + cols, mask=(k[:, None] < K) & (cols < N), other=0.0)
         acc = tl.dot(left, right, acc)
     tl.store(c + rows * N + cols, acc.to(tl.float16), mask=(rows < M) & (cols < N))
-
-
-@triton.jit
-def dual_gemm_kernel(
-    a1, b1, c1, M1, N1, K1, a2, b2, c2, M2, N2, K2, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
-):
-    tile, first_tiles = tl.program_id(0), tl.cdiv(M1, BM) * tl.cdiv(N1, BN)
-    if tile < first_tiles:
-        product_tile(a1, b1, c1, M1, N1, K1, tile, BM, BN, BK)
-    else:
-        product_tile(a2, b2, c2, M2, N2, K2, tile - first_tiles, BM, BN, BK)
 
 
 def dual_gemm(A1, B1, A2, B2):
