@@ -23,9 +23,9 @@ def custom_kernel(data):
 
 
 def get_inputs(**case):
-    # Mostly too many seeds to tabulate the answers. But some tasks put the seed into their values, and are
-    # exacting only with small ones.
-    seed = random.randrange(2**14 if random.random() < 0.25 else 2**31)
+    # A timed case has too many seeds to tabulate its answers. The others have small ones, since some tasks
+    # put the seed into their values, and large ones would blunt their checkers.
+    seed = random.randrange(2**31 if case in PROBLEM.cases else 2**14)
     return [generate_input(**case, seed=seed)]
 
 
