@@ -119,6 +119,7 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     write_run(run, {(2, 10): submission("return -x")})
     with serving(tmp_path) as (service, _):
         again = run_command("batch", run, "--url", service.url)
+    assert "pass@3 " in again.stdout
     assert "wrong_answer by ours. With inputs of both signs" in again.stdout, again.stderr
     added = {json.loads(line)["file"] for line in (run / JOURNAL).read_text().splitlines()[len(lines) :]}
     assert added == {json.loads(lines[-1])["file"], "level_1_problem_2_sample_10_kernel.py"}

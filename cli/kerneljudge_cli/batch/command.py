@@ -1,6 +1,7 @@
 """`batch`: each sample under KernelBench's rule and under ours."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -81,7 +82,7 @@ def batch(
 
             service.each(lambda sample: _judge(service, sample, terms), left, jobs, keep)
     judged = {sample: journal.entries[keys[sample]] for sample in samples}
-    ks = sorted(set(k or [1, max(sample.sample_id for sample in samples) + 1]))
+    ks = sorted(set(k or [1, max(Counter(sample.problem for sample in samples).values())]))
     for moved in write_results(folder, judged, ks):
         notes.print(f"Another evaluator's results are now in {moved}.", soft_wrap=True)
     (print_json if as_json else _print)(_summarise(judged, len(versions), ks, folder))

@@ -65,5 +65,5 @@ def _run(command: list[str]) -> list[dict[str, str]]:
         reports = [file.read_text(errors="replace") for file in Path(folder).glob("report.gemm.csv")]
     if ran.returncode and not reports:
         said = (ran.stderr or ran.stdout)[-300:].decode(errors="replace").strip()
-        raise KernelJudgeError(f"{command[0]} exited with {ran.returncode}: {said}")
+        raise KernelJudgeError(f"{command[0]} exited with {ran.returncode}" + (said and f": {said}"))
     return [row for report in reports for row in csv.DictReader(report.splitlines())]
