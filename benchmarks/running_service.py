@@ -3,7 +3,6 @@
 import contextlib
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +59,6 @@ def running_service(**settings: object) -> Iterator[Service]:
             local_service(Settings(), "127.0.0.1", 0, log) as local,
             Client(local.url) as client,
         ):
-            while not client.health().hardware:
-                local.workers.revive()
-                time.sleep(0.1)
+            local.await_worker(client)
             print(f"On {client.health().hardware[0]}, with {len(os.sched_getaffinity(0))} cores.")
             yield Service(client, gpu, folder)

@@ -3,7 +3,6 @@
 import contextlib
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -68,26 +67,27 @@ def connect(settings: Settings) -> Iterator[Connection]:
 
 
 @contextlib.contextmanager
-def throwaway_service(settings: Settings) -> Iterator[Connection]:
+def throwaway_service(settings: Settings, *, only_bundled: bool = False) -> Iterator[Connection]:
     """It has this host's problems, but a record and a queue of its own."""
     options.require_worker()
     from kerneljudge_cli.local import local_service
 
     with tempfile.TemporaryDirectory() as data, Path(data, "worker.log").open("wb") as log:
         own = settings.model_copy(update={"data_dir": Path(data), "redis_url": None, "database_url": None})
-        own.imports_dir.symlink_to(settings.imports_dir.absolute())
+        if only_bundled:
+            own = own.model_copy(update={"problems_dir": None})
+        else:
+            own.imports_dir.symlink_to(settings.imports_dir.absolute())
         with local_service(own, "127.0.0.1", 0, log) as service, Client(service.url) as client:
+            with progress("starting the service"), _quoting(Path(log.name)):
+                service.await_worker(client)
+            yield Connection(client, _quoting(Path(log.name))(service.workers.revive))
 
-            def revive() -> None:
-                try:
-                    service.workers.revive()
-                except KernelJudgeError as error:
-                    raise KernelJudgeError(
-                        f"{error}\n{Path(log.name).read_text().strip()[-2000:]}"
-                    ) from error
 
-            with progress("starting the service"):
-                while not client.health().hardware:
-                    revive()
-                    time.sleep(0.1)
-            yield Connection(client, revive)
+@contextlib.contextmanager
+def _quoting(log: Path) -> Iterator[None]:
+    """The log is gone by the time that the error is shown."""
+    try:
+        yield
+    except KernelJudgeError as error:
+        raise KernelJudgeError(f"{error}\n{log.read_text().strip()[-2000:]}") from error

@@ -22,7 +22,7 @@ class _Report(Model):
 def demo(device: options.Device = None, as_json: options.AsJson = False) -> None:
     """Start a throwaway service, submit a right and a wrong kernel, and show the verdicts and the board."""
     settings = options.load_settings(device=device and device.value)
-    with throwaway_service(settings.model_copy(update={"problems_dir": None})) as service:
+    with throwaway_service(settings, only_bundled=True) as service:
         submissions = [_submit(service.client, name, quietly=as_json) for name in _EXPECTED]
         report = _Report(submissions=submissions, leaderboard=service.client.leaderboard(_PROBLEM))
     if as_json:

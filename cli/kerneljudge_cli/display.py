@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kerneljudge.boards import Leaderboard
-from kerneljudge.results import CaseResult, Result, Verdict
+from kerneljudge.results import CaseResult, Result
 from kerneljudge_problems.statement import describe_case
 
 # Without markup, since names and messages come from strangers.
@@ -55,7 +55,7 @@ def printable(text: str) -> str:
 
 
 def print_result(result: Result) -> None:
-    colour = "green" if result.verdict is Verdict.ACCEPTED else "red" if result.score == 0 else "yellow"
+    colour = "green" if result.is_accepted else "red" if result.score == 0 else "yellow"
     score = "no score" if result.score is None else f"score {result.score:.4g}"
     where = f" on {result.environment.hardware}" if result.environment else ""
     if result.score_unbounded is not None and result.score_unbounded != result.score:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kerneljudge import Client, KernelJudgeError, Result, Submission, Verdict
+from kerneljudge import Client, KernelJudgeError, Result, Submission
 from kerneljudge.files import read_source, write_whole
 from kerneljudge.hardware import find_hardware
 from kerneljudge_cli import options
@@ -194,4 +194,4 @@ def _finish(result: Result | None, result_json: Path | None, *, quietly: bool) -
         write_whole(result_json, json.dumps(frontier_cs.result_json(result), indent=2) + "\n")
         if not quietly:
             print(frontier_cs.score_line(result))
-    raise typer.Exit(0 if result is not None and result.verdict is Verdict.ACCEPTED else 1)
+    raise typer.Exit(0 if result is not None and result.is_accepted else 1)

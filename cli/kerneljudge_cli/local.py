@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import logging
 import secrets
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import IO
 
 from pydantic import SecretStr
 
+from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.server import ApiServer, listen
@@ -26,6 +28,11 @@ _log = logging.getLogger(__name__)
 class LocalService:
     url: str
     workers: Workers
+
+    def await_worker(self, client: Client) -> None:
+        while not client.health().hardware:
+            self.workers.revive()
+            time.sleep(0.1)
 
 
 @contextlib.contextmanager

@@ -119,11 +119,12 @@ def check(
     """Find out here whether problems tell right from wrong. Exits with 1 if one has a fault."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
     catalogue, chosen = Catalogue.of(settings), {}
-    for name in names or catalogue.names():
+    known = catalogue.names()
+    for name in names or known:
         if is_file(name):
             chosen[name] = read_problem(read_source(Path(name)), name)
         else:
-            under = [other for other in catalogue.names() if other.startswith(f"{name.rstrip('/')}/")]
+            under = [other for other in known if other.startswith(f"{name.rstrip('/')}/")]
             chosen |= {other: catalogue.get(other) for other in under or [name]}
 
     options.require_worker()
@@ -140,8 +141,9 @@ def check(
             checks.append(judge.check(name, problem))
     if as_json:
         print_json(_Checks(hardware=judge.environment.hardware, checks=checks))
-    for found in [] if as_json else checks:
-        _print_check(found, judge.environment.hardware)
+    else:
+        for found in checks:
+            _print_check(found, judge.environment.hardware)
     raise typer.Exit(1 if any(found.faults for found in checks) else 0)
 
 

@@ -34,6 +34,11 @@ class Verdict(StrEnum):
     def blames_submission(self) -> bool:
         return self not in ("accepted", "unsupported", "problem_error", "system_error")
 
+    @property
+    def judges_submission(self) -> bool:
+        """Whether it says anything of the submission, for it or against it."""
+        return self is Verdict.ACCEPTED or self.blames_submission
+
 
 class Environment(Model):
     """Where a result was obtained."""
@@ -178,6 +183,10 @@ class Result(Model):
         if self.ranked and None in (self.score, self.speedup, self.time_us, self.environment):
             raise ValueError("a ranked result has a score, a time and an environment")
         return self
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.verdict is Verdict.ACCEPTED
 
     def after_waiting(self, waited_s: float) -> Self:
         """With that much more time in the queue."""

@@ -15,6 +15,10 @@ Arrangement = Literal["given", "transposed", "padded", "misaligned"]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 
+def distinct(cases: list[Parameters]) -> list[Parameters]:
+    return [case for number, case in enumerate(cases) if case not in cases[:number]]
+
+
 class _Declared(Model):
     model_config = ConfigDict(extra="forbid")
 
@@ -153,8 +157,7 @@ class Problem(_Declared):
 
     def sweep_on(self, device: Device) -> list[Parameters]:
         """Each case once, although two ranges may cross."""
-        cases = [case for one in self.series() for case in one.cases_on(device)]
-        return [case for number, case in enumerate(cases) if case not in cases[:number]]
+        return distinct([case for one in self.series() for case in one.cases_on(device)])
 
     def series(self) -> list[Series]:
         if (sweep := self.sweep) is None:

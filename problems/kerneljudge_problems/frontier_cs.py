@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from kerneljudge.results import Parameters, Result, Verdict
+from kerneljudge.results import Parameters, Result
 
 
 def spec_of(problem: str | None, cases: list[Parameters]) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def spec_of(problem: str | None, cases: list[Parameters]) -> dict[str, Any]:
 
 def result_json(result: Result) -> dict[str, JsonValue]:
     """As there, a wrong kernel is a `success` with no points, and an `error` is one that never ran."""
-    if result.verdict is not Verdict.ACCEPTED:
+    if not result.is_accepted:
         if result.loaded and result.verdict.blames_submission:
             return {"status": "success", "error": result.message, "score": 0, "pass_all": False}
         return {"status": "error", "error": result.message, "score": 0}

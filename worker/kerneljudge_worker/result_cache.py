@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kerneljudge.results import Environment, Result, Verdict
+from kerneljudge.results import Environment, Result
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_worker.cache import Cache, key_of
@@ -54,7 +54,6 @@ class ResultCache:
             return self._kept(key, evaluate(task)).after_waiting(waited.queue_s)
 
     def _kept(self, key: str, result: Result) -> Result:
-        is_the_submissions = result.verdict is Verdict.ACCEPTED or result.verdict.blames_submission
-        if is_the_submissions and result.verdict not in OF_SCARCITY:
+        if result.verdict.judges_submission and result.verdict not in OF_SCARCITY:
             self._cache.put(key, result.model_dump_json().encode())
         return result

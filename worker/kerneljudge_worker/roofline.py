@@ -7,7 +7,7 @@ from kerneljudge_sandbox.protocol import Peaks
 
 Bound = Literal["compute", "memory"]
 
-# Dense operations in one cycle of one multiprocessor, from NVIDIA's data sheets, by compute capability.
+# Dense operations in one cycle of one multiprocessor, by compute capability.
 _UNITS = ("fp64", "fp32", "tf32", "16 bits", "8 bits")
 _PER_CYCLE: dict[tuple[int, int], tuple[int, ...]] = {
     (7, 5): (4, 128, 128, 1024, 2048),

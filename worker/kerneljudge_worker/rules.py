@@ -1,12 +1,12 @@
 """The rules in force for one evaluation, from its request and its problem."""
 
 from dataclasses import dataclass
-from typing import Self, get_args
+from typing import Self
 
 from kerneljudge.results import Baseline, GpuBaseline
 from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_problems.reading import ProblemFile
-from kerneljudge_worker.referee.protocol import Open, Style
+from kerneljudge_worker.referee.protocol import VARIANTS, Open, Style
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Rules:
             timed=request.mode == "score",
             own_kernel=own_kernel,
             min_own_share=share,
-            variants=tuple(style for style in get_args(Style) if strict and style != "given"),
+            variants=VARIANTS if strict else (),
             allow_tf32=allow_tf32,
             baseline=baseline,
             other_baselines=tuple(request.baselines),

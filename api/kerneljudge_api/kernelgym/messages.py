@@ -90,7 +90,7 @@ def status_of(task_id: str, submission: Submission) -> GymStatus:
         return GymStatus(
             task_id=task_id, status="processing" if submission.status is Status.RUNNING else "pending"
         )
-    if result.verdict is Verdict.ACCEPTED:
+    if result.is_accepted:
         return GymStatus(task_id=task_id, status="completed")
     has_run = result.loaded and result.verdict.blames_submission
     return GymStatus(
@@ -118,7 +118,7 @@ def _findings(result: Result) -> dict[str, object]:
     own = [kernel for kernel in result.kernels if kernel.own]
     return {
         "compiled": result.loaded,
-        "correctness": result.verdict is Verdict.ACCEPTED or result.decoy,
+        "correctness": result.is_accepted or result.decoy,
         "decoy_kernel": result.decoy,
         "reference_runtime": _ms(result.baseline_us),
         "kernel_runtime": _ms(result.time_us),
@@ -130,7 +130,7 @@ def _findings(result: Result) -> dict[str, object]:
             "num_total_kernels": len(result.kernels),
             "custom_kernel_cuda_time_in_profiling_us": round(sum(kernel.time_us for kernel in own), 2),
             "total_kernel_run_time_in_profiling_us": round(sum(k.time_us for k in result.kernels), 2),
-            **({"summary": result.message} if result.verdict is Verdict.ACCEPTED else {}),
+            **({"summary": result.message} if result.is_accepted else {}),
         },
     }
 

@@ -16,7 +16,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli import options
 from kerneljudge_cli.arguments import make_request
 from kerneljudge_cli.batch.layout import write_results
-from kerneljudge_cli.batch.metrics import Metrics, is_correct, measure
+from kerneljudge_cli.batch.metrics import Metrics, measure
 from kerneljudge_cli.batch.run_folder import Journal, Judged, Sample, find_samples
 from kerneljudge_cli.connection import Connection, connect
 from kerneljudge_cli.display import notes, out, print_json, printable, table
@@ -114,9 +114,9 @@ def _judge(service: Connection, sample: Sample, terms: Mapping[str, object]) -> 
     except KernelJudgeError as error:  # An empty answer, or one that is no text.
         return (Result.refusal(Verdict.INVALID_SUBMISSION, str(error)),) * 2
     strict = service.evaluate(request)
-    mode = "verify" if is_correct(strict) else "score"
+    mode = "verify" if strict.is_accepted else "score"
     theirs = service.evaluate(request.model_copy(update={"checks": "kernelbench", "mode": mode}))
-    if is_correct(strict) and is_correct(theirs):
+    if strict.is_accepted and theirs.is_accepted:
         theirs = theirs.model_copy(update={name: getattr(strict, name) for name in _TIMES})
     return theirs, strict
 
@@ -144,10 +144,10 @@ def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folde
             file=entry.file,
             kernelbench=entry.kernelbench.verdict,
             strict=entry.strict.verdict,
-            reason=(entry.kernelbench if is_correct(entry.strict) else entry.strict).message,
+            reason=(entry.kernelbench if entry.strict.is_accepted else entry.strict).message,
         )
         for entry in judged.values()
-        if is_correct(entry.kernelbench) != is_correct(entry.strict)
+        if entry.kernelbench.is_accepted != entry.strict.is_accepted
     ]
     return _Summary(
         level=next(iter(judged)).level,

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from kerneljudge import KernelJudgeError, Result, Verdict
 from kerneljudge.files import write_whole
-from kerneljudge_cli.batch.metrics import is_correct, pass_at_k, tally
+from kerneljudge_cli.batch.metrics import pass_at_k, tally
 from kerneljudge_cli.batch.run_folder import Judged, Sample
 
 _MARK = "kerneljudge"
@@ -39,7 +39,7 @@ def _entry(sample: Sample, judged: Judged) -> JsonValue:
     return {
         "sample_id": sample.sample_id,
         "compiled": result.loaded,
-        "correctness": is_correct(result),
+        "correctness": result.is_accepted,
         "metadata": {"hardware": hardware, **_error(result), _MARK: ours},
         "runtime": statistics.get("mean", _UNMEASURED_MS),
         "runtime_stats": statistics,
@@ -47,7 +47,7 @@ def _entry(sample: Sample, judged: Judged) -> JsonValue:
 
 
 def _error(result: Result) -> dict[str, JsonValue]:
-    if is_correct(result):
+    if result.is_accepted:
         return {}
     if not result.verdict.blames_submission:
         key = "other_error"

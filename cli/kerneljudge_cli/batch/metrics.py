@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from statistics import fmean, geometric_mean
 
-from kerneljudge import Result, Verdict
+from kerneljudge import Result
 from kerneljudge.model import Model
 from kerneljudge_cli.batch.run_folder import Sample
 
@@ -24,27 +24,23 @@ class Metrics(Model):
 
 
 def measure(results: dict[Sample, Result], problems: int, ks: list[int]) -> Metrics:
-    firsts = [result for sample, result in results.items() if sample.sample_id == 0 and is_correct(result)]
+    firsts = [result for sample, result in results.items() if sample.sample_id == 0 and result.is_accepted]
     speedups = [result.speedup for result in firsts if result.speedup]
     counts = tally(results).values()
     return Metrics(
         correct=sum(correct for _, correct in counts),
-        without_verdict=sum(not is_correct(r) and not r.verdict.blames_submission for r in results.values()),
+        without_verdict=sum(not result.verdict.judges_submission for result in results.values()),
         fast_p={f"{p:g}": sum(speedup > p for speedup in speedups) / problems for p in THRESHOLDS},
         pass_at_k={k: fmean(pass_at_k(n, correct, k) for n, correct in counts) for k in ks},
         speedup=geometric_mean(speedups) if speedups else 0,
     )
 
 
-def is_correct(result: Result) -> bool:
-    return result.verdict is Verdict.ACCEPTED
-
-
 def tally(results: dict[Sample, Result]) -> dict[int, tuple[int, int]]:
     """For each problem, its samples and how many of them are correct."""
     outcomes = defaultdict(list)
     for sample, result in sorted(results.items()):
-        outcomes[sample.problem_id].append(is_correct(result))
+        outcomes[sample.problem_id].append(result.is_accepted)
     return {problem_id: (len(each), sum(each)) for problem_id, each in outcomes.items()}
 
 

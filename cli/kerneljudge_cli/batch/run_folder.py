@@ -46,9 +46,7 @@ class Judged(Model):
     @property
     def is_settled(self) -> bool:
         """If not, the fault is not the sample's, and the next run tries again."""
-        return all(
-            r.verdict == "accepted" or r.verdict.blames_submission for r in (self.kernelbench, self.strict)
-        )
+        return all(result.verdict.judges_submission for result in (self.kernelbench, self.strict))
 
 
 def find_samples(folder: Path, level: int | None) -> list[Sample]:

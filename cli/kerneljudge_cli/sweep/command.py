@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kerneljudge import CaseResult, KernelJudgeError, ProblemDetail, Result, SubmissionRequest, Verdict
+from kerneljudge import CaseResult, KernelJudgeError, ProblemDetail, Result, SubmissionRequest
 from kerneljudge.files import write_whole
 from kerneljudge.model import Model
 from kerneljudge_cli import options
@@ -56,7 +56,7 @@ def sweep(
     with connect(settings) as service:
         detail = service.client.problem(problem)
         results = _judge(service, requests)
-        if not any(map(_is_accepted, results.values())):
+        if not any(result.is_accepted for result in results.values()):
             stand_in = make_request(source=_reference_again(detail.entry), require_own_kernel=False, **terms)
             results |= _judge(service, {_REFERENCE: stand_in})
     report = _report(detail, results, is_remote=options.names_a_service(settings))
@@ -65,7 +65,7 @@ def sweep(
         print_json(_Outcome(files=written, notes=report.notes, results=results))
     else:
         _print(report, written)
-    raise typer.Exit(0 if all(map(_is_accepted, results.values())) else 1)
+    raise typer.Exit(0 if all(result.is_accepted for result in results.values()) else 1)
 
 
 def _judge(service: Connection, requests: dict[str, SubmissionRequest]) -> dict[str, Result]:
@@ -73,7 +73,7 @@ def _judge(service: Connection, requests: dict[str, SubmissionRequest]) -> dict[
     results: dict[str, Result] = {}
 
     def run(name: str) -> Result:
-        where = next((result.environment for result in results.values() if _is_accepted(result)), None)
+        where = next((result.environment for result in results.values() if result.is_accepted), None)
         return service.evaluate(
             requests[name].model_copy(update={"hardware": where.hardware} if where else {})
         )
@@ -91,12 +91,8 @@ def _reference_again(entry: str) -> str:
     return f"import functools\n{entry} = functools.partial({entry})\n"
 
 
-def _is_accepted(result: Result) -> bool:
-    return result.verdict is Verdict.ACCEPTED
-
-
 def _report(problem: ProblemDetail, results: dict[str, Result], *, is_remote: bool) -> Report:
-    accepted = {name: result for name, result in results.items() if _is_accepted(result)}
+    accepted = {name: result for name, result in results.items() if result.is_accepted}
     left_out = [
         f"{name} has no line: {r.verdict}. {r.message}" for name, r in results.items() if name not in accepted
     ]

@@ -11,6 +11,7 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.files import read_source
 from kerneljudge.model import Model
 from kerneljudge.results import Parameters
+from kerneljudge_problems.format import distinct
 
 _SUBMISSION = "@SUBMISSION@"
 
@@ -126,8 +127,7 @@ def _modules(task: _Task, folder: Path) -> dict[str, str]:
 
 def _cases(cases: list[Parameters]) -> list[Parameters]:
     """Without their seeds, since ours are secret, and so without repeats."""
-    unseeded = [{key: value for key, value in case.items() if key != "seed"} for case in cases]
-    return [case for number, case in enumerate(unseeded) if case not in unseeded[:number]]
+    return distinct([{key: value for key, value in case.items() if key != "seed"} for case in cases])
 
 
 def _leaderboard_of(folder: Path) -> str | None:

@@ -11,7 +11,7 @@ from kerneljudge_worker.referee.comparison import compare
 from kerneljudge_worker.referee.dealer import Dealer
 from kerneljudge_worker.referee.elements import chunks
 from kerneljudge_worker.referee.hands import Hand, Layout, copies
-from kerneljudge_worker.referee.protocol import Deal, Inspect, Style
+from kerneljudge_worker.referee.protocol import VARIANTS, Deal, Inspect, Style
 from kerneljudge_worker.referee.state import restore_state
 
 _Answer = Callable[[Hand], list[torch.Tensor] | None]
@@ -44,10 +44,9 @@ def _disagreement(dealer: Dealer, hand: Hand) -> str | None:
 def _fates(dealer: Dealer, first: Hand) -> dict[Shortcut, Fate]:
     passing = _shortcuts(first)
     fates: dict[Shortcut, Fate] = dict.fromkeys(get_args(Shortcut), "fails")
-    variants = [style for style in get_args(Style) if style != "given"]
     stages: list[tuple[Fate, list[Style]]] = [
         ("needs_variants", ["given"] * _GIVEN_CALLS),
-        ("passes", variants),
+        ("passes", list(VARIANTS)),
     ]
     for fate, styles in stages:
         for style in styles:

@@ -3,7 +3,7 @@
 A request can bring its own reference, which then runs in the referee, so the worker validates these too.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, TypeAdapter
 
@@ -17,6 +17,7 @@ from kerneljudge_sandbox.protocol import Construct, DimensionOrder, Done, Manner
 Times = Annotated[list[Microseconds], Field(min_length=1)]
 Style = Literal["given", "signed", "negative", "large", "small", "spiked"]
 """How a call's inputs are made from those that the problem draws."""
+VARIANTS: tuple[Style, ...] = tuple(style for style in get_args(Style) if style != "given")
 
 
 class Rehearse(Model):
