@@ -25,7 +25,7 @@ format: install
 install: .venv/installed
 
 tools:
-	@sh scripts/install-tools.sh
+	@sh scripts/install-tools.sh --browser
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

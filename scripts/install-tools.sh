@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs whichever of a Redis server, a C++ compiler and libseccomp is missing.
+# With --browser also Chromium and its driver, which the tests of the web pages need.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PATH:$PWD/.tools/bin:/sbin"
@@ -15,7 +16,9 @@ for conda in micromamba mamba conda; do
     fi
 done
 
+option=${1:-}
 set --
+[ "$option" != --browser ] || has chromedriver || set -- chromium chromium-driver
 has_redis || set -- "$@" redis-server
 has c++ || set -- "$@" g++
 ldconfig -p | grep -q libseccomp || set -- "$@" libseccomp2

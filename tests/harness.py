@@ -1,11 +1,14 @@
 """Real processes for the tests: the command, a service, and a Redis."""
 
 import contextlib
+import http.server
+import json
 import os
 import re
 import secrets
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +61,32 @@ def eventually(look, seconds=120):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return found
+
+
+@contextlib.contextmanager
+def scripted_server(*replies):
+    """Gives its URL and the requests that it gets. A reply is (status, JSON, headers), or None to hang up."""
+    left, requests = list(replies), []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append({"path": self.path, "headers": self.headers, "body": body and json.loads(body)})
+            if (reply := left.pop(0)) is not None:
+                self.send_response(reply[0])
+                for name, value in {"Content-Type": "application/json", **reply[2]}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(json.dumps(reply[1]).encode())
+
+        do_GET = do_POST
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()
 
 
 def is_gone(process):

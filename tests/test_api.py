@@ -1,29 +1,20 @@
 """The API over real HTTP, with a real Redis. The tests play the worker."""
 
-import contextlib
 import json
 import socket
-import sqlite3
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
-from api_harness import REQUEST, WORKER, started
+from api_harness import REQUEST, WORKER, WRONG, accepted, assert_refused, started
 from harness import eventually
-from kerneljudge import Environment, KernelJudgeError, Result, SubmissionRequest, Verdict
+from kerneljudge import KernelJudgeError, Result, SubmissionRequest
 from kerneljudge.queues import connect, open_queue
 from kerneljudge.settings import Settings
-from kerneljudge_api.database import open_database
 from kerneljudge_api.guards import check_exposure
-from kerneljudge_api.schema import Base
-from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_worker.intake import Intake
-
-WRONG = Result.refusal(Verdict.WRONG_ANSWER, "no")
 
 
 @pytest.fixture
@@ -36,20 +27,6 @@ def api(tmp_path, redis_url):
 def idle_api(tmp_path_factory):
     with started(tmp_path_factory.mktemp("api")) as api:
         yield api
-
-
-def accepted(speedup, hardware="NVIDIA H100", **fields):
-    return Result(
-        **{"ranked": True, "problem_version": Catalogue().get("mixed_gemm").version, **fields},
-        verdict="accepted",
-        message="",
-        score=min(speedup, 3),
-        speedup=speedup,
-        time_us=100 / speedup,
-        environment=Environment(
-            hardware=hardware, device="cuda", timer="cuda_context_events", sandbox=[], versions={}
-        ),
-    )
 
 
 def test_redis_carries_the_id_as_json_and_nothing_else(api, redis_url):
@@ -192,37 +169,6 @@ def test_an_idempotency_key_makes_a_retry_safe(api):
     assert post(source="x = 2").status_code == 409
 
 
-def test_a_board_has_each_submitters_best_among_like_results(api):
-    best = api.judged(accepted(9), submitter="a")
-    api.judged(accepted(2), submitter="a")
-    api.judged(accepted(2.5), submitter="b")
-    api.judged(accepted(12), submitter="c")
-    api.judged(accepted(50, "NVIDIA A100"), submitter="b")
-    api.judged(accepted(60, ranked=False), submitter="unranked")
-    api.judged(accepted(70, problem_version="older"), submitter="outdated")
-    api.judged(WRONG, submitter="wrong")
-    board = api.get("/v1/leaderboards/mixed_gemm").json()
-    assert (board["hardware"], board["available_hardware"]) == ("NVIDIA H100", ["NVIDIA H100", "NVIDIA A100"])
-    assert [(e["rank"], e["submitter"], e["score"]) for e in board["entries"]] == [
-        (1, "c", 3),
-        (2, "a", 3),
-        (3, "b", 2.5),
-    ]
-    assert board["entries"][1]["submission_id"] == best
-    assert [e["speedup"] for e in api.get("/v1/leaderboards/mixed_gemm?hardware=a100").json()["entries"]] == [
-        50
-    ]
-    assert api.get("/v1/leaderboards/mixed_gemm?hardware=B200").json()["entries"] == []
-    assert api.get("/v1/leaderboards/conv_relu_bias").json()["entries"] == []
-
-
-def test_a_board_that_has_not_changed_gives_304(api):
-    known = {"If-None-Match": api.get("/v1/leaderboards/mixed_gemm").headers["ETag"]}
-    assert api.get("/v1/leaderboards/mixed_gemm", headers=known).status_code == 304
-    api.judged(accepted(2))
-    assert api.get("/v1/leaderboards/mixed_gemm", headers=known).status_code == 200
-
-
 def body(**fields):
     return json.dumps(REQUEST | fields).encode()
 
@@ -247,13 +193,6 @@ BAD_BODIES = {
     "not an object": (b"[]", 422, "JSON object"),
     "nothing": (b"", 422, "JSON object"),
 }
-
-
-def assert_refused(response, status, words):
-    assert (response.status_code, response.headers["Content-Type"]) == (status, "application/problem+json")
-    assert response.json()["status"] == status
-    assert words in response.json()["detail"]
-    assert len(response.content) < 1000
 
 
 @pytest.mark.parametrize("name", BAD_BODIES)
@@ -283,22 +222,6 @@ def test_a_body_of_another_type_or_of_no_stated_length_is_refused_too(idle_api):
     assert_refused(idle_api.post("/v1/submissions", content=iter([b" " * (1 << 20)] * 9)), 413, "8 MiB")
 
 
-def test_every_route_but_health_needs_its_own_token(tmp_path):
-    user = {"Authorization": "Bearer for-users"}
-    with started(tmp_path, token="for-users") as api:
-        paths = api.get("/openapi.json").json()["paths"]
-        routes = [
-            (method, path) for path in paths for method in paths[path] if not path.startswith("/health")
-        ]
-        assert len(routes) == 15
-        for method, path in routes:
-            right, other = (WORKER, user) if path.startswith("/v1/jobs") else (user, WORKER)
-            assert_refused(api.request(method, path), 401, "missing")
-            assert_refused(api.request(method, path, headers=other), 401, "wrong")
-            assert api.request(method, path, headers=right).status_code != 401
-        assert api.get("/healthz").status_code == 200
-
-
 def test_only_loopback_goes_without_a_token():
     check_exposure("127.0.0.1", Settings())
     check_exposure("::1", Settings())
@@ -318,18 +241,30 @@ def test_the_openapi_examples_are_valid(idle_api):
     assert Result(**post["responses"]["200"]["content"]["application/json"]["example"]["result"]).score == 0
 
 
-def test_the_migrations_build_the_schema(tmp_path):
-    with open_database(Settings(data_dir=tmp_path)).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+def test_workers_take_live_work_before_batches_and_rescores(api, redis_url):
+    api.judged(WRONG)
+    api.post("/v1/rescores", json={"everything": True})
+    eventually(lambda: api.get("/v1/queue").json()["waiting"]["rescore"])
+    api.post("/v1/batches", json={"submissions": [REQUEST | {"submitter": "batch"}]})
+    api.submit(submitter="live")
+    taken, stopping = [], threading.Event()
+
+    def take(job_id):
+        if (claim := api.job(job_id, "claim")).status_code == 200:
+            taken.append(claim.json()["request"]["submitter"])
+        if len(taken) == 3:
+            stopping.set()
+
+    Intake(connect(redis_url), "cpu", take).run(stopping)
+    assert taken == ["live", "batch", "anonymous"]
 
 
-def test_a_newer_or_damaged_database_is_refused(tmp_path):
-    open_database(Settings(data_dir=tmp_path)).dispose()
-    with contextlib.closing(sqlite3.connect(tmp_path / "kerneljudge.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(KernelJudgeError, match="newer kerneljudge"):
-        open_database(Settings(data_dir=tmp_path))
-    (tmp_path / "other").mkdir()
-    (tmp_path / "other" / "kerneljudge.db").write_text("not a database" * 100)
-    with pytest.raises(KernelJudgeError, match="Cannot open the database"):
-        open_database(Settings(data_dir=tmp_path / "other"))
+def test_a_waiting_submission_has_its_place(api):
+    lines = {"submissions": [REQUEST] * 1500}
+    batch = api.post("/v1/batches", json=lines).json()["id"]
+    first, second = api.submit(), api.submit()
+    last = api.get("/v1/submissions", params={"batch": batch, "limit": 1}).json()["items"][0]["id"]
+    assert [api.shown(one)["queue_position"] for one in (first, second, last)] == [1, 2, 1502]
+    api.job(first, "claim")
+    assert [api.shown(one)["queue_position"] for one in (first, second)] == [None, 1]
+    eventually(lambda: api.shown(last)["queue_position"] == 1501)

@@ -28,8 +28,11 @@ def wheel(tmp_path_factory):
 
 def test_a_wheel_built_from_the_sdist_has_every_source_file(wheel):
     folders = [ROOT / name for name in ("kerneljudge", "api", "worker", "sandbox", "problems", "cli")]
-    sources = {str(path.relative_to(folder)) for folder in folders for path in folder.rglob("*.py")}
-    assert {name for name in wheel.namelist() if name.endswith(".py")} == sources
+    kinds = (".py", ".html", ".css", ".js", ".svg")
+    sources = {
+        str(p.relative_to(folder)) for folder in folders for p in folder.rglob("*") if p.suffix in kinds
+    }
+    assert {name for name in wheel.namelist() if name.endswith(kinds)} == sources
 
 
 def test_only_the_worker_extra_brings_torch(wheel):

@@ -87,3 +87,14 @@ def test_another_encoding_is_refused_unless_the_file_declares_it(tmp_path):
 )
 def test_hardware_is_matched_by_whole_words(wanted, found):
     assert find_hardware(wanted, ["NVIDIA H100 PCIe", "NVIDIA H100", "NVIDIA A100-SXM4-80GB", "cpu"]) == found
+
+
+def test_a_statement_has_the_signature_and_the_hardware():
+    function, module = (
+        Catalogue().detail("mixed_gemm", ["NVIDIA H100 80GB HBM3"]),
+        Catalogue().detail("conv_relu_bias"),
+    )
+    assert function.signature.startswith("def linear_gelu(X")
+    assert function.signature in function.statement
+    assert function.statement.endswith("It runs on one NVIDIA H100 80GB HBM3 (Hopper, sm_90).\n")
+    assert module.signature.startswith("class ModelNew(torch.nn.Module):\n    def __init__(self, ")

@@ -12,14 +12,17 @@ from sqlalchemy.exc import SQLAlchemyError
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 
+READERS = 12
+
 
 def open_database(settings: Settings) -> Engine:
     try:
-        engine = create_engine(settings.database_url or _sqlite_in(settings.data_dir), hide_parameters=True)
+        url = settings.database_url or _sqlite_in(settings.data_dir)
+        engine = create_engine(url, hide_parameters=True, pool_size=READERS + 1)
         if engine.dialect.name == "sqlite":
             event.listen(engine, "connect", _configure_sqlite)
         _migrate(engine)
-    except (OSError, ImportError, SQLAlchemyError) as error:
+    except (OSError, ImportError, TypeError, SQLAlchemyError) as error:
         where = "that KERNELJUDGE_DATABASE_URL names" if settings.database_url else f"in {settings.data_dir}"
         raise KernelJudgeError(
             f"Cannot open the database {where}: {getattr(error, 'orig', error)}"

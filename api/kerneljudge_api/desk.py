@@ -1,82 +1,138 @@
-"""A submission's life: each step changes the record first, then tells the queue and whoever is waiting."""
+"""Each step changes the record first, then tells the queue and whoever is waiting."""
 
 import asyncio
 import contextlib
 import logging
-from functools import partial
+import time
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
 
+from sqlalchemy import Connection, insert, select
 from starlette.concurrency import run_in_threadpool
 
+from kerneljudge.evaluations import QueueState
+from kerneljudge.hardware import find_hardware
 from kerneljudge.jobs import Failure, Health, Job
+from kerneljudge.problems import ProblemDetail
 from kerneljudge.results import Result, Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
+from kerneljudge_api import jobs, settling, store
+from kerneljudge_api.boards import standings
+from kerneljudge_api.boards.views import Views, Wanted
 from kerneljudge_api.database import open_database
 from kerneljudge_api.dispatch import DirectDispatcher, Dispatcher, RedisDispatcher
-from kerneljudge_api.store import Conflict, Store, Ticket
+from kerneljudge_api.record import Record, Transaction
+from kerneljudge_api.refusals import Conflict
+from kerneljudge_api.schema import problem_texts
 from kerneljudge_api.waiting import Waiting
 from kerneljudge_problems.catalogue import Catalogue, UnknownProblem
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
 _QUEUE_TOPIC = "queue"
 _SWEEP_EVERY_S = 1
 _SWEEP_DEPTH = 100
+_LONG_WRITE_S = 1
 
 
 class Desk:
     def __init__(self, settings: Settings) -> None:
-        self.catalogue = Catalogue.of(settings)
+        self._settings = settings
+        self._line = jobs.Line()
+        self.catalogue = self.read_catalogue()
+        self.versions = self.catalogue.versions()
         self.waiting = Waiting()
-        self._dispatcher: Dispatcher = (
+        self.views = Views()
+        self.rescore_started = asyncio.Event()
+        self.dispatcher: Dispatcher = (
             RedisDispatcher(settings.redis_url) if settings.redis_url else DirectDispatcher()
         )
         self.engine = open_database(settings)
-        self._store = Store(self.engine, settings.lease_s)
-        self._store.renew_all()
+        self.record = Record(self.engine)
+        self.record.write_now(lambda db: _adopt(Transaction(db, self.versions), self.catalogue))
+        self.record.write_now(lambda db: jobs.renew_all(db, settings.lease_s))
+
+    def read_catalogue(self) -> Catalogue:
+        return Catalogue.of(self._settings)
+
+    async def write(
+        self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        def run(db: Connection) -> tuple[T, Transaction]:
+            started, tx = time.monotonic(), Transaction(db, self.versions)
+            outcome = change(tx, *args, **named)
+            if time.monotonic() - started > _LONG_WRITE_S:
+                jobs.renew_all(db, self._settings.lease_s)
+            return outcome, tx
+
+        outcome, tx = await self.record.write(run)
+        for topic in tx.topics:
+            self.waiting.announce(topic)
+        if tx.tickets:
+            await run_in_threadpool(self.dispatcher.offer, tx.tickets, are_new=True)
+            self.waiting.announce(_QUEUE_TOPIC)
+        return outcome
+
+    async def write_with_catalogue(self, catalogue: Catalogue, change: Callable[[Transaction], T]) -> T:
+        """Puts it in force in the same step, so that no result for an edited problem comes in between."""
+
+        def run(tx: Transaction) -> T:
+            tx.versions = versions = catalogue.versions()
+            outcome = change(tx)
+            _adopt(tx, catalogue)
+            self.catalogue, self.versions = catalogue, versions
+            return outcome
+
+        return await self.write(run)
 
     async def submit(self, request: SubmissionRequest, idempotency_key: str | None) -> str:
         self.catalogue.check_request(request)
-        submission_id, is_new = await run_in_threadpool(self._store.add, request, idempotency_key)
-        if is_new:
-            await run_in_threadpool(self._dispatcher.offer, [Ticket(submission_id, 0, request.hardware)])
-            self.waiting.announce(_QUEUE_TOPIC)
-        return submission_id
+        return await self.write(store.add_once, request, idempotency_key)
 
     async def submit_as(self, key: str, request: SubmissionRequest) -> str:
         """A repeat gives the same submission, unless it is `fresh` or ended with no verdict of its own.
 
         Otherwise the key passes to a new one, and the earlier one stays in the record.
         """
-        if earlier := await self.find(key):
+        if earlier := await self.record.read(store.find, key):
             is_spent = earlier.status.is_final and (
                 request.fresh or earlier.result is None or earlier.result.verdict is Verdict.SYSTEM_ERROR
             )
             if not is_spent:
                 with contextlib.suppress(Conflict):
                     return await self.submit(request, key)
-            await run_in_threadpool(self._store.release_key, earlier.id)
+            await self.write(store.release_key, earlier.id)
         return await self.submit(request, key)
 
-    async def find(self, key: str) -> Submission | None:
-        return await run_in_threadpool(self._store.find, key)
+    async def get(self, submission_id: str, wait_s: float = 0) -> Submission:
+        return await self.waiting.until(
+            submission_id,
+            lambda: self.record.read(store.get, submission_id, self._line),
+            lambda found: found.status.is_final,
+            wait_s,
+        )
 
-    async def get(self, submission_id: str, wait_s: float) -> Submission:
-        look = partial(self._store.get, submission_id)
-        return await self.waiting.until(submission_id, look, lambda found: found.status.is_final, wait_s)
+    def wanted(
+        self, problem: str, hardware: str | None, version: str | None, offset: int, limit: int
+    ) -> Wanted:
+        return Wanted(
+            problem, self.catalogue.get(problem).version, hardware or None, version or None, offset, limit
+        )
 
-    async def cancel(self, submission_id: str) -> Submission:
-        await run_in_threadpool(self._store.cancel, submission_id)
-        self.waiting.announce(submission_id)
-        submission = await self.get(submission_id, 0)
-        if submission.status is Status.DONE:
-            raise Conflict("The submission is already done, so it cannot be cancelled.")
-        return submission
+    async def problem(self, name: str, hardware: str | None) -> ProblemDetail:
+        present = (await self.health()).hardware
+        return self.catalogue.detail(
+            name, [find_hardware(hardware, present) or hardware] if hardware else present
+        )
 
-    def claim(self, submission_id: str) -> Job | None:
-        job = self._store.claim(submission_id)
-        if job is None or job.request.problem is None:
+    async def claim(self, evaluation_id: str) -> Job | None:
+        job = await self.write(jobs.claim, evaluation_id, self._settings.lease_s)
+        if job is None or job.request.problem is None or job.problem_source is not None:
             return job
         try:
             return job.model_copy(update={"problem_source": self.catalogue.get(job.request.problem).source})
@@ -84,51 +140,76 @@ class Desk:
             return job
 
     async def claim_next(self, hardware: str, wait_s: float) -> Job | None:
-        direct = self._dispatcher
+        direct = self.dispatcher
         if not isinstance(direct, DirectDispatcher):
             raise Conflict("This service queues its jobs in Redis.")
-        direct.note_worker(hardware)
 
-        def look() -> Job | None:
-            suitable = (t for t in self._store.queued(_SWEEP_DEPTH) if direct.suits(t, hardware))
-            return next(filter(None, (self.claim(ticket.id) for ticket in suitable)), None)
+        async def look() -> Job | None:
+            for ticket in await self.record.read(jobs.queued, _SWEEP_DEPTH):
+                if direct.suits(ticket, hardware) and (job := await self.claim(ticket.id)):
+                    return job
+            return None
 
         return await self.waiting.until(_QUEUE_TOPIC, look, lambda job: job is not None, wait_s)
 
-    def renew(self, submission_id: str, attempt: int, hardware: str) -> bool:
-        if isinstance(self._dispatcher, DirectDispatcher):
-            self._dispatcher.note_worker(hardware)
-        return self._store.renew(submission_id, attempt)
+    async def renew(self, evaluation_id: str, attempt: int) -> bool:
+        return await self.write(jobs.renew, evaluation_id, attempt, self._settings.lease_s)
 
-    async def answer(self, submission_id: str, outcome: Result | Failure) -> bool:
-        """False if it changed nothing. After a failure, the next sweep queues the submission again."""
+    async def answer(self, evaluation_id: str, outcome: Result | Failure) -> bool:
+        """False if it changed nothing."""
         if isinstance(outcome, Result):
-            changed = await run_in_threadpool(self._store.finish, submission_id, outcome)
-        else:
-            _log.warning("%s: attempt %d failed: %s", submission_id, outcome.attempt, outcome.reason)
-            changed = await run_in_threadpool(self._store.fail, submission_id, outcome)
-        self.waiting.announce(submission_id)
-        return changed
+            return await self.write(settling.finish, evaluation_id, outcome)
+        _log.warning("%s: attempt %d failed: %s", evaluation_id, outcome.attempt, outcome.reason)
+        return await self.write(settling.fail, evaluation_id, outcome)
 
-    def health(self) -> Health:
-        self._store.queued(1)  # Raises if the record cannot be read.
-        hardware = self._dispatcher.hardware()
-        status = "degraded" if hardware is None else "ok"
+    async def health(self) -> Health:
+        await self.record.read(jobs.queued, 1)  # Raises if the record cannot be read.
+        workers = await run_in_threadpool(self.dispatcher.workers)
         return Health(
-            status=status, version=__version__, queue=self._dispatcher.name, hardware=hardware or []
+            status="degraded" if workers is None else "ok",
+            version=__version__,
+            queue=self.dispatcher.name,
+            hardware=[group.hardware for group in workers or []],
         )
+
+    async def queue(self) -> QueueState:
+        workers = await run_in_threadpool(self.dispatcher.workers) or []
+
+        def look(db: Connection) -> QueueState:
+            running, first = (
+                jobs.listed(db, status, _SWEEP_DEPTH) for status in (Status.RUNNING, Status.QUEUED)
+            )
+            return QueueState(waiting=jobs.count_waiting(db), running=running, next=first, workers=workers)
+
+        return await self.record.read(look)
 
     async def sweep_forever(self) -> None:
         """Takes jobs back from silent workers, and queues again whatever the queue has lost."""
         while True:
             try:
-                for submission_id, attempt in await run_in_threadpool(self._store.expired):
-                    await self.answer(
-                        submission_id, Failure(attempt=attempt, reason="its worker fell silent")
-                    )
-                if tickets := await run_in_threadpool(self._store.queued, _SWEEP_DEPTH):
-                    await run_in_threadpool(self._dispatcher.offer, tickets)
+                await self.write(_take_back)
+                if tickets := await self.record.read(jobs.queued, _SWEEP_DEPTH):
+                    await run_in_threadpool(self.dispatcher.offer, tickets, are_new=False)
                     self.waiting.announce(_QUEUE_TOPIC)
             except Exception:  # noqa: BLE001 - nothing may stop the sweep
                 _log.exception("The sweep failed, and will be tried again.")
             await asyncio.sleep(_SWEEP_EVERY_S)
+
+
+def _take_back(tx: Transaction) -> None:
+    for evaluation_id, attempt in jobs.expired(tx.db):
+        _log.warning("%s: attempt %d failed: its worker fell silent", evaluation_id, attempt)
+        settling.fail(tx, evaluation_id, Failure(attempt=attempt, reason="its worker fell silent"))
+
+
+def _adopt(tx: Transaction, catalogue: Catalogue) -> None:
+    stored = set(tx.db.scalars(select(problem_texts.c.version)))
+    new = {
+        version: catalogue.get(name).source for name, version in tx.versions.items() if version not in stored
+    }
+    if new:
+        tx.db.execute(
+            insert(problem_texts), [{"version": version, "source": new[version]} for version in new]
+        )
+    standings.build_missing(tx)
+    standings.show_current(tx, tx.versions)

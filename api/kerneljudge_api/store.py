@@ -1,168 +1,121 @@
-"""The record of submissions. Each change of status is one conditional update, so races have one winner."""
+"""Storing, showing and ending submissions."""
 
-import secrets
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Engine, select, update
-from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
 
-from kerneljudge.errors import KernelJudgeError
-from kerneljudge.jobs import MAX_ATTEMPTS, Failure, Job, gave_up
+from kerneljudge.evaluations import Priority, Purpose
 from kerneljudge.results import Result
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
-from kerneljudge_api.schema import SubmissionRow as Row
+from kerneljudge_api import jobs
+from kerneljudge_api.record import AnyRow, Transaction, by_id, by_key, is_id, new_id, now
+from kerneljudge_api.refusals import Conflict, NotFound
+from kerneljudge_api.schema import batch_items, batches, evaluations, requests, submissions, tags
 
-_UNFINISHED = Row.status.in_([Status.QUEUED, Status.RUNNING])
-_RUNNING = Row.status == Status.RUNNING
+E, S = evaluations.c, submissions.c
 
-
-class UnknownSubmission(KernelJudgeError):
-    pass
-
-
-class Conflict(KernelJudgeError):
-    """The request does not fit what is already stored."""
-
-
-@dataclass(frozen=True)
-class Ticket:
-    """What it takes to queue a submission."""
-
-    id: str
-    attempts: int
-    wanted_hardware: str | None
+_SHOWN = (S.id, S.status, S.problem, S.submitter, S.tags, S.created_at, S.finished_at, S.disqualified)
+WITH_RESULT = select(S.number, *_SHOWN, E.result).outerjoin_from(
+    submissions, evaluations, E.number == S.evaluation
+)
+"""The rows that `as_submission` takes."""
+_ONE = WITH_RESULT.where(S.id == bindparam("id"))
+_PLACE = select(E.priority, E.number).where(E.id == bindparam("id"))
+_INSERT = insert(submissions).returning(S.id, S.number)
+_INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
 
 
-class Store:
-    def __init__(self, engine: Engine, lease_s: float) -> None:
-        self._engine = engine
-        self._lease_s = lease_s
-
-    def add(self, request: SubmissionRequest, idempotency_key: str | None) -> tuple[str, bool]:
-        """The submission's id, and whether it is new."""
-        submission_id = secrets.token_hex(12)
-        row = Row(
-            id=submission_id,
-            status=Status.QUEUED,
-            created_at=_now(),
-            idempotency_key=idempotency_key,
-            request=request.model_dump_json(),
-            problem=request.problem,
-            submitter=request.submitter,
-            tags=request.tags,
-            wanted_hardware=request.hardware,
-            seed=secrets.token_hex(32),
-            attempts=0,
-            ranked=False,
-        )
-        try:
-            with Session(self._engine) as session, session.begin():
-                session.add(row)
-        except IntegrityError:
-            with Session(self._engine) as session:
-                earlier = session.scalars(select(Row).where(Row.idempotency_key == idempotency_key)).one()
-                if SubmissionRequest.model_validate_json(earlier.request) != request:
-                    raise Conflict("This Idempotency-Key was already used for a different request.") from None
-                return earlier.id, False
-        return submission_id, True
-
-    def get(self, submission_id: str) -> Submission:
-        with Session(self._engine) as session:
-            row = session.get(Row, submission_id) if submission_id.isalnum() else None
-            if row is None:
-                raise UnknownSubmission(f"There is no submission with the id {submission_id[:64]!r}.")
-            return Submission.model_validate(row, from_attributes=True)
-
-    def find(self, idempotency_key: str) -> Submission | None:
-        with Session(self._engine) as session:
-            row = session.scalars(select(Row).where(Row.idempotency_key == idempotency_key)).one_or_none()
-            return None if row is None else Submission.model_validate(row, from_attributes=True)
-
-    def release_key(self, submission_id: str) -> None:
-        self._change(submission_id, Row.idempotency_key.is_not(None), idempotency_key=None)
-
-    def cancel(self, submission_id: str) -> None:
-        self._change(submission_id, _UNFINISHED, status=Status.CANCELLED, finished_at=_now())
-
-    def queued(self, limit: int) -> list[Ticket]:
-        """The oldest first."""
-        query = select(Row.id, Row.attempts, Row.wanted_hardware).where(Row.status == Status.QUEUED)
-        with self._engine.connect() as connection:
-            return [Ticket(*row) for row in connection.execute(query.order_by(Row.created_at).limit(limit))]
-
-    def claim(self, submission_id: str) -> Job | None:
-        """None unless it was queued. The caller adds the problem's source."""
-        claim = (
-            update(Row)
-            .where(Row.id == submission_id, Row.status == Status.QUEUED)
-            .values(status=Status.RUNNING, attempts=Row.attempts + 1, lease_until=self._lease_end())
-        )
-        with self._engine.begin() as connection:
-            columns = Row.attempts, Row.request, Row.seed, Row.created_at
-            row = connection.execute(claim.returning(*columns)).one_or_none()
-        if row is None:
-            return None
-        return Job(
-            id=submission_id,
-            attempt=row.attempts,
-            request=SubmissionRequest.model_validate_json(row.request),
-            problem_source=None,
-            seed=row.seed,
-            lease_s=self._lease_s,
-            queued_s=max((_now() - row.created_at).total_seconds(), 0),
-        )
-
-    def renew(self, submission_id: str, attempt: int) -> bool:
-        return self._change(
-            submission_id, _RUNNING & (Row.attempts == attempt), lease_until=self._lease_end()
-        )
-
-    def renew_all(self) -> None:
-        """For start-up: no worker could renew while the API was away."""
-        with self._engine.begin() as connection:
-            connection.execute(update(Row).where(_RUNNING).values(lease_until=self._lease_end()))
-
-    def finish(self, submission_id: str, result: Result) -> bool:
-        """The first verdict written wins, from whichever attempt."""
-        return self._change(submission_id, _UNFINISHED & (Row.attempts > 0), **_columns_of(result))
-
-    def fail(self, submission_id: str, failure: Failure) -> bool:
-        """Queue it again or, after the last attempt, end it as our fault."""
-        current = _RUNNING & (Row.attempts == failure.attempt)
-        if failure.attempt < MAX_ATTEMPTS:
-            return self._change(submission_id, current, status=Status.QUEUED, lease_until=None)
-        return self._change(submission_id, current, **_columns_of(gave_up(failure.reason)))
-
-    def expired(self) -> list[tuple[str, int]]:
-        """The id and attempt of each running submission whose worker has fallen silent."""
-        query = select(Row.id, Row.attempts).where(_RUNNING, Row.lease_until < _now())
-        with self._engine.connect() as connection:
-            return [(row.id, row.attempts) for row in connection.execute(query)]
-
-    def _change(self, submission_id: str, condition: ColumnElement[bool], **values: object) -> bool:
-        with self._engine.begin() as connection:
-            change = update(Row).where(Row.id == submission_id, condition).values(**values)
-            return connection.execute(change).rowcount == 1
-
-    def _lease_end(self) -> datetime:
-        return _now() + timedelta(seconds=self._lease_s)
+def add_once(tx: Transaction, request: SubmissionRequest, idempotency_key: str | None) -> str:
+    """The id of the new submission, or of the one that has the key."""
+    if (earlier := by_key(tx.db, submissions, idempotency_key)) is None:
+        return next(iter(add(tx, [request], idempotency_key=idempotency_key)))
+    if request_of(tx.db, earlier.number) != request:
+        raise Conflict.of_key()
+    return str(earlier.id)
 
 
-def _columns_of(result: Result) -> dict[str, object]:
-    return {
-        "status": Status.DONE,
-        "finished_at": _now(),
-        "lease_until": None,
-        "result": result.model_dump(mode="json"),
-        "ranked": result.ranked,
-        "problem_version": result.problem_version,
-        "hardware": result.environment.hardware if result.environment else None,
-        "score": result.score,
-        "speedup": result.speedup,
-    }
+def add(tx: Transaction, sent: Sequence[SubmissionRequest], **columns: Any) -> dict[str, int]:
+    """Each one's id and number, in their order."""
+    if not sent:
+        return {}
+    named, alike = {new_id(): request for request in sent}, {"status": Status.QUEUED, "created_at": now()}
+    rows = [
+        {"id": id_, "problem": r.problem, "submitter": r.submitter, "tags": r.tags, "competes": r.compete}
+        for id_, r in named.items()
+    ]
+    numbers = {row.id: row.number for row in tx.db.execute(_INSERT, [row | alike | columns for row in rows])}
+    texts = [{"submission": numbers[id_], "request": r.model_dump_json()} for id_, r in named.items()]
+    tx.db.execute(_INSERT_REQUEST, texts)
+    if labels := [
+        {"tag": tag, "submission": numbers[id_]} for id_, r in named.items() for tag in set(r.tags)
+    ]:
+        tx.db.execute(_INSERT_TAG, labels)
+    firsts = [
+        {"id": id_, "submission": numbers[id_], "problem": r.problem, "wanted_hardware": r.hardware}
+        for id_, r in named.items()
+    ]
+    jobs.enqueue(tx, Purpose.FIRST, Priority.BATCH if "batch" in columns else Priority.LIVE, firsts)
+    return {id_: numbers[id_] for id_ in named}
 
 
-def _now() -> datetime:
-    return datetime.now(UTC)
+def get(db: Connection, submission_id: str, line: jobs.Line | None = None) -> Submission:
+    if not is_id(submission_id) or (row := db.execute(_ONE, {"id": submission_id}).first()) is None:
+        raise NotFound.of("submission", submission_id)
+    if line is None or row.status != Status.QUEUED:
+        return as_submission(row)
+    return as_submission(row, line.position(db, *db.execute(_PLACE, {"id": submission_id}).one()))
+
+
+def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
+    fields = {column.name: getattr(row, column.name) for column in _SHOWN}
+    result = Result.model_validate_json(row.result) if row.result else None
+    return Submission(**fields, result=result, queue_position=queue_position)
+
+
+def with_source(db: Connection, submission: Submission) -> Submission:
+    number = db.execute(select(S.number).where(S.id == submission.id)).scalar_one()
+    fields = request_of(db, number).model_dump(mode="json")
+    return submission.model_copy(update={"source": fields.pop("source"), "request": fields})
+
+
+def request_of(db: Connection, submission: int) -> SubmissionRequest:
+    text = db.execute(select(requests.c.request).where(requests.c.submission == submission)).scalar_one()
+    return SubmissionRequest.model_validate_json(text)
+
+
+def find(db: Connection, idempotency_key: str) -> Submission | None:
+    row = by_key(db, submissions, idempotency_key)
+    return None if row is None else get(db, row.id)
+
+
+def release_key(tx: Transaction, submission_id: str) -> None:
+    tx.db.execute(update(submissions).where(S.id == submission_id).values(idempotency_key=None))
+
+
+def cancel(tx: Transaction, submission_id: str) -> None:
+    row = by_id(tx.db, submissions, submission_id)
+    if row.status == Status.DONE:
+        raise Conflict("The submission is already done, so it cannot be cancelled.")
+    cancel_all(tx, S.number == row.number)
+
+
+def cancel_all(tx: Transaction, which: ColumnElement[bool]) -> None:
+    unfinished = which & S.status.in_([Status.QUEUED, Status.RUNNING])
+    jobs.cancel(tx, E.submission.in_(select(S.number).where(unfinished)))
+    end(tx, unfinished, status=Status.CANCELLED)
+
+
+def end(tx: Transaction, which: ColumnElement[bool], **columns: Any) -> None:
+    """Gives them a final status, and each its turn among the results of its batch."""
+    change = update(submissions).where(which).values(finished_at=now(), **columns)
+    ended = tx.db.execute(change.returning(S.id, S.number, S.batch)).all()
+    tx.topics.update(row.id for row in ended)
+    for batch in {row.batch for row in ended} - {None}:
+        own = sorted(row.number for row in ended if row.batch == batch)
+        counting = update(batches).where(batches.c.number == batch)
+        counting = counting.values(last_turn=batches.c.last_turn + len(own))
+        batch_id, last = tx.db.execute(counting.returning(batches.c.id, batches.c.last_turn)).one()
+        turns = [{"of": number, "turn": turn} for turn, number in enumerate(own, last - len(own) + 1)]
+        tx.db.execute(update(batch_items).where(batch_items.c.submission == bindparam("of")), turns)
+        tx.topics.add(batch_id)

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
-
-from starlette.concurrency import run_in_threadpool
 
 T = TypeVar("T")
 
@@ -17,15 +15,17 @@ class Waiting:
         self._events: dict[str, set[asyncio.Event]] = {}
         self._closing = False
 
-    async def until(self, topic: str, look: Callable[[], T], ready: Callable[[T], bool], wait_s: float) -> T:
-        """Look, in a thread, now and at each news of `topic`, until what is found is ready or time is up."""
+    async def until(
+        self, topic: str, look: Callable[[], Awaitable[T]], ready: Callable[[T], bool], wait_s: float
+    ) -> T:
+        """Look now and at each news of `topic`, until what is found is ready or time is up."""
         loop, event = asyncio.get_running_loop(), asyncio.Event()
         deadline = loop.time() + wait_s
         self._events.setdefault(topic, set()).add(event)  # Before looking, so that no news is missed.
         try:
             while True:
                 event.clear()
-                found = await run_in_threadpool(look)
+                found = await look()
                 if ready(found) or self._closing or loop.time() >= deadline:
                     return found
                 with contextlib.suppress(TimeoutError):

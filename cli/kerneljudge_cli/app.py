@@ -8,7 +8,8 @@ import typer
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.version import __version__
-from kerneljudge_cli import demo, doctor, judging, problems, queries, serving
+from kerneljudge_cli import demo, doctor, judging, maintenance, problems, queries, serving
+from kerneljudge_cli.batch import following
 from kerneljudge_cli.batch.command import batch
 from kerneljudge_cli.display import notes
 from kerneljudge_cli.sweep.command import sweep
@@ -22,9 +23,18 @@ app.command()(serving.worker)
 app.command("eval")(judging.evaluate)
 app.command()(judging.submit)
 app.command()(batch)
+app.add_typer(following.app, name="batches")
 app.command()(sweep)
 app.add_typer(problems.app, name="problems")
 app.command()(queries.leaderboard)
+app.command()(queries.submissions)
+app.command()(queries.export)
+app.command()(queries.queue)
+app.command()(maintenance.rescore)
+app.add_typer(maintenance.rescores, name="rescores")
+app.command()(maintenance.disqualify)
+app.command()(maintenance.reinstate)
+app.command()(maintenance.replay)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
 

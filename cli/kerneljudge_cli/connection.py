@@ -18,6 +18,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _POLL_S = 1
+_NOT_INHERITED: dict[str, object] = dict.fromkeys(["redis_url", "database_url", "maintainer_token"])
+_NOT_INHERITED["submitter_tokens"] = {}
 
 
 @dataclass
@@ -73,7 +75,7 @@ def throwaway_service(settings: Settings, *, only_bundled: bool = False) -> Iter
     from kerneljudge_cli.local import local_service
 
     with tempfile.TemporaryDirectory() as data, Path(data, "worker.log").open("wb") as log:
-        own = settings.model_copy(update={"data_dir": Path(data), "redis_url": None, "database_url": None})
+        own = settings.model_copy(update={"data_dir": Path(data), **_NOT_INHERITED})
         if only_bundled:
             own = own.model_copy(update={"problems_dir": None})
         else:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerneljudge.boards import Leaderboard
+from kerneljudge.boards import Leaderboard, Overall
 from kerneljudge.results import CaseResult, Result
 from kerneljudge_problems.statement import describe_case
 
@@ -54,6 +54,10 @@ def printable(text: str) -> str:
     return re.sub(r"[^\S\n ]|[\x00-\x08\x0e-\x1f\x7f-\x9f]", " ", text)
 
 
+def one_line(text: str, chars: int = 300) -> str:
+    return printable(text).replace("\n", " ")[:chars]
+
+
 def print_result(result: Result) -> None:
     colour = "green" if result.is_accepted else "red" if result.score == 0 else "yellow"
     score = "no score" if result.score is None else f"score {result.score:.4g}"
@@ -78,16 +82,46 @@ def print_result(result: Result) -> None:
 
 def print_leaderboard(board: Leaderboard) -> None:
     out.print(board.problem + (f" on {board.hardware}" if board.hardware else ""), style="bold")
+    if board.outdated:
+        out.print(f"Of version {board.problem_version}. The problem has been edited since.", style="yellow")
     if board.entries:
         rows = table("Rank", "Submitter", "Score", "Speed-up", "Time, µs", "Submission", numeric=range(2, 5))
         for entry in board.entries:
             time = f"{entry.time_us:,.1f}{'' if entry.timing_verified else '*'}"
-            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x", time)
+            low, high = entry.speedup_interval or (0, 0)
+            doubt = f" ±{(high - low) / 2 / entry.speedup:.1%}" if high else ""
+            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x{doubt}", time)
             rows.add_row(str(entry.rank), entry.submitter, *figures, entry.submission_id)
         out.print(rows)
         if not all(entry.timing_verified for entry in board.entries):
             out.print("* Not verified: too short for the outside clock, or hidden from it.")
-    else:
+    _print_rest(board)
+
+
+def print_overall(board: Overall) -> None:
+    out.print(
+        f"{board.problems} problems" + (f" on {board.hardware}" if board.hardware else ""), style="bold"
+    )
+    if board.entries:
+        rows = table(
+            "Rank", "Submitter", "Points", "Problems", "First places", "Speed-up", numeric=range(2, 6)
+        )
+        for entry in board.entries:
+            figures = (
+                f"{entry.points:.2f}",
+                str(entry.problems),
+                str(entry.first_places),
+                f"{entry.speedup:.3g}x",
+            )
+            rows.add_row(str(entry.rank), entry.submitter, *figures)
+        out.print(rows)
+    _print_rest(board)
+
+
+def _print_rest(board: Leaderboard | Overall) -> None:
+    if board.total > len(board.entries):
+        out.print(f"{len(board.entries)} of {board.total} entries. --offset and --limit show others.")
+    elif not board.entries:
         out.print("Nothing is ranked yet.")
     if others := [name for name in board.available_hardware if name != board.hardware]:
         out.print(f"Other boards, with --hardware: {', '.join(others)}")

@@ -119,6 +119,7 @@ def submit(
     fresh: Annotated[
         bool, typer.Option(help="Evaluate it even if an equal submission has a result.")
     ] = False,
+    compete: Annotated[bool, typer.Option(help="Off, it stays off the leaderboard.")] = True,
     baseline: _Baseline = None,
     report: _Report = None,
     allow_tf32: _AllowTf32 = False,
@@ -131,7 +132,7 @@ def submit(
             f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
         )
     named = {"problem": problem} if text is None else {"reference": text}
-    labels = {"submitter": submitter, "tags": tag, "fresh": fresh}
+    labels = {"submitter": submitter, "tags": tag, "fresh": fresh, "compete": compete}
     own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
     source = read_submission(problem, file)
@@ -145,7 +146,7 @@ def submit(
         baseline=baseline,
         baselines=report,
     )
-    with Client(options.load_settings(url=url).url) as client:
+    with options.client_of(url) as client:
         if hardware is None and (in_header := _hardware_in_header(client, source)):
             request = request.model_copy(update={"hardware": in_header})
         submission = client.submit(request)
@@ -167,7 +168,8 @@ def follow(client: Client, submission: Submission) -> Submission:
         with progress(f"submitted as {submission.id}") as show:
             while not (submission := client.get(submission.id, wait_s=1)).status.is_final:
                 alone = submission.status == "queued" and not client.health().hardware
-                show("queued; no worker is connected yet" if alone else submission.status)
+                place = f", at place {submission.queue_position}" if submission.queue_position else ""
+                show("queued; no worker is connected yet" if alone else submission.status + place)
     except KeyboardInterrupt:
         with contextlib.suppress(KernelJudgeError):
             notes.print(f"{submission.id} is {client.cancel(submission.id).status}")

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 
@@ -31,6 +32,16 @@ Problems = Annotated[
 ]
 Hardware = Annotated[str | None, typer.Option(help="Words of a GPU's name, such as H100, or cpu.")]
 
+# The fields of a `Selection`.
+OfProblem = Annotated[str | None, typer.Option("--problem", help="Only of this problem.", metavar="NAME")]
+OfVersion = Annotated[str | None, typer.Option("--version", help="Only of this version of the problem.")]
+OfSubmitter = Annotated[str | None, typer.Option("--submitter", metavar="NAME")]
+OfVerdict = Annotated[str | None, typer.Option("--verdict", help="Such as accepted or wrong_answer.")]
+OfTag = Annotated[str | None, typer.Option("--tag")]
+OfBatch = Annotated[str | None, typer.Option("--batch", metavar="ID")]
+Since = Annotated[str | None, typer.Option(help="Submitted at or after this, in UTC.", metavar="DATE")]
+Until = Annotated[str | None, typer.Option(help="Submitted before this.", metavar="DATE")]
+
 
 def load_settings(**given: Any) -> Settings:
     """An option that was not given leaves the environment's value, or the default, in force."""
@@ -39,6 +50,12 @@ def load_settings(**given: Any) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         raise KernelJudgeError(f"KERNELJUDGE_{str(first['loc'][0]).upper()}: {first['msg']}.") from error
+
+
+def client_of(url: str | None, *, as_maintainer: bool = False) -> Client:
+    settings = load_settings(url=url)
+    token = settings.maintainer_token if as_maintainer else None
+    return Client(settings.url, token.get_secret_value() if token else None)
 
 
 def names_a_service(settings: Settings) -> bool:

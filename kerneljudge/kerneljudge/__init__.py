@@ -1,9 +1,13 @@
 """The client and the public models of kerneljudge."""
 
-from kerneljudge.boards import Leaderboard, LeaderboardEntry
+from kerneljudge.async_client import AsyncClient
+from kerneljudge.batches import Batch, BatchItem, BatchStatus, BatchSummary
+from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, LeaderboardEntry, Overall, OverallEntry
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
+from kerneljudge.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
 from kerneljudge.problems import ProblemDetail, ProblemSummary, Series
+from kerneljudge.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
 from kerneljudge.results import (
     CaseResult,
     Environment,
@@ -14,28 +18,50 @@ from kerneljudge.results import (
     Spread,
     Verdict,
 )
-from kerneljudge.submissions import Status, Submission, SubmissionRequest
+from kerneljudge.selection import Selection
+from kerneljudge.submissions import Status, Submission, SubmissionPage, SubmissionRequest
 from kerneljudge.version import __version__
 
 __all__ = [
+    "AsyncClient",
+    "Batch",
+    "BatchItem",
+    "BatchStatus",
+    "BatchSummary",
+    "BoardRecord",
+    "BoardRecords",
     "CaseResult",
+    "Change",
+    "ChangeKind",
     "Client",
     "Environment",
+    "Evaluation",
     "Extension",
     "KernelJudgeError",
     "KernelTime",
     "Leaderboard",
     "LeaderboardEntry",
+    "Overall",
+    "OverallEntry",
     "Phases",
     "ProblemDetail",
     "ProblemSummary",
+    "Purpose",
+    "QueueState",
+    "RankChange",
     "RequestRefused",
+    "Rescore",
+    "RescoreRequest",
+    "RescoreStatus",
     "Result",
+    "Selection",
     "Series",
     "ServiceUnreachable",
     "Spread",
     "Status",
     "Submission",
+    "SubmissionHistory",
+    "SubmissionPage",
     "SubmissionRequest",
     "Verdict",
     "__version__",

@@ -9,15 +9,21 @@ class KernelJudgeError(Exception):
 
 
 class ServiceUnreachable(KernelJudgeError):
-    """No answer came from the service."""
+    """No answer came from the service, however often the client tried."""
 
 
 class RequestRefused(KernelJudgeError):
     """The service answered with an error."""
 
-    def __init__(self, status: int, detail: str) -> None:
+    def __init__(self, status: int, detail: str, retry_after_s: float | None = None) -> None:
         super().__init__(detail)
         self.status = status
+        self.retry_after_s = retry_after_s
+        """How long the service asked to be left alone."""
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """So that it can cross from a process of a pool to its parent."""
+        return type(self), (self.status, str(self), self.retry_after_s)
 
 
 def suggestion(mistyped: str, known: Iterable[str]) -> str:

@@ -10,9 +10,10 @@ MAX_ATTEMPTS = 3
 
 
 class Job(Model):
-    """A worker's lease on one submission."""
+    """A worker's lease on one evaluation."""
 
     id: str
+    """A submission's first evaluation has the submission's id."""
     attempt: int
     request: SubmissionRequest
     problem_source: str | None
@@ -22,12 +23,15 @@ class Job(Model):
     lease_s: float
     """The job is given to another worker unless it is renewed this often."""
     queued_s: float = 0
-    """The time since it was submitted."""
+    """The time since it was queued."""
+    confirms: Result | None = None
+    """The first measurement, if this is a would-be leader's second."""
 
 
 class Renewal(Model):
     attempt: int
     hardware: str
+    slot: str = ""
 
 
 class Failure(Model):

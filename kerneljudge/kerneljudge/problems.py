@@ -39,6 +39,10 @@ class ProblemDetail(ProblemSummary):
     statement: str
     """Markdown, ready for a prompt."""
     sweep: list[Series] = []
+    signature: str = ""
+    """What a submission defines, as Python without bodies."""
+    hardware: list[str] = []
+    """What the statement says that it will run on."""
 
 
 class ProblemList(Model):

@@ -1,6 +1,7 @@
 """What an evaluation answers."""
 
 from enum import StrEnum
+from statistics import geometric_mean
 from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -8,6 +9,8 @@ from pydantic import Field, PositiveFloat, model_validator
 from kerneljudge.model import Model
 
 MAX_MESSAGE_CHARS = 2000
+LEAST_MARGIN = 0.005
+"""Evaluations of one kernel differ by about this share, however tight the samples of each."""
 
 Device = Literal["cuda", "cpu"]
 Headers = Literal["thin", "real"]
@@ -50,7 +53,7 @@ class Environment(Model):
     sandbox: list[str]
     """The layers of confinement that were in force."""
     versions: dict[str, str]
-    """Of kerneljudge, Python, torch and Triton, and on a GPU of CUDA and the driver."""
+    """Of kerneljudge and its `evaluator`, Python, torch and Triton, and on a GPU of CUDA and the driver."""
 
 
 class KernelTime(Model):
@@ -173,6 +176,8 @@ class Result(Model):
     phases: Phases | None = None
     cached: bool = False
     """Whether this repeats the result of an equal submission. Its `phases` are still its own."""
+    cached_from: str | None = None
+    """The id of the evaluation that it repeats."""
 
     @model_validator(mode="after")
     def _score_follows_verdict(self) -> Self:
@@ -187,6 +192,25 @@ class Result(Model):
     @property
     def is_accepted(self) -> bool:
         return self.verdict is Verdict.ACCEPTED
+
+    def speedup_interval(self) -> tuple[float, float] | None:
+        """From the 95% intervals of the cases' times and baselines, each taken at its far end."""
+        if self.speedup is None:
+            return None
+        lows, highs = [], []
+        for case in self.cases:
+            own, baseline = case.interval_us, case.baseline_interval_us
+            if own and baseline and min(*own, *baseline) > 0:
+                lows.append(baseline[0] / own[1])
+                highs.append(baseline[1] / own[0])
+        low, high = (geometric_mean(ends or [self.speedup]) for ends in (lows, highs))
+        return min(low, self.speedup * (1 - LEAST_MARGIN)), max(high, self.speedup * (1 + LEAST_MARGIN))
+
+    def is_worse_than(self, other: "Result") -> bool:
+        """For two measurements of one submission. One that lacks a score is not worse."""
+        if self.score is None or other.score is None:
+            return False
+        return (self.score, self.speedup or 0) < (other.score, other.speedup or 0)
 
     def after_waiting(self, waited_s: float) -> Self:
         """With that much more time in the queue."""

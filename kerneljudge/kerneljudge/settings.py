@@ -25,7 +25,10 @@ class Settings(BaseSettings):
 
     url: str = "http://127.0.0.1:8000"
     token: SecretStr | None = None
+    submitter_tokens: Annotated[dict[str, SecretStr], NoDecode] = {}
+    maintainer_token: SecretStr | None = None
     worker_token: SecretStr | None = None
+    source_visibility: Literal["maintainers", "submitter", "everyone"] = "submitter"
     redis_url: str | None = None
 
     data_dir: Path = Field(default_factory=_default_data_dir)
@@ -55,6 +58,17 @@ class Settings(BaseSettings):
     def imports_dir(self) -> Path:
         """Where problems are imported to, unless `problems_dir` is set. It is always in the catalogue."""
         return self.data_dir / "problems"
+
+    @field_validator("submitter_tokens", mode="before")
+    @classmethod
+    def _split_pairs(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        pairs = [pair.partition(":")[::2] for pair in value.split(",") if pair.strip()]
+        tokens = {name.strip(): token.strip() for name, token in pairs if name.strip() and token.strip()}
+        if len(tokens) < len(pairs):
+            raise ValueError("write it as NAME:TOKEN,NAME:TOKEN, with each name once")
+        return tokens
 
     @field_validator("min_sandbox", mode="before")
     @classmethod

@@ -1,11 +1,12 @@
 """What a caller sends, and the record that it gets back."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 from kerneljudge.errors import suggestion
 from kerneljudge.model import Model
@@ -23,7 +24,7 @@ def _check_source(text: str) -> str:
     return text
 
 
-def _check_label(text: str) -> str:
+def check_label(text: str) -> str:
     if not text.isprintable():
         raise ValueError("contains a control character")
     return text
@@ -31,7 +32,7 @@ def _check_label(text: str) -> str:
 
 Source = Annotated[str, StringConstraints(max_length=MAX_SOURCE_CHARS), AfterValidator(_check_source)]
 Label = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_check_label)
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(check_label)
 ]
 
 
@@ -72,6 +73,8 @@ class SubmissionRequest(Model):
     """For all of the submission's running. Compiling has its own limit."""
     fresh: bool = False
     """Demands a new evaluation, never an earlier result for the same source."""
+    compete: bool = True
+    """False keeps it off the leaderboard, and so spares a would-be leader its second measurement."""
 
     @model_validator(mode="after")
     def _names_one_problem(self) -> Self:
@@ -105,20 +108,37 @@ class Submission(Model):
     created_at: datetime
     finished_at: datetime | None
     result: Result | None
-    """Null until the status is `done`."""
+    """Null until the status is `done`. A re-score can replace it."""
+    queue_position: int | None = None
+    """While it is queued: 1 if it is the next. Lists leave it out."""
+    disqualified: str | None = None
+    """The reason for which a maintainer took it off the leaderboards."""
+    source: str | None = None
+    """If it was asked for, and the caller may see it."""
+    request: dict[str, JsonValue] | None = None
+    """With `source`: the other fields of its request."""
+
+    def as_line(self) -> str:
+        """For JSON Lines. In ASCII, since some readers end a line at other characters too."""
+        return json.dumps(self.model_dump(mode="json")) + "\n"
 
 
-def describe_invalid(faults: Sequence[Mapping[str, Any]]) -> str:
+class SubmissionPage(Model):
+    items: list[Submission]
+    next: int | None
+    """The `cursor` of the next page, or null if this is the last."""
+
+
+def describe_invalid(faults: Sequence[Mapping[str, Any]], fields: Iterable[str] | None = None) -> str:
     """Pydantic's findings about a request, as sentences that name each field and never echo its value."""
     sentences = []
     for fault in faults[:5]:
         field = ".".join(str(part)[:80] for part in fault["loc"])
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
-            sentences.append(
-                f"There is no field {field!r}.{suggestion(field, SubmissionRequest.model_fields)}"
-            )
-        elif not field and fault["type"] in ("missing", "model_attributes_type"):
+            hint = suggestion(field, fields or SubmissionRequest.model_fields)
+            sentences.append(f"There is no field {field!r}.{hint}")
+        elif not field and fault["type"] in ("missing", "model_type", "model_attributes_type"):
             sentences.append("The body must be a JSON object.")
         else:
             sentences.append(f"{field or 'request'}: {message}.")

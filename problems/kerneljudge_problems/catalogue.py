@@ -1,7 +1,7 @@
 """The named problems: the bundled ones, the imported ones, and a maintainer's own folder."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +11,7 @@ from kerneljudge.problems import ProblemDetail, ProblemSummary
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_problems.reading import InvalidProblem, ProblemFile, declares_problem, read_problem
-from kerneljudge_problems.statement import write_statement
+from kerneljudge_problems.statement import signature_of, write_statement
 
 _BUNDLED = Path(__file__).parent / "bundled"
 _EXAMPLES = Path(__file__).parent / "examples"
@@ -46,6 +46,9 @@ class Catalogue:
             raise UnknownProblem(f"There is no problem named {name[:200]!r}.{hint}")
         return self._problems[name]
 
+    def versions(self) -> dict[str, str]:
+        return {name: problem.version for name, problem in self._problems.items()}
+
     def check_request(self, request: SubmissionRequest) -> None:
         if request.problem is None or self.get(request.problem).declaration.sweep or not request.sweep:
             return
@@ -55,13 +58,15 @@ class Catalogue:
     def summaries(self) -> list[ProblemSummary]:
         return [self._summary(name) for name in self.names()]
 
-    def detail(self, name: str) -> ProblemDetail:
+    def detail(self, name: str, hardware: Sequence[str] = ()) -> ProblemDetail:
         problem = self.get(name)
         return ProblemDetail(
             **self._summary(name).model_dump(),
             cases=problem.declaration.cases_on("cuda"),
             cpu_cases=problem.declaration.cases_on("cpu"),
-            statement=write_statement(name, problem),
+            statement=write_statement(name, problem, hardware),
+            signature=signature_of(problem),
+            hardware=list(hardware),
             sweep=problem.declaration.series(),
         )
 

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import BaseModel, ValidationError
 
@@ -33,7 +34,7 @@ class ProblemFile:
     """Whether it defines the function that judges outputs in place of a tolerance."""
     has_baselines: bool = False
 
-    @property
+    @cached_property
     def version(self) -> str:
         return hashlib.sha256(self.source.encode()).hexdigest()[:12]
 

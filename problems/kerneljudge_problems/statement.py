@@ -1,7 +1,10 @@
 """A problem's statement, ready for a prompt."""
 
+import ast
 import re
+from collections.abc import Sequence
 
+from kerneljudge.hardware import find_hardware
 from kerneljudge.results import Parameters
 from kerneljudge_problems.format import Problem
 from kerneljudge_problems.reading import CHECKER, ProblemFile
@@ -18,26 +21,64 @@ _BASELINES = {
     "compile": "the reference under `torch.compile`",
     None: "the call that the first function in `BASELINES` returns",
 }
+_ARCHITECTURES = {
+    "Turing, sm_75": ("T4",),
+    "Ampere, sm_80": ("A100", "A30"),
+    "Ampere, sm_86": ("A10", "A10G", "A40", "A6000", "RTX 3090"),
+    "Ada, sm_89": ("L4", "L40", "L40S", "RTX 4090"),
+    "Hopper, sm_90": ("H100", "H200", "GH200", "H800", "H20"),
+    "Blackwell, sm_100": ("B200", "GB200"),
+}
 
 
-def write_statement(name: str, problem: ProblemFile) -> str:
+def write_statement(name: str, problem: ProblemFile, hardware: Sequence[str] = ()) -> str:
     declaration = problem.declaration
     parts = [
         f"# {name}",
         problem.description,
         "## Task\n\n" + " ".join([_task(declaration), _RULES, *_own_rules(declaration)]),
+        f"## Signature\n\n```python\n{signature_of(problem)}\n```",
         f"## Reference\n\n```python\n{problem.code}\n```",
         *_modules(problem),
         _cases("Cases", declaration.cases),
         _cases("Cases that are not timed", declaration.untimed_cases),
         _cases("Cases without a GPU", declaration.cpu_cases),
         f"## Judging\n\n{_tolerance(problem)} {declaration.scoring.describe()} {_baseline(problem)}",
+        f"## Hardware\n\n{_hardware(hardware)}",
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
 
 
+def signature_of(problem: ProblemFile) -> str:
+    declaration = problem.declaration
+    definitions = (n for n in ast.parse(problem.source).body if isinstance(n, ast.FunctionDef | ast.ClassDef))
+    entry = {node.name: node for node in definitions}[declaration.entry]
+    if isinstance(entry, ast.FunctionDef):
+        return _heading(entry)
+    methods = (n for n in entry.body if isinstance(n, ast.FunctionDef) and n.name in ("__init__", "forward"))
+    lines = [f"    {_heading(method)}" for method in methods] or ["    ..."]
+    return "\n".join([f"class {declaration.submission_entries[0]}(torch.nn.Module):", *lines])
+
+
 def describe_case(parameters: Parameters) -> str:
     return ", ".join(f"{key}={value}" for key, value in parameters.items())
+
+
+def _heading(function: ast.FunctionDef) -> str:
+    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
+    return f"def {function.name}({ast.unparse(function.args)}){returns}: ..."
+
+
+def _hardware(names: Sequence[str]) -> str:
+    def describe(name: str) -> str:
+        if name == "cpu":
+            return "a CPU, where C++ is compiled, Triton is interpreted and CUDA cannot run"
+        kinds = (
+            kind for kind, cards in _ARCHITECTURES.items() if any(find_hardware(c, [name]) for c in cards)
+        )
+        return f"one {name}" + next((f" ({kind})" for kind in kinds), "")
+
+    return f"It runs on {' or '.join(map(describe, names)) or 'one NVIDIA GPU'}."
 
 
 def _task(declaration: Problem) -> str:

@@ -6,6 +6,7 @@ from collections import deque
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError
+from kerneljudge.evaluator import evaluator_version
 from kerneljudge.results import Device, Environment
 from kerneljudge.settings import Layer, Settings
 from kerneljudge.version import __version__
@@ -58,12 +59,13 @@ class Host:
             self.close()
             raise
         self.peaks, versions = probed.peaks, probed.versions
+        driver = {"driver": gpu.driver} if gpu else {}
         self.environment = Environment(
             hardware=gpu.name if gpu else "cpu",
             device=self.device,
             timer="cuda_context_events" if gpu else "outside_wall_clock",
             sandbox=sorted(self._layers),
-            versions={"kerneljudge": __version__, **versions, **({"driver": gpu.driver} if gpu else {})},
+            versions={"kerneljudge": __version__, "evaluator": evaluator_version(), **versions, **driver},
         )
 
     def start_candidate(self) -> Confined:

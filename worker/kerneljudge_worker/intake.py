@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import secrets
 import socket
@@ -15,6 +16,7 @@ from rq.exceptions import DequeueTimeout, DeserializationError
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
+from kerneljudge.evaluations import Priority
 from kerneljudge.queues import connect, open_queue
 from kerneljudge_worker.repeating import repeating
 
@@ -22,6 +24,11 @@ _log = logging.getLogger(__name__)
 
 _POLL_S = 1
 _PRESENCE_S = 6
+
+
+def new_slot_name() -> str:
+    """The API counts workers by what comes before the last dash."""
+    return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
 class Intake(SimpleWorker):
@@ -33,8 +40,8 @@ class Intake(SimpleWorker):
 
     def __init__(self, redis: Redis, hardware: str, handle: Callable[[str], None]) -> None:
         super().__init__(
-            [open_queue(redis, hardware), open_queue(redis, None)],
-            name=f"{socket.gethostname()}-{secrets.token_hex(4)}",
+            [open_queue(redis, name, priority) for priority in Priority for name in (hardware, None)],
+            name=new_slot_name(),
             connection=redis,
             serializer=JSONSerializer,
             log_job_description=False,

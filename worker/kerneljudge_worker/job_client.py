@@ -35,17 +35,17 @@ class JobClient:
             raise
         return Job.model_validate_json(response.content)
 
-    def claim_next(self, hardware: str) -> Job | None:
+    def claim_next(self, hardware: str, slot: str) -> Job | None:
         """For a service without Redis. None if nothing came within a short wait."""
         response = self._transport.call(
-            "POST", "/v1/jobs/next", wait_s=_POLL_S, params={"hardware": hardware}
+            "POST", "/v1/jobs/next", wait_s=_POLL_S, params={"hardware": hardware, "slot": slot}
         )
         return Job.model_validate_json(response.content) if response.content else None
 
-    def renew(self, job: Job, hardware: str) -> bool:
+    def renew(self, job: Job, hardware: str, slot: str) -> bool:
         """False once the job is no longer this worker's. While the API is away, the work goes on."""
         try:
-            self._post(job, "renewal", Renewal(attempt=job.attempt, hardware=hardware))
+            self._post(job, "renewal", Renewal(attempt=job.attempt, hardware=hardware, slot=slot))
         except RequestRefused as error:
             return error.status not in _GONE
         except ServiceUnreachable:

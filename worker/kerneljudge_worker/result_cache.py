@@ -17,7 +17,7 @@ from kerneljudge_worker.stopwatch import Stopwatch
 from kerneljudge_worker.task import Task
 
 _EVALUATOR = ("kerneljudge", "kerneljudge_problems", "kerneljudge_sandbox", "kerneljudge_worker")
-_LABELS = {"submitter", "tags", "fresh"}
+_LABELS = {"submitter", "tags", "fresh", "compete"}
 _LIMITS = {"memory_mb", "scratch_mb", "output_mb", "max_processes", "thin_headers"}
 
 
@@ -36,7 +36,7 @@ class ResultCache:
             return evaluate(task)
         key = key_of(self._evaluator, task.problem_source, task.request.model_dump_json(exclude=_LABELS))
         if task.request.fresh:
-            return self._kept(key, evaluate(task))
+            return self._kept(key, task, evaluate(task))
 
         def patience() -> None:
             if task.abandon.is_set():
@@ -51,9 +51,13 @@ class ResultCache:
                     return Result.model_validate_json(stored).model_copy(
                         update={"cached": True, "phases": waited}
                     )
-            return self._kept(key, evaluate(task)).after_waiting(waited.queue_s)
+            return self._kept(key, task, evaluate(task)).after_waiting(waited.queue_s)
 
-    def _kept(self, key: str, result: Result) -> Result:
-        if result.verdict.judges_submission and result.verdict not in OF_SCARCITY:
-            self._cache.put(key, result.model_dump_json().encode())
+    def _kept(self, key: str, task: Task, result: Result) -> Result:
+        """Of a leader's two measurements the worse counts, so that is what an equal submission gets."""
+        is_luckier = task.confirms is not None and not result.is_worse_than(task.confirms)
+        if result.verdict.judges_submission and result.verdict not in OF_SCARCITY and not is_luckier:
+            self._cache.put(
+                key, result.model_copy(update={"cached_from": task.id}).model_dump_json().encode()
+            )
         return result

@@ -12,7 +12,7 @@ from kerneljudge.jobs import Failure, Job
 from kerneljudge.results import Result
 from kerneljudge.settings import Settings
 from kerneljudge_worker.devices import Gpu
-from kerneljudge_worker.intake import take_from_redis
+from kerneljudge_worker.intake import new_slot_name, take_from_redis
 from kerneljudge_worker.job_client import JobClient
 from kerneljudge_worker.judge import Judge, Task
 from kerneljudge_worker.outcomes import Abandoned
@@ -38,11 +38,12 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         )
     with Judge(settings, gpu, start_ahead=True) as judge, _showing_health(settings.health_file):
         environment = judge.environment
-        worker = _Worker(jobs, judge, ResultCache(settings, environment))
+        results = ResultCache(settings, environment)
         _log.info("Worker ready on %s, confined by %s.", environment.hardware, ", ".join(environment.sandbox))
         redis_url = settings.redis_url if uses_redis else None
         with ThreadPoolExecutor(concurrency := concurrency_of(settings, gpu), "job") as pool:
-            takers = [pool.submit(worker.take_all, redis_url, stopping) for _ in range(concurrency)]
+            slots = [_Slot(jobs, judge, results) for _ in range(concurrency)]
+            takers = [pool.submit(slot.take_all, redis_url, stopping) for slot in slots]
             try:
                 next(as_completed(takers)).result()
             finally:
@@ -65,8 +66,11 @@ def _await_api(jobs: JobClient, stopping: threading.Event) -> str | None:
     return None
 
 
-class _Worker:
+class _Slot:
+    """Has one evaluation under way at a time."""
+
     def __init__(self, jobs: JobClient, judge: Judge, results: ResultCache) -> None:
+        self._name = new_slot_name()
         self._results = results
         self._jobs = jobs
         self._judge = judge
@@ -81,7 +85,11 @@ class _Worker:
     def take(self, submission_id: str | None) -> None:
         """Judge that submission, or without an id whichever is next."""
         try:
-            job = self._jobs.claim(submission_id) if submission_id else self._jobs.claim_next(self._hardware)
+            job = (
+                self._jobs.claim(submission_id)
+                if submission_id
+                else self._jobs.claim_next(self._hardware, self._name)
+            )
         except (ServiceUnreachable, RequestRefused) as error:
             _log.warning("Could not claim a job, which stays queued: %s", error)
             time.sleep(1)
@@ -90,10 +98,11 @@ class _Worker:
             self._judge_and_answer(job)
 
     def _judge_and_answer(self, job: Job) -> None:
-        task, started = Task(job.request, job.problem_source, job.seed), time.monotonic()
+        task = Task(job.request, job.problem_source, job.seed, id=job.id, confirms=job.confirms)
+        started = time.monotonic()
 
         def renew() -> None:
-            if not self._jobs.renew(job, self._hardware):
+            if not self._jobs.renew(job, self._hardware, self._name):
                 task.abandon.set()
 
         outcome: Result | Failure

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 
+from kerneljudge.results import Result
 from kerneljudge.submissions import SubmissionRequest
 
 
@@ -14,3 +15,7 @@ class Task:
     seed: str
     abandon: threading.Event = field(default_factory=threading.Event)
     """Set it to end the evaluation with `Abandoned`."""
+    id: str | None = None
+    """The evaluation's, in a service."""
+    confirms: Result | None = None
+    """The first measurement, if this is a would-be leader's second."""

@@ -2,20 +2,23 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
-from fastapi import APIRouter, Request, Response, params
+from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from pydantic import JsonValue
 
 from kerneljudge.submissions import MAX_WAIT_S, Submission, describe_invalid
+from kerneljudge_api import store
+from kerneljudge_api.access import Caller
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.kernelgym.messages import GymRequest, GymResult, GymStatus, result_of, status_of
-from kerneljudge_api.store import UnknownSubmission
+from kerneljudge_api.refusals import NotFound
+from kerneljudge_api.routes.parameters import Visitor
 
 
 class _GymRoute(APIRoute):
@@ -33,18 +36,18 @@ class _GymRoute(APIRoute):
         return handle_or_refuse
 
 
-def kernelgym_routes(desk: Desk, users: Sequence[params.Depends]) -> APIRouter:
+def kernelgym_routes(desk: Desk) -> APIRouter:
     router, started = APIRouter(tags=["kernelgym"], route_class=_GymRoute), time.monotonic()
 
-    async def find(task_id: str) -> Submission:
-        if (submission := await desk.find(_key(task_id))) is None:
-            raise UnknownSubmission(f"There is no task with the id {task_id[:100]!r}.")
+    async def find(task_id: str, caller: Caller) -> Submission:
+        if (submission := await desk.record.read(store.find, _key(task_id, caller))) is None:
+            raise NotFound(f"There is no task with the id {task_id[:100]!r}.")
         return submission
 
     @router.get("/health")
-    def kernelgym_health() -> dict[str, JsonValue]:
+    async def kernelgym_health() -> dict[str, JsonValue]:
         """`healthy` once tasks can be stored. Needs no token."""
-        health = desk.health()
+        health = await desk.health()
         return {
             "status": "healthy",
             "timestamp": datetime.now(UTC).isoformat(),
@@ -53,30 +56,34 @@ def kernelgym_routes(desk: Desk, users: Sequence[params.Depends]) -> APIRouter:
             "uptime": round(time.monotonic() - started),
         }
 
-    @router.post("/evaluate", dependencies=users)
-    async def kernelgym_evaluate(task: GymRequest) -> GymResult:
+    @router.post("/evaluate")
+    async def kernelgym_evaluate(task: GymRequest, caller: Visitor) -> GymResult:
         """Always 200, with the task as it stands after at most half of its `timeout`."""
-        submission_id = await desk.submit_as(_key(task.task_id), task.as_submission())
+        request = task.as_submission().model_copy(update={"submitter": caller.name} if caller.name else {})
+        submission_id = await desk.submit_as(_key(task.task_id, caller), caller.admit(request))
         # A client that gave up on this request would count it against the model.
         return result_of(task.task_id, await desk.get(submission_id, min(task.timeout / 2, MAX_WAIT_S)))
 
-    @router.get("/status/{task_id:path}", dependencies=users)
-    async def kernelgym_status(task_id: str) -> GymStatus:
-        return status_of(task_id, await find(task_id))
+    @router.get("/status/{task_id:path}")
+    async def kernelgym_status(task_id: str, caller: Visitor) -> GymStatus:
+        """The task's status, in KernelGYM's words."""
+        return status_of(task_id, await find(task_id, caller))
 
-    @router.get("/results/{task_id:path}", dependencies=users)
-    async def kernelgym_results(task_id: str) -> GymResult:
+    @router.get("/results/{task_id:path}")
+    async def kernelgym_results(task_id: str, caller: Visitor) -> GymResult:
         """404 until there is one."""
-        if not (submission := await find(task_id)).status.is_final:
-            raise UnknownSubmission(f"The task {task_id!r} has no result yet.")
+        if not (submission := await find(task_id, caller)).status.is_final:
+            raise NotFound(f"The task {task_id!r} has no result yet.")
         return result_of(task_id, submission)
 
     return router
 
 
-def _key(task_id: str) -> str:
-    """With a line break, which no Idempotency-Key header can hold."""
-    return "kernelgym\n" + hashlib.sha256(task_id.encode(errors="replace")).hexdigest()
+def _key(task_id: str, caller: Caller) -> str:
+    """With a line break, which no Idempotency-Key header can hold. Each submitter's token has its own ids."""
+    text = task_id if caller.name is None else f"{caller.name}\0{task_id}"
+    scope = "kernelgym\n" if caller.name is None else "kernelgym\nnamed\n"
+    return scope + hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def _refusal(error: RequestValidationError) -> JSONResponse:

@@ -2,10 +2,10 @@
 
 from alembic import context
 
-from kerneljudge_api.schema import Base
+from kerneljudge_api.schema import metadata
 
 context.configure(
-    connection=context.config.attributes["connection"], target_metadata=Base.metadata, render_as_batch=True
+    connection=context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True
 )
 with context.begin_transaction():
     context.run_migrations()

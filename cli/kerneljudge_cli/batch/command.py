@@ -1,189 +1,116 @@
-"""`batch`: each sample under KernelBench's rule and under ours."""
+"""`batch`: many submissions from a folder or JSON Lines, or a KernelBench run."""
 
-import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+import hashlib
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import MofNCompleteColumn, Progress
 
-from kerneljudge import Client, KernelJudgeError, ProblemSummary, Result, Verdict
+from kerneljudge import Batch, Client, KernelJudgeError
 from kerneljudge.files import read_source
-from kerneljudge.model import Model
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
-from kerneljudge_cli.arguments import make_request
-from kerneljudge_cli.batch.layout import write_results
-from kerneljudge_cli.batch.metrics import Metrics, measure
-from kerneljudge_cli.batch.run_folder import Journal, Judged, Sample, find_samples
-from kerneljudge_cli.connection import Connection, connect
-from kerneljudge_cli.display import notes, out, print_json, printable, table
-from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_cli.arguments import is_file
+from kerneljudge_cli.batch import following, kernelbench_run
+from kerneljudge_cli.batch.items import Item, read_items
+from kerneljudge_cli.batch.run_folder import find_samples, is_run
+from kerneljudge_cli.connection import connect
+from kerneljudge_cli.display import print_json
+from kerneljudge_cli.judging import Mode
 
-_TIMES = {"time_us", "baseline_us", "speedup", "score", "cases"}
-_REASON_CHARS = 300
-
-
-class _Difference(Model):
-    file: str
-    kernelbench: Verdict
-    strict: Verdict
-    reason: str
-
-
-class _Summary(Model):
-    level: int
-    problems: int
-    samples: int
-    hardware: list[str]
-    kernelbench: Metrics
-    strict: Metrics
-    differences: list[_Difference]
-    folder: Path
+_OF_A_RUN, _OF_THE_REST = "For a KernelBench run", "For other folders, and JSON Lines"
+_RUN_TIMEOUT_S = 180.0
 
 
 def batch(
-    run: Annotated[Path, typer.Argument(help="A KernelBench run folder.")],
-    level: Annotated[int | None, typer.Option(help="Needed if the folder has several.")] = None,
-    k: Annotated[list[int] | None, typer.Option("--k", min=1, help="For pass@k. May be repeated.")] = None,
+    path: Annotated[
+        Path, typer.Argument(help="A folder of .py files, a JSON Lines file, or a KernelBench run.")
+    ],
     out_dir: Annotated[
-        Path | None, typer.Option("--out", help="By default the run folder.", metavar="DIR")
+        Path | None,
+        typer.Option("--out", help="For the results. By default beside the input.", metavar="DIR"),
     ] = None,
-    jobs: Annotated[int, typer.Option(min=1, max=96, help="Samples under way at once.")] = 32,
-    fresh: Annotated[bool, typer.Option(help="Judge every sample again.")] = False,
-    timeout: Annotated[float, typer.Option(min=1, max=3600, help="Seconds of running, for each.")] = 180,
+    fresh: Annotated[bool, typer.Option(help="Judge everything again.")] = False,
+    timeout: Annotated[
+        float | None, typer.Option(min=1, max=3600, help="Seconds of running, for each.")
+    ] = None,
     hardware: options.Hardware = None,
+    problem: Annotated[
+        str | None,
+        typer.Option(help="By default each file's subfolder names it.", rich_help_panel=_OF_THE_REST),
+    ] = None,
+    submitter: Annotated[str | None, typer.Option(rich_help_panel=_OF_THE_REST)] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(help="May be repeated.", rich_help_panel=_OF_THE_REST)
+    ] = None,
+    mode: Annotated[Mode | None, typer.Option(rich_help_panel=_OF_THE_REST)] = None,
+    wait: Annotated[
+        bool, typer.Option(help="Ctrl-C then cancels the rest.", rich_help_panel=_OF_THE_REST)
+    ] = True,
+    level: Annotated[
+        int | None, typer.Option(help="Needed if it has several.", rich_help_panel=_OF_A_RUN)
+    ] = None,
+    k: Annotated[
+        list[int] | None,
+        typer.Option("--k", min=1, help="For pass@k. May be repeated.", rich_help_panel=_OF_A_RUN),
+    ] = None,
+    jobs: Annotated[
+        int, typer.Option(min=1, max=96, help="Samples under way at once.", rich_help_panel=_OF_A_RUN)
+    ] = 32,
     url: options.Url = None,
     device: options.Device = None,
     problems: options.Problems = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Judge a KernelBench run, here or on a service, and write its eval_results.json. Run it again to resume.
+    """Judge many kernels, here or on a service, and write their results. Run it again to resume.
 
-    Exits with 1 if a sample got no verdict, through a fault that is not its own.
+    Exits with 1 if one was rejected, or got no verdict through a fault that is not its own.
     """
     settings = options.load_settings(url=url, device=device and device.value, problems_dir=problems)
-    samples, folder = find_samples(run, level), out_dir or run
-    versions = _versions_of_level(settings, samples)
-    keys = {sample: sample.key(versions[sample.problem], hardware, timeout) for sample in samples}
-    journal = Journal(folder)
-    settled = set() if fresh else {key for key, entry in journal.entries.items() if entry.is_settled}
-    if left := [sample for sample in samples if keys[sample] not in settled]:
-        terms = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh}
-        with connect(settings) as service, _progress_bar(len(samples), len(samples) - len(left)) as advance:
-
-            def keep(sample: Sample, results: tuple[Result, Result]) -> None:
-                journal.add(
-                    Judged(file=sample.path.name, key=keys[sample], kernelbench=results[0], strict=results[1])
-                )
-                advance()
-
-            service.each(lambda sample: _judge(service, sample, terms), left, jobs, keep)
-    judged = {sample: journal.entries[keys[sample]] for sample in samples}
-    ks = sorted(set(k or [1, max(Counter(sample.problem for sample in samples).values())]))
-    for moved in write_results(folder, judged, ks):
-        notes.print(f"Another evaluator's results are now in {moved}.", soft_wrap=True)
-    (print_json if as_json else _print)(_summarise(judged, len(versions), ks, folder))
-    raise typer.Exit(0 if all(entry.is_settled for entry in judged.values()) else 1)
-
-
-def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, str]:
-    known: list[ProblemSummary]
-    if options.names_a_service(settings):
-        with Client(settings.url) as client:
-            known = client.problems()
-    else:
-        known = Catalogue.of(settings).summaries()
-    level = samples[0].problem.rpartition("/")[0]
-    versions = {problem.name: problem.version for problem in known if problem.name.startswith(f"{level}/")}
-    if missing := next((sample for sample in samples if sample.problem not in versions), None):
-        where = " on the service's host, and restart it" if options.names_a_service(settings) else ""
+    if is_run(path) or level is not None or k:
+        if problem or mode or not wait:
+            raise KernelJudgeError("--problem, --mode and --no-wait do not go with a KernelBench run.")
+        terms: dict[str, object] = {
+            "hardware": hardware,
+            "timeout_s": timeout or _RUN_TIMEOUT_S,
+            "fresh": fresh,
+        }
+        terms |= {"submitter": submitter, "tags": tag, "compete": submitter is not None}
+        summary = kernelbench_run.judge_run(
+            settings, find_samples(path, level), out_dir or path, terms, (jobs, k or [])
+        )
+        (print_json if as_json else kernelbench_run.print_summary)(summary)
+        raise typer.Exit(1 if summary.without_verdict else 0)
+    is_remote = options.names_a_service(settings)
+    if not (wait or is_remote):
         raise KernelJudgeError(
-            f"There is no problem {missing.problem}, for {missing.path.name}. "
-            f"Run `kerneljudge problems import` on a KernelBench checkout{where}."
+            "--no-wait needs a service that stays: name one with --url or KERNELJUDGE_URL."
         )
-    return versions
-
-
-def _judge(service: Connection, sample: Sample, terms: Mapping[str, object]) -> tuple[Result, Result]:
-    """Under its rule and under ours. What ours has timed is not timed again."""
-    try:
-        request = make_request(problem=sample.problem, source=read_source(sample.path), **terms)
-    except KernelJudgeError as error:  # An empty answer, or one that is no text.
-        return (Result.refusal(Verdict.INVALID_SUBMISSION, str(error)),) * 2
-    strict = service.evaluate(request)
-    mode = "verify" if strict.is_accepted else "score"
-    theirs = service.evaluate(request.model_copy(update={"checks": "kernelbench", "mode": mode}))
-    if strict.is_accepted and theirs.is_accepted:
-        theirs = theirs.model_copy(update={name: getattr(strict, name) for name in _TIMES})
-    return theirs, strict
-
-
-@contextlib.contextmanager
-def _progress_bar(total: int, done: int) -> Iterator[Callable[[], None]]:
-    """Off a terminal, a line for each twentieth."""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=notes, disable=not notes.is_terminal) as bar:
-        task = bar.add_task("judging", total=total, completed=done)
-
-        def advance() -> None:
-            nonlocal done
-            bar.advance(task)
-            if not notes.is_terminal and 20 * (done + 1) // total > 20 * done // total:
-                notes.print(f"judged {done + 1} of {total}")
-            done += 1
-
-        yield advance
-
-
-def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folder: Path) -> _Summary:
-    differences = [
-        _Difference(
-            file=entry.file,
-            kernelbench=entry.kernelbench.verdict,
-            strict=entry.strict.verdict,
-            reason=(entry.kernelbench if entry.strict.is_accepted else entry.strict).message,
-        )
-        for entry in judged.values()
-        if entry.kernelbench.is_accepted != entry.strict.is_accepted
-    ]
-    return _Summary(
-        level=next(iter(judged)).level,
-        problems=problems,
-        samples=len(judged),
-        hardware=sorted({e.strict.environment.hardware for e in judged.values() if e.strict.environment}),
-        kernelbench=measure({sample: entry.kernelbench for sample, entry in judged.items()}, problems, ks),
-        strict=measure({sample: entry.strict for sample, entry in judged.items()}, problems, ks),
-        differences=differences,
-        folder=folder,
+    named = (
+        {"reference": read_source(Path(problem))} if problem and is_file(problem) else {"problem": problem}
     )
+    given: dict[str, object] = named | {
+        "submitter": submitter,
+        "tags": tag,
+        "mode": mode,
+        "hardware": hardware,
+        "timeout_s": timeout,
+    }
+    given |= {"fresh": fresh or None, "compete": None if is_remote else False}
+    items = read_items(path, {name: value for name, value in given.items() if value is not None})
+    file = (out_dir or path.absolute().parent) / f"{path.resolve().name.removesuffix('.jsonl')}.results.jsonl"
+    with connect(settings) as service:
+        started = _start(service.client, settings, items, fresh=fresh)
+        following.finish(service, started, items, file if wait else None, as_json=as_json)
 
 
-def _print(summary: _Summary) -> None:
-    both = (summary.kernelbench, summary.strict)
-    hardware = " and ".join(summary.hardware) or "no worker"
-    out.print(
-        f"Level {summary.level}: {summary.samples} samples, of {summary.problems} problems, on {hardware}",
-        style="bold",
-    )
-    rows = table("", "KernelBench's rule", "kerneljudge's", numeric=range(1, 3))
-    rows.add_row("correct samples", *(str(metrics.correct) for metrics in both))
-    for p in summary.strict.fast_p:
-        rows.add_row(f"fast_{p}", *(f"{metrics.fast_p[p]:.3f}" for metrics in both))
-    for k in summary.strict.pass_at_k:
-        rows.add_row(f"pass@{k}", *(f"{metrics.pass_at_k[k]:.3f}" for metrics in both))
-    rows.add_row("speed-up if correct", *(f"{metrics.speedup:.3g}x" for metrics in both))
-    out.print(rows)
-    for found in summary.differences:
-        reason = printable(found.reason).replace("\n", " ")[:_REASON_CHARS]
-        out.print(
-            f"{found.file}: {found.kernelbench} by its rule, {found.strict} by ours. {reason}", soft_wrap=True
-        )
-    if unsettled := max(metrics.without_verdict for metrics in both):
-        out.print(
-            f"{unsettled} got no verdict and count as incorrect. Run this again to retry them.",
-            style="yellow",
-        )
-    out.print(f"Wrote eval_results.json and pass_at_k_results.json in {summary.folder}.", soft_wrap=True)
+def _start(client: Client, settings: Settings, items: list[Item], *, fresh: bool) -> Batch:
+    """The same items for the same problems are the same batch, which goes on where it stopped."""
+    requests = [item.request for item in items]
+    wanted = {str(request.get("problem")) for request in requests if isinstance(request, dict)}
+    versions = [problem.version for problem in client.problems() if problem.name in wanted]
+    whose = settings.token and settings.token.get_secret_value()
+    key = None if fresh else hashlib.sha256(json.dumps([requests, versions, whose]).encode()).hexdigest()
+    started = client.submit_batch(requests, idempotency_key=key)
+    return client.resume_batch(started.id) if following.count_unjudged(started) else started

@@ -14,6 +14,7 @@ from kerneljudge.model import Model
 from kerneljudge_problems.importers.kernelbench import name_of
 
 JOURNAL = "kerneljudge_results.jsonl"
+_SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
 
 
 @dataclass(frozen=True, order=True)
@@ -49,11 +50,14 @@ class Judged(Model):
         return all(result.verdict.judges_submission for result in (self.kernelbench, self.strict))
 
 
+def is_run(path: Path) -> bool:
+    return any(_SAMPLE.fullmatch(file.name) for file in path.glob("level_*"))
+
+
 def find_samples(folder: Path, level: int | None) -> list[Sample]:
     if not folder.is_dir():
         raise KernelJudgeError(f"{folder} is not a folder.")
-    pattern = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
-    matches = ((pattern.fullmatch(path.name), path) for path in folder.iterdir())
+    matches = ((_SAMPLE.fullmatch(path.name), path) for path in folder.iterdir())
     samples = sorted(Sample(int(m[1]), int(m[2]), int(m[3]), path) for m, path in matches if m)
     samples = [sample for sample in samples if level in (None, sample.level)]
     if not samples:

@@ -1,13 +1,12 @@
 """The lines of a sweep, and their CSV and plot."""
 
-import csv
 import io
 import math
-import re
 from dataclasses import dataclass
 
 from kerneljudge.problems import Series
 from kerneljudge.results import Device, Parameters
+from kerneljudge.tables import Cell, as_csv
 from kerneljudge_problems.statement import describe_case
 
 _COLUMNS = ("line", "series", "size", "case", "time_us", "tflops", "gb_per_s", "roofline_share", "hardware")
@@ -45,16 +44,14 @@ class Report:
     notes: list[str]
 
     def as_csv(self) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(_COLUMNS)
+        rows: list[tuple[Cell, ...]] = []
         for line in self.lines:
             for series in self.series:
                 for size, point in line.along(series, self.device):
                     figures = (point.time_us, point.tflops, point.gb_per_s, point.roofline_share)
                     labels = (line.name, series.label, size, describe_case(point.parameters))
-                    writer.writerow(map(_cell, (*labels, *figures, self.hardware)))
-        return text.getvalue()
+                    rows.append((*labels, *figures, self.hardware))
+        return as_csv(_COLUMNS, rows)
 
     def as_png(self) -> bytes:
         """A panel for each series. The times stand in for TFLOPS where the problem counts no operations."""
@@ -86,10 +83,3 @@ class Report:
             figure.legend(drawn[: len(names)], names, loc="outside lower center", ncols=min(4, len(names)))
             figure.savefig(image := io.BytesIO(), format="png")
         return image.getvalue()
-
-
-def _cell(value: str | float | None) -> str:
-    """A spreadsheet would run text that starts like a formula, also after a separator of its own locale."""
-    if not isinstance(value, str):
-        return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return re.sub(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])", "'", value)

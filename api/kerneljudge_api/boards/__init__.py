@@ -1,0 +1,1 @@
+"""Leaderboards: the rules of ranking, keeping entries up to date, and showing them."""

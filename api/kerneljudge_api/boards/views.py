@@ -1,0 +1,191 @@
+"""Boards as callers see them. A poll costs one look-up of a revision; the rest is kept until it rises."""
+
+import hashlib
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import NamedTuple, TypeVar, cast
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, LeaderboardEntry, Overall, OverallEntry
+from kerneljudge.hardware import find_hardware
+from kerneljudge_api.boards import standings
+from kerneljudge_api.boards.ranking import Board, Place, rank
+from kerneljudge_api.schema import entries, shown
+
+T = TypeVar("T")
+Entry = entries.c
+
+_SHOWN = select(shown.c.version, shown.c.revision).where(shown.c.problem == bindparam("problem"))
+
+
+class Wanted(NamedTuple):
+    problem: str
+    current_version: str
+    hardware: str | None = None
+    version: str | None = None
+    offset: int = 0
+    limit: int = 100
+
+
+@dataclass(frozen=True)
+class Document:
+    body: bytes
+    etag: str
+
+    @classmethod
+    def of(cls, text: str) -> "Document":
+        body = text.encode(errors="replace")
+        return cls(body, f'"{hashlib.sha256(body).hexdigest()[:32]}"')
+
+
+class _Memo:
+    """For each key, the value of the latest stamp that was asked for. The least recently made go first."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._kept: dict[Hashable, tuple[Hashable, object, int]] = {}
+        self._weight = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, stamp: Hashable, make: Callable[[], T], weigh: Callable[[T], int]) -> T:
+        if (kept := self._kept.get(key)) is not None and kept[0] == stamp:
+            return cast(T, kept[1])
+        value = make()
+        with self._lock:
+            self._weight += (weight := weigh(value) + 1) - self._kept.pop(key, (0, 0, 0))[2]
+            self._kept[key] = stamp, value, weight
+            while self._weight > self._capacity:
+                self._weight -= self._kept.pop(next(iter(self._kept)))[2]
+        return value
+
+
+class Views:
+    def __init__(self) -> None:
+        self._documents = _Memo(64 << 20)  # In bytes.
+        self._rows = _Memo(200_000)
+
+    def document(
+        self, db: Connection, wanted: Wanted, form: Hashable, write: Callable[[Connection, Wanted], str]
+    ) -> Document:
+        """`form` tells one way of writing from another."""
+        return self._document((wanted, form), self._state(db, wanted)[1], lambda: write(db, wanted))
+
+    def overall_document(self, db: Connection, key: Hashable, write: Callable[[Connection], str]) -> Document:
+        """Revisions only rise, so their sum changes whenever one does."""
+        return self._document(key, db.scalar(select(func.sum(shown.c.revision))), lambda: write(db))
+
+    def leaderboard(self, db: Connection, wanted: Wanted) -> Leaderboard:
+        version, revision = self._state(db, wanted)
+        sizes = self._sizes(db, wanted.problem, revision)
+        available = _largest_first(sizes.get(version, {}))
+        hardware = _chosen(wanted.hardware, available)
+        places = self._places(db, Board(wanted.problem, version, hardware or ""), revision)
+        return Leaderboard(
+            problem=wanted.problem,
+            problem_version=version,
+            hardware=hardware,
+            available_hardware=available,
+            entries=list(map(_entry, places[wanted.offset : wanted.offset + wanted.limit])),
+            total=len(places),
+            outdated=version != wanted.current_version,
+            available_versions=sorted(sizes),
+        )
+
+    def records(self, db: Connection, wanted: Wanted) -> BoardRecords:
+        board = self.leaderboard(db, wanted._replace(limit=0))
+        records: list[BoardRecord] = []
+        for found in standings.history_of(
+            db, Board(board.problem, board.problem_version, board.hardware or "")
+        ):
+            if not records or found.speedup > records[-1].speedup:
+                records.append(BoardRecord(**found._asdict(), at=found.finished_at))
+        return BoardRecords(**board.model_dump(), records=records)
+
+    def overall(
+        self, db: Connection, problems: Mapping[str, str], hardware: str | None, page: slice
+    ) -> Overall:
+        boards: dict[str, list[tuple[Board, int]]] = defaultdict(list)
+        sizes: dict[str, int] = defaultdict(int)
+        for row in db.execute(select(shown)).all():
+            own = self._sizes(db, row.problem, row.revision) if row.problem in problems else {}
+            for name, size in own.get(row.version, {}).items():
+                boards[name].append((Board(row.problem, row.version, name), row.revision))
+                sizes[name] += size
+        available = _largest_first(sizes)
+        hardware = _chosen(hardware, available)
+        counted = [self._places(db, *board) for board in boards.get(hardware or "", [])]
+        table = _overall_entries(counted)
+        return Overall(
+            hardware=hardware,
+            available_hardware=available,
+            problems=len(counted),
+            total=len(table),
+            entries=table[page],
+        )
+
+    def _document(self, key: Hashable, stamp: Hashable, write: Callable[[], str]) -> Document:
+        return self._documents.get(key, stamp, lambda: Document.of(write()), lambda d: len(d.body) + 1024)
+
+    def _state(self, db: Connection, wanted: Wanted) -> tuple[str, int]:
+        version, revision = db.execute(_SHOWN, {"problem": wanted.problem}).first() or (
+            wanted.current_version,
+            0,
+        )
+        return wanted.version or version, revision
+
+    def _places(self, db: Connection, board: Board, revision: int) -> list[Place]:
+        return self._rows.get(board, revision, lambda: rank(standings.best_on(db, board)), len)
+
+    def _sizes(self, db: Connection, problem: str, revision: int) -> dict[str, dict[str, int]]:
+        """The number of entries, by version and hardware."""
+
+        def count() -> dict[str, dict[str, int]]:
+            sizes: dict[str, dict[str, int]] = {}
+            board = Entry.problem_version, Entry.hardware
+            query = select(*board, func.count()).where(Entry.problem == problem, Entry.is_best)
+            for version, hardware, size in db.execute(query.group_by(*board)):
+                sizes.setdefault(version, {})[hardware] = size
+            return sizes
+
+        return self._rows.get(problem, revision, count, len)
+
+
+def _largest_first(sizes: Mapping[str, int]) -> list[str]:
+    return sorted(sizes, key=lambda name: (-sizes[name], name))
+
+
+def _chosen(wanted: str | None, available: list[str]) -> str | None:
+    return (find_hardware(wanted, available) or wanted) if wanted else next(iter(available), None)
+
+
+def _entry(place: Place) -> LeaderboardEntry:
+    standing = place.standing
+    return LeaderboardEntry(
+        rank=place.rank, speedup_interval=(standing.low, standing.high), **standing._asdict()
+    )
+
+
+def _overall_entries(boards: list[list[Place]]) -> list[OverallEntry]:
+    own: dict[str, list[tuple[float, Place]]] = defaultdict(list)
+    for places in boards:
+        for place in places:
+            own[place.standing.submitter].append((place.head.speedup / places[0].head.speedup, place))
+    points = {name: round(math.fsum(share for share, _ in found), 6) for name, found in own.items()}
+    table: list[OverallEntry] = []
+    for name in sorted(own, key=lambda name: (-points[name], name)):
+        table.append(
+            OverallEntry(
+                rank=table[-1].rank if table and table[-1].points == points[name] else len(table) + 1,
+                submitter=name,
+                points=points[name],
+                problems=len(own[name]),
+                first_places=sum(place.rank == 1 for _, place in own[name]),
+                speedup=geometric_mean(place.standing.speedup for _, place in own[name]),
+            )
+        )
+    return table

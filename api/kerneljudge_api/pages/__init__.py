@@ -1,0 +1,1 @@
+"""Web pages. They are rendered here, and load nothing from elsewhere."""

@@ -1,0 +1,82 @@
+"""Templates, which escape all text, and the headers that keep a browser from running any."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from http import HTTPStatus
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import Response
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from kerneljudge_problems.statement import describe_case
+
+_OWN = "; ".join(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect"))
+HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; {_OWN}; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+_HIGHLIGHTED_CHARS = 60_000
+_SLOW_TO_LEX = re.compile(r"^[^\n]{1000}|(?<!\s)\s{300}", re.MULTILINE)  # Its time grows with their square.
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(f"{template}.html").render(values)
+
+
+def error_page(status: int, detail: str, headers: Mapping[str, str] | None) -> Response:
+    text = render("error", phrase=HTTPStatus(status).phrase, detail=detail)
+    return Response(text, status, {**HEADERS, **(headers or {})}, "text/html")
+
+
+def link(*parts: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return "/" + "/".join(map(quote, parts)) + (f"?{given}" if given else "")
+
+
+def highlighted(source: str) -> str:
+    """Very long or odd text is shown plain."""
+    if len(source) > _HIGHLIGHTED_CHARS or _SLOW_TO_LEX.search(source):
+        return source
+    return Markup(highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)))
+
+
+def _figure(value: float | None, unit: str = "") -> str:
+    """With four digits, and never an exponent."""
+    if value is None:
+        return "\N{EN DASH}"
+    decimals = sum(abs(value) < bound for bound in (1000, 100, 10, 0.1, 0.01)) if value else 0
+    return f"{value:,.{decimals}f}{unit}"
+
+
+def _when(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M}" if time else "\N{EN DASH}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals["link"] = link
+    environment.filters |= {
+        "figure": _figure,
+        "when": _when,
+        "highlighted": highlighted,
+        "case": describe_case,
+    }
+    return environment

@@ -1,0 +1,106 @@
+"""Access to the database: reads that each see one moment, and writes that happen whole and in turn."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection, Engine, Row, Table, select
+
+from kerneljudge.evaluations import Priority
+from kerneljudge_api.database import READERS
+from kerneljudge_api.refusals import NotFound
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+AnyRow = Row[*tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What it takes to queue an evaluation."""
+
+    id: str
+    attempts: int
+    wanted_hardware: str | None
+    priority: Priority
+
+
+@dataclass
+class Transaction:
+    """A write, and the news to spread once it is committed."""
+
+    db: Connection
+    versions: Mapping[str, str]
+    """Each problem's current one."""
+    tickets: list[Ticket] = field(default_factory=list)
+    topics: set[str] = field(default_factory=set)
+
+
+class Record:
+    """One thread writes, so a write can rely on what it has read, and a long one holds up no reader."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._is_sqlite = engine.dialect.name == "sqlite"
+        self._readers = ThreadPoolExecutor(READERS, "reader")
+        self._writer = ThreadPoolExecutor(1, "writer")
+
+    async def read(
+        self, look: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        def run() -> T:
+            with self._engine.connect() as db:
+                if self._is_sqlite:
+                    db.connection.cursor().execute("BEGIN")  # Its driver would begin only for a write.
+                else:
+                    db.execution_options(isolation_level="REPEATABLE READ")
+                return look(db, *args, **named)
+
+        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+
+    async def write(self, change: Callable[[Connection], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self.write_now, change)
+
+    def write_now(self, change: Callable[[Connection], T]) -> T:
+        """For the start, before anything else can write."""
+        with self._engine.begin() as db:
+            if self._is_sqlite:
+                db.connection.cursor().execute("BEGIN IMMEDIATE")
+            return change(db)
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._writer.shutdown(cancel_futures=True)
+        self._engine.dispose()
+
+
+def by_id(db: Connection, table: Table, wanted_id: str) -> AnyRow:
+    row = db.execute(select(table).where(table.c.id == wanted_id)).first() if is_id(wanted_id) else None
+    if row is None:
+        raise NotFound.of(
+            {"batches": "batch", "rescores": "re-score"}.get(table.name, table.name[:-1]), wanted_id
+        )
+    return row
+
+
+def by_key(db: Connection, table: Table, idempotency_key: str | None) -> AnyRow | None:
+    if idempotency_key is None:
+        return None
+    return db.execute(select(table).where(table.c.idempotency_key == idempotency_key)).first()
+
+
+def is_id(text: str) -> bool:
+    return text.isalnum()
+
+
+def new_id() -> str:
+    return secrets.token_hex(12)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

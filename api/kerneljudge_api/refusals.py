@@ -1,0 +1,25 @@
+"""Why a request is refused."""
+
+from kerneljudge.errors import KernelJudgeError
+
+
+class NotFound(KernelJudgeError):
+    @classmethod
+    def of(cls, kind: str, wanted_id: str) -> "NotFound":
+        return cls(f"There is no {kind} with the id {wanted_id[:64]!r}.")
+
+
+class Conflict(KernelJudgeError):
+    """The request does not fit what is already stored."""
+
+    @classmethod
+    def of_key(cls) -> "Conflict":
+        return cls("This Idempotency-Key was already used for a different request.")
+
+
+class Forbidden(KernelJudgeError):
+    """The caller is known, and may not do this."""
+
+
+class Invalid(KernelJudgeError):
+    """A body that a route reads by itself has the wrong form."""

@@ -1,0 +1,1 @@
+"""Re-scores: running them, publishing them, and reporting what they change."""

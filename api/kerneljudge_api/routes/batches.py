@@ -1,0 +1,91 @@
+"""Many submissions at once."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from kerneljudge.batches import JSON_LINES, MAX_BATCH_ITEMS, Batch, BatchItem, BatchStatus
+from kerneljudge.submissions import SubmissionRequest
+from kerneljudge_api import batching
+from kerneljudge_api.access import Caller
+from kerneljudge_api.desk import Desk
+from kerneljudge_api.routes.parameters import LARGEST, Key, TheDesk, User, Wait
+
+router = APIRouter(prefix="/v1/batches", tags=["batches"])
+
+_LINES = (JSON_LINES, "application/jsonl")
+_ITEM = {"$ref": "#/components/schemas/SubmissionRequest"}
+_LIST = {"type": "array", "items": _ITEM, "minItems": 1, "maxItems": MAX_BATCH_ITEMS}
+_OBJECT = {"type": "object", "properties": {"submissions": _LIST}, "required": ["submissions"]}
+_BODY: dict[str, Any] = {
+    "required": True,
+    "content": {"application/json": {"schema": _OBJECT}, JSON_LINES: {}},
+}
+
+
+@router.post("", openapi_extra={"requestBody": _BODY}, responses={202: {"model": Batch}})
+async def submit_batch(
+    request: Request, response: Response, desk: TheDesk, caller: User, wait: Wait = 0, key: Key = None
+) -> Batch:
+    """Store up to 10,000 requests, sent as a list or as JSON Lines. A bad one is reported by its position."""
+    media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    if media_type not in ("application/json", *_LINES):
+        raise HTTPException(415, f"Send the body with Content-Type: application/json or {JSON_LINES}.")
+
+    def admit(item: SubmissionRequest) -> SubmissionRequest:
+        desk.catalogue.check_request(item)
+        return caller.admit(item)
+
+    body = b"".join([chunk async for chunk in request.stream()])  # Only now that the caller is known.
+    items = await run_in_threadpool(batching.read_items, body, media_type in _LINES, admit)
+    batch_id = await desk.write(batching.add, items, body, caller.name, key)
+    del body, items
+    batch = await get_batch(batch_id, desk, caller, wait=wait)
+    response.status_code = 202 if batch.status is BatchStatus.RUNNING else 200
+    response.headers["Location"] = f"{router.prefix}/{batch_id}"
+    return batch
+
+
+@router.get("/{batch_id}")
+async def get_batch(
+    batch_id: str,
+    desk: TheDesk,
+    caller: User,
+    after: Annotated[int | None, Query(ge=0, le=LARGEST, description="The last answer's `cursor`.")] = None,
+    limit: Annotated[int, Query(ge=0, le=1000)] = 100,
+    wait: Wait = 0,
+) -> Batch:
+    """Progress, a summary and a page of results. It waits for one past `after`, or else for the end."""
+    if wait:
+        await desk.waiting.until(
+            batch_id, lambda: desk.record.read(batching.has_news, batch_id, after), bool, wait
+        )
+    batch = await desk.record.read(batching.get, batch_id, after or 0, limit)
+    return batch.model_copy(update={"results": [_shown(caller, item) for item in batch.results]})
+
+
+@router.delete("/{batch_id}")
+async def cancel_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
+    """Cancel its items that are not done."""
+    await _check_owns(desk, caller, batch_id)
+    await desk.write(batching.cancel, batch_id)
+    return await get_batch(batch_id, desk, caller)
+
+
+@router.post("/{batch_id}/resume")
+async def resume_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
+    """Submit again its items that were cancelled, or got a null score that is not theirs to answer for."""
+    await _check_owns(desk, caller, batch_id)
+    await desk.write(batching.resume, batch_id)
+    return await get_batch(batch_id, desk, caller)
+
+
+async def _check_owns(desk: Desk, caller: Caller, batch_id: str) -> None:
+    caller.check_owns(await desk.record.read(batching.owner_of, batch_id))
+
+
+def _shown(caller: Caller, item: BatchItem) -> BatchItem:
+    if item.submission is None:
+        return item
+    return item.model_copy(update={"submission": caller.shown(item.submission, item.submission.submitter)})

@@ -1,0 +1,124 @@
+"""What a worker's answer changes."""
+
+from sqlalchemy import bindparam, select, update
+
+from kerneljudge.evaluations import Priority, Purpose
+from kerneljudge.jobs import MAX_ATTEMPTS, Failure, gave_up
+from kerneljudge.results import MAX_MESSAGE_CHARS, Result
+from kerneljudge.submissions import Status
+from kerneljudge_api import jobs, store
+from kerneljudge_api.boards import standings
+from kerneljudge_api.boards.ranking import Board
+from kerneljudge_api.record import AnyRow, Transaction, now
+from kerneljudge_api.rescoring import changes
+from kerneljudge_api.schema import LIVE, OUTCOME, evaluations, submissions
+
+E, S = evaluations.c, submissions.c
+
+_UNCONFIRMED = " It is not ranked, since it could not be measured a second time. Send it again."
+_AWAITED = (
+    select(evaluations, S.competes, S.submitter, S.status.label("submission_status"))
+    .join_from(evaluations, submissions, S.number == E.submission)
+    .where(E.id == bindparam("wanted"), jobs.UNFINISHED, E.attempts > 0)
+)
+_CHANGE = update(evaluations).where(E.number == bindparam("wanted"))
+
+
+def finish(tx: Transaction, evaluation_id: str, result: Result) -> bool:
+    """The first verdict written wins, from whichever attempt."""
+    if (row := tx.db.execute(_AWAITED, {"wanted": evaluation_id}).first()) is None:
+        return False
+    if not row.competes:
+        result = result.model_copy(update={"ranked": False})
+    _change(tx, row.number, status=Status.DONE, finished_at=now(), lease_until=None, **columns_of(result))
+    tx.topics.add(evaluation_id)
+    if row.purpose == Purpose.FIRST:
+        _after_first(tx, row, result)
+    elif row.purpose == Purpose.CONFIRMATION:
+        _after_confirmation(tx, row, result)
+    elif row.purpose == Purpose.RESCORE:
+        _change(tx, row.number, counts=result.verdict.judges_submission)
+        changes.note(tx, row.number)
+    return True
+
+
+def fail(tx: Transaction, evaluation_id: str, failure: Failure) -> bool:
+    """Queue it again or, after the last attempt, end it as our fault."""
+    if not jobs.is_running(tx.db, evaluation_id, failure.attempt):
+        return False
+    if failure.attempt >= MAX_ATTEMPTS:
+        return finish(tx, evaluation_id, gave_up(failure.reason))
+    jobs.requeue(tx, evaluation_id)
+    return True
+
+
+def columns_of(result: Result) -> dict[str, object]:
+    low, high = result.speedup_interval() or (None, None)
+    copied = ("verdict", "problem_version", "score", "speedup", "time_us", "ranked")
+    return {name: getattr(result, name) for name in copied} | {
+        "hardware": result.environment and result.environment.hardware,
+        "evaluator": result.environment and result.environment.versions.get("evaluator"),
+        "low": low,
+        "high": high,
+        "timing_verified": bool(result.timing_verified),
+        "result": result.model_dump_json(),
+    }
+
+
+def _after_first(tx: Transaction, row: AnyRow, result: Result) -> None:
+    """A would-be leader stays `running`, so that the board is final by the time that it is `done`."""
+    board = _board(row, result)
+    if board and standings.would_lead(tx.db, board, standings.measured(tx.db, row.number)):
+        jobs.measure_again(tx, row.number, Priority.CONFIRMATION)
+        tx.db.execute(update(submissions).where(S.number == row.submission).values(status=Status.RUNNING))
+    else:
+        _conclude(tx, row, row.number, result)
+
+
+def _after_confirmation(tx: Transaction, row: AnyRow, second: Result) -> None:
+    """The worse of the two counts."""
+    first = Result.model_validate_json(
+        tx.db.execute(select(E.result).where(E.number == row.confirms)).scalar_one()
+    )
+    is_usable = second.verdict.judges_submission and _setting(second) == _setting(first)
+    chosen, result = (
+        (row.number, second) if is_usable and second.is_worse_than(first) else (row.confirms, first)
+    )
+    _change(tx, row.confirms, counts=False)
+    _change(tx, chosen, counts=True, confirmed=is_usable)
+    if row.submission_status != Status.DONE:
+        if not is_usable:
+            message = first.message[: MAX_MESSAGE_CHARS - len(_UNCONFIRMED)] + _UNCONFIRMED
+            result = first.model_copy(update={"ranked": False, "message": message})
+            _change(tx, chosen, **columns_of(result))
+        _conclude(tx, row, chosen, result)
+        return
+    if row.rescore != LIVE:
+        changes.note(tx, chosen)
+    if row.priority != Priority.RESCORE:  # Otherwise its re-score is not published yet.
+        standings.reconsider(tx, row.submission, row.submitter)
+
+
+def _conclude(tx: Transaction, row: AnyRow, evaluation: int, result: Result) -> None:
+    _change(tx, evaluation, counts=True)
+    copies = {name: value for name, value in columns_of(result).items() if name in OUTCOME}
+    store.end(tx, S.number == row.submission, status=Status.DONE, evaluation=evaluation, **copies)
+    if board := _board(row, result):
+        standings.place(tx, board, standings.measured(tx.db, evaluation))
+
+
+def _board(row: AnyRow, result: Result) -> Board | None:
+    version, hardware = _setting(result)
+    return (
+        Board(row.problem, version, hardware)
+        if result.ranked and row.problem and version and hardware
+        else None
+    )
+
+
+def _setting(result: Result) -> tuple[str | None, str | None]:
+    return result.problem_version, result.environment.hardware if result.environment else None
+
+
+def _change(tx: Transaction, evaluation: int, **columns: object) -> None:
+    tx.db.execute(_CHANGE, {"wanted": evaluation, **columns})

@@ -1,0 +1,91 @@
+"""Each time that a submission was judged, what maintainers ruled on it, and what is waiting."""
+
+from datetime import datetime
+from enum import IntEnum, StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, ConfigDict, StringConstraints
+
+from kerneljudge.model import Model
+from kerneljudge.results import Result
+from kerneljudge.submissions import Status, check_label
+
+
+class Purpose(StrEnum):
+    FIRST = "first"
+    CONFIRMATION = "confirmation"
+    RESCORE = "rescore"
+    REPLAY = "replay"
+
+
+class Priority(IntEnum):
+    """A worker takes the oldest evaluation of the lowest number."""
+
+    CONFIRMATION = 0
+    LIVE = 1
+    BATCH = 2
+    RESCORE = 3
+
+
+class Evaluation(Model):
+    id: str
+    submission_id: str
+    purpose: Purpose
+    status: Status
+    rescore_id: str | None
+    is_current: bool
+    """Whether this is the result that the submission shows."""
+    created_at: datetime
+    finished_at: datetime | None
+    result: Result | None
+
+
+class Reason(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    reason: Annotated[
+        str,
+        StringConstraints(strip_whitespace=True, min_length=1, max_length=2000),
+        AfterValidator(check_label),
+    ]
+    """Whoever can see the submission can read it."""
+
+
+class Ruling(Model):
+    action: Literal["disqualified", "reinstated"]
+    reason: str
+    at: datetime
+
+
+class SubmissionHistory(Model):
+    """The oldest first."""
+
+    evaluations: list[Evaluation]
+    rulings: list[Ruling]
+
+
+class QueueItem(Model):
+    submission_id: str
+    problem: str | None
+    submitter: str
+    purpose: Purpose
+    queued_at: datetime
+
+
+class WorkerGroup(Model):
+    """The connected workers of one hardware."""
+
+    hardware: str
+    workers: int
+    slots: int
+    """How many evaluations they can have under way at once."""
+
+
+class QueueState(Model):
+    waiting: dict[str, int]
+    """How many evaluations are queued, for each priority in its order."""
+    running: list[QueueItem]
+    """At most 100."""
+    next: list[QueueItem]
+    """The first 100 in the queue."""
+    workers: list[WorkerGroup]

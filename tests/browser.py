@@ -1,0 +1,32 @@
+"""A headless Chromium that talks to nothing but the page."""
+
+import contextlib
+import os
+import shutil
+
+from selenium import webdriver
+
+_QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+_QUIET += " disable-sync disable-dev-shm-usage no-proxy-server"
+
+
+@contextlib.contextmanager
+def chromium():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    driver = shutil.which("chromedriver")
+    assert None not in (program, driver), (
+        "These tests need Chromium and chromedriver; `make test` installs them."
+    )
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    for flag in ("headless", *_QUIET.split(), *["no-sandbox"] * (os.geteuid() == 0)):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+def resize(browser, width, height=800):
+    size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 500}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
