@@ -54,11 +54,11 @@ def add(tx: Transaction, items: Sequence[Admitted], body: bytes, owner: str | No
     row = {"id": batch_id, "created_at": now(), "idempotency_key": key, "digest": digest, "owner": owner}
     adding = insert(batches).values(**row, is_cancelled=False, last_turn=len(items))
     batch = tx.db.execute(adding.returning(B.number)).scalar_one()
-    numbers = iter(store.add(tx, [item for item in items if not isinstance(item, str)], batch=batch).values())
+    stored = iter(store.add(tx, [(item, None) for item in items if not isinstance(item, str)], batch))
     rows = [
         {"submission": None, "error": item.encode(errors="backslashreplace").decode(), "turn": position + 1}
         if isinstance(item, str)
-        else {"submission": next(numbers), "error": None, "turn": None}
+        else {"submission": next(stored)["number"], "error": None, "turn": None}
         for position, item in enumerate(items)
     ]
     tx.db.execute(insert(batch_items), [{"batch": batch, "position": n, **row} for n, row in enumerate(rows)])
@@ -121,11 +121,10 @@ def resume(tx: Transaction, batch_id: str) -> None:
     if again := [
         item for item in items if item.status == Status.CANCELLED or item.verdict in _WITHOUT_VERDICT
     ]:
-        numbers = store.add(
-            tx, [store.request_of(tx.db, item.number) for item in again], batch=batch
-        ).values()
+        stored = store.add(tx, [(store.request_of(tx.db, item.number), None) for item in again], batch)
         rows = [
-            {"at": i.position, "submission": n, "turn": None} for i, n in zip(again, numbers, strict=True)
+            {"at": item.position, "submission": row["number"], "turn": None}
+            for item, row in zip(again, stored, strict=True)
         ]
         tx.db.execute(update(batch_items).where(Item.batch == batch, Item.position == bindparam("at")), rows)
     tx.db.execute(update(batches).where(B.number == batch).values(is_cancelled=False))

@@ -20,9 +20,11 @@ from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
 from kerneljudge_api import jobs, settling, store
 from kerneljudge_api.boards import standings
+from kerneljudge_api.boards.documents import Documents
 from kerneljudge_api.boards.views import Views, Wanted
 from kerneljudge_api.database import open_database
 from kerneljudge_api.dispatch import DirectDispatcher, Dispatcher, RedisDispatcher
+from kerneljudge_api.grouping import Grouping
 from kerneljudge_api.record import Record, Transaction
 from kerneljudge_api.refusals import Conflict
 from kerneljudge_api.schema import problem_texts
@@ -44,6 +46,9 @@ class Desk:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._line = jobs.Line()
+        self._adding = Grouping[store.Keyed, Submission](
+            lambda sent: self.write(store.add_each, sent, self._line)
+        )
         self.catalogue = self.read_catalogue()
         self.versions = self.catalogue.versions()
         self.waiting = Waiting()
@@ -54,8 +59,10 @@ class Desk:
         )
         self.engine = open_database(settings)
         self.record = Record(self.engine)
-        self.record.write_now(lambda db: _adopt(Transaction(db, self.versions), self.catalogue))
-        self.record.write_now(lambda db: jobs.renew_all(db, settings.lease_s))
+        self.documents = Documents(self.record)
+        with self.record.writing() as db:
+            _adopt(Transaction(db, self.versions), self.catalogue)
+            jobs.renew_all(db, settings.lease_s)
 
     def read_catalogue(self) -> Catalogue:
         return Catalogue.of(self._settings)
@@ -63,14 +70,17 @@ class Desk:
     async def write(
         self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **named: P.kwargs
     ) -> T:
-        def run(db: Connection) -> tuple[T, Transaction]:
-            started, tx = time.monotonic(), Transaction(db, self.versions)
-            outcome = change(tx, *args, **named)
-            if time.monotonic() - started > _LONG_WRITE_S:
-                jobs.renew_all(db, self._settings.lease_s)
+        def run() -> tuple[T, Transaction]:
+            with contextlib.ExitStack() as committing, self.record.writing() as db:
+                started, tx = time.monotonic(), Transaction(db, self.versions)
+                outcome = change(tx, *args, **named)
+                if time.monotonic() - started > _LONG_WRITE_S:
+                    jobs.renew_all(db, self._settings.lease_s)
+                if tx.changes_boards:
+                    committing.enter_context(self.documents.doubted())
             return outcome, tx
 
-        outcome, tx = await self.record.write(run)
+        outcome, tx = await self.record.in_turn(run)
         for topic in tx.topics:
             self.waiting.announce(topic)
         if tx.tickets:
@@ -90,11 +100,11 @@ class Desk:
 
         return await self.write(run)
 
-    async def submit(self, request: SubmissionRequest, idempotency_key: str | None) -> str:
+    async def submit(self, request: SubmissionRequest, idempotency_key: str | None) -> Submission:
         self.catalogue.check_request(request)
-        return await self.write(store.add_once, request, idempotency_key)
+        return await self._adding.do((request, idempotency_key))
 
-    async def submit_as(self, key: str, request: SubmissionRequest) -> str:
+    async def submit_as(self, key: str, request: SubmissionRequest) -> Submission:
         """A repeat gives the same submission, unless it is `fresh` or ended with no verdict of its own.
 
         Otherwise the key passes to a new one, and the earlier one stays in the record.

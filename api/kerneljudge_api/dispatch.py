@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import Protocol
 
 from redis import RedisError
@@ -41,6 +42,7 @@ class RedisDispatcher:
 
     def __init__(self, url: str) -> None:
         self._redis = connect(url, _REDIS_TIMEOUT_S)
+        self._queue = cache(partial(open_queue, self._redis))  # A new one would ask for the server's version.
 
     def offer(self, tickets: list[Ticket], *, are_new: bool) -> None:
         try:
@@ -52,7 +54,7 @@ class RedisDispatcher:
             for ticket in tickets:
                 groups[matched[ticket.wanted_hardware], ticket.priority].append(ticket)
             for where, own in groups.items():
-                queue = open_queue(self._redis, *where)
+                queue = self._queue(*where)
                 self._enqueue(queue, own if are_new else self._missing(queue, own))
         except RedisError as error:
             _log.warning("Redis is not available; submissions wait in the database: %s", error)

@@ -1,8 +1,9 @@
 """Access to the database: reads that each see one moment, and writes that happen whole and in turn."""
 
 import asyncio
+import contextlib
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -39,6 +40,7 @@ class Transaction:
     """Each problem's current one."""
     tickets: list[Ticket] = field(default_factory=list)
     topics: set[str] = field(default_factory=set)
+    changes_boards: bool = False
 
 
 class Record:
@@ -63,15 +65,16 @@ class Record:
 
         return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
-    async def write(self, change: Callable[[Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._writer, self.write_now, change)
+    async def in_turn(self, write: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._writer, write)
 
-    def write_now(self, change: Callable[[Connection], T]) -> T:
-        """For the start, before anything else can write."""
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Only `in_turn`, or before anything else can write."""
         with self._engine.begin() as db:
             if self._is_sqlite:
                 db.connection.cursor().execute("BEGIN IMMEDIATE")
-            return change(db)
+            yield db
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)

@@ -15,6 +15,9 @@ from kerneljudge_api.schema import batch_items, batches, evaluations, requests, 
 
 E, S = evaluations.c, submissions.c
 
+Keyed = tuple[SubmissionRequest, str | None]
+"""A request and its idempotency key."""
+
 _SHOWN = (S.id, S.status, S.problem, S.submitter, S.tags, S.created_at, S.finished_at, S.disqualified)
 WITH_RESULT = select(S.number, *_SHOWN, E.result).outerjoin_from(
     submissions, evaluations, E.number == S.evaluation
@@ -22,41 +25,53 @@ WITH_RESULT = select(S.number, *_SHOWN, E.result).outerjoin_from(
 """The rows that `as_submission` takes."""
 _ONE = WITH_RESULT.where(S.id == bindparam("id"))
 _PLACE = select(E.priority, E.number).where(E.id == bindparam("id"))
+_TAKEN = select(S.idempotency_key).where(S.idempotency_key.in_(bindparam("keys", expanding=True)))
 _INSERT = insert(submissions).returning(S.id, S.number)
 _INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
 
 
-def add_once(tx: Transaction, request: SubmissionRequest, idempotency_key: str | None) -> str:
-    """The id of the new submission, or of the one that has the key."""
-    if (earlier := by_key(tx.db, submissions, idempotency_key)) is None:
-        return next(iter(add(tx, [request], idempotency_key=idempotency_key)))
-    if request_of(tx.db, earlier.number) != request:
-        raise Conflict.of_key()
-    return str(earlier.id)
+def add_each(tx: Transaction, sent: Sequence[Keyed], line: jobs.Line) -> list[Submission | Conflict]:
+    """For each, the new submission or the one that has its key."""
+    taken = set(tx.db.scalars(_TAKEN, {"keys": [key for _, key in sent if key is not None]}))
+    new: dict[int, Keyed] = {}
+    for index, (request, key) in enumerate(sent):
+        if key is None or key not in taken:
+            new[index] = request, key
+            taken.add(key)
+    rows = dict(zip(new, add(tx, list(new.values())), strict=True))
+    first = line.position(tx.db, *tx.db.execute(_PLACE, next(iter(rows.values()))).one()) if rows else 0
+    shown = {
+        index: Submission(**row, finished_at=None, result=None, queue_position=position)
+        for position, (index, row) in enumerate(rows.items(), first)
+    }
+    return [shown.get(index) or _repeated(tx.db, *keyed, line) for index, keyed in enumerate(sent)]
 
 
-def add(tx: Transaction, sent: Sequence[SubmissionRequest], **columns: Any) -> dict[str, int]:
-    """Each one's id and number, in their order."""
+def add(tx: Transaction, sent: Sequence[Keyed], batch: int | None = None) -> list[dict[str, Any]]:
+    """Each one's row, in their order."""
     if not sent:
-        return {}
-    named, alike = {new_id(): request for request in sent}, {"status": Status.QUEUED, "created_at": now()}
-    rows = [
-        {"id": id_, "problem": r.problem, "submitter": r.submitter, "tags": r.tags, "competes": r.compete}
-        for id_, r in named.items()
+        return []
+    alike = {"status": Status.QUEUED, "created_at": now(), "batch": batch}
+    rows: list[dict[str, Any]] = [
+        {"id": new_id(), "idempotency_key": key, "competes": request.compete, **alike}
+        | {"problem": request.problem, "submitter": request.submitter, "tags": request.tags}
+        for request, key in sent
     ]
-    numbers = {row.id: row.number for row in tx.db.execute(_INSERT, [row | alike | columns for row in rows])}
-    texts = [{"submission": numbers[id_], "request": r.model_dump_json()} for id_, r in named.items()]
+    numbers = {row.id: row.number for row in tx.db.execute(_INSERT, rows)}
+    texts, labels, firsts = [], list[dict[str, Any]](), []
+    for row, (request, _) in zip(rows, sent, strict=True):
+        row["number"] = numbers[row["id"]]
+        own = {"submission": row["number"]}
+        texts.append(own | {"request": request.model_dump_json()})
+        labels += (own | {"tag": tag} for tag in set(request.tags))
+        firsts.append(
+            own | {"id": row["id"], "problem": request.problem, "wanted_hardware": request.hardware}
+        )
     tx.db.execute(_INSERT_REQUEST, texts)
-    if labels := [
-        {"tag": tag, "submission": numbers[id_]} for id_, r in named.items() for tag in set(r.tags)
-    ]:
+    if labels:
         tx.db.execute(_INSERT_TAG, labels)
-    firsts = [
-        {"id": id_, "submission": numbers[id_], "problem": r.problem, "wanted_hardware": r.hardware}
-        for id_, r in named.items()
-    ]
-    jobs.enqueue(tx, Purpose.FIRST, Priority.BATCH if "batch" in columns else Priority.LIVE, firsts)
-    return {id_: numbers[id_] for id_ in named}
+    jobs.enqueue(tx, Purpose.FIRST, Priority.LIVE if batch is None else Priority.BATCH, firsts)
+    return rows
 
 
 def get(db: Connection, submission_id: str, line: jobs.Line | None = None) -> Submission:
@@ -68,9 +83,9 @@ def get(db: Connection, submission_id: str, line: jobs.Line | None = None) -> Su
 
 
 def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
-    fields = {column.name: getattr(row, column.name) for column in _SHOWN}
-    result = Result.model_validate_json(row.result) if row.result else None
-    return Submission(**fields, result=result, queue_position=queue_position)
+    fields = row._asdict()
+    fields["result"] = fields["result"] and Result.model_validate_json(fields["result"])
+    return Submission(**fields, queue_position=queue_position)
 
 
 def with_source(db: Connection, submission: Submission) -> Submission:
@@ -119,3 +134,14 @@ def end(tx: Transaction, which: ColumnElement[bool], **columns: Any) -> None:
         turns = [{"of": number, "turn": turn} for turn, number in enumerate(own, last - len(own) + 1)]
         tx.db.execute(update(batch_items).where(batch_items.c.submission == bindparam("of")), turns)
         tx.topics.add(batch_id)
+
+
+def _repeated(
+    db: Connection, request: SubmissionRequest, key: str | None, line: jobs.Line
+) -> Submission | Conflict:
+    earlier = by_key(db, submissions, key)
+    return (
+        get(db, earlier.id, line)
+        if earlier and request_of(db, earlier.number) == request
+        else Conflict.of_key()
+    )

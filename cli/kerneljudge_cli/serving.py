@@ -1,8 +1,10 @@
 """`serve`, `api` and `worker`: the commands that run until they are stopped."""
 
+import gc
 import logging
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +37,7 @@ def serve(
 
     stopping = _prepare_to_run()
     with local_service(settings, host, port) as service:
+        _ready_for_load()
         _log.info("Listening on %s, with its data in %s.", service.url, settings.data_dir)
         service.workers.supervise(stopping)
 
@@ -54,6 +57,7 @@ def api(
     with listen(host, port, settings) as listener, ApiServer(settings, listener) as server:
         if settings.redis_url is None:
             _log.warning("No Redis was named, so ids go to the workers directly.")
+        _ready_for_load()
         _log.info("Listening on %s.", server.url)
         stopping.wait()
 
@@ -72,6 +76,14 @@ def worker(url: options.Url = None, redis: options.Redis = None, device: options
     else:
         with Workers(settings, devices) as workers:
             workers.supervise(stopping)
+
+
+def _ready_for_load() -> None:
+    gc.freeze()  # Or each full collection walks all that was imported, and holds up every request.
+    if sys.platform == "linux":  # Each long poll is an open file, and the usual limit is 1024.
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 def _prepare_to_run() -> threading.Event:

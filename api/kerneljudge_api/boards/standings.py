@@ -7,7 +7,18 @@ such one. On a board it has its latest of that version and hardware, so earlier 
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, and_, delete, exists, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    and_,
+    bindparam,
+    delete,
+    exists,
+    insert,
+    select,
+    update,
+)
 
 from kerneljudge.evaluations import Priority
 from kerneljudge.rescores import RescoreStatus
@@ -25,6 +36,10 @@ _MEASURED = select(
 )
 _MEASURED = _MEASURED.join_from(evaluations, submissions, S.number == E.submission)
 _ENTERED = select(*(Entry[name] for name in Standing._fields))
+_BEST = _ENTERED.where(*(Entry[name] == bindparam(name) for name in Board._fields), Entry.is_best)
+_TOP = _BEST.order_by(Entry.score.desc(), Entry.speedup.desc(), Entry.finished_at, Entry.evaluation)
+_TOP = _TOP.limit(bindparam("count"))
+_OWN = _BEST.where(Entry.submitter == bindparam("submitter"))
 
 
 def measured(db: Connection, evaluation: int) -> Standing:
@@ -32,7 +47,12 @@ def measured(db: Connection, evaluation: int) -> Standing:
 
 
 def best_on(db: Connection, board: Board) -> list[Standing]:
-    return list(map(Standing._make, db.execute(_ENTERED.where(_on(entries, board), Entry.is_best))))
+    return list(map(Standing._make, db.execute(_BEST, board._asdict())))
+
+
+def top_of(db: Connection, board: Board, count: int) -> list[Standing]:
+    """The first of `best_on` in the order of ranking, which is all that their ranks depend on."""
+    return list(map(Standing._make, db.execute(_TOP, {**board._asdict(), "count": count})))
 
 
 def history_of(db: Connection, board: Board) -> list[Standing]:
@@ -42,11 +62,8 @@ def history_of(db: Connection, board: Board) -> list[Standing]:
 
 def would_lead(db: Connection, board: Board, standing: Standing) -> bool:
     """Whether it would take the first place or share it."""
-    top = _ENTERED.where(_on(entries, board), Entry.is_best).order_by(
-        Entry.score.desc(), Entry.speedup.desc()
-    )
-    leader = db.execute(top.limit(1)).first()
-    return not (leader and Standing(*leader).beats(standing)) and _improves(db, board, standing)
+    is_beaten = any(leader.beats(standing) for leader in top_of(db, board, 1))
+    return not is_beaten and _improves(db, board, standing)
 
 
 def place(tx: Transaction, board: Board, standing: Standing) -> None:
@@ -55,8 +72,8 @@ def place(tx: Transaction, board: Board, standing: Standing) -> None:
         own = update(entries).where(_on(entries, board), Entry.submitter == standing.submitter)
         tx.db.execute(own.values(is_best=False))
         _enter(tx, board, [standing])
-    if board.problem_version == tx.versions.get(board.problem):
-        show_current(tx, [board.problem])
+        if board.problem_version == tx.versions.get(board.problem):
+            show_current(tx, [board.problem])
 
 
 def derive(db: Connection, board: Board, *, submitter: str | None = None, also: int = LIVE) -> list[Standing]:
@@ -146,8 +163,7 @@ def build_missing(tx: Transaction) -> None:
 
 
 def _improves(db: Connection, board: Board, standing: Standing) -> bool:
-    query = _ENTERED.where(_on(entries, board), Entry.submitter == standing.submitter, Entry.is_best)
-    own = db.execute(query).first()
+    own = db.execute(_OWN, {**board._asdict(), "submitter": standing.submitter}).first()
     return own is None or standing.beats(Standing(*own))
 
 
@@ -160,6 +176,7 @@ def _enter(tx: Transaction, board: Board, improved: list[Standing]) -> None:
 
 
 def _revise(tx: Transaction, problem: str, **columns: Any) -> bool:
+    tx.changes_boards = True
     change = update(shown).where(shown.c.problem == problem).values(revision=shown.c.revision + 1, **columns)
     return tx.db.execute(change).rowcount == 1
 

@@ -1,23 +1,20 @@
-"""Boards as callers see them. A poll costs one look-up of a revision; the rest is kept until it rises."""
+"""Boards as callers see them. What is read is kept until the problem's revision rises."""
 
-import hashlib
 import math
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from statistics import geometric_mean
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, LeaderboardEntry, Overall, OverallEntry
 from kerneljudge.hardware import find_hardware
 from kerneljudge_api.boards import standings
+from kerneljudge_api.boards.memo import Memo
 from kerneljudge_api.boards.ranking import Board, Place, rank
 from kerneljudge_api.schema import entries, shown
 
-T = TypeVar("T")
 Entry = entries.c
 
 _SHOWN = select(shown.c.version, shown.c.revision).where(shown.c.problem == bindparam("problem"))
@@ -32,66 +29,25 @@ class Wanted(NamedTuple):
     limit: int = 100
 
 
-@dataclass(frozen=True)
-class Document:
-    body: bytes
-    etag: str
-
-    @classmethod
-    def of(cls, text: str) -> "Document":
-        body = text.encode(errors="replace")
-        return cls(body, f'"{hashlib.sha256(body).hexdigest()[:32]}"')
-
-
-class _Memo:
-    """For each key, the value of the latest stamp that was asked for. The least recently made go first."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._kept: dict[Hashable, tuple[Hashable, object, int]] = {}
-        self._weight = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable, stamp: Hashable, make: Callable[[], T], weigh: Callable[[T], int]) -> T:
-        if (kept := self._kept.get(key)) is not None and kept[0] == stamp:
-            return cast(T, kept[1])
-        value = make()
-        with self._lock:
-            self._weight += (weight := weigh(value) + 1) - self._kept.pop(key, (0, 0, 0))[2]
-            self._kept[key] = stamp, value, weight
-            while self._weight > self._capacity:
-                self._weight -= self._kept.pop(next(iter(self._kept)))[2]
-        return value
-
-
 class Views:
     def __init__(self) -> None:
-        self._documents = _Memo(64 << 20)  # In bytes.
-        self._rows = _Memo(200_000)
-
-    def document(
-        self, db: Connection, wanted: Wanted, form: Hashable, write: Callable[[Connection, Wanted], str]
-    ) -> Document:
-        """`form` tells one way of writing from another."""
-        return self._document((wanted, form), self._state(db, wanted)[1], lambda: write(db, wanted))
-
-    def overall_document(self, db: Connection, key: Hashable, write: Callable[[Connection], str]) -> Document:
-        """Revisions only rise, so their sum changes whenever one does."""
-        return self._document(key, db.scalar(select(func.sum(shown.c.revision))), lambda: write(db))
+        self._rows = Memo(200_000)
 
     def leaderboard(self, db: Connection, wanted: Wanted) -> Leaderboard:
         version, revision = self._state(db, wanted)
         sizes = self._sizes(db, wanted.problem, revision)
         available = _largest_first(sizes.get(version, {}))
         hardware = _chosen(wanted.hardware, available)
-        places = self._places(db, Board(wanted.problem, version, hardware or ""), revision)
+        total = sizes.get(version, {}).get(hardware or "", 0)
+        board = Board(wanted.problem, version, hardware or "")
+        places = rank(standings.top_of(db, board, min(wanted.offset + wanted.limit, total)))
         return Leaderboard(
             problem=wanted.problem,
             problem_version=version,
             hardware=hardware,
             available_hardware=available,
-            entries=list(map(_entry, places[wanted.offset : wanted.offset + wanted.limit])),
-            total=len(places),
+            entries=list(map(_entry, places[wanted.offset :])),
+            total=total,
             outdated=version != wanted.current_version,
             available_versions=sorted(sizes),
         )
@@ -127,9 +83,6 @@ class Views:
             total=len(table),
             entries=table[page],
         )
-
-    def _document(self, key: Hashable, stamp: Hashable, write: Callable[[], str]) -> Document:
-        return self._documents.get(key, stamp, lambda: Document.of(write()), lambda d: len(d.body) + 1024)
 
     def _state(self, db: Connection, wanted: Wanted) -> tuple[str, int]:
         version, revision = db.execute(_SHOWN, {"problem": wanted.problem}).first() or (

@@ -60,9 +60,9 @@ def kernelgym_routes(desk: Desk) -> APIRouter:
     async def kernelgym_evaluate(task: GymRequest, caller: Visitor) -> GymResult:
         """Always 200, with the task as it stands after at most half of its `timeout`."""
         request = task.as_submission().model_copy(update={"submitter": caller.name} if caller.name else {})
-        submission_id = await desk.submit_as(_key(task.task_id, caller), caller.admit(request))
+        submission = await desk.submit_as(_key(task.task_id, caller), caller.admit(request))
         # A client that gave up on this request would count it against the model.
-        return result_of(task.task_id, await desk.get(submission_id, min(task.timeout / 2, MAX_WAIT_S)))
+        return result_of(task.task_id, await desk.get(submission.id, min(task.timeout / 2, MAX_WAIT_S)))
 
     @router.get("/status/{task_id:path}")
     async def kernelgym_status(task_id: str, caller: Visitor) -> GymStatus:

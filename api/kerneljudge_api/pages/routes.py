@@ -12,7 +12,8 @@ from starlette.concurrency import run_in_threadpool
 from kerneljudge.calls import checked
 from kerneljudge.results import Verdict
 from kerneljudge_api import store
-from kerneljudge_api.boards.views import Document, Wanted
+from kerneljudge_api.boards.documents import Document
+from kerneljudge_api.boards.views import Wanted
 from kerneljudge_api.pages.chart import chart_of
 from kerneljudge_api.pages.rendering import HEADERS, render
 from kerneljudge_api.routes import boards
@@ -48,7 +49,7 @@ async def problems(request: Request, desk: TheDesk) -> Response:
         return render("problems", rows=rows)
 
     key = ("problems", hash(tuple(catalogue.versions().items())))
-    return _page(request, await desk.record.read(desk.views.overall_document, key, write))
+    return _page(request, await desk.documents.get(None, key, write))
 
 
 @router.get("/problems/{name:path}")
@@ -68,14 +69,14 @@ async def board(
 ) -> Response:
     if form == "csv":
         return await boards.get_leaderboard(request, problem, hardware, version, form=form)
+    wanted = desk.wanted(problem, hardware, version, offset, _PAGE)
 
-    def write(db: Connection, wanted: Wanted) -> str:
+    def write(db: Connection) -> str:
         records = desk.views.records(db, wanted).records
         chart = chart_of(records) if records else None
         return render("board", board=desk.views.leaderboard(db, wanted), wanted=wanted, chart=chart)
 
-    wanted = desk.wanted(problem, hardware, version, offset, _PAGE)
-    return _page(request, await desk.record.read(desk.views.document, wanted, "page", write))
+    return _page(request, await desk.documents.get(problem, ("page", wanted), write))
 
 
 @router.get("/overall")
@@ -91,7 +92,7 @@ async def overall(
         return render("overall", table=table, hardware=hardware, offset=offset, limit=_PAGE)
 
     key = ("page", hardware, offset, hash(tuple(versions)))
-    return _page(request, await desk.record.read(desk.views.overall_document, key, write))
+    return _page(request, await desk.documents.get(None, key, write))
 
 
 @router.get("/submissions")

@@ -3,12 +3,10 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from sqlalchemy import Connection
 
 from kerneljudge.board_csv import board_csv
 from kerneljudge.boards import BoardRecords, Leaderboard, Overall
 from kerneljudge.problems import ProblemDetail, ProblemList
-from kerneljudge_api.boards.views import Wanted
 from kerneljudge_api.routes.parameters import LARGEST, Hardware, Offset, Version, conditional, desk_of
 
 router = APIRouter(prefix="/v1", tags=["problems and leaderboards"])
@@ -38,14 +36,12 @@ async def get_overall(
     """One table across all problems. By default, on the hardware with most entries."""
     desk, page = desk_of(request), (offset, offset + _size(limit, form))
     problems = desk.versions
-
-    def write(db: Connection) -> str:
-        return _written(desk.views.overall(db, problems, hardware, slice(*page)), form)
-
-    key = (form, hardware, page, hash(tuple(problems)))
-    return conditional(
-        request, await desk.record.read(desk.views.overall_document, key, write), _MEDIA_TYPES[form]
+    document = await desk.documents.get(
+        None,
+        (form, hardware, page, hash(tuple(problems))),
+        lambda db: _written(desk.views.overall(db, problems, hardware, slice(*page)), form),
     )
+    return conditional(request, document, _MEDIA_TYPES[form])
 
 
 @router.get("/leaderboards/{problem:path}", response_model=Leaderboard, responses=_POLLED)
@@ -60,14 +56,11 @@ async def get_leaderboard(
 ) -> Response:
     """Each submitter's best. By default, on the hardware with most entries."""
     desk = desk_of(request)
-
-    def write(db: Connection, wanted: Wanted) -> str:
-        return _written(desk.views.leaderboard(db, wanted), form)
-
     wanted = desk.wanted(problem, hardware, version, offset, _size(limit, form))
-    return conditional(
-        request, await desk.record.read(desk.views.document, wanted, form, write), _MEDIA_TYPES[form]
+    document = await desk.documents.get(
+        problem, (form, wanted), lambda db: _written(desk.views.leaderboard(db, wanted), form)
     )
+    return conditional(request, document, _MEDIA_TYPES[form])
 
 
 @router.get("/records/{problem:path}", response_model=BoardRecords, responses=_POLLED)
@@ -76,12 +69,9 @@ async def get_records(
 ) -> Response:
     """A board's best result over time."""
     desk = desk_of(request)
-
-    def write(db: Connection, wanted: Wanted) -> str:
-        return desk.views.records(db, wanted).model_dump_json()
-
-    document = await desk.record.read(
-        desk.views.document, desk.wanted(problem, hardware, version, 0, 0), "records", write
+    wanted = desk.wanted(problem, hardware, version, 0, 0)
+    document = await desk.documents.get(
+        problem, ("records", wanted), lambda db: desk.views.records(db, wanted).model_dump_json()
     )
     return conditional(request, document, _MEDIA_TYPES["json"])
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from kerneljudge.submissions import MAX_WAIT_S, check_label
 from kerneljudge_api.access import Caller, Gate
-from kerneljudge_api.boards.views import Document
+from kerneljudge_api.boards.documents import Document
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.refusals import Forbidden
 

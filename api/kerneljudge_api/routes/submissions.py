@@ -44,7 +44,9 @@ async def submit(
     key: Key = None,
 ) -> Submission:
     """Store a kernel and queue it. A repeat with the same `Idempotency-Key` gives the same submission."""
-    submission = await desk.get(await desk.submit(caller.admit(request), key), wait)
+    submission = await desk.submit(caller.admit(request), key)
+    if wait:
+        submission = await desk.get(submission.id, wait)
     response.status_code = 200 if submission.status.is_final else 202
     response.headers["Location"] = f"/v1/submissions/{submission.id}"
     return submission
