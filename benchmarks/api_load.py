@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -34,31 +35,27 @@ _Step = Callable[[Line], Awaitable[object]]
 
 
 class Load:
-    """Each measurement gives its figures by name. Without a `size` it asks the empty service."""
+    """Each measurement gives how long each request took. Without a `size` it asks the empty service."""
 
     def __init__(self, port: int, size: int | None, seconds: float, polls: int) -> None:
         self._port, self._size, self._seconds, self._polls = port, size, seconds, polls
         self._draws = random.Random(0)
 
-    async def run(self) -> dict[str, float]:
+    def measurements(self) -> dict[str, Callable[[], Awaitable[list[float]]]]:
         pick, problems, size = self._draws.choice, list(VERSIONS), self._size or 1
-        paths = {
-            "board": lambda: f"/v1/leaderboards/{pick(problems)}",
-            "submission": lambda: f"/v1/submissions/{id_of(self._draws.randint(1, size))}",
-            "20 of a submitter": lambda: f"/v1/submissions?limit=20&submitter={pick(SUBMITTERS)}",
+
+        def reading(path: Callable[[], str]) -> Callable[[], Awaitable[list[float]]]:
+            return lambda: self._repeat(lambda line: line.ask("GET", self._path(path())), _READERS)
+
+        return {
+            "board": reading(lambda: f"/v1/leaderboards/{pick(problems)}"),
+            "board just changed": self._after_changes,
+            "submission": reading(lambda: f"/v1/submissions/{id_of(self._draws.randint(1, size))}"),
+            "list of 20": reading(lambda: f"/v1/submissions?limit=20&submitter={pick(SUBMITTERS)}"),
+            "unchanged polls a second": self._unchanged_polls,
+            "long poll": self._long_polls,
+            "submissions a second": lambda: self._repeat(self._submit, _FLOOD),
         }
-        for name in problems:  # Once, so that each board has been read since the start.
-            await self._once(self._path(f"/v1/leaderboards/{name}"))
-        figures = {}
-        for name, path in paths.items():
-            took_s = await self._repeat(lambda line, path=path: line.ask("GET", self._path(path())), _READERS)
-            figures |= _percentiles(name, took_s)
-        figures |= _percentiles("board just changed", await self._after_changes())
-        figures["unchanged polls a second"] = await self._unchanged_polls()
-        waits_s = await self._long_polls()
-        figures |= _percentiles("long poll", waits_s) | {"long poll, slowest ms": 1e3 * max(waits_s)}
-        figures["submissions a second"] = len(await self._repeat(self._submit, _FLOOD)) / self._seconds
-        return figures
 
     def _path(self, real: str) -> str:
         return real if self._size else "/empty"
@@ -103,14 +100,14 @@ class Load:
     async def _after_changes(self) -> list[float]:
         took_s = []
         with contextlib.closing(Line(self._port)) as line:
-            for number in range(self._polls // 4 + 1):
-                await self._answer(line, await self._submit(line, f"new-{number}"))
+            for number in range(self._polls // 10 + 1):
+                await self._answer(line, await self._submit(line, f"new-{number}-{self._draws.random()}"))
                 started = time.perf_counter()
                 await line.ask("GET", self._path("/v1/leaderboards/mixed_gemm"))
                 took_s.append(time.perf_counter() - started)
         return took_s
 
-    async def _unchanged_polls(self) -> float:
+    async def _unchanged_polls(self) -> list[float]:
         path = self._path("/v1/leaderboards/mixed_gemm")
         etag = re.search('etag: (".*")', (await self._once(path)).decode())
 
@@ -118,7 +115,7 @@ class Load:
             reply = await line.ask("GET", path, header=f"If-None-Match: {etag and etag[1]}")
             assert reply.status == (304 if self._size else 200)
 
-        return len(await self._repeat(poll, _FLOOD)) / self._seconds
+        return await self._repeat(poll, _FLOOD)
 
     async def _long_polls(self) -> list[float]:
         """All are open before the first result. Four workers then post results as fast as they can."""
@@ -145,9 +142,27 @@ class Load:
         return [answered - sent[job] for job, answered in zip(jobs, await waiting, strict=True)]
 
 
-def _percentiles(name: str, took_s: list[float]) -> dict[str, float]:
-    ordered = sorted(took_s)
-    return {f"{name}, p{p} ms": 1e3 * ordered[len(ordered) * p // 100] for p in (50, 99)}
+async def _compare(loads: list[Load], seconds: float, rounds: int) -> None:
+    """The services take turns, so that a drift of the host falls on all alike."""
+    for name in loads[0].measurements():
+        took_s: list[list[float]] = [[] for _ in loads]
+        for _, (load, own) in itertools.product(range(rounds), zip(loads, took_s, strict=True)):
+            own += await load.measurements()[name]()
+        if name.endswith("a second"):
+            _print(name, *(len(own) / seconds / rounds for own in took_s))
+            continue
+        for label, share in [("median", 0.5), ("p99", 0.99), *[("slowest", 1)] * (name == "long poll")]:
+            _print(
+                f"{name}, {label} ms", *(1e3 * sorted(own)[math.ceil(share * len(own)) - 1] for own in took_s)
+            )
+
+
+def _print(name: str, empty: float, tenth: float, whole: float) -> None:
+    print(
+        f"{name:30}",
+        *(f"{x:12,.2f}" for x in (empty, tenth, whole, whole / tenth, whole / empty)),
+        flush=True,
+    )
 
 
 @contextlib.contextmanager
@@ -181,23 +196,21 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--evaluations", type=int, default=1_000_000)
-    parser.add_argument("--seconds", type=float, default=10, help="for each measurement")
+    parser.add_argument("--seconds", type=float, default=2, help="for each round of a measurement")
     parser.add_argument("--polls", type=int, default=1000, help="long polls open at once")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with _empty_service() as port:
-        columns = [asyncio.run(Load(port, None, options.seconds, options.polls).run())]
     sizes = (options.evaluations // 10, options.evaluations)
-    for size in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            fill(Path(folder), size)
-            with _service(Path(folder)) as port:
-                columns.append(asyncio.run(Load(port, size, options.seconds, options.polls).run()))
-    headings = itertools.chain(["empty route"], (f"{size:,}" for size in sizes), ["to a tenth", "to empty"])
-    print(f"{f'On {len(os.sched_getaffinity(0))} cores':30}", *(f"{heading:>12}" for heading in headings))
-    for name in columns[0]:
-        empty, tenth, whole = (column[name] for column in columns)
-        print(f"{name:30}", *(f"{x:12,.2f}" for x in (empty, tenth, whole, whole / tenth, whole / empty)))
+    with contextlib.ExitStack() as stack:
+        ports = {None: stack.enter_context(_empty_service())}
+        for size in sizes:
+            fill(folder := Path(stack.enter_context(tempfile.TemporaryDirectory())), size)
+            ports[size] = stack.enter_context(_service(folder))
+        headings = ["empty route", *(f"{size:,}" for size in sizes), "to a tenth", "to empty"]
+        print(f"{f'On {len(os.sched_getaffinity(0))} cores':30}", *(f"{heading:>12}" for heading in headings))
+        loads = [Load(port, size, options.seconds, options.polls) for size, port in ports.items()]
+        asyncio.run(_compare(loads, options.seconds, options.rounds))
 
 
 if __name__ == "__main__":

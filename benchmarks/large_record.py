@@ -56,7 +56,9 @@ def fill(folder: Path, size: int) -> None:
     """Six in ten are accepted. The service builds the boards when it starts."""
     draws, engine = random.Random(0), open_database(Settings(data_dir=folder))
     kinds = [
-        (name, draws.lognormvariate(0, 0.5) if n % 10 < 6 else None) for name in VERSIONS for n in range(1000)
+        (name, draws.lognormvariate(0, 0.5) if n % 10 < 6 else None)
+        for name in VERSIONS
+        for n in range(min(size, 1000))
     ]
     outcomes = [{"problem": name, **columns_of(made_up(name, speedup))} for name, speedup in kinds]
     request = SubmissionRequest(problem="mixed_gemm", source=SOURCE).model_dump(mode="json")

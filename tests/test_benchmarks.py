@@ -15,6 +15,13 @@ def run(name, *arguments):
     return ran.stdout
 
 
+def test_the_api_can_be_put_under_load():
+    table = run("api_load.py", "--evaluations=200", "--seconds=0.05", "--polls=5", "--rounds=1")
+    assert re.search(
+        r"empty route +20 +200 .*unchanged polls.*long poll.*submissions a second", table, re.DOTALL
+    )
+
+
 def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_path):
     (folder := tmp_path / "relu").mkdir()
     for name, text in {"problem": RELU, "right": HONEST, "wrong": own("return launch(-x)")}.items():

@@ -10,8 +10,11 @@ import pytest
 from api_harness import REQUEST, WORKER, WRONG, accepted, assert_refused, refused, started
 from harness import eventually, run_command, serving
 from kerneljudge import Phases, RequestRefused
+from kerneljudge.evaluations import Priority
+from kerneljudge.queues import connect
 from kerneljudge_api.rescoring import runs
 from kerneljudge_problems.reading import read_problem
+from kerneljudge_worker.intake import Intake
 from kernels import RELU, declared, own
 
 
@@ -284,3 +287,13 @@ def test_a_replay_has_the_seed_that_reached_the_result_and_changes_nothing(api):
         assert api.client.evaluation(replay.id).result.verdict == "accepted"
         assert (api.client.get(evaluation_id).result.verdict, api.ranks()) == ("wrong_answer", [])
         assert first.seed not in api.get(f"/v1/submissions/{evaluation_id}/history").text
+
+
+def test_a_slot_that_is_kept_for_live_work_takes_no_rescore(api, redis_url):
+    api.judged(WRONG)
+    api.client.start_rescore(everything=True)
+    eventually(lambda: api.client.queue().waiting["rescore"])
+    asking = (api.post(f"/v1/jobs/next?hardware=cpu&lowest={lowest}", headers=WORKER) for lowest in (2, 3))
+    assert [response.status_code for response in asking] == [204, 200]
+    names = Intake(connect(redis_url), "cpu", print, Priority.BATCH).queue_names()
+    assert (len(names), any("rescore" in name for name in names)) == (6, False)

@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection, insert, select
 from starlette.concurrency import run_in_threadpool
 
-from kerneljudge.evaluations import QueueState
+from kerneljudge.evaluations import Priority, QueueState
 from kerneljudge.hardware import find_hardware
 from kerneljudge.jobs import Failure, Health, Job
 from kerneljudge.problems import ProblemDetail
@@ -149,14 +149,15 @@ class Desk:
         except UnknownProblem:  # Removed since; the worker's verdict says so.
             return job
 
-    async def claim_next(self, hardware: str, wait_s: float) -> Job | None:
+    async def claim_next(self, hardware: str, lowest: Priority, wait_s: float) -> Job | None:
         direct = self.dispatcher
         if not isinstance(direct, DirectDispatcher):
             raise Conflict("This service queues its jobs in Redis.")
 
         async def look() -> Job | None:
             for ticket in await self.record.read(jobs.queued, _SWEEP_DEPTH):
-                if direct.suits(ticket, hardware) and (job := await self.claim(ticket.id)):
+                is_fit = ticket.priority <= lowest and direct.suits(ticket, hardware)
+                if is_fit and (job := await self.claim(ticket.id)):
                     return job
             return None
 

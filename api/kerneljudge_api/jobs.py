@@ -108,7 +108,8 @@ def requeue(tx: Transaction, evaluation_id: str) -> None:
 
 def cancel(tx: Transaction, which: ColumnElement[bool]) -> None:
     ending = {"status": Status.CANCELLED, "finished_at": now(), "lease_until": None}
-    tx.db.execute(update(evaluations).where(which, UNFINISHED).values(ending))
+    is_open = E.status.not_in([Status.DONE, Status.CANCELLED])  # With IN, SQLite would walk the whole queue.
+    tx.db.execute(update(evaluations).where(which, is_open).values(ending))
 
 
 def expired(db: Connection) -> list[tuple[str, int]]:

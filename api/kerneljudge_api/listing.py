@@ -72,7 +72,8 @@ class Search:
             yield S.verdict.is_not(None) & S.evaluator.is_distinct_from(evaluator_version())
         if wanted.outdated:
             current = [f"{name}@{version}" for name, version in self.versions.items()]
-            yield S.problem.in_(self.versions) & (S.problem + "@" + S.problem_version).not_in(current)
+            is_served = (S.problem + "").in_(self.versions)  # Not by its index, or each page would sort all.
+            yield is_served & (S.problem + "@" + S.problem_version).not_in(current)
 
 
 def _hardware_seen(db: Connection) -> Iterator[str]:

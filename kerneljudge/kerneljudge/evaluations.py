@@ -27,6 +27,11 @@ class Priority(IntEnum):
     RESCORE = 3
 
 
+def rescoring_slots(slots: int) -> int:
+    """How many of a worker's may take re-scores. With all, live work would wait for those under way."""
+    return max(1, slots // 4)
+
+
 class Evaluation(Model):
     id: str
     submission_id: str

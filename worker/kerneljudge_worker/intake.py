@@ -38,9 +38,12 @@ class Intake(SimpleWorker):
     nobody a way to run code here.
     """
 
-    def __init__(self, redis: Redis, hardware: str, handle: Callable[[str], None]) -> None:
+    def __init__(
+        self, redis: Redis, hardware: str, handle: Callable[[str], None], lowest: Priority = Priority.RESCORE
+    ) -> None:
+        priorities = [priority for priority in Priority if priority <= lowest]
         super().__init__(
-            [open_queue(redis, name, priority) for priority in Priority for name in (hardware, None)],
+            [open_queue(redis, name, priority) for priority in priorities for name in (hardware, None)],
             name=new_slot_name(),
             connection=redis,
             serializer=JSONSerializer,
@@ -86,11 +89,11 @@ class Intake(SimpleWorker):
 
 
 def take_from_redis(
-    url: str, hardware: str, handle: Callable[[str], None], stopping: threading.Event
+    url: str, hardware: str, handle: Callable[[str], None], stopping: threading.Event, lowest: Priority
 ) -> None:
     while not stopping.is_set():
         try:
-            Intake(connect(url), hardware, handle).run(stopping)
+            Intake(connect(url), hardware, handle, lowest).run(stopping)
         except RedisError as error:
             _log.warning("Redis is not available (%s); trying again.", error)
             time.sleep(2)

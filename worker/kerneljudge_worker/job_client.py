@@ -6,6 +6,7 @@ import time
 from pydantic import BaseModel
 
 from kerneljudge.errors import RequestRefused, ServiceUnreachable
+from kerneljudge.evaluations import Priority
 from kerneljudge.jobs import Failure, Health, Job, Renewal
 from kerneljudge.results import Result
 from kerneljudge.transport import Transport
@@ -35,10 +36,13 @@ class JobClient:
             raise
         return Job.model_validate_json(response.content)
 
-    def claim_next(self, hardware: str, slot: str) -> Job | None:
+    def claim_next(self, hardware: str, slot: str, lowest: Priority) -> Job | None:
         """For a service without Redis. None if nothing came within a short wait."""
         response = self._transport.call(
-            "POST", "/v1/jobs/next", wait_s=_POLL_S, params={"hardware": hardware, "slot": slot}
+            "POST",
+            "/v1/jobs/next",
+            wait_s=_POLL_S,
+            params={"hardware": hardware, "slot": slot, "lowest": lowest.value},
         )
         return Job.model_validate_json(response.content) if response.content else None
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
+from kerneljudge.evaluations import Priority, rescoring_slots
 from kerneljudge.jobs import Failure, Job
 from kerneljudge.results import Result
 from kerneljudge.settings import Settings
@@ -42,7 +43,9 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         _log.info("Worker ready on %s, confined by %s.", environment.hardware, ", ".join(environment.sandbox))
         redis_url = settings.redis_url if uses_redis else None
         with ThreadPoolExecutor(concurrency := concurrency_of(settings, gpu), "job") as pool:
-            slots = [_Slot(jobs, judge, results) for _ in range(concurrency)]
+            rescoring = rescoring_slots(concurrency)
+            lowests = [Priority.RESCORE] * rescoring + [Priority.BATCH] * (concurrency - rescoring)
+            slots = [_Slot(jobs, judge, results, lowest) for lowest in lowests]
             takers = [pool.submit(slot.take_all, redis_url, stopping) for slot in slots]
             try:
                 next(as_completed(takers)).result()
@@ -69,7 +72,8 @@ def _await_api(jobs: JobClient, stopping: threading.Event) -> str | None:
 class _Slot:
     """Has one evaluation under way at a time."""
 
-    def __init__(self, jobs: JobClient, judge: Judge, results: ResultCache) -> None:
+    def __init__(self, jobs: JobClient, judge: Judge, results: ResultCache, lowest: Priority) -> None:
+        self._lowest = lowest
         self._name = new_slot_name()
         self._results = results
         self._jobs = jobs
@@ -78,7 +82,7 @@ class _Slot:
 
     def take_all(self, redis_url: str | None, stopping: threading.Event) -> None:
         if redis_url is not None:
-            take_from_redis(redis_url, self._hardware, self.take, stopping)
+            take_from_redis(redis_url, self._hardware, self.take, stopping, self._lowest)
         while not stopping.is_set():
             self.take(None)
 
@@ -88,7 +92,7 @@ class _Slot:
             job = (
                 self._jobs.claim(submission_id)
                 if submission_id
-                else self._jobs.claim_next(self._hardware, self._name)
+                else self._jobs.claim_next(self._hardware, self._name, self._lowest)
             )
         except (ServiceUnreachable, RequestRefused) as error:
             _log.warning("Could not claim a job, which stays queued: %s", error)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, func, insert, select, update
 
-from kerneljudge.evaluations import Priority, Purpose, WorkerGroup
+from kerneljudge.evaluations import Priority, Purpose, WorkerGroup, rescoring_slots
 from kerneljudge.hardware import find_hardware
 from kerneljudge.rescores import Rescore, RescoreRequest, RescoreStatus
 from kerneljudge.results import Result
@@ -20,7 +20,7 @@ from kerneljudge_api.listing import Search
 from kerneljudge_api.record import AnyRow, Transaction, by_id, by_key, new_id, now
 from kerneljudge_api.refusals import Conflict
 from kerneljudge_api.rescoring import changes, publishing
-from kerneljudge_api.schema import evaluations, rescore_items, rescores, shown, submissions
+from kerneljudge_api.schema import entries, evaluations, rescore_items, rescores, shown, submissions
 
 E, S, R = evaluations.c, submissions.c, rescores.c
 
@@ -49,10 +49,13 @@ def survey(
     counted = _selected(db, search, at, select(S.problem, func.count())).group_by(S.problem)
     sizes = {row[0]: row[1] for row in db.execute(counted)}
     total = sum(sizes.values())
-    query = select(E.result).join_from(submissions, evaluations, E.number == S.evaluation)
-    texts = db.scalars(_selected(db, search, at, query).order_by(search.order.desc()).limit(_SAMPLE))
-    sample = [Result.model_validate_json(text) for text in texts]
-    judged_on = {result.environment.hardware for result in sample if result.environment}
+    may_lead = select(entries.c.confirmed).where(entries.c.evaluation == S.evaluation, entries.c.is_best)
+    query = select(E.result, may_lead.scalar_subquery()).join_from(
+        submissions, evaluations, E.number == S.evaluation
+    )
+    rows = db.execute(_selected(db, search, at, query).order_by(search.order.desc()).limit(_SAMPLE))
+    sample = [(Result.model_validate_json(text), 2 if is_twice else 1) for text, is_twice in rows]
+    judged_on = {result.environment.hardware for result, _ in sample if result.environment}
     wanted = {request.on_hardware} if request.on_hardware else judged_on
     able = [group for group in workers if any(find_hardware(name, [group.hardware]) for name in wanted)]
     return Survey(at, sizes, _estimate_s(total, sample, able))
@@ -169,12 +172,15 @@ def _selected(
     return search.narrow(db, query).where(S.status == Status.DONE, S.finished_at <= at)
 
 
-def _estimate_s(total: int, sample: Sequence[Result], workers: Sequence[WorkerGroup]) -> float | None:
-    """From what the sample took. Timing has a device alone; the rest is shared among the slots."""
-    phases = [result.phases for result in sample if result.phases and not result.cached]
+def _estimate_s(
+    total: int, sample: Sequence[tuple[Result, int]], workers: Sequence[WorkerGroup]
+) -> float | None:
+    """From what each result took, and how often it is measured. Only timing needs a device alone."""
+    phases = [(result.phases, times) for result, times in sample if result.phases and not result.cached]
     if not phases:
         return None if total else 0
-    devices, slots = sum(group.workers for group in workers) or 1, sum(group.slots for group in workers) or 1
-    alone_s = fmean(spent.time_s for spent in phases) / min(devices, total)
-    shared_s = fmean(spent.build_s + spent.verify_s for spent in phases) / min(slots, total)
+    devices = sum(group.workers for group in workers) or 1
+    slots = sum(group.workers * rescoring_slots(group.slots // group.workers) for group in workers) or 1
+    alone_s = fmean(spent.time_s * times for spent, times in phases) / min(devices, total)
+    shared_s = fmean((spent.build_s + spent.verify_s) * times for spent, times in phases) / min(slots, total)
     return round(total * (alone_s + shared_s), 1)

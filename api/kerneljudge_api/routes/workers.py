@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from kerneljudge.evaluations import Priority
 from kerneljudge.jobs import Failure, Health, Job, Renewal
 from kerneljudge.results import Result
 from kerneljudge_api.refusals import Conflict
@@ -17,10 +18,12 @@ async def greet(desk: TheDesk) -> Health:
 
 
 @router.post("/next", response_model=Job, responses={204: {"description": "Nothing is queued."}})
-async def claim_next_job(desk: TheDesk, hardware: str, slot: str = "", wait: Wait = 0) -> Job | Response:
+async def claim_next_job(
+    desk: TheDesk, hardware: str, slot: str = "", lowest: Priority = Priority.RESCORE, wait: Wait = 0
+) -> Job | Response:
     """Lease the first queued evaluation, in a service without Redis."""
     desk.dispatcher.note_worker(hardware, slot)
-    return await desk.claim_next(hardware, wait) or Response(status_code=204)
+    return await desk.claim_next(hardware, lowest, wait) or Response(status_code=204)
 
 
 @router.post("/{job_id}/claim")

@@ -1,0 +1,74 @@
+"""What each step of a re-score costs the API when one of 13 problems in a large record is judged again.
+
+    python benchmarks/large_rescore.py
+
+Results are made up, and handed to the API without HTTP. Publishing and rolling back hold up other writes.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from kerneljudge import RescoreRequest
+from kerneljudge.settings import Settings
+from kerneljudge_api import jobs, settling
+from kerneljudge_api.desk import Desk
+from kerneljudge_api.record import Transaction
+from kerneljudge_api.rescoring import driver, publishing, runs
+from large_record import fill, made_up
+
+_PROBLEM = "mixed_gemm"
+
+
+@contextlib.contextmanager
+def _timed(step: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    print(f"{step:24}{time.perf_counter() - started:8.2f} s", flush=True)
+
+
+def _judge_some(tx: Transaction, draws: random.Random) -> int:
+    for ticket in (tickets := jobs.queued(tx.db, 500)):
+        jobs.claim(tx, ticket.id, 600)
+        settling.finish(
+            tx, ticket.id, made_up(_PROBLEM, draws.lognormvariate(0, 0.5) if draws.random() < 0.6 else None)
+        )
+    return len(tickets)
+
+
+async def _rescore(desk: Desk) -> None:
+    driving, draws = asyncio.create_task(driver.drive_forever(desk)), random.Random(0)
+    with _timed("dry run"):
+        await driver.start(desk, RescoreRequest(problem=_PROBLEM, dry_run=True), None)
+    with _timed("start"):
+        started = await driver.start(desk, RescoreRequest(problem=_PROBLEM, review=True), None)
+    with _timed(f"{started.total:,} results"):
+        while await desk.record.read(runs.is_running, started.id):
+            if not await desk.write(_judge_some, draws):
+                await asyncio.sleep(0.05)
+    with _timed("a page of the report"):
+        await desk.record.read(runs.get, started.id, 0, 100)
+    with _timed("publish"):
+        await desk.write(publishing.publish, started.id)
+    with _timed("roll back"):
+        await desk.write(publishing.roll_back, started.id)
+    driving.cancel()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--evaluations", type=int, default=1_000_000)
+    with tempfile.TemporaryDirectory() as folder:
+        fill(Path(folder), parser.parse_args().evaluations)
+        asyncio.run(_rescore(Desk(Settings(data_dir=folder, database_url=None, redis_url=None))))
+
+
+if __name__ == "__main__":
+    main()
