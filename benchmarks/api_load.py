@@ -91,7 +91,7 @@ class Load:
 
     async def _answer(self, line: Line, job: str) -> float:
         """When the result was sent. It is ranked, but too slow to lead."""
-        result = made_up("mixed_gemm", self._draws.uniform(0.5, 1)).model_dump_json().encode()
+        result = made_up("mixed_gemm", self._draws.uniform(0.05, 0.1)).model_dump_json().encode()
         await line.ask("POST", self._path(f"/v1/jobs/{job}/claim"), header=_WORKER)
         sent = time.perf_counter()
         await line.ask("POST", f"/v1/jobs/{job}/result" if self._size else f"/event/{job}", result, _WORKER)
@@ -126,7 +126,7 @@ class Load:
         async def wait(job: str) -> float:
             with contextlib.closing(Line(self._port)) as line:
                 reply = await line.ask(
-                    "GET", f"/v1/submissions/{job}?wait=300" if self._size else f"/event/{job}"
+                    "GET", f"/v1/submissions/{job}?wait=60" if self._size else f"/event/{job}"
                 )
             assert not self._size or b'"status":"done"' in reply.body
             return time.perf_counter()

@@ -16,9 +16,9 @@ def run(name, *arguments):
 
 
 def test_the_api_can_be_put_under_load():
-    table = run("api_load.py", "--evaluations=200", "--seconds=0.05", "--polls=5", "--rounds=1")
+    table = run("api_load.py", "--evaluations=2000", "--seconds=0.05", "--polls=5", "--rounds=1")
     assert re.search(
-        r"empty route +20 +200 .*unchanged polls.*long poll.*submissions a second", table, re.DOTALL
+        r"empty route +200 +2,000 .*unchanged polls.*long poll.*submissions a second", table, re.DOTALL
     )
 
 

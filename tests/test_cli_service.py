@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
@@ -44,11 +45,13 @@ def test_an_interrupted_batch_is_resumed_by_the_same_command(api, tmp_path):
     ]
     (file := tmp_path / "in.jsonl").write_text("\n".join(lines))
     arguments = [*COMMAND, "batch", file, "--problem", "mixed_gemm", "--tag", "t", "--url", api.url]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as first:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as first:
         assert "The batch is" in first.stderr.readline()
         (job,) = api.work(lambda job: WRONG, most=1)
         eventually(lambda: api.desk.waiting._events)
         first.send_signal(signal.SIGINT)
+        assert "to resume" in first.stderr.read()
     assert [one.status for one in api.client.submissions()] == ["cancelled", "done"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as second:
         (again,) = eventually(lambda: api.work(lambda job: WRONG))
