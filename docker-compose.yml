@@ -44,6 +44,8 @@ services:
     environment:
       <<: *queue
       KERNELJUDGE_TOKEN: ${KERNELJUDGE_TOKEN:?see docs/running.md}
+      KERNELJUDGE_MAINTAINER_TOKEN: ${KERNELJUDGE_MAINTAINER_TOKEN:-}
+      KERNELJUDGE_SUBMITTER_TOKENS: ${KERNELJUDGE_SUBMITTER_TOKENS:-}
     depends_on:
       redis: { condition: service_healthy }
     ports: ["127.0.0.1:8000:8000"]

@@ -1,8 +1,9 @@
 """A database of many evaluations, with made-up results of the size that real ones have."""
 
-import json
 import random
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 
 from sqlalchemy import insert
@@ -53,52 +54,37 @@ def made_up(problem: str, speedup: float | None) -> Result:
 
 
 def fill(folder: Path, size: int) -> None:
-    """Six in ten are accepted. The service builds the boards when it starts."""
-    draws, engine = random.Random(0), open_database(Settings(data_dir=folder))
-    kinds = [
-        (name, draws.lognormvariate(0, 0.5) if n % 10 < 6 else None)
-        for name in VERSIONS
-        for n in range(min(size, 1000))
-    ]
-    outcomes = [{"problem": name, **columns_of(made_up(name, speedup))} for name, speedup in kinds]
-    request = SubmissionRequest(problem="mixed_gemm", source=SOURCE).model_dump(mode="json")
-    texts = {name: json.dumps(request | {"problem": name}) for name in VERSIONS}
-    alike = {
-        "status": "done",
-        "competes": True,
-        "purpose": "first",
-        "rescore": 0,
-        "priority": 1,
-        "attempts": 1,
-    }
-    alike |= {"seed": "0" * 64, "counts": True, "confirmed": True}
-
-    def row(number: int) -> dict[str, object]:
-        at, tag, outcome = (
-            _START + timedelta(seconds=number),
-            f"step-{number // 1000}",
-            draws.choice(outcomes),
-        )
-        numbers = dict.fromkeys(("number", "submission", "evaluation"), number)
-        own = {"id": id_of(number), "submitter": draws.choice(SUBMITTERS), "tag": tag, "tags": [tag]}
-        return (
-            alike
-            | outcome
-            | numbers
-            | own
-            | {"created_at": at, "finished_at": at, "request": texts[outcome["problem"]]}
-        )
-
+    """The service builds the boards when it starts."""
+    engine, rows = open_database(Settings(data_dir=folder)), _rows(size)
     with engine.connect() as db:
         db.exec_driver_sql("PRAGMA cache_size = -1000000")
-        for start in range(1, size + 1, _CHUNK):
-            rows = [row(number) for number in range(start, min(start + _CHUNK, size + 1))]
+        while some := list(islice(rows, _CHUNK)):
             for table in (schema.submissions, schema.requests, schema.tags, schema.evaluations):
-                names = [name for name in rows[0] if name in table.c]
-                db.execute(insert(table), [{name: one[name] for name in names} for one in rows])
+                names = [name for name in some[0] if name in table.c]
+                db.execute(insert(table), [{name: row[name] for name in names} for row in some])
             db.commit()
-        db.execute(
-            insert(schema.shown), [{"problem": n, "version": v, "revision": 0} for n, v in VERSIONS.items()]
-        )
+        unbuilt = [{"problem": name, "version": VERSIONS[name], "revision": 0} for name in VERSIONS]
+        db.execute(insert(schema.shown), unbuilt)
         db.commit()
     engine.dispose()
+
+
+def _rows(size: int) -> Iterator[dict[str, object]]:
+    """Each has the columns of all four tables. Six in ten are accepted."""
+    draws, outcomes = random.Random(0), []
+    for name in VERSIONS:
+        request = SubmissionRequest(problem=name, source=SOURCE).model_dump_json()
+        speedups = [draws.lognormvariate(0, 0.5) if n % 10 < 6 else None for n in range(min(size, 1000))]
+        outcomes += ({"problem": name, "request": request, **columns_of(made_up(name, x))} for x in speedups)
+    alike = {"status": "done", "competes": True, "purpose": "first", "rescore": 0, "priority": 1}
+    alike |= {"attempts": 1, "seed": "0" * 64, "counts": True, "confirmed": True}
+    for number in range(1, size + 1):
+        tag, outcome = f"step-{number // 1000}", draws.choice(outcomes)
+        own = {"id": id_of(number), "submitter": draws.choice(SUBMITTERS), "tag": tag, "tags": [tag]}
+        own |= dict.fromkeys(("number", "submission", "evaluation"), number)
+        yield (
+            alike
+            | outcome
+            | own
+            | dict.fromkeys(("created_at", "finished_at"), _START + timedelta(seconds=number))
+        )

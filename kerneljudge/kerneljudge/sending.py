@@ -1,5 +1,6 @@
 """Sending a call until it is answered."""
 
+import logging
 import random
 import time
 from collections.abc import Callable
@@ -16,10 +17,13 @@ from kerneljudge.transport import TIMEOUT_S, accepted
 
 T = TypeVar("T")
 
+_log = logging.getLogger(__name__)
+
 _RETRY_S = 300
 _FIRST_CONTACT_S = 1  # A wrong address should not take minutes to show.
 _SLOW_TIMEOUT_S = 600
 _LONGEST_PAUSE_S = 5
+_QUIET_FAILURES = 4
 _PASSING = (408, 429, 502, 503, 504)
 
 
@@ -79,6 +83,8 @@ class Endpoint:
             default_s = _RETRY_S if self.was_reached else _FIRST_CONTACT_S
             if failures[-1] + pause - failures[0] > (default_s if self.retry_s is None else self.retry_s):
                 raise error
+            if len(failures) == _QUIET_FAILURES + 1:
+                _log.warning("Still trying: %s", error)
             return pause
 
         return pause_s

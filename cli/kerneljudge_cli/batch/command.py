@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,45 +20,37 @@ from kerneljudge_cli.connection import connect
 from kerneljudge_cli.display import print_json
 from kerneljudge_cli.judging import Mode
 
-_OF_A_RUN, _OF_THE_REST = "For a KernelBench run", "For other folders, and JSON Lines"
 _RUN_TIMEOUT_S = 180.0
+
+_Path = Annotated[Path, typer.Argument(help="A folder of .py files, JSON Lines, or a KernelBench run.")]
+_Out = Annotated[Path | None, typer.Option("--out", help="By default beside the input.", metavar="DIR")]
+_Timeout = Annotated[float | None, typer.Option(min=1, max=3600, help="Seconds of running, for each.")]
+
+_of_the_rest = partial(typer.Option, rich_help_panel="Not for a KernelBench run")
+_Problem = Annotated[str | None, _of_the_rest(help="By default each file's subfolder names it.")]
+_Mode = Annotated[Mode | None, _of_the_rest(help="verify checks the outputs and takes no time.")]
+_Wait = Annotated[bool, _of_the_rest(help="Wait for the results; Ctrl-C then cancels the rest.")]
+
+_of_a_run = partial(typer.Option, rich_help_panel="For a KernelBench run")
+_Level = Annotated[int | None, _of_a_run(help="Needed if it has several.")]
+_K = Annotated[list[int] | None, _of_a_run("--k", min=1, help="For pass@k. May be repeated.")]
+_Jobs = Annotated[int, _of_a_run(min=1, max=96, help="Samples under way at once.")]
 
 
 def batch(
-    path: Annotated[
-        Path, typer.Argument(help="A folder of .py files, a JSON Lines file, or a KernelBench run.")
-    ],
-    out_dir: Annotated[
-        Path | None,
-        typer.Option("--out", help="For the results. By default beside the input.", metavar="DIR"),
-    ] = None,
+    path: _Path,
+    out_dir: _Out = None,
     fresh: Annotated[bool, typer.Option(help="Judge everything again.")] = False,
-    timeout: Annotated[
-        float | None, typer.Option(min=1, max=3600, help="Seconds of running, for each.")
-    ] = None,
+    timeout: _Timeout = None,
     hardware: options.Hardware = None,
-    problem: Annotated[
-        str | None,
-        typer.Option(help="By default each file's subfolder names it.", rich_help_panel=_OF_THE_REST),
-    ] = None,
-    submitter: Annotated[str | None, typer.Option(rich_help_panel=_OF_THE_REST)] = None,
-    tag: Annotated[
-        list[str] | None, typer.Option(help="May be repeated.", rich_help_panel=_OF_THE_REST)
-    ] = None,
-    mode: Annotated[Mode | None, typer.Option(rich_help_panel=_OF_THE_REST)] = None,
-    wait: Annotated[
-        bool, typer.Option(help="Ctrl-C then cancels the rest.", rich_help_panel=_OF_THE_REST)
-    ] = True,
-    level: Annotated[
-        int | None, typer.Option(help="Needed if it has several.", rich_help_panel=_OF_A_RUN)
-    ] = None,
-    k: Annotated[
-        list[int] | None,
-        typer.Option("--k", min=1, help="For pass@k. May be repeated.", rich_help_panel=_OF_A_RUN),
-    ] = None,
-    jobs: Annotated[
-        int, typer.Option(min=1, max=96, help="Samples under way at once.", rich_help_panel=_OF_A_RUN)
-    ] = 32,
+    submitter: Annotated[str | None, typer.Option(help="The name on the leaderboard.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    problem: _Problem = None,
+    mode: _Mode = None,
+    wait: _Wait = True,
+    level: _Level = None,
+    k: _K = None,
+    jobs: _Jobs = 32,
     url: options.Url = None,
     device: options.Device = None,
     problems: options.Problems = None,
@@ -68,41 +61,34 @@ def batch(
     Exits with 1 if one was rejected, or got no verdict through a fault that is not its own.
     """
     settings = options.load_settings(url=url, device=device and device.value, problems_dir=problems)
+    terms: dict[str, object] = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh or None}
+    terms |= {"submitter": submitter, "tags": tag}
     if is_run(path) or level is not None or k:
         if problem or mode or not wait:
             raise KernelJudgeError("--problem, --mode and --no-wait do not go with a KernelBench run.")
-        terms: dict[str, object] = {
-            "hardware": hardware,
-            "timeout_s": timeout or _RUN_TIMEOUT_S,
-            "fresh": fresh,
-        }
-        terms |= {"submitter": submitter, "tags": tag, "compete": submitter is not None}
-        summary = kernelbench_run.judge_run(
-            settings, find_samples(path, level), out_dir or path, terms, (jobs, k or [])
-        )
+        terms |= {"timeout_s": timeout or _RUN_TIMEOUT_S, "compete": submitter is not None}
+        samples, folder = find_samples(path, level), out_dir or path
+        summary = kernelbench_run.judge_run(settings, samples, folder, terms, (jobs, k or []))
         (print_json if as_json else kernelbench_run.print_summary)(summary)
         raise typer.Exit(1 if summary.without_verdict else 0)
-    is_remote = options.names_a_service(settings)
-    if not (wait or is_remote):
-        raise KernelJudgeError(
-            "--no-wait needs a service that stays: name one with --url or KERNELJUDGE_URL."
-        )
-    named = (
-        {"reference": read_source(Path(problem))} if problem and is_file(problem) else {"problem": problem}
-    )
-    given: dict[str, object] = named | {
-        "submitter": submitter,
-        "tags": tag,
-        "mode": mode,
-        "hardware": hardware,
-        "timeout_s": timeout,
-    }
-    given |= {"fresh": fresh or None, "compete": None if is_remote else False}
-    items = read_items(path, {name: value for name, value in given.items() if value is not None})
-    file = (out_dir or path.absolute().parent) / f"{path.resolve().name.removesuffix('.jsonl')}.results.jsonl"
+    terms |= {"mode": mode, "problem": problem}
+    if problem and is_file(problem):
+        terms |= {"problem": None, "reference": read_source(Path(problem))}
+    name = path.resolve().name.removesuffix(".jsonl") + ".results.jsonl"
+    _send(settings, path, terms, (out_dir or path.resolve().parent) / name if wait else None, as_json=as_json)
+
+
+def _send(
+    settings: Settings, path: Path, terms: dict[str, object], file: Path | None, *, as_json: bool
+) -> None:
+    if not options.names_a_service(settings):
+        if file is None:
+            raise KernelJudgeError("--no-wait needs a service that stays. Name one with --url.")
+        terms = terms | {"compete": False}
+    items = read_items(path, {name: value for name, value in terms.items() if value is not None})
     with connect(settings) as service:
-        started = _start(service.client, settings, items, fresh=fresh)
-        following.finish(service, started, items, file if wait else None, as_json=as_json)
+        started = _start(service.client, settings, items, fresh=bool(terms["fresh"]))
+        following.finish(service, started, items, file, as_json=as_json)
 
 
 def _start(client: Client, settings: Settings, items: list[Item], *, fresh: bool) -> Batch:
