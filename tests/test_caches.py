@@ -6,10 +6,12 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
+from api_harness import accepted
 from extensions import build
 from harness import evaluate, evaluate_named, eventually
 from kerneljudge import KernelJudgeError, Result, SubmissionRequest, Verdict
@@ -200,6 +202,15 @@ def test_a_result_is_reused_for_other_labels_but_for_no_other_option(results, ju
     for change in ({"hardware": "H100"}, {"versions": {"torch": "99"}}):
         elsewhere = ResultCache(Settings(cache_dir=tmp_path), judge.environment.model_copy(update=change))
         assert not elsewhere.answer(task(), wrong).cached
+
+
+@pytest.mark.parametrize(("again", "kept", "origin"), [(3, 2, "first"), (1, 1, "second")])
+def test_an_equal_submission_gets_the_worse_of_a_leaders_two_measurements(results, again, kept, origin):
+    first = results.answer(replace(task(), id="first"), lambda _: accepted(2))
+    second = replace(task(fresh=True), id="second", confirms=first)
+    assert results.answer(second, lambda _: accepted(again)).speedup == again
+    repeated = results.answer(task(compete=False), giving(Verdict.WRONG_ANSWER))
+    assert (repeated.speedup, repeated.cached_from) == (kept, origin)
 
 
 def test_two_equal_submissions_at_once_are_evaluated_once(results):

@@ -102,6 +102,13 @@ def test_json_lines_are_read_as_editors_save_them(tmp_path, encoding, end):
     assert [item.request for item in read_items(tmp_path / "in", {})] == [request] * 2
 
 
+@pytest.mark.parametrize("document", [[REQUEST, 7], {"submissions": [REQUEST, 7]}])
+def test_one_json_list_will_do_too(tmp_path, document):
+    (tmp_path / "in.json").write_text(json.dumps(document, indent=2))
+    items = read_items(tmp_path / "in.json", {})
+    assert [(item.name, item.request) for item in items] == [("item 0", REQUEST), ("item 1", "7")]
+
+
 def test_an_export_can_be_sent_again_as_a_batch(api, command, tmp_path):
     api.judged(WRONG, source="x = 'é'", submitter="a", mode="verify")
     api.judged(WRONG, submitter="b")

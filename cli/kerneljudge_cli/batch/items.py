@@ -26,8 +26,7 @@ def read_items(path: Path, defaults: Mapping[str, Any]) -> list[Item]:
     elif path.suffix == ".py":
         raise KernelJudgeError(f"{path} is one kernel. Send it with `submit`, or give its folder.")
     else:
-        lines = enumerate(read_lines(path), 1)
-        items = [Item(f"line {number}", _of_line(line, defaults)) for number, line in lines if line.strip()]
+        items = _of_file(read_lines(path), defaults)
     if not items:
         raise KernelJudgeError(f"{path} has no {'.py file' if path.is_dir() else 'line'} to send.")
     return items
@@ -58,12 +57,25 @@ def _of_folder(folder: Path, defaults: Mapping[str, Any]) -> list[Item]:
     return [item(name) for name in names]
 
 
-def _of_line(line: str, defaults: Mapping[str, Any]) -> dict[str, Any] | str:
+def _of_file(lines: list[str], defaults: Mapping[str, Any]) -> list[Item]:
+    """One JSON list will do in place of JSON Lines, also as the API takes it."""
+    match _parsed("\n".join(lines)):
+        case list(listed) | {"submissions": list(listed)}:
+            named = [(f"item {number}", json.dumps(one)) for number, one in enumerate(listed)]
+        case _:
+            named = [(f"line {number}", line) for number, line in enumerate(lines, 1) if line.strip()]
+    return [Item(name, _of_line(line, defaults)) for name, line in named]
+
+
+def _parsed(text: str) -> Any:
     try:
-        fields = json.loads(line)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        return line
-    if not isinstance(fields, dict):
+        return None
+
+
+def _of_line(line: str, defaults: Mapping[str, Any]) -> dict[str, Any] | str:
+    if not isinstance(fields := _parsed(line), dict):
         return line
     if isinstance(fields.get("request"), dict):  # As `export` writes it.
         fields = {**fields["request"], "source": fields.get("source")}
