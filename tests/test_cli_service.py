@@ -125,10 +125,12 @@ def test_an_export_can_be_sent_again_as_a_batch(api, command, tmp_path):
 
 def test_a_maintainers_day(api, command):
     best = api.judged(accepted(2), submitter="[red]a")
+    api.judged(accepted(1), submitter="a long name " * 5)
+    assert best in command("leaderboard", "mixed_gemm")
     assert "[red]a" in command("leaderboard")
     assert command("leaderboard", "mixed_gemm", "--csv").splitlines()[1].startswith("1,[red]a,2,2,1.99,2.01")
     command("disqualify", best, "--reason", "Too good.")
-    assert "Nothing is ranked" in command("leaderboard", "mixed_gemm")
+    assert best not in command("leaderboard", "mixed_gemm")
     command("reinstate", best, "--reason", "Just good.")
     assert "disqualified: Too good." in command("submissions", best)
     assert best in command("submissions", "--verdict", "accepted", "--since", "2020-01-01")

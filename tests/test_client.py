@@ -147,7 +147,6 @@ def test_giving_up_cancels_what_was_sent(tmp_path):
         async with AsyncClient(api.url) as client:
             task = asyncio.create_task(client.evaluate_many([REQUEST] * 9, concurrency=3))
             await asyncio.to_thread(eventually, lambda: len(api.desk.waiting._events) == 3)
-            await asyncio.sleep(0.5)  # Until each is in its long poll, not in the request before it.
             task.cancel()
             await asyncio.wait([task])
             return [one.status async for one in client.submissions()]

@@ -19,6 +19,8 @@ from kerneljudge_problems.statement import describe_case
 out = Console(markup=False, highlight=False, emoji=False)
 notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
+_OF_IDS = ("Submission", "Evaluation", "Re-score")  # They are copied, so they stay on one line.
+
 
 def print_json(model: BaseModel) -> None:
     print(json.dumps(model.model_dump(mode="json"), indent=2))  # ASCII, so whole in any locale.
@@ -46,6 +48,7 @@ def table(*headings: str, numeric: range = range(0)) -> Table:
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, heading in enumerate(headings):
         made.add_column(heading, justify="right" if number in numeric else "left", overflow="fold")
+        made.columns[-1].no_wrap = heading in _OF_IDS
     return made
 
 

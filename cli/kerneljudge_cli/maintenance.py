@@ -159,7 +159,7 @@ def _print(found: Rescore, *, as_json: bool) -> None:
         estimate = "" if found.estimated_s is None else f", in about {_duration(found.estimated_s)}"
         return out.print(f"It would judge {found.total:,} submissions again{estimate}.")
     counts = ", ".join(f"{kind} {count}" for kind, count in found.counts.items()) or "none"
-    out.print(f"{found.id} is {found.status}: {found.finished} of {found.total} are judged", style="bold")
+    out.print(f"{found.id} ({found.status}): {found.finished} of {found.total} are judged", style="bold")
     out.print(f"Changes: {counts}.")
     _print_changes(found)
     for name in found.boards_kept:
