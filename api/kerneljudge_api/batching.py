@@ -12,7 +12,7 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.results import Verdict
 from kerneljudge.submissions import Status, SubmissionRequest, describe_invalid
 from kerneljudge_api import store
-from kerneljudge_api.record import Transaction, by_id, by_key, new_id, now
+from kerneljudge_api.record import Transaction, by_id, by_key, new_id, now, request_of
 from kerneljudge_api.refusals import Conflict, Invalid
 from kerneljudge_api.schema import batch_items, batches, submissions
 
@@ -121,7 +121,7 @@ def resume(tx: Transaction, batch_id: str) -> None:
     if again := [
         item for item in items if item.status == Status.CANCELLED or item.verdict in _WITHOUT_VERDICT
     ]:
-        stored = store.add(tx, [(store.request_of(tx.db, item.number), None) for item in again], batch)
+        stored = store.add(tx, [(request_of(tx.db, item.number), None) for item in again], batch)
         rows = [
             {"at": item.position, "submission": row["number"], "turn": None}
             for item, row in zip(again, stored, strict=True)

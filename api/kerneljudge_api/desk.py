@@ -11,7 +11,7 @@ from sqlalchemy import Connection, insert, select
 from starlette.concurrency import run_in_threadpool
 
 from kerneljudge.evaluations import Priority, QueueState
-from kerneljudge.hardware import find_hardware
+from kerneljudge.hardware import full_name
 from kerneljudge.jobs import Failure, Health, Job
 from kerneljudge.problems import ProblemDetail
 from kerneljudge.results import Result, Verdict
@@ -136,9 +136,7 @@ class Desk:
 
     async def problem(self, name: str, hardware: str | None) -> ProblemDetail:
         present = (await self.health()).hardware
-        return self.catalogue.detail(
-            name, [find_hardware(hardware, present) or hardware] if hardware else present
-        )
+        return self.catalogue.detail(name, [full_name(hardware, present)] if hardware else present)
 
     async def claim(self, evaluation_id: str) -> Job | None:
         job = await self.write(jobs.claim, evaluation_id, self._settings.lease_s)

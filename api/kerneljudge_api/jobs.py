@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
@@ -11,9 +11,9 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, selec
 from kerneljudge.evaluations import Priority, Purpose, QueueItem
 from kerneljudge.jobs import Job
 from kerneljudge.results import Result
-from kerneljudge.submissions import Status, SubmissionRequest
-from kerneljudge_api.record import Ticket, Transaction, new_id, now
-from kerneljudge_api.schema import LIVE, evaluations, problem_texts, requests, submissions
+from kerneljudge.submissions import Status
+from kerneljudge_api.record import Ticket, Transaction, new_id, now, request_of
+from kerneljudge_api.schema import LIVE, evaluations, problem_texts, submissions
 
 E, S = evaluations.c, submissions.c
 
@@ -57,16 +57,11 @@ def queued(db: Connection, limit: int) -> list[Ticket]:
 
 def claim(tx: Transaction, evaluation_id: str, lease_s: float) -> Job | None:
     """None unless it was queued. The problem's source is there only if it wants a certain version."""
-    lease = {
-        "status": Status.RUNNING,
-        "attempts": E.attempts + 1,
-        "lease_until": now() + timedelta(seconds=lease_s),
-    }
+    lease = {"status": Status.RUNNING, "attempts": E.attempts + 1, "lease_until": _lease_end(lease_s)}
     change = update(evaluations).where(E.id == evaluation_id, _QUEUED).values(lease)
     if (row := tx.db.execute(change.returning(evaluations)).first()) is None:
         return None
-    stored = tx.db.execute(select(requests.c.request).where(requests.c.submission == row.submission))
-    request = SubmissionRequest.model_validate_json(stored.scalar_one())
+    request = request_of(tx.db, row.submission)
     if row.purpose == Purpose.FIRST:
         _mirror(tx, evaluation_id, Status.RUNNING)
     else:
@@ -165,8 +160,11 @@ def _attempt(evaluation_id: str, attempt: int) -> ColumnElement[bool]:
 
 
 def _extend(db: Connection, which: ColumnElement[bool], lease_s: float) -> int:
-    until = now() + timedelta(seconds=lease_s)
-    return db.execute(update(evaluations).where(which).values(lease_until=until)).rowcount
+    return db.execute(update(evaluations).where(which).values(lease_until=_lease_end(lease_s))).rowcount
+
+
+def _lease_end(lease_s: float) -> datetime:
+    return now() + timedelta(seconds=lease_s)
 
 
 def _mirror(tx: Transaction, evaluation_id: str, status: Status) -> None:

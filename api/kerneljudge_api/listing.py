@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from kerneljudge.evaluator import evaluator_version
-from kerneljudge.hardware import find_hardware
+from kerneljudge.hardware import full_name
 from kerneljudge.selection import Selection
 from kerneljudge.submissions import SubmissionPage
 from kerneljudge_api import store
+from kerneljudge_api.record import AnySelect
 from kerneljudge_api.schema import batch_items, batches, submissions, tags
 
 S = submissions.c
-_Query = Select[*tuple[Any, ...]]
 
 _PAGE_CHARS = 16 << 20
 
@@ -30,7 +29,7 @@ class Search:
         """The submission's number, in the table whose index is to be walked."""
         return tags.c.submission if self.selection.tag else S.number
 
-    def narrow(self, db: Connection, query: _Query) -> _Query:
+    def narrow(self, db: Connection, query: AnySelect) -> AnySelect:
         """`query` selects from the submissions."""
         if self.selection.tag:
             query = query.join(tags, tags.c.submission == S.number).where(tags.c.tag == self.selection.tag)
@@ -59,7 +58,7 @@ class Search:
         equal = {name: getattr(wanted, name) for name in ("problem", "submitter", "verdict", "status")}
         equal["problem_version"] = wanted.version
         if wanted.hardware:
-            equal["hardware"] = find_hardware(wanted.hardware, _hardware_seen(db)) or wanted.hardware
+            equal["hardware"] = full_name(wanted.hardware, _hardware_seen(db))
         yield from (S[name] == value for name, value in equal.items() if value is not None)
         if wanted.batch:
             items = select(batch_items.c.submission).join(batches, batches.c.number == batch_items.c.batch)

@@ -9,16 +9,19 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Engine, Row, Table, select
+from sqlalchemy import Connection, Engine, Row, Select, Table, select
 
 from kerneljudge.evaluations import Priority
+from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_api.database import READERS
 from kerneljudge_api.refusals import NotFound
+from kerneljudge_api.schema import requests
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 AnyRow = Row[*tuple[Any, ...]]
+AnySelect = Select[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,11 @@ def by_key(db: Connection, table: Table, idempotency_key: str | None) -> AnyRow 
     if idempotency_key is None:
         return None
     return db.execute(select(table).where(table.c.idempotency_key == idempotency_key)).first()
+
+
+def request_of(db: Connection, submission: int) -> SubmissionRequest:
+    text = db.execute(select(requests.c.request).where(requests.c.submission == submission)).scalar_one()
+    return SubmissionRequest.model_validate_json(text)
 
 
 def is_id(text: str) -> bool:

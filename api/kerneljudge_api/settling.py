@@ -11,7 +11,7 @@ from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
 from kerneljudge_api.record import AnyRow, Transaction, now
 from kerneljudge_api.rescoring import changes
-from kerneljudge_api.schema import LIVE, OUTCOME, evaluations, submissions
+from kerneljudge_api.schema import LIVE, evaluations, submissions
 
 E, S = evaluations.c, submissions.c
 
@@ -54,14 +54,21 @@ def fail(tx: Transaction, evaluation_id: str, failure: Failure) -> bool:
 
 def columns_of(result: Result) -> dict[str, object]:
     low, high = result.speedup_interval() or (None, None)
-    copied = ("verdict", "problem_version", "score", "speedup", "time_us", "ranked")
-    return {name: getattr(result, name) for name in copied} | {
-        "hardware": result.environment and result.environment.hardware,
-        "evaluator": result.environment and result.environment.versions.get("evaluator"),
+    return _outcome_of(result) | {
+        "ranked": result.ranked,
         "low": low,
         "high": high,
+        "time_us": result.time_us,
         "timing_verified": bool(result.timing_verified),
         "result": result.model_dump_json(),
+    }
+
+
+def _outcome_of(result: Result) -> dict[str, object]:
+    """The columns of `schema.OUTCOME`."""
+    return {name: getattr(result, name) for name in ("verdict", "problem_version", "score", "speedup")} | {
+        "hardware": result.environment and result.environment.hardware,
+        "evaluator": result.environment and result.environment.versions.get("evaluator"),
     }
 
 
@@ -101,8 +108,9 @@ def _after_confirmation(tx: Transaction, row: AnyRow, second: Result) -> None:
 
 def _conclude(tx: Transaction, row: AnyRow, evaluation: int, result: Result) -> None:
     _change(tx, evaluation, counts=True)
-    copies = {name: value for name, value in columns_of(result).items() if name in OUTCOME}
-    store.end(tx, S.number == row.submission, status=Status.DONE, evaluation=evaluation, **copies)
+    store.end(
+        tx, S.number == row.submission, status=Status.DONE, evaluation=evaluation, **_outcome_of(result)
+    )
     if board := _board(row, result):
         standings.place(tx, board, standings.measured(tx.db, evaluation))
 

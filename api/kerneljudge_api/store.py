@@ -9,7 +9,7 @@ from kerneljudge.evaluations import Priority, Purpose
 from kerneljudge.results import Result
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge_api import jobs
-from kerneljudge_api.record import AnyRow, Transaction, by_id, by_key, is_id, new_id, now
+from kerneljudge_api.record import AnyRow, Transaction, by_id, by_key, is_id, new_id, now, request_of
 from kerneljudge_api.refusals import Conflict, NotFound
 from kerneljudge_api.schema import batch_items, batches, evaluations, requests, submissions, tags
 
@@ -92,11 +92,6 @@ def with_source(db: Connection, submission: Submission) -> Submission:
     number = db.execute(select(S.number).where(S.id == submission.id)).scalar_one()
     fields = request_of(db, number).model_dump(mode="json")
     return submission.model_copy(update={"source": fields.pop("source"), "request": fields})
-
-
-def request_of(db: Connection, submission: int) -> SubmissionRequest:
-    text = db.execute(select(requests.c.request).where(requests.c.submission == submission)).scalar_one()
-    return SubmissionRequest.model_validate_json(text)
 
 
 def find(db: Connection, idempotency_key: str) -> Submission | None:

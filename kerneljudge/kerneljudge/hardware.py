@@ -11,5 +11,10 @@ def find_hardware(wanted: str, names: Iterable[str]) -> str | None:
     return next((name for name in matches if _words(name) == words), matches[0] if matches else None)
 
 
+def full_name(wanted: str, names: Iterable[str]) -> str:
+    """The name that `find_hardware` gives, or `wanted` as it is if there is none."""
+    return find_hardware(wanted, names) or wanted
+
+
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", name.lower()))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, func, select
 
 from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, LeaderboardEntry, Overall, OverallEntry
-from kerneljudge.hardware import find_hardware
+from kerneljudge.hardware import full_name
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.memo import Memo
 from kerneljudge_api.boards.ranking import Board, Place, rank
@@ -53,7 +53,7 @@ class Views:
         )
 
     def records(self, db: Connection, wanted: Wanted) -> BoardRecords:
-        board = self.leaderboard(db, wanted._replace(limit=0))
+        board = self.leaderboard(db, wanted._replace(offset=0, limit=0))
         records: list[BoardRecord] = []
         for found in standings.history_of(
             db, Board(board.problem, board.problem_version, board.hardware or "")
@@ -113,7 +113,7 @@ def _largest_first(sizes: Mapping[str, int]) -> list[str]:
 
 
 def _chosen(wanted: str | None, available: list[str]) -> str | None:
-    return (find_hardware(wanted, available) or wanted) if wanted else next(iter(available), None)
+    return full_name(wanted, available) if wanted else next(iter(available), None)
 
 
 def _entry(place: Place) -> LeaderboardEntry:

@@ -6,7 +6,7 @@ from datetime import datetime
 from statistics import fmean
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from kerneljudge.evaluations import Priority, Purpose, WorkerGroup, rescoring_slots
 from kerneljudge.hardware import find_hardware
@@ -17,7 +17,7 @@ from kerneljudge_api import jobs
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import latest
 from kerneljudge_api.listing import Search
-from kerneljudge_api.record import AnyRow, Transaction, by_id, by_key, new_id, now
+from kerneljudge_api.record import AnyRow, AnySelect, Transaction, by_id, by_key, new_id, now
 from kerneljudge_api.refusals import Conflict
 from kerneljudge_api.rescoring import changes, publishing
 from kerneljudge_api.schema import entries, evaluations, rescore_items, rescores, shown, submissions
@@ -166,9 +166,7 @@ def recent(db: Connection) -> list[Rescore]:
     ]
 
 
-def _selected(
-    db: Connection, search: Search, at: datetime, query: Select[*tuple[Any, ...]]
-) -> Select[*tuple[Any, ...]]:
+def _selected(db: Connection, search: Search, at: datetime, query: AnySelect) -> AnySelect:
     return search.narrow(db, query).where(S.status == Status.DONE, S.finished_at <= at)
 
 
