@@ -1,6 +1,8 @@
 # Everything is installed into this folder, in .venv and .tools, but for what only apt can provide.
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+# The tests start Python hundreds of times, and each start would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format install tools
 
