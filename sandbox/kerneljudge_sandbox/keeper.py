@@ -18,6 +18,7 @@ from collections.abc import Callable
 from kerneljudge_sandbox import linux
 from kerneljudge_sandbox.channel import Channel, ChannelClosed
 from kerneljudge_sandbox.confinement import confine
+from kerneljudge_sandbox.descendants import Descendants
 from kerneljudge_sandbox.policy import Ending, Launch, Started, Unstarted
 from kerneljudge_sandbox.usage import exceeded_limit
 
@@ -101,7 +102,7 @@ def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending |
     exited = linux.open_process(pid)
     watched = [lifeline.fileno(), exited, output]
     printed, exceeded, next_look = b"", None, time.monotonic() + _LOOK_EVERY_S
-    printed_bytes = 0
+    printed_bytes, descendants = 0, Descendants(os.getpid())
     while True:
         ready, _, _ = select.select(watched, [], [], _LOOK_EVERY_S)
         if lifeline.fileno() in ready:
@@ -116,7 +117,7 @@ def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> Ending |
             break
         flooding = printed_bytes > launch.policy.limits.output_mb << 20
         if exceeded is None and (flooding or time.monotonic() >= next_look):
-            if exceeded := exceeded_limit(launch, printed_bytes):
+            if exceeded := exceeded_limit(launch, descendants, printed_bytes):
                 _kill(pid)
             next_look = time.monotonic() + _LOOK_EVERY_S
     _kill(pid)

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import psutil
 
+from kerneljudge_sandbox.descendants import Descendants
 from kerneljudge_sandbox.policy import Launch
 
 _BYTES_PER_ENTRY = 4096
 _BLOCK_BYTES = 512
 
 
-def exceeded_limit(launch: Launch, printed_bytes: int) -> str | None:
+def exceeded_limit(launch: Launch, descendants: Descendants, printed_bytes: int) -> str | None:
     limits = launch.policy.limits
     if printed_bytes > limits.output_mb << 20:
         return f"{limits.output_mb} MB of output"
-    tree = psutil.Process().children(recursive=True)
+    tree = descendants.find()
     if len(tree) - ("namespaces" in launch.policy.layers) > limits.processes:
         return f"{limits.processes} processes"
     in_memory_bytes, deleted_bytes = _nameless_bytes(tree)
@@ -28,22 +29,22 @@ def exceeded_limit(launch: Launch, printed_bytes: int) -> str | None:
     return None
 
 
-def _memory_bytes(tree: list[psutil.Process], in_files_bytes: int) -> int:
+def _memory_bytes(tree: list[int], in_files_bytes: int) -> int:
     """A file in memory that is mapped too counts once."""
     private = shared = 0
-    for process in tree:
+    for pid in tree:
         with contextlib.suppress(psutil.Error):
-            memory = process.memory_info()
+            memory = psutil.Process(pid).memory_info()
             private, shared = private + memory.rss - memory.shared, shared + memory.shared
     return private + max(shared, in_files_bytes)
 
 
-def _nameless_bytes(tree: list[psutil.Process]) -> tuple[int, int]:
+def _nameless_bytes(tree: list[int]) -> tuple[int, int]:
     """Held in open files that no folder lists: those made in memory, and those deleted."""
     in_memory: dict[int, int] = {}
     deleted: dict[int, int] = {}
-    for process in tree:
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as files:
+    for pid in tree:
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as files:
             for file in files:
                 with contextlib.suppress(OSError):
                     found = file.stat()
