@@ -34,7 +34,6 @@ def _timed(step: str) -> Iterator[None]:
 
 def _judge_some(tx: Transaction, draws: random.Random) -> int:
     for ticket in (tickets := jobs.queued(tx.db, 500)):
-        jobs.claim(tx, ticket.id, 600)
         settling.finish(
             tx, ticket.id, made_up(_PROBLEM, draws.lognormvariate(0, 0.5) if draws.random() < 0.6 else None)
         )

@@ -18,6 +18,10 @@ WRONG = Result.refusal(Verdict.WRONG_ANSWER, "no")
 VERSIONS = Catalogue().versions()
 
 
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 def on(hardware, **versions):
     return Environment(
         hardware=hardware, device="cuda", timer="cuda_context_events", sandbox=[], versions=versions
@@ -110,6 +114,32 @@ class Api(httpx.Client):
         return [(e.rank, e.submitter, e.speedup) for e in self.client.leaderboard(problem, **options).entries]
 
 
+class Hand:
+    """One worker's side of the protocol."""
+
+    def __init__(self, api, name="hand", hardware="NVIDIA H100", key="for-workers"):
+        self._api, self._name, self._hardware, self._key = api, name, hardware, key
+
+    def take(self, **options):
+        reply = self._post("next", hardware=self._hardware, **options).raise_for_status()
+        return Job(**reply.json()) if reply.content else None
+
+    def beat(self, *held, **fields):
+        """The jobs that it has lost."""
+        own = {"name": self._name, "hardware": self._hardware, "slots": 4, **fields}
+        return self._post("heartbeat", own | {"jobs": {job.id: job.attempt for job in held}}).json()["lost"]
+
+    def answer(self, job, result):
+        return self._post(f"{job.id}/result", result.model_dump(mode="json"), attempt=job.attempt).is_success
+
+    def fail(self, job, **fields):
+        return self._post(f"{job.id}/failure", {"attempt": job.attempt, "reason": "no", **fields}).is_success
+
+    def _post(self, route, body=None, **params):
+        params["worker"] = self._name
+        return self._api.post(f"/v1/jobs/{route}", json=body, params=params, headers=bearer(self._key))
+
+
 @contextlib.contextmanager
 def started(folder, port=0, **options):
     settings = Settings(data_dir=folder, worker_token="for-workers", **{"lease_s": 600, **options})
@@ -119,5 +149,6 @@ def started(folder, port=0, **options):
         Api(base_url=server.url, timeout=120) as api,
         Client(server.url, options.get("maintainer_token")) as client,
     ):
+        api.app = server.app
         api.desk, api.client, api.url = server.app.state.desk, client, server.url
         yield api

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -9,6 +10,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli.private_redis import private_redis
 from kerneljudge_worker.devices import find_gpus
 from kerneljudge_worker.judge import Judge
+from postgres import Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -23,6 +25,7 @@ _CACHE = tempfile.TemporaryDirectory(prefix="kerneljudge-cache-")
 os.environ["KERNELJUDGE_CACHE_DIR"] = _CACHE.name
 _DATA = tempfile.TemporaryDirectory(prefix="kerneljudge-data-")  # Without a developer's imported problems.
 os.environ["KERNELJUDGE_DATA_DIR"] = _DATA.name
+os.environ["KERNELJUDGE_SHARED_GPU"] = "true"  # Tests run side by side on one card.
 
 
 def pytest_collection_modifyitems(items):
@@ -42,6 +45,22 @@ def judge():
 def redis_url():
     with private_redis(redis_program()) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with contextlib.closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, monkeypatch):
+    """Its URL, or None for SQLite. It is in force for whatever the test starts."""
+    if request.param == "sqlite":
+        return None
+    url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("KERNELJUDGE_DATABASE_URL", url)
+    return url
 
 
 @pytest.fixture(scope="session")

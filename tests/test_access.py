@@ -1,11 +1,11 @@
-"""Who may call which route, and see whose source."""
+"""The tokens of the settings, and who may see whose source."""
 
 import json
 
 import pytest
 from pydantic import ValidationError
 
-from api_harness import REQUEST, WORKER, assert_refused, refused, started
+from api_harness import REQUEST, bearer, refused, started
 from kerneljudge import Client, KernelJudgeError, RequestRefused
 from kerneljudge.settings import Settings
 from kerneljudge_api.access import Gate
@@ -13,30 +13,8 @@ from kerneljudge_api.access import Gate
 TOKENS = {"token": "common", "maintainer_token": "keeper", "submitter_tokens": "ann:anns, bo:bos"}
 
 
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def test_every_route_but_health_needs_its_own_token(tmp_path):
+def test_pages_take_the_token_as_a_password(tmp_path, database):
     with started(tmp_path, **TOKENS) as api:
-        paths = api.get("/openapi.json").json()["paths"]
-        routes = [
-            (method, path) for path in paths for method in paths[path] if not path.startswith("/health")
-        ]
-        assert len(routes) == 35
-        for method, path in routes:
-            is_privileged = paths[path][method]["tags"] == ["maintainers"]
-            right = WORKER if path.startswith("/v1/jobs") else bearer("keeper" if is_privileged else "common")
-            assert_refused(api.request(method, path), 401, "missing")
-            assert_refused(
-                api.request(method, path, headers=bearer("keeper") if right is WORKER else WORKER),
-                401,
-                "wrong",
-            )
-            assert api.request(method, path, headers=right).status_code not in (401, 403, 500)
-            for token in ("common", "anns") if is_privileged else ():
-                assert_refused(api.request(method, path, headers=bearer(token)), 403, "maintainers")
-        assert api.get("/healthz").status_code == 200
         for path in (
             "/",
             "/overall",
@@ -60,7 +38,7 @@ def test_every_route_but_health_needs_its_own_token(tmp_path):
         ({"source_visibility": "everyone"}, {"anns", "keeper", "bos", "common"}),
     ],
 )
-def test_the_operator_chooses_who_sees_source(tmp_path, visibility, seeing):
+def test_the_operator_chooses_who_sees_source(tmp_path, database, visibility, seeing):
     with started(tmp_path, **TOKENS, **visibility) as api, Client(api.url, "anns") as ann:
         batch = ann.submit_batch([REQUEST | {"source": "secret_source"}]).id
         (job,) = api.work(lambda job: refused("compile_error", "line 1: secret_quote"))
@@ -84,7 +62,7 @@ def test_the_operator_chooses_who_sees_source(tmp_path, visibility, seeing):
                     assert ("secret_quote" in text) == (token in {*seeing, "anns"}), (token, path)
 
 
-def test_a_submitters_token_gives_its_name_and_guards_its_work(tmp_path):
+def test_a_submitters_token_gives_its_name_and_guards_its_work(tmp_path, database):
     with started(tmp_path, **TOKENS) as api:
         ann, bo, common = (Client(api.url, token) for token in ("anns", "bos", "common"))
         own, batch = ann.submit(REQUEST), ann.submit_batch([REQUEST, REQUEST | {"submitter": "bo"}])
@@ -102,7 +80,7 @@ def test_a_submitters_token_gives_its_name_and_guards_its_work(tmp_path):
         assert (ann.cancel(own.id).status, api.client.cancel_batch(batch.id).status) == ("cancelled",) * 2
 
 
-def test_without_any_token_the_caller_is_a_maintainer_and_with_one_it_is_not(tmp_path):
+def test_without_any_token_the_caller_is_a_maintainer_and_with_one_it_is_not(tmp_path, database):
     for tokens, status in [({}, 200), ({"maintainer_token": "keeper"}, 403)]:
         with started(tmp_path, **tokens) as api:
             assert api.get(f"/v1/submissions/{api.submit()}?source=1").status_code == status

@@ -18,14 +18,15 @@ from kerneljudge_worker.intake import Intake
 
 
 @pytest.fixture
-def api(tmp_path, redis_url):
+def api(tmp_path, database, redis_url):
     with started(tmp_path, redis_url=redis_url) as api:
         yield api
 
 
-@pytest.fixture(scope="module")
-def idle_api(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("api")) as api:
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def idle_api(tmp_path_factory, request):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    with started(tmp_path_factory.mktemp("api"), database_url=url) as api:
         yield api
 
 
@@ -62,7 +63,7 @@ def test_what_redis_loses_is_queued_again(api, redis_url):
     assert eventually(lambda: open_queue(redis, None).jobs)[0].args == [submission_id]
 
 
-def test_a_submission_is_stored_while_redis_is_away_and_survives_a_restart(tmp_path, redis_url):
+def test_a_submission_is_stored_while_redis_is_away_and_survives_a_restart(tmp_path, database, redis_url):
     with started(tmp_path, redis_url=f"unix://{tmp_path}/nobody") as api:
         submission_id = api.submit(tags=["a"])
         assert api.get("/healthz").json()["status"] == "degraded"
@@ -104,7 +105,7 @@ def test_our_failure_is_retried_and_then_a_system_error(api):
     assert (result["verdict"], result["score"]) == ("system_error", None)
 
 
-def test_a_silent_workers_job_goes_to_another(tmp_path):
+def test_a_silent_workers_job_goes_to_another(tmp_path, database):
     with started(tmp_path, lease_s=0.1) as api:
         submission_id = api.submit()
         api.job(submission_id, "claim")
@@ -154,7 +155,7 @@ def test_a_wait_that_ends_first_gives_202_for_a_post_and_200_for_a_get(api):
     assert (got.status_code, got.json()["status"]) == (200, "queued")
 
 
-def test_waiting_requests_are_answered_at_shutdown(tmp_path):
+def test_waiting_requests_are_answered_at_shutdown(tmp_path, database):
     with started(tmp_path) as api:
         (connection,) = waiting_requests(api, api.submit(), 1)
     assert status_from(connection) == "queued"

@@ -12,6 +12,8 @@ from kerneljudge.evaluator import evaluator_version
 
 LINES = {"Content-Type": "application/x-ndjson"}
 
+pytestmark = pytest.mark.usefixtures("database")
+
 
 @pytest.fixture
 def api(tmp_path):

@@ -11,6 +11,8 @@ from kerneljudge import Result, Verdict
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
 
+pytestmark = pytest.mark.usefixtures("database")
+
 
 @pytest.fixture
 def api(tmp_path):

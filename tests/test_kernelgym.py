@@ -92,7 +92,7 @@ def answered(api, result, **fields):
         return reply.result().json()
 
 
-def test_a_fault_of_ours_is_tried_again_before_the_client_sees_it(tmp_path):
+def test_a_fault_of_ours_is_tried_again_before_the_client_sees_it(tmp_path, database):
     with started(tmp_path) as api, ThreadPoolExecutor() as pool:
         reply = pool.submit(api.post, "/evaluate", json=TASK | {"task_id": "t", "timeout": 200})
         api.job(claimed(api)["id"], "failure", {"attempt": 1, "reason": "the worker died"})
@@ -101,7 +101,7 @@ def test_a_fault_of_ours_is_tried_again_before_the_client_sees_it(tmp_path):
         assert (reply.result().status_code, reply.result().json()["correctness"]) == (200, True)
 
 
-def test_an_id_gives_its_stored_result_only_for_the_same_task(tmp_path):
+def test_an_id_gives_its_stored_result_only_for_the_same_task(tmp_path, database):
     def refusal(message, verdict=Verdict.COMPILE_ERROR):
         return Result.refusal(verdict, message)
 
@@ -115,7 +115,7 @@ def test_an_id_gives_its_stored_result_only_for_the_same_task(tmp_path):
         assert api.get("/status/t").json()["error_message"] == "and again"
 
 
-def test_bad_requests_get_its_400_and_a_token_may_travel_in_the_url(tmp_path):
+def test_bad_requests_get_its_400_and_a_token_may_travel_in_the_url(tmp_path, database):
     with started(tmp_path, token="secret") as api:
         url = str(api.base_url)
         assert api.get("/health").status_code == 200

@@ -1,80 +1,69 @@
-"""Opening the record."""
+"""Opening the record. `records` has one of each schema, as the release of that schema wrote it."""
 
-import contextlib
 import json
-import sqlite3
+import shutil
 
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import create_engine
+from sqlalchemy import text
 
-from api_harness import REQUEST, WRONG, accepted, started
+from api_harness import REQUEST, WORKER, WRONG, Hand, bearer, started
+from harness import ROOT
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
-from kerneljudge_api.database import open_database
+from kerneljudge_api import backups
+from kerneljudge_api.database import connect, open_database, schemas, writing
 from kerneljudge_api.schema import metadata
 
+RECORDS = ROOT / "tests" / "records"
 
-def test_the_migrations_build_the_schema(tmp_path):
+
+def test_the_migrations_build_the_schema(tmp_path, database):
     with open_database(Settings(data_dir=tmp_path)).connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-def test_a_newer_or_damaged_database_is_refused(tmp_path):
-    open_database(Settings(data_dir=tmp_path)).dispose()
-    with contextlib.closing(sqlite3.connect(tmp_path / "kerneljudge.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(KernelJudgeError, match="newer kerneljudge"):
-        open_database(Settings(data_dir=tmp_path))
-    (tmp_path / "other").mkdir()
-    (tmp_path / "other" / "kerneljudge.db").write_text("not a database" * 100)
+def test_a_newer_database_is_refused(tmp_path, database):
+    with writing(open_database(settings := Settings(data_dir=tmp_path))) as db:
+        db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    for attempt in (open_database, lambda own: backups.back_up(own, tmp_path / "backup")):
+        with pytest.raises(KernelJudgeError, match=r"newer kerneljudge: it has schema 9999.*Upgrade"):
+            attempt(settings)
+
+
+def test_a_damaged_database_is_refused(tmp_path):
+    (tmp_path / "kerneljudge.db").write_text("not a database" * 100)
     with pytest.raises(KernelJudgeError, match="Cannot open the database"):
-        open_database(Settings(data_dir=tmp_path / "other"))
+        open_database(Settings(data_dir=tmp_path))
 
 
-def first_schema(folder, rows):
-    engine, config = create_engine(f"sqlite:///{folder}/kerneljudge.db"), Config()
-    config.set_main_option("script_location", "kerneljudge_api:migrations")
-    with engine.begin() as db:
-        config.attributes["connection"] = db
-        command.upgrade(config, "0001")
-        for number, (name, status, result) in enumerate(rows):
-            at = f"2026-01-0{number + 1} 00:00:00.000000"
-            request = json.dumps(REQUEST | {"submitter": name, "tags": ["old"]})
-            row = [
-                name,
-                status,
-                at,
-                at if result else None,
-                f"key{number}",
-                request,
-                "mixed_gemm",
-                name,
-                '["old"]',
-            ]
-            row += [None, f"seed{number}", int(status != "queued"), None, result and result.model_dump_json()]
-            is_ranked = bool(result and result.ranked)
-            row += [is_ranked, result and result.problem_version, "NVIDIA H100" if is_ranked else None]
-            row += [result and result.score, result and result.speedup]
-            db.exec_driver_sql(f"INSERT INTO submissions VALUES ({', '.join('?' * len(row))})", tuple(row))
-    engine.dispose()
+def narrowed(new, old):
+    """Without the fields that have been added since, or that depend on today's problems."""
+    if isinstance(old, dict):
+        return {name: old[name] if name == "outdated" else narrowed(new[name], old[name]) for name in old}
+    if isinstance(old, list) and len(new) == len(old):
+        return list(map(narrowed, new, old))
+    return new
 
 
-def test_a_record_of_the_first_schema_opens_whole(tmp_path):
-    done = [("slow", "done", accepted(1)), ("fast", "done", accepted(2)), ("wrong", "done", WRONG)]
-    first_schema(tmp_path, [*done, ("waiting", "queued", None), ("stopped", "cancelled", None)])
+@pytest.mark.parametrize("schema", schemas())
+def test_a_stored_record_of_each_schema_opens_whole_and_its_work_goes_on(tmp_path, database, schema):
+    stored = json.loads((RECORDS / f"{schema}.json").read_text())
+    file = shutil.copy(RECORDS / f"{schema}.db", tmp_path / "kerneljudge.db")
+    if database:
+        with backups._reading(file) as source, writing(connect(Settings())) as target:
+            backups._copy(source, target, schema)
     with started(tmp_path) as api:
-        assert api.ranks() == [(1, "fast", 2), (2, "slow", 1)]
-        assert [api.client.get(name).result for name, _, _ in done] == [result for _, _, result in done]
-        listed = list(api.client.submissions(tag="old", source=True))
-        assert [(one.status, one.created_at.day, one.source) for one in listed[:2]] == [
-            ("cancelled", 5, "x = 1"),
-            ("queued", 4, "x = 1"),
-        ]
-        assert [one.id for one in api.client.submissions(verdict="wrong_answer", stale=True)] == ["wrong"]
-        repeat = REQUEST | {"submitter": "slow", "tags": ["old"]}
-        assert api.client.submit(repeat, idempotency_key="key0").id == "slow"
-        assert [(job.id, job.seed) for job in api.work(lambda job: WRONG)] == [("waiting", "seed3")]
+        api.headers.update(bearer(stored["key"]) if stored["key"] else {})
+        for path, old in stored["answers"].items():
+            assert narrowed(api.get(path).json(), old) == old, path
+        ids = {one["submitter"]: one["id"] for one in api.get("/v1/submissions?tag=old").json()["items"]}
+        if not stored["key"]:
+            repeat = REQUEST | {"source": "# ann\nx = 'é'", "submitter": "ann", "tags": ["old"]}
+            assert api.client.submit(repeat, idempotency_key=f"of-{b'ann'.hex()}").id == ids["ann"]
+        late = api.post(f"/v1/jobs/{ids['running']}/result", json=WRONG.model_dump(), headers=WORKER)
+        assert late.status_code == 204
+        assert [job.id for job in iter(Hand(api, hardware="cpu").take, None)] == [ids["queued"]]
+        new = api.submit()
+        assert [job.id for job in iter(Hand(api).take, None)] == [ids["particular"], new]

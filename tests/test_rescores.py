@@ -26,7 +26,7 @@ OLD, NEW = (read_problem(problem(atol), "mine").version for atol in (1e-2, 1e-6)
 
 
 @pytest.fixture
-def api(tmp_path):
+def api(tmp_path, database):
     with started(tmp_path) as api:
         yield api
 
@@ -39,7 +39,7 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def edited(tmp_path, folder):
+def edited(tmp_path, database, folder):
     """A board of three, whose problem's file has been changed since."""
     with started(tmp_path, problems_dir=folder) as api:
         for name, speedup in {"a": 3, "b": 2, "c": 1}.items():
@@ -230,7 +230,7 @@ def test_a_dry_run_counts_and_estimates_and_changes_nothing(edited):
     assert (edited.client.rescores(), edited.client.problem("mine").version) == ([], OLD)
 
 
-def test_it_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_path, monkeypatch):
+def test_it_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_path, database, monkeypatch):
     monkeypatch.setattr(runs, "WINDOW", 2)
     with started(tmp_path) as api:
         api.client.submit_batch([REQUEST | {"submitter": "old"}] * 7)

@@ -1,37 +1,67 @@
 """Who is calling, and what they may see and do."""
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fastapi import HTTPException
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.evaluations import Evaluation
+from kerneljudge.keys import Role
 from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import Submission, SubmissionRequest
+from kerneljudge_api.keyring import Ring, digest_of
+from kerneljudge_api.lines import Account
+from kerneljudge_api.record import AnyRow
 from kerneljudge_api.refusals import Forbidden
 
 T = TypeVar("T", Submission, Evaluation)
 
 _QUOTING_SOURCE = (Verdict.COMPILE_ERROR, Verdict.RUNTIME_ERROR, Verdict.INVALID_SUBMISSION)
 _WITHHELD = "The message quotes the source, so it is shown only to those who may see that."
+_NO_KEYS = Ring()
 
 
 @dataclass(frozen=True)
 class Caller:
     settings: Settings
     name: str | None = None
-    """Set if it has a submitter's own token."""
+    """Set if it has a key, or a submitter's own token."""
     is_maintainer: bool = False
+    key: AnyRow | None = None
+    is_keyless: bool = False
+    reserved: frozenset[str] = frozenset()
+    """The names that have keys."""
+
+    @property
+    def account(self) -> Account:
+        return Account(self.key.team, self.key.number) if self.key else Account(self.name or "")
+
+    @property
+    def title(self) -> str:
+        """For the log of actions."""
+        if self.key:
+            return f"{self.name} ({self.key.id})"
+        return "keyless, on loopback" if self.is_keyless else "the maintainers' token"
+
+    @property
+    def as_maintainer(self) -> str | None:
+        return self.title if self.is_maintainer else None
+
+    def scoped(self, idempotency_key: str | None) -> str | None:
+        """Each name with a key has its own, so that nobody can take or probe another's."""
+        if self.key is None or idempotency_key is None:
+            return idempotency_key
+        return "named\n" + digest_of(f"{self.name}\0{idempotency_key}")
 
     def owns(self, submitter: str | None) -> bool:
-        """Names without a token of their own belong to all who share the common one."""
+        """Names without a key or a token of their own belong to all who share the common token."""
         if self.is_maintainer or submitter == self.name:
             return True
-        return self.name is None and submitter not in self.settings.submitter_tokens
+        is_taken = submitter in self.settings.submitter_tokens or submitter in self.reserved
+        return self.name is None and not is_taken
 
     def check_owns(self, submitter: str | None) -> None:
         if not self.owns(submitter):
@@ -46,10 +76,10 @@ class Caller:
         )
 
     def admit(self, request: SubmissionRequest) -> SubmissionRequest:
-        """A submitter's own token gives the name."""
+        """A key, or a submitter's own token, fixes the name."""
         if self.name is not None and "submitter" not in request.model_fields_set:
             return request.model_copy(update={"submitter": self.name})
-        if not self.owns(request.submitter):
+        if not self.owns(request.submitter) or self.name not in (None, request.submitter):
             cause = f"is for {self.name!r}" if self.name else "is not the one that this name has"
             raise Forbidden(f"Cannot submit as {request.submitter!r}: the token {cause}.")
         return request
@@ -67,22 +97,19 @@ class Caller:
 
 
 class Gate:
-    """With no token set at all, the service is on loopback, and whoever can reach it is its maintainer."""
+    """Knows the tokens of the settings. With none, and no key, a caller on loopback is a maintainer."""
 
     def __init__(self, settings: Settings) -> None:
-        if settings.worker_token is None:
-            raise KernelJudgeError(
-                "Set KERNELJUDGE_WORKER_TOKEN to a long random text, here and on each worker."
-            )
         pairs = [(token, Caller(settings, name)) for name, token in settings.submitter_tokens.items()]
         pairs += [(settings.token, Caller(settings))] if settings.token else []
         self._needs_token = bool(pairs)
         if settings.maintainer_token:
             pairs.append((settings.maintainer_token, Caller(settings, is_maintainer=True)))
         # By their hashes, so that the time of a look-up says nothing of a token.
-        self._callers = {_hash(token.get_secret_value()): caller for token, caller in pairs}
-        self._worker = _hash(settings.worker_token.get_secret_value())
-        self._nameless = Caller(settings, is_maintainer=not pairs)
+        self._callers = {digest_of(token.get_secret_value()): caller for token, caller in pairs}
+        self._worker = settings.worker_token and digest_of(settings.worker_token.get_secret_value())
+        self._settings = settings
+        self._nameless = Caller(settings, is_maintainer=not pairs, is_keyless=True)
         if len({self._worker, *self._callers}) <= len(pairs):
             raise KernelJudgeError(
                 "Each token must differ from the rest and from KERNELJUDGE_WORKER_TOKEN, which sets verdicts."
@@ -92,25 +119,35 @@ class Gate:
     def has_tokens(self) -> bool:
         return bool(self._callers)
 
-    def identify(self, token: str | None, challenge: Mapping[str, str]) -> Caller:
-        if not self._callers or (token is None and not self._needs_token):
+    def identify(self, token: str | None, challenge: Mapping[str, str], ring: Ring = _NO_KEYS) -> Caller:
+        digest = "" if token is None else digest_of(token)
+        if key := ring.valid.get(digest):
+            if key.role == Role.WORKER:
+                raise Forbidden("This is a worker's key. It opens the routes under /v1/jobs, and no other.")
+            return Caller(self._settings, key.name, key.role == Role.MAINTAINER, key)
+        if caller := self._callers.get(digest):
+            return replace(caller, reserved=ring.names)
+        if not ring.names and (not self._callers or (token is None and not self._needs_token)):
             return self._nameless
-        if token is None or _hash(token) not in self._callers:
-            raise _unauthorised(token, "KERNELJUDGE_TOKEN", challenge)
-        return self._callers[_hash(token)]
+        raise _unauthorised(token, "KERNELJUDGE_TOKEN", challenge)
 
-    def check_worker(self, token: str | None, challenge: Mapping[str, str]) -> None:
-        if token is None or _hash(token) != self._worker:
+    def check_worker(self, token: str | None, challenge: Mapping[str, str], ring: Ring = _NO_KEYS) -> str:
+        """The id of its key, or nothing for the workers' common token."""
+        digest = "" if token is None else digest_of(token)
+        if key := ring.valid.get(digest):
+            if key.role != Role.WORKER:
+                raise Forbidden(f"This is a {key.role}'s key, and the route is for workers.")
+            return str(key.id)
+        if digest != self._worker:
             raise _unauthorised(token, "KERNELJUDGE_WORKER_TOKEN", challenge)
-
-
-def _hash(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="replace")).digest()
+        return ""
 
 
 def _unauthorised(token: str | None, variable: str, challenge: Mapping[str, str]) -> HTTPException:
-    cause = "missing" if token is None else "wrong"
+    cause = "missing" if token is None else "wrong, or revoked"
     how = (
         "as the password" if "Basic" in challenge["WWW-Authenticate"] else "as 'Authorization: Bearer TOKEN'"
     )
-    return HTTPException(401, f"The token is {cause}. Send the value of {variable} {how}.", dict(challenge))
+    return HTTPException(
+        401, f"The token is {cause}. Send your key, the value of {variable}, {how}.", dict(challenge)
+    )

@@ -2,31 +2,38 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from types import ModuleType
 
 from fastapi import Depends, FastAPI
 
-from kerneljudge.jobs import Health
+from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge.version import __version__
 from kerneljudge_api.access import Gate
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.errors import DOCUMENTED, install_error_handlers
-from kerneljudge_api.guards import BodyLimit
+from kerneljudge_api.foreman import Foreman
 from kerneljudge_api.kernelgym.routes import kernelgym_routes
+from kerneljudge_api.keyring import read_ring
+from kerneljudge_api.limits import BodyLimit
 from kerneljudge_api.pages import routes as pages
 from kerneljudge_api.rescoring.driver import drive_forever
-from kerneljudge_api.routes import batches, boards, maintenance, submissions, workers
-from kerneljudge_api.routes.parameters import maintainer, user, worker
+from kerneljudge_api.routes import batches, boards, health, keys, maintenance, submissions, workers
+from kerneljudge_api.routes.callers import maintainer, sender, user, worker_key
 
 
 def create_app(settings: Settings) -> FastAPI:
     gate, desk = Gate(settings), Desk(settings)
+    _check_workers_can_join(desk)
+    foreman = Foreman(desk)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        chores = [asyncio.create_task(desk.sweep_forever()), asyncio.create_task(drive_forever(desk))]
-        yield
+        loop = asyncio.get_running_loop()
+        chores = [*map(loop.create_task, [*foreman.chores(), drive_forever(desk)])]
+        with desk.news.listening(lambda topics: loop.call_soon_threadsafe(desk.hear, topics)):
+            yield
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
@@ -40,28 +47,37 @@ def create_app(settings: Settings) -> FastAPI:
         docs_url=None,  # FastAPI's own pages load scripts from elsewhere.
         redoc_url=None,
     )
-    app.state.desk, app.state.gate = desk, gate
-    app.add_middleware(BodyLimit)
+    app.state.desk, app.state.gate, app.state.foreman = desk, gate, foreman
+    app.add_middleware(BodyLimit, admit=sender)
     install_error_handlers(app)
     _add_routes(app, desk)
     return app
 
 
 def _add_routes(app: FastAPI, desk: Desk) -> None:
-    guarded = [
+    guarded: list[tuple[ModuleType, Callable[..., object]]] = [
         (boards, user),
         (submissions, user),
-        (workers, worker),
+        (workers, worker_key),
         (batches, user),
         (maintenance, maintainer),
+        (keys, maintainer),
+        (health, user),
     ]
     for routes, guard in guarded:
         app.include_router(routes.router, dependencies=[Depends(guard)], responses=DOCUMENTED)
     app.include_router(kernelgym_routes(desk))
     app.include_router(pages.router)
     app.include_router(pages.open_router)
+    app.include_router(health.open_router)
 
-    @app.get("/healthz", tags=["health"])
-    async def health() -> Health:
-        """200 once submissions can be stored. Needs no token."""
-        return await desk.health()
+
+def _check_workers_can_join(desk: Desk) -> None:
+    with desk.engine.connect() as db:
+        has_keys = bool(read_ring(db).valid)
+    if not (has_keys or desk.settings.worker_token):
+        desk.record.close()
+        raise KernelJudgeError(
+            "No worker could join. Make a key with `kerneljudge keys create NAME --role worker`, or set "
+            "KERNELJUDGE_WORKER_TOKEN to a long random text, here and on each worker."
+        )

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 
+from fastapi import HTTPException
 from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
@@ -11,7 +12,10 @@ from kerneljudge.batches import MAX_BATCH_ITEMS, Batch, BatchItem, BatchStatus, 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.results import Verdict
 from kerneljudge.submissions import Status, SubmissionRequest, describe_invalid
-from kerneljudge_api import store
+from kerneljudge_api import quotas, store
+from kerneljudge_api.access import Caller
+from kerneljudge_api.limits import MAX_BODY_BYTES, Shape
+from kerneljudge_api.lines import Account
 from kerneljudge_api.record import Transaction, by_id, by_key, new_id, now, request_of
 from kerneljudge_api.refusals import Conflict, Invalid
 from kerneljudge_api.schema import batch_items, batches, submissions
@@ -35,7 +39,9 @@ def read_items(
 
     def admitted(item: object) -> Admitted:
         try:
-            return admit(SubmissionRequest.model_validate(_parse(item) if isinstance(item, bytes) else item))
+            return admit(
+                SubmissionRequest.model_validate(_parse_line(item) if isinstance(item, bytes) else item)
+            )
         except ValidationError as error:
             return describe_invalid(error.errors()).replace("The body", "The item")
         except KernelJudgeError as error:
@@ -44,19 +50,21 @@ def read_items(
     return [admitted(item) for item in items]
 
 
-def add(tx: Transaction, items: Sequence[Admitted], body: bytes, owner: str | None, key: str | None) -> str:
-    digest = hashlib.sha256(body).hexdigest()
+def add(tx: Transaction, items: Sequence[Admitted], body: bytes, caller: Caller, key: str | None) -> str:
+    digest, owner = hashlib.sha256(body).hexdigest(), caller.name
     if (earlier := by_key(tx.db, batches, key)) is not None:
         if (earlier.digest, earlier.owner) != (digest, owner):
             raise Conflict.of_key()
         return str(earlier.id)
+    sent = [store.Sent(item, None, caller.account) for item in items if not isinstance(item, str)]
+    quotas.take(tx.db, caller.account.key, len(sent))
     batch_id = new_id()
     row = {"id": batch_id, "created_at": now(), "idempotency_key": key, "digest": digest, "owner": owner}
     adding = insert(batches).values(**row, is_cancelled=False, last_turn=len(items))
     batch = tx.db.execute(adding.returning(B.number)).scalar_one()
-    stored = iter(store.add(tx, [(item, None) for item in items if not isinstance(item, str)], batch))
+    stored = iter(store.add(tx, sent, batch))
     rows = [
-        {"submission": None, "error": item.encode(errors="backslashreplace").decode(), "turn": position + 1}
+        {"submission": None, "error": _storable(item), "turn": position + 1}
         if isinstance(item, str)
         else {"submission": next(stored)["number"], "error": None, "turn": None}
         for position, item in enumerate(items)
@@ -109,9 +117,10 @@ def cancel(tx: Transaction, batch_id: str) -> None:
         batch = by_id(tx.db, batches, batch_id).number
         store.cancel_all(tx, S.number.in_(select(Item.submission).where(Item.batch == batch)))
         tx.db.execute(update(batches).where(B.number == batch).values(is_cancelled=True))
+        tx.note_action("cancel_batch", batch_id)
 
 
-def resume(tx: Transaction, batch_id: str) -> None:
+def resume(tx: Transaction, batch_id: str, account: Account) -> None:
     """A final status never changes, so each item that is to run again gets a new submission."""
     batch = by_id(tx.db, batches, batch_id).number
     query = select(Item.position, S.number, S.status, S.verdict).join(
@@ -121,7 +130,9 @@ def resume(tx: Transaction, batch_id: str) -> None:
     if again := [
         item for item in items if item.status == Status.CANCELLED or item.verdict in _WITHOUT_VERDICT
     ]:
-        stored = store.add(tx, [(request_of(tx.db, item.number), None) for item in again], batch)
+        quotas.take(tx.db, account.key, len(again))
+        stored = store.add(tx, [store.Sent(request_of(tx.db, i.number), None, account) for i in again], batch)
+        tx.note_action("resume_batch", batch_id)
         rows = [
             {"at": item.position, "submission": row["number"], "turn": None}
             for item, row in zip(again, stored, strict=True)
@@ -159,6 +170,20 @@ def _listed(body: bytes) -> list[object]:
         case {"submissions": list(items), **others} if not others:
             return items
     raise Invalid('The body must be {"submissions": [...]}, with no other field.')
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+def _parse_line(line: bytes) -> object:
+    if len(line) > MAX_BODY_BYTES:
+        raise KernelJudgeError(f"The line is larger than {MAX_BODY_BYTES >> 20} MiB.")
+    try:
+        Shape().feed(line)
+    except HTTPException as refusal:
+        raise KernelJudgeError(refusal.detail) from None
+    return _parse(line)
 
 
 def _parse(text: bytes) -> object:

@@ -3,108 +3,153 @@
 import asyncio
 import contextlib
 import logging
+import shutil
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
-from kerneljudge.evaluations import Priority, QueueState
+from kerneljudge.evaluations import QueueState
 from kerneljudge.hardware import full_name
-from kerneljudge.jobs import Failure, Health, Job
+from kerneljudge.jobs import Health
+from kerneljudge.logs import about
 from kerneljudge.problems import ProblemDetail
-from kerneljudge.results import Result, Verdict
+from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge.version import __version__
-from kerneljudge_api import jobs, settling, store
-from kerneljudge_api.boards import standings
+from kerneljudge_api import fleet, jobs, keyring, leases, lines, store
 from kerneljudge_api.boards.documents import Documents
 from kerneljudge_api.boards.views import Views, Wanted
-from kerneljudge_api.database import open_database
+from kerneljudge_api.database import file_of, open_database
 from kerneljudge_api.dispatch import DirectDispatcher, Dispatcher, RedisDispatcher
 from kerneljudge_api.grouping import Grouping
+from kerneljudge_api.lines import NOBODY, Account
+from kerneljudge_api.metrics import Metrics
+from kerneljudge_api.news import EVERYTHING, News
+from kerneljudge_api.places import Places
 from kerneljudge_api.record import Record, Transaction
-from kerneljudge_api.refusals import Conflict
-from kerneljudge_api.schema import problem_texts
+from kerneljudge_api.refusals import Conflict, DiskFull
+from kerneljudge_api.rota import Asker, Rota
+from kerneljudge_api.served import Served
 from kerneljudge_api.waiting import Waiting
-from kerneljudge_problems.catalogue import Catalogue, UnknownProblem
+from kerneljudge_problems.catalogue import Catalogue
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-_QUEUE_TOPIC = "queue"
-_SWEEP_EVERY_S = 1
-_SWEEP_DEPTH = 100
+QUEUE_TOPIC = "queue"
+_BOARDS_TOPIC = "boards"
+_LISTED = 100
 _LONG_WRITE_S = 1
+_OUTAGE_S = 3  # The sweep writes every second.
 
 
 class Desk:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._line = jobs.Line()
-        self._adding = Grouping[store.Keyed, Submission](
-            lambda sent: self.write(store.add_each, sent, self._line)
+        self.settings = settings
+        self._places = Places()
+        self._written_at = -float("inf")
+        self._adding = Grouping[store.Sent, Submission](
+            lambda sent: self.write(store.add_each, sent, self._places)
         )
-        self.catalogue = self.read_catalogue()
-        self.versions = self.catalogue.versions()
-        self.waiting = Waiting()
-        self.views = Views()
+        self._served = Served(self.read_catalogue())
+        self.waiting, self.views, self.metrics = Waiting(), Views(), Metrics()
         self.rescore_started = asyncio.Event()
         self.dispatcher: Dispatcher = (
             RedisDispatcher(settings.redis_url) if settings.redis_url else DirectDispatcher()
         )
         self.engine = open_database(settings)
-        self.record = Record(self.engine)
-        self.documents = Documents(self.record)
+        self.record, self.news = Record(self.engine), News(self.engine)
+        self.documents, self.keyring = Documents(self.record), keyring.Keyring(self.record)
         with self.record.writing() as db:
-            _adopt(Transaction(db, self.versions), self.catalogue)
-            jobs.renew_all(db, settings.lease_s)
+            self._served.put_in_force(Transaction(db, self.versions), self.catalogue)
+            self.fleet = fleet.read(db)
+            """As it was at most a second ago."""
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self._served.catalogue
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return self._served.versions
 
     def read_catalogue(self) -> Catalogue:
-        return Catalogue.of(self._settings)
+        return Catalogue.of(self.settings)
 
     async def write(
         self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **named: P.kwargs
     ) -> T:
-        def run() -> tuple[T, Transaction]:
-            with contextlib.ExitStack() as committing, self.record.writing() as db:
-                started, tx = time.monotonic(), Transaction(db, self.versions)
-                outcome = change(tx, *args, **named)
-                if time.monotonic() - started > _LONG_WRITE_S:
-                    jobs.renew_all(db, self._settings.lease_s)
-                if tx.changes_boards:
-                    committing.enter_context(self.documents.doubted())
-            return outcome, tx
-
-        outcome, tx = await self.record.in_turn(run)
-        for topic in tx.topics:
-            self.waiting.announce(topic)
+        outcome, tx = await self.record.in_turn(lambda: self._commit(lambda tx: change(tx, *args, **named)))
+        self.hear(tx.topics)
+        self.metrics.count(tx)
+        for level, message, fields in tx.events:
+            _log.log(level, "%s", message, extra=about(**fields))
         if tx.tickets:
-            await run_in_threadpool(self.dispatcher.offer, tx.tickets, are_new=True)
-            self.waiting.announce(_QUEUE_TOPIC)
+            self.waiting.announce(QUEUE_TOPIC)
+            await run_in_threadpool(self.dispatcher.offer, tx.tickets, self.fleet, are_new=True)
         return outcome
 
-    async def write_with_catalogue(self, catalogue: Catalogue, change: Callable[[Transaction], T]) -> T:
-        """Puts it in force in the same step, so that no result for an edited problem comes in between."""
+    async def act(
+        self,
+        by: str | None,
+        change: Callable[Concatenate[Transaction, P], T],
+        *args: P.args,
+        **named: P.kwargs,
+    ) -> T:
+        """A write for a maintainer, which the log of actions names."""
 
         def run(tx: Transaction) -> T:
-            tx.versions = versions = catalogue.versions()
-            outcome = change(tx)
-            _adopt(tx, catalogue)
-            self.catalogue, self.versions = catalogue, versions
-            return outcome
+            tx.actor = by
+            return change(tx, *args, **named)
 
         return await self.write(run)
 
-    async def submit(self, request: SubmissionRequest, idempotency_key: str | None) -> Submission:
-        self.catalogue.check_request(request)
-        return await self._adding.do((request, idempotency_key))
+    async def write_with_catalogue(
+        self, catalogue: Catalogue, change: Callable[[Transaction], T], by: str | None = None
+    ) -> T:
+        """Puts it in force in the same step, so that no result for an edited problem comes in between."""
 
-    async def submit_as(self, key: str, request: SubmissionRequest) -> Submission:
+        def run(tx: Transaction) -> T:
+            tx.versions = catalogue.versions()
+            outcome = change(tx)
+            self._served.put_in_force(tx, catalogue)
+            return outcome
+
+        return await self.act(by, run)
+
+    def hear(self, topics: Collection[str]) -> None:
+        """Of a write that is committed, in whichever process."""
+        if is_all := EVERYTHING in topics:
+            self.waiting.announce_all()
+        if is_all or _BOARDS_TOPIC in topics:
+            self.documents.doubt()
+        if is_all or keyring.TOPIC in topics:
+            self.keyring.doubt()
+        for topic in topics:
+            self.waiting.announce(topic)
+
+    def check_room(self) -> None:
+        """The last of the disk is kept for the verdicts of what has been acknowledged."""
+        file = file_of(self.engine)
+        if file and shutil.disk_usage(file.parent).free < self.settings.min_free_mb << 20:
+            raise DiskFull
+
+    async def submit(
+        self, request: SubmissionRequest, idempotency_key: str | None, account: Account = NOBODY
+    ) -> Submission:
+        self.catalogue.check_request(request)
+        self.check_room()
+        return await self._adding.do(store.Sent(request, idempotency_key, account))
+
+    async def submit_as(self, key: str, request: SubmissionRequest, account: Account = NOBODY) -> Submission:
         """A repeat gives the same submission, unless it is `fresh` or ended with no verdict of its own.
 
         Otherwise the key passes to a new one, and the earlier one stays in the record.
@@ -115,14 +160,14 @@ class Desk:
             )
             if not is_spent:
                 with contextlib.suppress(Conflict):
-                    return await self.submit(request, key)
+                    return await self.submit(request, key, account)
             await self.write(store.release_key, earlier.id)
-        return await self.submit(request, key)
+        return await self.submit(request, key, account)
 
     async def get(self, submission_id: str, wait_s: float = 0) -> Submission:
         return await self.waiting.until(
             submission_id,
-            lambda: self.record.read(store.get, submission_id, self._line),
+            lambda: self.record.read(store.get, submission_id, self._places),
             lambda found: found.status.is_final,
             wait_s,
         )
@@ -138,87 +183,55 @@ class Desk:
         present = (await self.health()).hardware
         return self.catalogue.detail(name, [full_name(hardware, present)] if hardware else present)
 
-    async def claim(self, evaluation_id: str) -> Job | None:
-        job = await self.write(jobs.claim, evaluation_id, self._settings.lease_s)
-        if job is None or job.request.problem is None or job.problem_source is not None:
-            return job
-        try:
-            return job.model_copy(update={"problem_source": self.catalogue.get(job.request.problem).source})
-        except UnknownProblem:  # Removed since; the worker's verdict says so.
-            return job
-
-    async def claim_next(self, hardware: str, lowest: Priority, wait_s: float) -> Job | None:
-        direct = self.dispatcher
-        if not isinstance(direct, DirectDispatcher):
-            raise Conflict("This service queues its jobs in Redis.")
-
-        async def look() -> Job | None:
-            for ticket in await self.record.read(jobs.queued, _SWEEP_DEPTH):
-                is_fit = ticket.priority <= lowest and direct.suits(ticket, hardware)
-                if is_fit and (job := await self.claim(ticket.id)):
-                    return job
-            return None
-
-        return await self.waiting.until(_QUEUE_TOPIC, look, lambda job: job is not None, wait_s)
-
-    async def renew(self, evaluation_id: str, attempt: int) -> bool:
-        return await self.write(jobs.renew, evaluation_id, attempt, self._settings.lease_s)
-
-    async def answer(self, evaluation_id: str, outcome: Result | Failure) -> bool:
-        """False if it changed nothing."""
-        if isinstance(outcome, Result):
-            return await self.write(settling.finish, evaluation_id, outcome)
-        _log.warning("%s: attempt %d failed: %s", evaluation_id, outcome.attempt, outcome.reason)
-        return await self.write(settling.fail, evaluation_id, outcome)
+    async def look_at_fleet(self, *, insist: bool = False) -> fleet.Fleet:
+        """A queue that could not be reached is tried again only if told to `insist`, since that is slow."""
+        is_asked = insist or self.fleet.silent is not None
+        silent = await run_in_threadpool(self.dispatcher.workers) if is_asked else None
+        self.fleet = replace(await self.record.read(fleet.read), silent=silent)
+        return self.fleet
 
     async def health(self) -> Health:
-        await self.record.read(jobs.queued, 1)  # Raises if the record cannot be read.
-        workers = await run_in_threadpool(self.dispatcher.workers)
+        """Raises if the record cannot be read."""
+        found = await self.look_at_fleet()
         return Health(
-            status="degraded" if workers is None else "ok",
+            status="degraded" if found.silent is None else "ok",
             version=__version__,
             queue=self.dispatcher.name,
-            hardware=[group.hardware for group in workers or []],
+            hardware=[group.hardware for group in found.ready],
         )
 
     async def queue(self) -> QueueState:
-        workers = await run_in_threadpool(self.dispatcher.workers) or []
+        found = await self.look_at_fleet()
 
         def look(db: Connection) -> QueueState:
-            running, first = (
-                jobs.listed(db, status, _SWEEP_DEPTH) for status in (Status.RUNNING, Status.QUEUED)
+            rota, teams = Rota(db, _LISTED), Counter[str]()
+            first = [row.number for _ in range(_LISTED) if (row := rota.choose(Asker("", None)))]
+            for line in lines.waiting(db):
+                teams[line.team] += lines.size(db, line)
+            return QueueState(
+                waiting=jobs.count_waiting(db),
+                running=jobs.listed(db, Status.RUNNING, _LISTED),
+                next=jobs.items(db, first),
+                workers=found.ready,
+                fleet=found.connected,
+                teams=teams,
             )
-            return QueueState(waiting=jobs.count_waiting(db), running=running, next=first, workers=workers)
 
         return await self.record.read(look)
 
-    async def sweep_forever(self) -> None:
-        """Takes jobs back from silent workers, and queues again whatever the queue has lost."""
-        while True:
-            try:
-                await self.write(_take_back)
-                if tickets := await self.record.read(jobs.queued, _SWEEP_DEPTH):
-                    await run_in_threadpool(self.dispatcher.offer, tickets, are_new=False)
-                    self.waiting.announce(_QUEUE_TOPIC)
-            except Exception:  # noqa: BLE001 - nothing may stop the sweep
-                _log.exception("The sweep failed, and will be tried again.")
-            await asyncio.sleep(_SWEEP_EVERY_S)
-
-
-def _take_back(tx: Transaction) -> None:
-    for evaluation_id, attempt in jobs.expired(tx.db):
-        _log.warning("%s: attempt %d failed: its worker fell silent", evaluation_id, attempt)
-        settling.fail(tx, evaluation_id, Failure(attempt=attempt, reason="its worker fell silent"))
-
-
-def _adopt(tx: Transaction, catalogue: Catalogue) -> None:
-    stored = set(tx.db.scalars(select(problem_texts.c.version)))
-    new = {
-        version: catalogue.get(name).source for name, version in tx.versions.items() if version not in stored
-    }
-    if new:
-        tx.db.execute(
-            insert(problem_texts), [{"version": version, "source": new[version]} for version in new]
-        )
-    standings.build_missing(tx)
-    standings.show_current(tx, tx.versions)
+    def _commit(self, change: Callable[[Transaction], T]) -> tuple[T, Transaction]:
+        """Time in which no worker could renew a lease is not held against any."""
+        with contextlib.ExitStack() as committing, self.record.writing() as db:
+            committing.enter_context(self.metrics.writing())
+            self._served.follow(db)
+            if (started := time.monotonic()) - self._written_at > _OUTAGE_S:
+                leases.renew_all(db, self.settings.lease_s)
+            outcome = change(tx := Transaction(db, self.versions))
+            if time.monotonic() - started > _LONG_WRITE_S:
+                leases.renew_all(db, self.settings.lease_s)
+            if tx.changes_boards:
+                committing.enter_context(self.documents.doubted())
+            more = [_BOARDS_TOPIC] * tx.changes_boards + [QUEUE_TOPIC] * bool(tx.tickets)
+            self.news.send(db, [*tx.topics, *more])
+        self._written_at = time.monotonic()
+        return outcome, tx

@@ -1,7 +1,8 @@
-"""Getting evaluations to workers. The record is the truth; a queue only makes the hand-over prompt."""
+"""Waking workers. The record is the queue: an id in Redis has one idle worker ask for whatever is next."""
 
 import logging
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, partial
@@ -13,28 +14,29 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 
 from kerneljudge.evaluations import WorkerGroup
-from kerneljudge.hardware import find_hardware
+from kerneljudge.hardware import suits
 from kerneljudge.queues import HARDWARE_PREFIX, connect, open_queue
+from kerneljudge_api.fleet import Fleet
 from kerneljudge_api.record import Ticket
 
 _log = logging.getLogger(__name__)
 
 _REDIS_TIMEOUT_S = 2
 _PRESENCE_S = 10
-_AT_ONCE = 500
+_LONGEST = 256  # A worker that wakes fills all of its slots, and a busy one asks by itself.
 
 
 class Dispatcher(Protocol):
     name: str
 
-    def offer(self, tickets: list[Ticket], *, are_new: bool) -> None:
-        """Make sure that each is on its way. Offering one twice does no harm, and a failure is not raised."""
+    def offer(self, tickets: list[Ticket], fleet: Fleet, *, are_new: bool) -> None:
+        """Offering one twice does no harm, and a failure is not raised."""
 
     def workers(self) -> list[WorkerGroup] | None:
-        """Those that are connected, or None if the queue cannot be reached."""
+        """Those that have made themselves known to the queue, or None if the queue cannot be reached."""
 
     def note_worker(self, hardware: str, slot: str) -> None:
-        """For each sign of life."""
+        """For each sign of life of one that sends no heartbeats."""
 
 
 class RedisDispatcher:
@@ -43,44 +45,53 @@ class RedisDispatcher:
     def __init__(self, url: str) -> None:
         self._redis = connect(url, _REDIS_TIMEOUT_S)
         self._queue = cache(partial(open_queue, self._redis))  # A new one would ask for the server's version.
+        self._is_away = False
 
-    def offer(self, tickets: list[Ticket], *, are_new: bool) -> None:
+    def offer(self, tickets: list[Ticket], fleet: Fleet, *, are_new: bool) -> None:
+        if self._is_away:  # Or each submission would wait for it. The sweep finds out when it is back.
+            return
+        present, known, groups = fleet.present, fleet.known, defaultdict(list)
+        for ticket in tickets:
+            groups[ticket.wanted_hardware, ticket.priority].append(ticket)
         try:
-            wanted = {ticket.wanted_hardware for ticket in tickets}
-            present = [group.hardware for group in self._present()] if any(wanted) else []
-            # If nobody has the hardware, whichever worker is free says so in the verdict.
-            matched = {name: find_hardware(name or "", present) for name in wanted}
-            groups = defaultdict(list)
-            for ticket in tickets:
-                groups[matched[ticket.wanted_hardware], ticket.priority].append(ticket)
-            for where, own in groups.items():
-                queue = self._queue(*where)
-                self._enqueue(queue, own if are_new else self._missing(queue, own))
+            for (wanted, priority), own in groups.items():
+                able: list[str | None] = [name for name in present if wanted and suits(name, wanted, known)]
+                for hardware in able or [None]:
+                    self._enqueue(self._queue(hardware, priority), own, are_new=are_new)
         except RedisError as error:
-            _log.warning("Redis is not available; submissions wait in the database: %s", error)
+            self._note_failure(error)
 
     def workers(self) -> list[WorkerGroup] | None:
         try:
-            return self._present()
-        except RedisError:
+            found = self._present()
+        except RedisError as error:
+            self._note_failure(error)
             return None
+        self._is_away = False
+        return found
 
     def note_worker(self, hardware: str, slot: str) -> None:
         """RQ keeps track of them."""
 
-    def _enqueue(self, queue: Queue, tickets: list[Ticket]) -> None:
-        jobs = [Queue.prepare_data("kerneljudge.judge", args=(t.id,), job_id=_job_id(t)) for t in tickets]
-        for start in range(0, len(jobs), _AT_ONCE):
-            queue.enqueue_many(jobs[start : start + _AT_ONCE])
+    def _note_failure(self, error: RedisError) -> None:
+        if not self._is_away:
+            _log.warning("Redis is not available, so workers have to ask for their jobs: %s", error)
+        self._is_away = True
 
-    def _missing(self, queue: Queue, tickets: list[Ticket]) -> list[Ticket]:
+    def _enqueue(self, queue: Queue, tickets: list[Ticket], *, are_new: bool) -> None:
+        own = {f"{t.id}-{t.attempts}-{zlib.crc32(queue.name.encode()):x}": t for t in tickets[:_LONGEST]}
+        ids = (list(own) if are_new else self._missing(queue, list(own)))[: max(_LONGEST - queue.count, 0)]
+        if ids:
+            queue.enqueue_many([Queue.prepare_data("kerneljudge.judge", (own[n].id,), job_id=n) for n in ids])
+
+    def _missing(self, queue: Queue, job_ids: list[str]) -> list[str]:
         with self._redis.pipeline(transaction=False) as asking:
-            for job_id in map(_job_id, tickets):
+            for job_id in job_ids:
                 asking.exists(Job.key_for(job_id))
                 asking.lpos(queue.key, job_id)
             answers = asking.execute()
-        found = zip(tickets, answers[::2], answers[1::2], strict=True)
-        return [ticket for ticket, exists, place in found if not exists or place is None]
+        found = zip(job_ids, answers[::2], answers[1::2], strict=True)
+        return [job_id for job_id, exists, place in found if not exists or place is None]
 
     def _present(self) -> list[WorkerGroup]:
         return _grouped(
@@ -92,14 +103,14 @@ class RedisDispatcher:
 
 
 class DirectDispatcher:
-    """Without Redis, workers ask the API for the first queued evaluation."""
+    """Without Redis, idle workers keep a request open."""
 
     name = "direct"
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, str], float] = {}
 
-    def offer(self, tickets: list[Ticket], *, are_new: bool) -> None:
+    def offer(self, tickets: list[Ticket], fleet: Fleet, *, are_new: bool) -> None:
         """The record is the queue, so there is nothing to add to."""
 
     def workers(self) -> list[WorkerGroup]:
@@ -107,14 +118,6 @@ class DirectDispatcher:
 
     def note_worker(self, hardware: str, slot: str) -> None:
         self._seen[hardware, slot] = time.monotonic()
-
-    def suits(self, ticket: Ticket, hardware: str) -> bool:
-        present = [group.hardware for group in self.workers()] if ticket.wanted_hardware else []
-        return find_hardware(ticket.wanted_hardware or "", present) in (None, hardware)
-
-
-def _job_id(ticket: Ticket) -> str:
-    return f"{ticket.id}-{ticket.attempts}"
 
 
 def _grouped(slots: Iterable[tuple[str, str]]) -> list[WorkerGroup]:

@@ -1,6 +1,8 @@
 """Every error as an RFC 9457 body whose `detail` names the cause, or as a page for a browser."""
 
 import logging
+import math
+import sqlite3
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DataError, DBAPIError, InternalError, OperationalError
 from starlette.exceptions import HTTPException
 
 from kerneljudge.errors import KernelJudgeError
@@ -16,13 +18,15 @@ from kerneljudge.model import Model
 from kerneljudge.rescores import RescoreRequest
 from kerneljudge.submissions import describe_invalid
 from kerneljudge_api.pages.rendering import error_page
-from kerneljudge_api.refusals import Conflict, Forbidden, Invalid, NotFound
+from kerneljudge_api.refusals import Conflict, DiskFull, Forbidden, Invalid, NotFound, OverQuota, Unavailable
 from kerneljudge_problems.catalogue import UnknownProblem
 
 _log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
+_STATUSES: dict[type, int] = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
+_STATUSES |= {Unavailable: 503, DiskFull: 507}
+_POSTGRESQL_FULL = "53100"
 
 
 class ErrorBody(Model):
@@ -43,6 +47,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 def error_response(
     request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
 ) -> Response:
+    request.app.state.desk.metrics.refusals.labels(status).inc()
     text = detail.encode(errors="backslashreplace").decode()
     if "text/html" in request.headers.get("Accept", "") and not request.url.path.startswith("/v1/"):
         return error_page(status, text, headers)
@@ -50,7 +55,23 @@ def error_response(
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
+def describe_failure(error: Exception) -> str | None:
+    """If the cause is the database's state, and no fault in the code."""
+    if isinstance(error, OperationalError | InternalError):
+        return f"The database failed: {error.orig}"
+    return str(error) if isinstance(error, Unavailable) else None
+
+
 def install_error_handlers(app: FastAPI) -> None:
+    _handle_refusals(app)
+    _handle_failures(app)
+
+
+def _handle_refusals(app: FastAPI) -> None:
+    @app.exception_handler(OverQuota)
+    async def over_quota(request: Request, error: OverQuota) -> Response:
+        return error_response(request, 429, str(error), {"Retry-After": str(math.ceil(error.wait_s))})
+
     @app.exception_handler(KernelJudgeError)
     async def refused(request: Request, error: KernelJudgeError) -> Response:
         return error_response(request, _STATUSES.get(type(error), 400), str(error))
@@ -78,10 +99,21 @@ def install_error_handlers(app: FastAPI) -> None:
             request, 422, describe_invalid(faults, RescoreRequest.model_fields if is_of_filters else None)
         )
 
+
+def _handle_failures(app: FastAPI) -> None:
     @app.exception_handler(OperationalError)
-    async def unavailable(request: Request, error: OperationalError) -> Response:
-        _log.error("The database failed: %s", error.orig)
+    @app.exception_handler(InternalError)
+    async def unavailable(request: Request, error: DBAPIError) -> Response:
+        _log.error("%s", describe_failure(error))
+        codes = getattr(error.orig, "sqlite_errorcode", None), getattr(error.orig, "sqlstate", None)
+        if codes[0] == sqlite3.SQLITE_FULL or codes[1] == _POSTGRESQL_FULL:
+            return error_response(request, 507, str(DiskFull()))
         return error_response(request, 503, "The database is not available. Try again.", {"Retry-After": "5"})
+
+    @app.exception_handler(DataError)
+    async def unstorable(request: Request, error: DataError) -> Response:
+        _log.warning("The database refused a value: %s", error.orig)
+        return error_response(request, 422, "A value is too long, too large, or has a NUL character.")
 
     @app.exception_handler(Exception)
     async def broken(request: Request, _: Exception) -> Response:

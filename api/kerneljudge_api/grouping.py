@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
+from sqlalchemy.exc import OperationalError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -30,9 +32,15 @@ class Grouping(Generic[T, R]):
     async def _drain(self) -> None:
         while self._waiting:
             group, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
-            try:
-                outcomes = await self._do_all([item for item, _ in group])
-            except Exception as error:  # noqa: BLE001 - each request raises it
-                outcomes = [error] * len(group)
+            outcomes = await self._attempt([item for item, _ in group])
             for (_, future), outcome in zip(group, outcomes, strict=True):
                 future.set_result(outcome)
+
+    async def _attempt(self, items: list[T]) -> Sequence[R | Exception]:
+        """One that cannot be done must not take the others with it."""
+        try:
+            return await self._do_all(items)
+        except Exception as error:  # noqa: BLE001 - each request raises it
+            if len(items) == 1 or isinstance(error, OperationalError):
+                return [error] * len(items)
+        return [(await self._attempt([item]))[0] for item in items]

@@ -1,46 +1,64 @@
-"""Where the API may listen, and how much it reads."""
+"""Where the API may listen, and whom it believes without a key."""
 
 import ipaddress
+import re
 
-from fastapi import HTTPException
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi import Request
 
-from kerneljudge.batches import MAX_BATCH_BYTES
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
+from kerneljudge_api.database import open_database
+from kerneljudge_api.keyring import read_ring
+from kerneljudge_api.refusals import Forbidden
 
-MAX_BODY_BYTES = 8 << 20
+_HOST = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
+_OF_A_PROXY = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 
 def check_exposure(address: str, settings: Settings) -> None:
-    """The service runs whatever it is sent, so only loopback may go without a token."""
-    if not (settings.token or settings.submitter_tokens) and not ipaddress.ip_address(address).is_loopback:
+    """The service runs whatever it is sent, so only loopback may go without a key."""
+    if not (_is_loopback(address) or settings.token or settings.submitter_tokens or _has_keys(settings)):
         raise KernelJudgeError(
-            f"Refusing to listen on {address} without a token: anybody who can reach it could run code here. "
-            "Set KERNELJUDGE_TOKEN, or listen on 127.0.0.1."
+            f"Refusing to listen on {address} without a key: anybody who can reach it could run code here. "
+            "Make one with `kerneljudge keys create`, set KERNELJUDGE_TOKEN, or listen on 127.0.0.1."
         )
 
 
-class BodyLimit:
-    """Stops reading a body as soon as it is known to be too large."""
+def check_keyless(request: Request) -> None:
+    """A page in the user's browser can reach loopback too, and its site can point its own name there."""
+    found = _HOST.fullmatch(request.headers.get("Host", "localhost").lower())
+    host = (found["six"] or found["name"]) if found else ""
+    is_named_loopback = host in ("localhost", "localhost.") or _is_loopback(host)
+    is_forwarded = any(name in request.headers for name in _OF_A_PROXY)
+    if not (request.client and _is_loopback(request.client.host) and is_named_loopback) or is_forwarded:
+        raise Forbidden(
+            "Without a key, the service answers only to localhost, 127.0.0.1 and [::1], and not through a "
+            "proxy. Make a key with `kerneljudge keys create`."
+        )
+    check_origin(request)
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
-        most = MAX_BATCH_BYTES if scope["path"] == "/v1/batches" else MAX_BODY_BYTES
+def check_origin(request: Request) -> None:
+    """For a request that a browser could send by itself: one without a key, or with a stored password."""
+    headers = request.headers
+    is_foreign = "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host")
+    is_marked = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+    if is_foreign or (is_marked and request.method != "GET"):
+        raise Forbidden("Pages of other sites may not call this service.")
 
-        async def limited() -> Message:
-            nonlocal received
-            if declared <= most:
-                message = await receive()
-                received += len(message.get("body", b""))
-                if received <= most:
-                    return message
-            raise HTTPException(413, f"The body is larger than {most >> 20} MiB.")
 
-        return await self._app(scope, limited, send)
+def _is_loopback(address: str) -> bool:
+    try:
+        found = ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    return (getattr(found, "ipv4_mapped", None) or found).is_loopback
+
+
+def _has_keys(settings: Settings) -> bool:
+    engine = open_database(settings)
+    try:
+        with engine.connect() as db:
+            return bool(read_ring(db).names)
+    finally:
+        engine.dispose()

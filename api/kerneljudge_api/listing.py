@@ -58,7 +58,7 @@ class Search:
         equal = {name: getattr(wanted, name) for name in ("problem", "submitter", "verdict", "status")}
         equal["problem_version"] = wanted.version
         if wanted.hardware:
-            equal["hardware"] = full_name(wanted.hardware, _hardware_seen(db))
+            equal["hardware"] = full_name(wanted.hardware, hardware_seen(db))
         yield from (S[name] == value for name, value in equal.items() if value is not None)
         if wanted.batch:
             items = select(batch_items.c.submission).join(batches, batches.c.number == batch_items.c.batch)
@@ -75,7 +75,7 @@ class Search:
             yield is_served & (S.problem + "@" + S.problem_version).not_in(current)
 
 
-def _hardware_seen(db: Connection) -> Iterator[str]:
+def hardware_seen(db: Connection) -> Iterator[str]:
     """One step in the index for each name, where DISTINCT would read all of it."""
     name: str | None = ""
     while name := db.scalar(select(func.min(S.hardware)).where(S.hardware > name)):

@@ -1,17 +1,18 @@
-"""What maintainers do to one submission, and the history that keeps it."""
+"""What maintainers do to one submission, and the histories that keep what they did."""
 
 import hashlib
 
 from sqlalchemy import Connection, insert, select, update
 
 from kerneljudge.evaluations import Evaluation, Priority, Purpose, Ruling, SubmissionHistory
+from kerneljudge.keys import Action, ActionPage
 from kerneljudge.results import Result
 from kerneljudge.submissions import Status
 from kerneljudge_api import jobs
 from kerneljudge_api.boards import standings
 from kerneljudge_api.record import AnyRow, Transaction, by_id, new_id, now
 from kerneljudge_api.refusals import Conflict
-from kerneljudge_api.schema import evaluations, rescores, rulings, submissions
+from kerneljudge_api.schema import actions, evaluations, rescores, rulings, submissions
 
 E, S = evaluations.c, submissions.c
 
@@ -33,6 +34,7 @@ def rule(tx: Transaction, submission_id: str, reason: str, *, disqualifies: bool
     tx.db.execute(insert(rulings).values(submission=row.number, action=action, reason=reason, at=now()))
     tx.db.execute(update(submissions).where(S.number == row.number).values(disqualified=mark))
     standings.reconsider(tx, row.number, row.submitter)
+    tx.note_action("disqualify" if disqualifies else "reinstate", submission_id, reason)
 
 
 def replay(tx: Transaction, evaluation_id: str, idempotency_key: str | None) -> str:
@@ -48,6 +50,7 @@ def replay(tx: Transaction, evaluation_id: str, idempotency_key: str | None) -> 
             "wanted_version": row.problem_version,
         }
         jobs.enqueue(tx, Purpose.REPLAY, Priority.LIVE, [{"id": replay_id, **same, **wanted}])
+        tx.note_action("replay", evaluation_id, f"as {replay_id}")
     return replay_id
 
 
@@ -63,6 +66,13 @@ def history(db: Connection, submission_id: str) -> SubmissionHistory:
     return SubmissionHistory(
         evaluations=list(map(_as_evaluation, judged)), rulings=[Ruling(**row._asdict()) for row in ruled]
     )
+
+
+def actions_before(db: Connection, cursor: int | None, limit: int) -> ActionPage:
+    query = select(actions).order_by(actions.c.number.desc()).limit(limit + 1)
+    rows = db.execute(query if cursor is None else query.where(actions.c.number < cursor)).all()
+    following = rows[limit - 1].number if len(rows) > limit else None
+    return ActionPage(items=[Action(**row._asdict()) for row in rows[:limit]], next=following)
 
 
 def _seed_of(db: Connection, row: AnyRow) -> str:

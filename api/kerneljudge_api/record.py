@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
+import logging
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Engine, Row, Select, Table, select
+from sqlalchemy import Connection, Engine, Row, Select, Table, insert, select
 
 from kerneljudge.evaluations import Priority
+from kerneljudge.results import Result
 from kerneljudge.submissions import SubmissionRequest
-from kerneljudge_api.database import READERS
+from kerneljudge_api.database import READERS, reading, writing
 from kerneljudge_api.refusals import NotFound
-from kerneljudge_api.schema import requests
+from kerneljudge_api.schema import actions, requests
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,14 +46,41 @@ class Transaction:
     tickets: list[Ticket] = field(default_factory=list)
     topics: set[str] = field(default_factory=set)
     changes_boards: bool = False
+    actor: str | None = None
+    """The maintainer for whom it is done."""
+    events: list[tuple[int, str, dict[str, object]]] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    retries: list[str] = field(default_factory=list)
+
+    def log(
+        self, message: str, submission_id: str, evaluation_id: str | None = None, **fields: object
+    ) -> None:
+        """With a `reason`, it is a warning."""
+        ids = {"submission_id": submission_id, "evaluation_id": evaluation_id}
+        if evaluation_id == submission_id:
+            del ids["evaluation_id"]
+        self.events.append(
+            (logging.WARNING if "reason" in fields else logging.INFO, message, {**ids, **fields})
+        )
+
+    def note_action(self, action: str, target: str, detail: str = "") -> None:
+        """If a maintainer is behind it."""
+        if self.actor is not None:
+            fields: dict[str, object] = {
+                "by": self.actor,
+                "action": action,
+                "target": target,
+                "detail": detail,
+            }
+            self.db.execute(insert(actions).values(at=now(), **fields))
+            self.events.append((logging.INFO, "A maintainer acted.", fields))
 
 
 class Record:
-    """One thread writes, so a write can rely on what it has read, and a long one holds up no reader."""
+    """One thread writes, and a long write holds up no reader."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._is_sqlite = engine.dialect.name == "sqlite"
         self._readers = ThreadPoolExecutor(READERS, "reader")
         self._writer = ThreadPoolExecutor(1, "writer")
 
@@ -59,11 +88,7 @@ class Record:
         self, look: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
     ) -> T:
         def run() -> T:
-            with self._engine.connect() as db:
-                if self._is_sqlite:
-                    db.connection.cursor().execute("BEGIN")  # Its driver would begin only for a write.
-                else:
-                    db.execution_options(isolation_level="REPEATABLE READ")
+            with reading(self._engine) as db:
                 return look(db, *args, **named)
 
         return await asyncio.get_running_loop().run_in_executor(self._readers, run)
@@ -71,13 +96,8 @@ class Record:
     async def in_turn(self, write: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._writer, write)
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """Only `in_turn`, or before anything else can write."""
-        with self._engine.begin() as db:
-            if self._is_sqlite:
-                db.connection.cursor().execute("BEGIN IMMEDIATE")
-            yield db
+    def writing(self) -> contextlib.AbstractContextManager[Connection]:
+        return writing(self._engine)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)

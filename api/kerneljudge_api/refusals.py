@@ -23,3 +23,18 @@ class Forbidden(KernelJudgeError):
 
 class Invalid(KernelJudgeError):
     """A body that a route reads by itself has the wrong form."""
+
+
+class OverQuota(KernelJudgeError):
+    def __init__(self, message: str, wait_s: float) -> None:
+        super().__init__(message)
+        self.wait_s = wait_s
+
+
+class DiskFull(KernelJudgeError):
+    def __init__(self) -> None:
+        super().__init__("The service's disk is full, so nothing was stored. Its operator has to make room.")
+
+
+class Unavailable(KernelJudgeError):
+    """This process cannot use the record."""

@@ -121,6 +121,13 @@ evaluations = Table(
     Column("time_us", Double),
     Column("timing_verified", Boolean),
     Column("result", Text),
+    Column("line", Text),  # As `lines.Line` writes it.
+    Column("holder", Text),  # The worker of its latest attempt.
+    Column("running_on", _LABEL),
+    Column("started_at", UtcDateTime),
+    _required("failures", Integer, server_default="0"),  # Attempts that a worker gave up.
+    _required("losses", Integer, server_default="0"),  # Attempts during which the worker fell silent.
+    Index("ix_evaluations_line", "status", "line", "number"),
     Index("ix_evaluations_queue", "status", "priority", "number"),
     Index("ix_evaluations_submission", "submission", "rescore"),
     Index("ix_evaluations_board", "problem", "problem_version", "hardware"),
@@ -218,4 +225,43 @@ rulings = Table(
     _required("reason", Text),
     _required("at", UtcDateTime),
     Index("ix_rulings_submission", "submission"),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    *_identity(),
+    _required("digest", _HASH, unique=True),
+    *(_required(name, _LABEL) for name in ("name", "team")),
+    _required("role", _WORD),
+    Column("revoked_at", UtcDateTime),
+    *(Column(name, Integer) for name in ("per_minute", "max_queued", "gpu_s_per_day")),
+    *(_required(name, Double) for name in ("rate_due", "gpu_due", "gpu_s_used")),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("number", _NUMBER, primary_key=True),
+    _required("at", UtcDateTime),
+    *(_required(name, Text) for name in ("by", "action", "target", "detail")),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("holder", Text, primary_key=True),
+    _required("hardware", _LABEL),
+    _required("seen_at", UtcDateTime),
+    _required("report", Text),
+)
+
+teams = Table("teams", metadata, Column("name", Text, primary_key=True), _required("served_ns", BigInteger))
+
+state = Table(  # One row, by which each API process learns of the others' changes.
+    "state",
+    metadata,
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    *(_required(name, _NUMBER) for name in ("keys_revision", "catalogue_revision")),
+    _required("catalogue", JSON),  # The version of each problem in force.
 )

@@ -12,6 +12,7 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.app import create_app
 from kerneljudge_api.guards import check_exposure
+from kerneljudge_api.limits import HeadLimit
 
 _KEEP_ALIVE_S = 75  # Longer than clients keep a connection, or one could be closed under a new request.
 
@@ -46,6 +47,8 @@ class ApiServer:
         self.app = create_app(settings)
         config = uvicorn.Config(
             self.app,
+            http=HeadLimit,
+            ws="none",
             log_config=None,
             log_level="warning",
             timeout_keep_alive=_KEEP_ALIVE_S,

@@ -1,37 +1,107 @@
 """What a worker's answer changes."""
 
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Literal, NamedTuple
+
 from sqlalchemy import bindparam, select, update
 
 from kerneljudge.evaluations import Priority, Purpose
 from kerneljudge.jobs import MAX_ATTEMPTS, Failure, gave_up
 from kerneljudge.results import MAX_MESSAGE_CHARS, Result
 from kerneljudge.submissions import Status
-from kerneljudge_api import jobs, store
+from kerneljudge_api import jobs, leases, quotas, store
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
-from kerneljudge_api.record import AnyRow, Transaction, now
+from kerneljudge_api.lines import account_of
+from kerneljudge_api.record import AnyRow, Transaction, is_id, now
 from kerneljudge_api.rescoring import changes
 from kerneljudge_api.schema import LIVE, evaluations, submissions
 
 E, S = evaluations.c, submissions.c
 
 _UNCONFIRMED = " It is not ranked, since it could not be measured a second time. Send it again."
+_MOST_HANDOUTS = 20  # Even if it is never to blame.
 _AWAITED = (
     select(evaluations, S.competes, S.submitter, S.status.label("submission_status"))
+    .add_columns(S.id.label("submission_id"))
     .join_from(evaluations, submissions, S.number == E.submission)
-    .where(E.id == bindparam("wanted"), jobs.UNFINISHED, E.attempts > 0)
+    .where(E.id == bindparam("wanted"), E.status.not_in([Status.DONE, Status.CANCELLED]))
 )
 _CHANGE = update(evaluations).where(E.number == bindparam("wanted"))
 
 
+class Answer(NamedTuple):
+    evaluation_id: str
+    holder: str
+    attempt: int | None
+    outcome: Result | Failure
+
+
+def answer_each(tx: Transaction, answers: Sequence[Answer]) -> list[bool]:
+    """For each, whether it came from the holder of the job. No other changes anything."""
+    return [_answer(tx, *answer) for answer in answers]
+
+
 def finish(tx: Transaction, evaluation_id: str, result: Result) -> bool:
-    """The first verdict written wins, from whichever attempt."""
-    if (row := tx.db.execute(_AWAITED, {"wanted": evaluation_id}).first()) is None:
+    """With a verdict of the service's own. False if it has one already."""
+    if row := _awaited(tx, evaluation_id):
+        _finish(tx, row, result)
+    return row is not None
+
+
+def take_back(tx: Transaction, lease_s: float) -> None:
+    """The jobs whose lease has ended. A worker that lives on without renewing one never received it."""
+    for lease in leases.expired(tx.db):
+        is_alive = lease.seen_at and lease.seen_at > lease.lease_until - timedelta(seconds=lease_s / 2)
+        if (row := _awaited(tx, lease.id)) and is_alive:
+            _retry(tx, row, "handed_back", "it did not reach its worker")
+        elif row:
+            _retry(tx, row, "lost", "its worker fell silent")
+
+
+def _awaited(tx: Transaction, evaluation_id: str) -> AnyRow | None:
+    return tx.db.execute(_AWAITED, {"wanted": evaluation_id}).first() if is_id(evaluation_id) else None
+
+
+def _answer(
+    tx: Transaction, evaluation_id: str, holder: str, attempt: int | None, outcome: Result | Failure
+) -> bool:
+    row = _awaited(tx, evaluation_id)
+    if (
+        row is None
+        or (row.status, row.holder) != (Status.RUNNING, holder)
+        or attempt not in (None, row.attempts)
+    ):
         return False
+    if isinstance(outcome, Result):
+        quotas.charge(tx.db, account_of(row.line).key, outcome.device_s)
+        _finish(tx, row, outcome)
+    else:
+        _retry(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
+    return True
+
+
+def _retry(
+    tx: Transaction, row: AnyRow, cause: Literal["failed", "lost", "handed_back"], reason: str
+) -> None:
+    """Or end it as our fault. Its first lost worker does not count: any neighbour may be the cause."""
+    failures, losses = row.failures + (cause == "failed"), row.losses + (cause == "lost")
+    tx.log(f"Its attempt {row.attempts} failed.", row.submission_id, row.id, worker=row.holder, reason=reason)
+    tx.retries.append(cause)
+    if failures + max(losses - 1, 0) >= MAX_ATTEMPTS or row.attempts >= _MOST_HANDOUTS:
+        _finish(tx, row, gave_up(reason, row.attempts))
+    else:
+        jobs.requeue(tx, row.id, failures=failures, losses=losses)
+
+
+def _finish(tx: Transaction, row: AnyRow, result: Result) -> None:
     if not row.competes:
         result = result.model_copy(update={"ranked": False})
     _change(tx, row.number, status=Status.DONE, finished_at=now(), lease_until=None, **columns_of(result))
-    tx.topics.add(evaluation_id)
+    tx.topics.add(row.id)
+    tx.results.append(result)
+    tx.log("Judged.", row.submission_id, row.id, verdict=result.verdict, purpose=row.purpose)
     if row.purpose == Purpose.FIRST:
         _after_first(tx, row, result)
     elif row.purpose == Purpose.CONFIRMATION:
@@ -39,17 +109,6 @@ def finish(tx: Transaction, evaluation_id: str, result: Result) -> bool:
     elif row.purpose == Purpose.RESCORE:
         _change(tx, row.number, counts=result.verdict.judges_submission)
         changes.note(tx, row.number)
-    return True
-
-
-def fail(tx: Transaction, evaluation_id: str, failure: Failure) -> bool:
-    """Queue it again or, after the last attempt, end it as our fault."""
-    if not jobs.is_running(tx.db, evaluation_id, failure.attempt):
-        return False
-    if failure.attempt >= MAX_ATTEMPTS:
-        return finish(tx, evaluation_id, gave_up(failure.reason))
-    jobs.requeue(tx, evaluation_id)
-    return True
 
 
 def columns_of(result: Result) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Storing, showing and ending submissions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
 
@@ -9,45 +9,50 @@ from kerneljudge.evaluations import Priority, Purpose
 from kerneljudge.results import Result
 from kerneljudge.submissions import Status, Submission, SubmissionRequest
 from kerneljudge_api import jobs
+from kerneljudge_api.lines import NOBODY, Account, line_of
+from kerneljudge_api.places import Places
+from kerneljudge_api.quotas import Allowance
 from kerneljudge_api.record import AnyRow, Transaction, by_id, by_key, is_id, new_id, now, request_of
-from kerneljudge_api.refusals import Conflict, NotFound
+from kerneljudge_api.refusals import Conflict, NotFound, OverQuota
 from kerneljudge_api.schema import batch_items, batches, evaluations, requests, submissions, tags
 
 E, S = evaluations.c, submissions.c
 
-Keyed = tuple[SubmissionRequest, str | None]
-"""A request and its idempotency key."""
+
+class Sent(NamedTuple):
+    request: SubmissionRequest
+    idempotency_key: str | None = None
+    account: Account = NOBODY
+
 
 _SHOWN = (S.id, S.status, S.problem, S.submitter, S.tags, S.created_at, S.finished_at, S.disqualified)
 WITH_RESULT = select(S.number, *_SHOWN, E.result).outerjoin_from(
     submissions, evaluations, E.number == S.evaluation
 )
 """The rows that `as_submission` takes."""
+_AT_ONCE = 10_000  # A statement takes only so many values.
 _ONE = WITH_RESULT.where(S.id == bindparam("id"))
-_PLACE = select(E.priority, E.number).where(E.id == bindparam("id"))
+_PLACE = select(E.line, E.number).where(E.id == bindparam("id"))
 _TAKEN = select(S.idempotency_key).where(S.idempotency_key.in_(bindparam("keys", expanding=True)))
 _INSERT = insert(submissions).returning(S.id, S.number)
 _INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
 
 
-def add_each(tx: Transaction, sent: Sequence[Keyed], line: jobs.Line) -> list[Submission | Conflict]:
-    """For each, the new submission or the one that has its key."""
-    taken = set(tx.db.scalars(_TAKEN, {"keys": [key for _, key in sent if key is not None]}))
-    new: dict[int, Keyed] = {}
-    for index, (request, key) in enumerate(sent):
-        if key is None or key not in taken:
-            new[index] = request, key
-            taken.add(key)
-    rows = dict(zip(new, add(tx, list(new.values())), strict=True))
-    first = line.position(tx.db, *tx.db.execute(_PLACE, next(iter(rows.values()))).one()) if rows else 0
-    shown = {
-        index: Submission(**row, finished_at=None, result=None, queue_position=position)
-        for position, (index, row) in enumerate(rows.items(), first)
-    }
-    return [shown.get(index) or _repeated(tx.db, *keyed, line) for index, keyed in enumerate(sent)]
+def add_each(
+    tx: Transaction, sent: Sequence[Sent], places: Places
+) -> list[Submission | Conflict | OverQuota]:
+    """For each, the new submission or the one that has its key. A repeat uses no quota."""
+    new, refused = _admit(tx.db, sent)
+    shown: dict[int, Submission] = {}
+    positions: dict[str, int] = {}
+    for index, row in zip(new, add(tx, [sent[index] for index in new]), strict=True):
+        team = sent[index].account.team
+        positions[team] = positions[team] + 1 if team in positions else _position(tx.db, row["id"], places)
+        shown[index] = Submission(**row, finished_at=None, result=None, queue_position=positions[team])
+    return [shown.get(n) or refused.get(n) or _repeated(tx.db, own, places) for n, own in enumerate(sent)]
 
 
-def add(tx: Transaction, sent: Sequence[Keyed], batch: int | None = None) -> list[dict[str, Any]]:
+def add(tx: Transaction, sent: Sequence[Sent], batch: int | None = None) -> list[dict[str, Any]]:
     """Each one's row, in their order."""
     if not sent:
         return []
@@ -55,18 +60,18 @@ def add(tx: Transaction, sent: Sequence[Keyed], batch: int | None = None) -> lis
     rows: list[dict[str, Any]] = [
         {"id": new_id(), "idempotency_key": key, "competes": request.compete, **alike}
         | {"problem": request.problem, "submitter": request.submitter, "tags": request.tags}
-        for request, key in sent
+        for request, key, _ in sent
     ]
     numbers = {row.id: row.number for row in tx.db.execute(_INSERT, rows)}
     texts, labels, firsts = [], list[dict[str, Any]](), []
-    for row, (request, _) in zip(rows, sent, strict=True):
+    for row, (request, _, account) in zip(rows, sent, strict=True):
         row["number"] = numbers[row["id"]]
         own = {"submission": row["number"]}
         texts.append(own | {"request": request.model_dump_json()})
         labels += (own | {"tag": tag} for tag in set(request.tags))
-        firsts.append(
-            own | {"id": row["id"], "problem": request.problem, "wanted_hardware": request.hardware}
-        )
+        wanted = {"problem": request.problem, "wanted_hardware": request.hardware}
+        firsts.append(own | wanted | {"id": row["id"], "account": account})
+        tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)
     tx.db.execute(_INSERT_REQUEST, texts)
     if labels:
         tx.db.execute(_INSERT_TAG, labels)
@@ -74,12 +79,12 @@ def add(tx: Transaction, sent: Sequence[Keyed], batch: int | None = None) -> lis
     return rows
 
 
-def get(db: Connection, submission_id: str, line: jobs.Line | None = None) -> Submission:
+def get(db: Connection, submission_id: str, places: Places | None = None) -> Submission:
     if not is_id(submission_id) or (row := db.execute(_ONE, {"id": submission_id}).first()) is None:
         raise NotFound.of("submission", submission_id)
-    if line is None or row.status != Status.QUEUED:
+    if places is None or row.status != Status.QUEUED:
         return as_submission(row)
-    return as_submission(row, line.position(db, *db.execute(_PLACE, {"id": submission_id}).one()))
+    return as_submission(row, _position(db, submission_id, places))
 
 
 def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
@@ -108,12 +113,17 @@ def cancel(tx: Transaction, submission_id: str) -> None:
     if row.status == Status.DONE:
         raise Conflict("The submission is already done, so it cannot be cancelled.")
     cancel_all(tx, S.number == row.number)
+    tx.log("Cancelled.", submission_id)
+    tx.note_action("cancel", submission_id)
 
 
 def cancel_all(tx: Transaction, which: ColumnElement[bool]) -> None:
     unfinished = which & S.status.in_([Status.QUEUED, Status.RUNNING])
-    jobs.cancel(tx, E.submission.in_(select(S.number).where(unfinished)))
-    end(tx, unfinished, status=Status.CANCELLED)
+    numbers = tx.db.scalars(select(S.number).where(unfinished)).all()
+    for start in range(0, len(numbers), _AT_ONCE):
+        some = numbers[start : start + _AT_ONCE]
+        jobs.cancel(tx, E.submission.in_(some))
+        end(tx, S.number.in_(some), status=Status.CANCELLED)
 
 
 def end(tx: Transaction, which: ColumnElement[bool], **columns: Any) -> None:
@@ -131,12 +141,33 @@ def end(tx: Transaction, which: ColumnElement[bool], **columns: Any) -> None:
         tx.topics.add(batch_id)
 
 
-def _repeated(
-    db: Connection, request: SubmissionRequest, key: str | None, line: jobs.Line
-) -> Submission | Conflict:
-    earlier = by_key(db, submissions, key)
-    return (
-        get(db, earlier.id, line)
-        if earlier and request_of(db, earlier.number) == request
-        else Conflict.of_key()
-    )
+def _admit(db: Connection, sent: Sequence[Sent]) -> tuple[list[int], dict[int, OverQuota]]:
+    """The indices of those that are to be stored, and of those that are over their quota."""
+    keys = [own.idempotency_key for own in sent if own.idempotency_key is not None]
+    taken = set(db.scalars(_TAKEN, {"keys": keys}) if keys else ())
+    allowances = {key: Allowance(db, key) for key in {own.account.key for own in sent} if key}
+    new, refused = [], {}
+    for index, (_, key, account) in enumerate(sent):
+        if key is not None and key in taken:
+            continue
+        try:
+            if account.key:
+                allowances[account.key].take(1)
+        except OverQuota as refusal:
+            refused[index] = refusal
+        else:
+            new.append(index)
+            taken.add(key)
+    return new, refused
+
+
+def _position(db: Connection, submission_id: str, places: Places) -> int:
+    first = db.execute(_PLACE, {"id": submission_id}).one()
+    return places.position(db, line_of(first.line), first.number)
+
+
+def _repeated(db: Connection, sent: Sent, places: Places) -> Submission | Conflict:
+    earlier = by_key(db, submissions, sent.idempotency_key)
+    if earlier and request_of(db, earlier.number) == sent.request:
+        return get(db, earlier.id, places)
+    return Conflict.of_key()

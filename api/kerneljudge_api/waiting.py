@@ -40,8 +40,11 @@ class Waiting:
         for event in self._events.get(topic, ()):
             event.set()
 
+    def announce_all(self) -> None:
+        for topic in self._events:
+            self.announce(topic)
+
     def release_all(self) -> None:
         """At shutdown, every waiting request gets the state as it is."""
         self._closing = True
-        for topic in self._events:
-            self.announce(topic)
+        self.announce_all()

@@ -8,7 +8,7 @@ import typer
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.version import __version__
-from kerneljudge_cli import demo, doctor, judging, maintenance, problems, queries, serving
+from kerneljudge_cli import backups, demo, doctor, judging, keys, maintenance, problems, queries, serving
 from kerneljudge_cli.batch import following
 from kerneljudge_cli.batch.command import batch
 from kerneljudge_cli.display import notes
@@ -35,6 +35,10 @@ app.add_typer(maintenance.rescores, name="rescores")
 app.command()(maintenance.disqualify)
 app.command()(maintenance.reinstate)
 app.command()(maintenance.replay)
+app.add_typer(keys.app, name="keys")
+app.command()(keys.actions)
+app.command()(backups.backup)
+app.command()(backups.restore)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
 

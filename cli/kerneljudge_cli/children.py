@@ -22,7 +22,7 @@ def start_child(
     )
 
 
-def stop_children(children: list[subprocess.Popen[bytes]], patience_s: float) -> None:
+def stop_children(children: list[subprocess.Popen[bytes]], patience_s: float | None) -> None:
     for child in children:
         child.send_signal(signal.SIGTERM)
     for child in children:

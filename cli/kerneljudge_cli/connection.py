@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 _POLL_S = 1
 _NOT_INHERITED: dict[str, object] = dict.fromkeys(["redis_url", "database_url", "maintainer_token"])
-_NOT_INHERITED["submitter_tokens"] = {}
+_NOT_INHERITED |= {"submitter_tokens": {}, "shared_gpu": True}  # Somebody is waiting for it.
 
 
 @dataclass

@@ -19,7 +19,7 @@ from kerneljudge_problems.statement import describe_case
 out = Console(markup=False, highlight=False, emoji=False)
 notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-_OF_IDS = ("Submission", "Evaluation", "Re-score")  # They are copied, so they stay on one line.
+_OF_IDS = ("Submission", "Evaluation", "Re-score", "Key")  # They are copied, so they stay on one line.
 
 
 def print_json(model: BaseModel) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import logging
 import secrets
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,18 +17,28 @@ from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.server import ApiServer, listen
-from kerneljudge_cli.private_redis import answers, find_redis_server, private_redis
+from kerneljudge_cli.private_redis import PrivateRedis, answers, find_redis_server
 from kerneljudge_cli.workers import Workers
 from kerneljudge_sandbox.toolchain import holder_of, readable_paths
 from kerneljudge_worker.devices import choose_devices
 
 _log = logging.getLogger(__name__)
 
+_DRAIN_S = 10
+
 
 @dataclass(frozen=True)
 class LocalService:
     url: str
     workers: Workers
+    redis: PrivateRedis | None = None
+
+    def supervise(self, stopping: threading.Event) -> None:
+        while not stopping.wait(0.5):
+            self.workers.revive()
+            if self.redis:
+                self.redis.revive()
+        _log.info("Stopping. Jobs in hand that do not finish in time run again later.")
 
     def await_worker(self, client: Client) -> None:
         while not client.health().hardware:
@@ -44,15 +55,17 @@ def local_service(
     with (
         listen(host, port, settings) as listener,
         _sole_use(settings.data_dir),
-        _queue(settings) as redis_url,
+        _queue(settings) as redis,
     ):
         worker_token = settings.worker_token or SecretStr(secrets.token_hex(32))
-        settings = settings.model_copy(update={"redis_url": redis_url, "worker_token": worker_token})
+        own = {"redis_url": redis.url if redis else settings.redis_url, "worker_token": worker_token}
+        drain_s = _DRAIN_S if settings.drain_s is None else settings.drain_s
+        settings = settings.model_copy(update={**own, "drain_s": drain_s})
         with (
             ApiServer(settings, listener) as server,
             Workers(settings.model_copy(update={"url": server.url}), devices, worker_log) as workers,
         ):
-            yield LocalService(server.url, workers)
+            yield LocalService(server.url, workers, redis)
 
 
 @contextlib.contextmanager
@@ -73,17 +86,17 @@ def _sole_use(folder: Path) -> Iterator[None]:
         yield
 
 
-def _queue(settings: Settings) -> contextlib.AbstractContextManager[str | None]:
+def _queue(settings: Settings) -> contextlib.AbstractContextManager[PrivateRedis | None]:
     if settings.redis_url is not None:
         if not answers(settings.redis_url):
             raise KernelJudgeError(
                 "The Redis that was named does not answer. Check its address and password."
             )
     elif program := find_redis_server():
-        return private_redis(program)
+        return contextlib.closing(PrivateRedis(program))
     else:
         _log.warning("Neither redis-server nor valkey-server is on PATH, so ids go to the workers directly.")
-    return contextlib.nullcontext(settings.redis_url)
+    return contextlib.nullcontext()
 
 
 def _check_data_is_hidden(settings: Settings) -> None:

@@ -27,6 +27,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing el
 Url = Annotated[str | None, typer.Option("--url", help="The service; also KERNELJUDGE_URL.", metavar="URL")]
 Device = Annotated[DeviceChoice | None, typer.Option(help="By default a GPU if there is one, else the CPU.")]
 Redis = Annotated[str | None, typer.Option("--redis", help="Also KERNELJUDGE_REDIS_URL.", metavar="URL")]
+Data = Annotated[
+    Path | None, typer.Option("--data", help="Default: ~/.local/share/kerneljudge.", metavar="DIR")
+]
 Problems = Annotated[
     Path | None, typer.Option("--problems", help="A folder of more problems.", metavar="DIR")
 ]

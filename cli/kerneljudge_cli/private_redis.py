@@ -1,7 +1,9 @@
 """A Redis of our own, on a Unix socket that only this user can reach."""
 
 import contextlib
+import logging
 import shutil
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,6 +15,8 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.queues import connect
 from kerneljudge_cli.children import start_child, stop_children
 
+_log = logging.getLogger(__name__)
+
 _START_S = 20
 
 
@@ -20,25 +24,54 @@ def find_redis_server() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
-@contextlib.contextmanager
-def private_redis(program: str) -> Iterator[str]:
-    """Yields its URL. It saves nothing, since the database can fill the queue again."""
-    with tempfile.TemporaryDirectory(prefix="kerneljudge-redis-") as folder, tempfile.TemporaryFile() as log:
-        socket = Path(folder, "socket")
-        arguments = ["--port", "0", "--unixsocket", str(socket), "--save", "", "--dir", folder]
-        server = start_child([program, *arguments], log=log)
-        try:
-            deadline = time.monotonic() + _START_S
-            while not (socket.exists() and answers(f"unix://{socket}")):
+class PrivateRedis:
+    """It saves nothing, since the database can fill the queue again."""
+
+    def __init__(self, program: str) -> None:
+        self._program = program
+        self._folder = tempfile.TemporaryDirectory(prefix="kerneljudge-redis-")
+        self._socket = Path(self._folder.name, "socket")
+        self.url = f"unix://{self._socket}"
+        self.process = self._start()
+
+    def revive(self) -> None:
+        if self.process.poll() is not None:
+            _log.warning("Redis has died, and another is starting.")
+            self.process = self._start()
+
+    def close(self) -> None:
+        stop_children([self.process], 5)
+        self._folder.cleanup()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        arguments = [
+            "--port",
+            "0",
+            "--unixsocket",
+            str(self._socket),
+            "--save",
+            "",
+            "--dir",
+            self._folder.name,
+        ]
+        with tempfile.TemporaryFile() as log:
+            server, deadline = start_child([self._program, *arguments], log=log), time.monotonic() + _START_S
+            while not (self._socket.exists() and answers(self.url)):
                 if server.poll() is not None or time.monotonic() > deadline:
+                    stop_children([server], 5)
                     log.seek(0)
                     raise KernelJudgeError(
-                        f"{program} did not start: {log.read()[-500:].decode(errors='replace')}"
+                        f"{self._program} did not start: {log.read()[-500:].decode(errors='replace')}"
                     )
                 time.sleep(0.02)
-            yield f"unix://{socket}"
-        finally:
-            stop_children([server], 5)
+        return server
+
+
+@contextlib.contextmanager
+def private_redis(program: str) -> Iterator[str]:
+    """Yields its URL."""
+    with contextlib.closing(PrivateRedis(program)) as redis:
+        yield redis.url
 
 
 def answers(url: str) -> bool:

@@ -143,7 +143,12 @@ def queue(url: options.Url = None, as_json: options.AsJson = False) -> None:
     rows = table("Hardware", "Workers", "Slots", numeric=range(1, 3))
     for group in state.workers:
         rows.add_row(group.hardware, str(group.workers), str(group.slots))
-    out.print(rows if state.workers else "No worker is connected.")
+    out.print(rows if state.workers else f"No worker is {'taking work' if state.fleet else 'connected'}.")
+    for worker in state.fleet:
+        if worker.state != "ready":
+            out.print(f"{worker.name} ({worker.hardware}) is {worker.state}. {worker.detail}", soft_wrap=True)
+    for team, count in sorted(state.teams.items()) if any(state.teams) else ():
+        out.print(f"{team or 'Without a name'}: {count:,} waiting.")
     waiting = ", ".join(f"{name} {count}" for name, count in state.waiting.items())
     return out.print(f"Running: {len(state.running)}. Waiting: {waiting}.")
 

@@ -6,24 +6,24 @@ import os
 import signal
 import sys
 import threading
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kerneljudge.logs import start_logging
+from kerneljudge.settings import Settings
 from kerneljudge_cli import options
 
 _log = logging.getLogger("kerneljudge")
 
-_Host = Annotated[str, typer.Option(help="Any address but loopback needs KERNELJUDGE_TOKEN.")]
+_Host = Annotated[str, typer.Option(help="Any address but loopback needs a key.")]
 _Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
-_Data = Annotated[Path | None, typer.Option(help="Default: ~/.local/share/kerneljudge.", metavar="DIR")]
 
 
 def serve(
     host: _Host = "127.0.0.1",
     port: _Port = 8000,
-    data: _Data = None,
+    data: options.Data = None,
     device: options.Device = None,
     redis: options.Redis = None,
     problems: options.Problems = None,
@@ -35,25 +35,25 @@ def serve(
     options.require_worker()
     from kerneljudge_cli.local import local_service
 
-    stopping = _prepare_to_run()
+    stopping = _prepare_to_run(settings)
     with local_service(settings, host, port) as service:
         _ready_for_load()
         _log.info("Listening on %s, with its data in %s.", service.url, settings.data_dir)
-        service.workers.supervise(stopping)
+        service.supervise(stopping)
 
 
 def api(
     host: _Host = "127.0.0.1",
     port: _Port = 8000,
-    data: _Data = None,
+    data: options.Data = None,
     redis: options.Redis = None,
     problems: options.Problems = None,
 ) -> None:
-    """Run the API alone. It needs KERNELJUDGE_WORKER_TOKEN, and no torch."""
+    """Run the API alone. It needs no torch. On PostgreSQL, several can run side by side."""
     from kerneljudge_api.server import ApiServer, listen
 
     settings = options.load_settings(data_dir=data, redis_url=redis, problems_dir=problems)
-    stopping = _prepare_to_run()
+    stopping = _prepare_to_run(settings)
     with listen(host, port, settings) as listener, ApiServer(settings, listener) as server:
         if settings.redis_url is None:
             _log.warning("No Redis was named, so ids go to the workers directly.")
@@ -63,19 +63,20 @@ def api(
 
 
 def worker(url: options.Url = None, redis: options.Redis = None, device: options.Device = None) -> None:
-    """Run a worker for each visible GPU, or one on the CPU. It needs the API's KERNELJUDGE_WORKER_TOKEN."""
+    """Run a worker for each visible GPU, or one on the CPU. Its key is KERNELJUDGE_WORKER_TOKEN."""
     settings = options.load_settings(url=url, redis_url=redis, device=device and device.value)
     options.require_worker()
     from kerneljudge_cli.workers import Workers
     from kerneljudge_worker.devices import choose_devices
     from kerneljudge_worker.service import run_worker
 
-    devices, stopping = choose_devices(settings.device), _prepare_to_run()
+    devices, stopping = choose_devices(settings.device), _prepare_to_run(settings)
     if len(devices) == 1:
         run_worker(settings, devices[0], stopping)
     else:
         with Workers(settings, devices) as workers:
-            workers.supervise(stopping)
+            while not stopping.wait(0.5):
+                workers.revive()
 
 
 def _ready_for_load() -> None:
@@ -86,11 +87,9 @@ def _ready_for_load() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
-def _prepare_to_run() -> threading.Event:
+def _prepare_to_run(settings: Settings) -> threading.Event:
     """Set up logging. The first signal sets the event that is returned, and a second ends the process."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    for library in ("alembic", "httpx", "rq"):
-        logging.getLogger(library).setLevel(logging.WARNING)
+    start_logging(settings)
     stopping = threading.Event()
 
     def stop(signum: int, _: object) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 import subprocess
 import sys
-import threading
+import time
 from typing import IO, Self
 
 from kerneljudge.errors import KernelJudgeError
@@ -14,27 +14,28 @@ from kerneljudge_worker.devices import Gpu
 
 _log = logging.getLogger(__name__)
 
-_DRAIN_S = 10
+_PARTING_S = 10
+_RETRY_S = 60
 
 
 class Workers:
     def __init__(self, settings: Settings, devices: list[Gpu | None], log: IO[bytes] | None = None) -> None:
         self._settings = settings
         self._log = log
+        self._gave_up_at: dict[Gpu | None, float] = {}
         self._processes = {gpu: self._start(gpu) for gpu in devices}
 
-    def supervise(self, stopping: threading.Event) -> None:
-        while not stopping.wait(0.5):
-            self.revive()
-        _log.info("Stopping. Jobs in hand have %d s to finish, and otherwise run again later.", _DRAIN_S)
-
     def revive(self) -> None:
-        """Only a worker that was killed: one that gave up by itself would do so again."""
+        """One that was killed starts again at once. One that gave up must not stop those of other cards."""
         for gpu, process in self._processes.items():
             if process.poll() is None:
                 continue
             if process.returncode > 0:
-                raise KernelJudgeError("A worker could not run. Its log has the cause.")
+                if all((other.poll() or 0) > 0 for other in self._processes.values()):
+                    raise KernelJudgeError("A worker could not run. Its log has the cause.")
+                if time.monotonic() - self._gave_up_at.setdefault(gpu, time.monotonic()) < _RETRY_S:
+                    continue
+                del self._gave_up_at[gpu]
             _log.warning("A worker has died, and another is starting.")
             self._processes[gpu] = self._start(gpu)
 
@@ -42,7 +43,8 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        stop_children(list(self._processes.values()), _DRAIN_S)
+        drain_s = self._settings.drain_s
+        stop_children(list(self._processes.values()), None if drain_s is None else drain_s + _PARTING_S)
 
     def _start(self, gpu: Gpu | None) -> subprocess.Popen[bytes]:
         settings = self._settings
@@ -54,6 +56,8 @@ class Workers:
             else "",
             "KERNELJUDGE_REDIS_URL": settings.redis_url or "",
             "KERNELJUDGE_DATABASE_URL": "",
+            "KERNELJUDGE_DRAIN_S": "" if settings.drain_s is None else str(settings.drain_s),
+            "KERNELJUDGE_SHARED_GPU": str(settings.shared_gpu),
             "KERNELJUDGE_DEVICE": "cuda" if gpu else "cpu",
             "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "",
         }

@@ -6,6 +6,7 @@ from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, Leaderboa
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
+from kerneljudge.keys import Action, Key, NewKey, Role
 from kerneljudge.problems import ProblemDetail, ProblemSummary, Series
 from kerneljudge.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
 from kerneljudge.results import (
@@ -23,6 +24,7 @@ from kerneljudge.submissions import Status, Submission, SubmissionPage, Submissi
 from kerneljudge.version import __version__
 
 __all__ = [
+    "Action",
     "AsyncClient",
     "Batch",
     "BatchItem",
@@ -39,8 +41,10 @@ __all__ = [
     "Extension",
     "KernelJudgeError",
     "KernelTime",
+    "Key",
     "Leaderboard",
     "LeaderboardEntry",
+    "NewKey",
     "Overall",
     "OverallEntry",
     "Phases",
@@ -54,6 +58,7 @@ __all__ = [
     "RescoreRequest",
     "RescoreStatus",
     "Result",
+    "Role",
     "Selection",
     "Series",
     "ServiceUnreachable",

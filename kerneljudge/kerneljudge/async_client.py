@@ -67,6 +67,11 @@ class AsyncClient:
     reinstate = _sends(calls.reinstate)
     replay = _sends(calls.replay)
     evaluation = _sends(calls.evaluation)
+    create_key = _sends(calls.create_key)
+    keys = _sends(calls.keys)
+    set_quota = _sends(calls.set_quota)
+    revoke_key = _sends(calls.revoke_key)
+    actions = _sends(calls.actions)
 
     async def evaluate(self, request: Request | None = None, **fields: Any) -> Submission:
         submission = await self.submit(calls.merged(request, fields))

@@ -14,6 +14,7 @@ from kerneljudge.boards import BoardRecords, Leaderboard, Overall
 from kerneljudge.errors import RequestRefused
 from kerneljudge.evaluations import Evaluation, QueueState, Reason, SubmissionHistory
 from kerneljudge.jobs import Health
+from kerneljudge.keys import ActionPage, Key, KeyList, KeyRequest, NewKey, Quota
 from kerneljudge.problems import ProblemDetail, ProblemList, ProblemSummary
 from kerneljudge.rescores import Rescore, RescoreList, RescoreRequest
 from kerneljudge.selection import Selection
@@ -190,6 +191,32 @@ def replay(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
 
 def evaluation(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
     return Call("GET", _path("evaluations", evaluation_id), Evaluation.model_validate_json, wait_s=wait_s)
+
+
+def create_key(name: str, **fields: Any) -> Call[NewKey]:
+    """`fields` are those of `KeyRequest`. A lost answer leaves a key whose secret nobody has."""
+    body = _json(checked(KeyRequest, {"name": name, **fields}))
+    return Call("POST", "/v1/keys", NewKey.model_validate_json, body=body)
+
+
+def keys() -> Call[list[Key]]:
+    return Call("GET", "/v1/keys", lambda body: KeyList.model_validate_json(body).items)
+
+
+def set_quota(key_id: str, **limits: int | None) -> Call[Key]:
+    """`limits` are the fields of `Quota`. Those that are left out stay as they are."""
+    body = _json(checked(Quota, limits))
+    return Call("POST", _path("keys", key_id, "quota"), Key.model_validate_json, body=body)
+
+
+def revoke_key(key_id: str, *, cancel: bool = False) -> Call[Key]:
+    """With `cancel`, also what was sent with it and is not done."""
+    return Call("DELETE", _path("keys", key_id), Key.model_validate_json, {"cancel": cancel}, is_slow=True)
+
+
+def actions(*, cursor: int | None = None, limit: int = 100) -> Call[ActionPage]:
+    """What maintainers have done, the newest first."""
+    return Call("GET", "/v1/actions", ActionPage.model_validate_json, {"cursor": cursor, "limit": limit})
 
 
 def _ruling(submission_id: str, action: str, reason: str) -> Call[Submission]:

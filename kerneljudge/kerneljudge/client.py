@@ -68,6 +68,11 @@ class Client:
     reinstate = _sends(calls.reinstate)
     replay = _sends(calls.replay)
     evaluation = _sends(calls.evaluation)
+    create_key = _sends(calls.create_key)
+    keys = _sends(calls.keys)
+    set_quota = _sends(calls.set_quota)
+    revoke_key = _sends(calls.revoke_key)
+    actions = _sends(calls.actions)
 
     def evaluate(self, request: Request | None = None, **fields: Any) -> Submission:
         """Submit a request, or its fields, and return once it is done. An interruption cancels it."""

@@ -4,11 +4,11 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ConfigDict, StringConstraints
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
 from kerneljudge.model import Model
 from kerneljudge.results import Result
-from kerneljudge.submissions import Status, check_label
+from kerneljudge.submissions import Label, Status, check_label
 
 
 class Purpose(StrEnum):
@@ -19,7 +19,7 @@ class Purpose(StrEnum):
 
 
 class Priority(IntEnum):
-    """A worker takes the oldest evaluation of the lowest number."""
+    """Of one team's evaluations, a worker takes the oldest of the lowest number."""
 
     CONFIRMATION = 0
     LIVE = 1
@@ -86,6 +86,28 @@ class WorkerGroup(Model):
     """How many evaluations they can have under way at once."""
 
 
+class WorkerState(StrEnum):
+    READY = "ready"
+    UNFIT = "unfit"
+    DRAINING = "draining"
+    STOPPED = "stopped"
+
+
+class WorkerReport(Model):
+    """What a worker says of itself."""
+
+    name: Label
+    hardware: Label
+    slots: int = Field(ge=1, le=1024)
+    state: WorkerState = WorkerState.READY
+    """It takes work only while it is `ready`."""
+    detail: Annotated[str, Field(max_length=1000), AfterValidator(check_label)] = ""
+    """Why it is `unfit`."""
+    gpu_utilisation: float | None = Field(default=None, ge=0, le=1)
+    gpu_memory_bytes: int | None = Field(default=None, ge=0, le=1 << 50)
+    """In use."""
+
+
 class QueueState(Model):
     waiting: dict[str, int]
     """How many evaluations are queued, for each priority in its order."""
@@ -94,3 +116,8 @@ class QueueState(Model):
     next: list[QueueItem]
     """The first 100 in the queue."""
     workers: list[WorkerGroup]
+    """Those that take work."""
+    fleet: list[WorkerReport] = []
+    """Each worker that is connected, in whatever state."""
+    teams: dict[str, int] = {}
+    """How many evaluations each team has queued. Callers without a name of their own are the team ""."""

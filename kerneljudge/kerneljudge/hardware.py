@@ -16,5 +16,12 @@ def full_name(wanted: str, names: Iterable[str]) -> str:
     return find_hardware(wanted, names) or wanted
 
 
+def suits(name: str, wanted: str, known: Iterable[str]) -> bool:
+    """Whether `name` has the words. If they are all of a `known` name, no longer one will do."""
+    words = _words(wanted)
+    is_whole = any(words == _words(other) for other in known)
+    return bool(words) and (words == _words(name) if is_whole else words <= _words(name))
+
+
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", name.lower()))

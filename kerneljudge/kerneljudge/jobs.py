@@ -1,12 +1,17 @@
 """What the API and its workers say to each other."""
 
+from typing import Annotated
+
 from pydantic import Field
 
+from kerneljudge.evaluations import Priority, WorkerReport
 from kerneljudge.model import Model
 from kerneljudge.results import Result, Verdict
 from kerneljudge.submissions import SubmissionRequest
 
 MAX_ATTEMPTS = 3
+
+Attempt = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
 class Job(Model):
@@ -26,10 +31,27 @@ class Job(Model):
     """The time since it was queued."""
     confirms: Result | None = None
     """The first measurement, if this is a would-be leader's second."""
+    submission_id: str | None = None
+    priority: Priority = Priority.LIVE
+
+
+class Heartbeat(WorkerReport):
+    """It renews the leases of all that the worker holds."""
+
+    jobs: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")], Attempt] = Field({}, max_length=1024)
+    """The attempt of each, by its id."""
+
+
+class Leases(Model):
+    """The answer to a heartbeat."""
+
+    lost: list[str]
+    """The jobs that are cancelled, or no longer this worker's."""
+    lease_s: float
 
 
 class Renewal(Model):
-    attempt: int
+    attempt: Attempt
     hardware: str
     slot: str = ""
 
@@ -37,8 +59,10 @@ class Renewal(Model):
 class Failure(Model):
     """A fault of ours, which must not become the submission's verdict."""
 
-    attempt: int
+    attempt: Attempt
     reason: str = Field(max_length=1000)
+    handed_back: bool = False
+    """Whether the job had no part in it, as when the worker is stopping. That uses up no attempt."""
 
 
 class Health(Model):
@@ -51,8 +75,6 @@ class Health(Model):
     """What the workers that are connected run on."""
 
 
-def gave_up(reason: str) -> Result:
+def gave_up(reason: str, attempts: int = MAX_ATTEMPTS) -> Result:
     """The result once the last attempt has failed."""
-    return Result.refusal(
-        Verdict.SYSTEM_ERROR, f"No verdict was reached in {MAX_ATTEMPTS} attempts: {reason}."
-    )
+    return Result.refusal(Verdict.SYSTEM_ERROR, f"No verdict was reached in {attempts} attempts: {reason}.")

@@ -193,6 +193,11 @@ class Result(Model):
     def is_accepted(self) -> bool:
         return self.verdict is Verdict.ACCEPTED
 
+    @property
+    def device_s(self) -> float:
+        """The time of verifying and timing, in which it had the device or a share of it."""
+        return max(self.phases.verify_s + self.phases.time_s, 0) if self.phases else 0
+
     def speedup_interval(self) -> tuple[float, float] | None:
         """From the 95% intervals of the cases' times and baselines, each taken at its far end."""
         if self.speedup is None:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from kerneljudge.calls import Call
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
+from kerneljudge.logs import without_secrets
 from kerneljudge.settings import Settings
 from kerneljudge.transport import TIMEOUT_S, accepted
 
@@ -63,8 +64,8 @@ class Endpoint:
             return call.parse(accepted(response, self.url).content)
         except ValidationError as error:
             raise KernelJudgeError(
-                f"The answer from {self.url} is not what this version of kerneljudge expects. "
-                "Check the address, and that both have the same version."
+                f"The answer from {without_secrets(self.url)} is not what this version of kerneljudge "
+                "expects. Check the address, and that both have the same version."
             ) from error
 
     def pauses(self) -> Callable[[KernelJudgeError], float]:

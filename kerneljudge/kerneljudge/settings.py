@@ -4,7 +4,15 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 Layer = Literal["rlimits", "landlock", "seccomp", "namespaces"]
@@ -29,14 +37,19 @@ class Settings(BaseSettings):
     maintainer_token: SecretStr | None = None
     worker_token: SecretStr | None = None
     source_visibility: Literal["maintainers", "submitter", "everyone"] = "submitter"
-    redis_url: str | None = None
+    redis_url: str | None = Field(default=None, repr=False)
+    log_format: Literal["text", "json"] = "text"
 
     data_dir: Path = Field(default_factory=_default_data_dir)
-    database_url: str | None = None
+    database_url: str | None = Field(default=None, repr=False)
     problems_dir: Path | None = None
     lease_s: PositiveFloat = 10
+    hardware_patience_s: NonNegativeFloat = 600
+    min_free_mb: NonNegativeInt = 128
 
     device: Literal["auto", "cuda", "cpu"] = "auto"
+    shared_gpu: bool = False
+    drain_s: NonNegativeFloat | None = None
     concurrency: PositiveInt | None = None
     max_builds: PositiveInt | None = None
     thin_headers: bool = True

@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
+from kerneljudge.logs import without_secrets
 
 TIMEOUT_S = 30
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -26,10 +27,9 @@ class Transport:
         """`wait_s` is how long the service may hold the request; `options` are httpx's."""
         if wait_s:
             options["params"] = {**options.get("params", {}), "wait": wait_s}
+        options["timeout"] = wait_s + options.get("timeout", TIMEOUT_S)
         with reaching(self._url):
-            return accepted(
-                self._http.request(method, path, timeout=wait_s + TIMEOUT_S, **options), self._url
-            )
+            return accepted(self._http.request(method, path, **options), self._url)
 
     def close(self) -> None:
         self._http.close()
@@ -38,7 +38,9 @@ class Transport:
 def options_for(url: str, token: str | None) -> dict[str, Any]:
     """For either of httpx's clients."""
     if not url.startswith(("http://", "https://")):
-        raise KernelJudgeError(f"The service's URL must start with http:// or https://, not {url!r}.")
+        raise KernelJudgeError(
+            f"The service's URL must start with http:// or https://, not {url.rpartition('@')[2]!r}."
+        )
     if token and not (token.isascii() and token.isprintable()):
         raise KernelJudgeError("The token is not valid: it has a line break, or is not ASCII.")
     try:
@@ -61,7 +63,7 @@ def reaching(url: str) -> Iterator[None]:
         raise KernelJudgeError(f"The request cannot be sent: {error}") from error
     except httpx.TransportError as error:
         raise ServiceUnreachable(
-            f"No answer from {url} ({str(error) or type(error).__name__}). Start one with "
+            f"No answer from {without_secrets(url)} ({str(error) or type(error).__name__}). Start one with "
             "`kerneljudge serve`, or name another with --url or KERNELJUDGE_URL."
         ) from error
 
@@ -70,7 +72,7 @@ def accepted(response: httpx.Response, url: str) -> httpx.Response:
     if not response.is_success:
         raise RequestRefused(response.status_code, _detail(response), _retry_after_s(response))
     if response.content and "json" not in response.headers.get("Content-Type", ""):
-        raise ServiceUnreachable(f"What answers at {url} is not a kerneljudge service.")
+        raise ServiceUnreachable(f"What answers at {without_secrets(url)} is not a kerneljudge service.")
     return response
 
 
@@ -78,7 +80,7 @@ def _detail(response: httpx.Response) -> str:
     try:
         return str(response.json()["detail"])
     except (ValueError, KeyError, TypeError):
-        return f"{response.url} answered {response.status_code} {response.reason_phrase}."
+        return without_secrets(f"{response.url} answered {response.status_code} {response.reason_phrase}.")
 
 
 def _retry_after_s(response: httpx.Response) -> float | None:

@@ -1,7 +1,7 @@
 """The named problems: the bundled ones, the imported ones, and a maintainer's own folder."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -35,6 +35,13 @@ class Catalogue:
     @classmethod
     def of(cls, settings: Settings) -> Self:
         return cls(settings.problems_dir, settings.imports_dir)
+
+    @classmethod
+    def of_sources(cls, sources: Mapping[str, str]) -> Self:
+        """Exactly these, by their names."""
+        catalogue = cls.__new__(cls)
+        catalogue._problems = {name: read_problem(source, name) for name, source in sources.items()}
+        return catalogue
 
     def names(self) -> list[str]:
         """With numbers in order of size."""

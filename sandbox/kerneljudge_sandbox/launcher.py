@@ -51,6 +51,8 @@ class Confined:
     def __init__(self, channel: Channel, lifeline: Channel, scratch: Path) -> None:
         self.channel = channel
         self.scratch = scratch
+        self.was_killed = False
+        """Whether its `ending` was a signal to stop that no limit accounts for."""
         self._lifeline = lifeline
         self._pid: int | None = None
 
@@ -80,12 +82,14 @@ class Confined:
         """How it ended. Call once, after its channel has closed; it is killed if it lingers."""
         try:
             try:
-                return self._lifeline.receive(_ENDING, within(_EXIT_S, "exiting"))
+                ending = self._lifeline.receive(_ENDING, within(_EXIT_S, "exiting"))
             except SandboxFailure:
                 self._signal(signal.SIGKILL)
                 return self._lifeline.receive(_ENDING, within(_CLEAR_UP_S, "killing a confined process"))
         except ChannelClosed as error:
             raise SandboxFailure("a confined process's keeper died") from error
+        self.was_killed = -ending.status in (signal.SIGKILL, signal.SIGTERM) and not ending.exceeded
+        return ending
 
     def without_scratch(self, text: str) -> str:
         """The process's own words, with paths made relative to its folder."""

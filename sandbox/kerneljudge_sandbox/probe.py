@@ -17,13 +17,20 @@ def main(channel: Channel) -> None:
     timer = open_timer(prepare.device)
     if prepare.device == "cuda":
         GpuWatcher(timer)  # Raises if kernels cannot be watched here.
-    total, _ = timer.time(lambda: torch.arange(100, device=prepare.device).sum())
-    if total.item() != 4950:
-        raise RuntimeError(f"the device added the numbers below 100 to {total.item()}")
+    answers, _ = timer.time(lambda: _known_kernels(prepare.device))
+    if not all(map(torch.equal, (answer.cpu() for answer in answers), _known_kernels("cpu"))):
+        raise RuntimeError("the device gives wrong answers")
     versions = {"python": platform.python_version(), "torch": torch.__version__, "triton": triton.__version__}
     if prepare.device == "cuda":
         versions["cuda"] = str(torch.version.cuda)
     channel.send(Versions(versions=versions, peaks=_peaks() if prepare.device == "cuda" else None))
+
+
+def _known_kernels(device: str) -> list[torch.Tensor]:
+    """Whole numbers, which every device computes exactly. On a GPU the product uses the tensor cores."""
+    numbers = torch.arange(1 << 18, device=device)
+    square = (numbers[: 1 << 14] % 7 - 3).view(128, 128).to(torch.half if device == "cuda" else torch.float)
+    return [(numbers * numbers % 1009).sum(), (square @ square).long()]
 
 
 def _peaks() -> Peaks:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,12 +19,13 @@ from kerneljudge_sandbox.protocol import BUILT, Build, Built, Commission
 from kerneljudge_worker.cache import Cache, key_of
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.locks import holding_one_of
-from kerneljudge_worker.outcomes import Refusal
+from kerneljudge_worker.outcomes import KILLS_FORGIVEN, Interrupted, Refusal
 from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.support_library import SupportLibrary
 
 MAX_LIBRARY_BYTES = 256 << 20
 _BYTES_PER_BUILD = 4 << 30  # With the real headers, for nvcc and the C++ compiler together.
+_OF_A_KILL = re.compile(r"\b(Killed|Terminated|signal \d+|interrupted)\b")
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,22 @@ class Builds:
                 return Product(Built.model_validate_json(report), library, is_cached=True)
             held.enter_context(holding_one_of(self._slots, clock.check))
             with clock.compiling():
-                product = self._compile(commission, clock)
+                product = self._compile_until_sure(commission, clock)
             if keep and product.library is not None:
                 self._cache.put(key, product.report.model_dump_json().encode() + b"\n" + product.library)
             return product
 
-    def _compile(self, commission: Commission, clock: Clock) -> Product:
+    def _compile_until_sure(self, commission: Commission, clock: Clock) -> Product:
+        """A log can earn a build another try, and nothing more."""
+        for _ in range(KILLS_FORGIVEN):
+            with contextlib.suppress(Interrupted):
+                product = self._compile(commission, clock, is_last=False)
+                log = product.report.error
+                if log is None or (re.search("error|fatal", log) and not _OF_A_KILL.search(log)):
+                    return product
+        return self._compile(commission, clock, is_last=True)
+
+    def _compile(self, commission: Commission, clock: Clock, *, is_last: bool) -> Product:
         with self._start_builder() as builder:
             await_ready(builder, "builder")
             try:
@@ -81,6 +93,8 @@ class Builds:
                     close_files(built.files)
             except ChannelClosed:
                 ending = builder.ending()
+                if builder.was_killed and not is_last:
+                    raise Interrupted from None
                 verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.COMPILE_ERROR
                 raise Refusal(verdict, f"The build {ending.describe()}") from None
             except BadMessage as error:

@@ -31,6 +31,15 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Use:
+    """None is what the driver does not say."""
+
+    processes: int = 0
+    utilisation: float | None = None
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Gpu:
     uuid: str
     name: str
@@ -40,6 +49,17 @@ class Gpu:
     def memory(self) -> Memory:
         found = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
         return Memory(total_bytes=found.total, free_bytes=found.free)
+
+    def use(self) -> Use:
+        processes, utilisation, memory_bytes = 0, None, None
+        with contextlib.suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+            with contextlib.suppress(pynvml.NVMLError):
+                processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+            with contextlib.suppress(pynvml.NVMLError):
+                utilisation = min(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100, 1)
+            memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+        return Use(processes, utilisation, memory_bytes)
 
     @property
     def architecture(self) -> str:

@@ -1,6 +1,7 @@
 """Evaluating a submission as often as it takes to be sure that the verdict is its own doing."""
 
 import logging
+import re
 from dataclasses import dataclass, field, replace
 
 from kerneljudge.results import Extension
@@ -13,7 +14,14 @@ from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.evaluation import Evaluation, Progress
 from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.messages import with_caught_error
-from kerneljudge_worker.outcomes import OF_SCARCITY, Crowded, Refusal, TimeDisputed
+from kerneljudge_worker.outcomes import (
+    KILLS_FORGIVEN,
+    OF_SCARCITY,
+    Crowded,
+    Interrupted,
+    Refusal,
+    TimeDisputed,
+)
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee.protocol import Opened
 from kerneljudge_worker.referee_link import RefereeFailure
@@ -25,6 +33,8 @@ from kerneljudge_worker.timing import Timing
 
 _log = logging.getLogger(__name__)
 
+_KILLED_TOOL = re.compile(r"error code -(9|15)\b|died with <Signals\.SIG(KILL|TERM)")  # As Triton says it.
+
 
 @dataclass
 class Examination:
@@ -35,6 +45,7 @@ class Examination:
     progress: Progress
     extensions: list[Extension] = field(default_factory=list)
     is_loaded: bool = False
+    interruptions: int = 0
 
     def until_sure(self, rules: Rules) -> list[CaseRecord]:
         """A disputed time must recur: what else was using the GPU may have stopped before we could see it."""
@@ -45,6 +56,9 @@ class Examination:
                     return self._examine(tenant, rules)
             except VariantsUnfit:
                 rules = replace(rules, variants=())
+            except Interrupted as cause:
+                _log.warning("Evaluating again: %s", cause)
+                self.interruptions += 1
             except Crowded as cause:
                 _log.info("Evaluating again, alone: %s", cause)
                 alone = True
@@ -60,7 +74,15 @@ class Examination:
         try:
             with self.device.open_pair(tenant) as pair:
                 rounds = Rounds(pair, host, tenant, rules)
-                return self._run_beside_others(rounds)
+                try:
+                    return self._run_beside_others(rounds)
+                except (Refusal, RefereeFailure) as fault:
+                    was_killed = pair.candidate.was_killed or pair.referee.was_killed
+                    if (
+                        was_killed or _KILLED_TOOL.search(str(fault))
+                    ) and self.interruptions < KILLS_FORGIVEN:
+                        raise Interrupted("one of its processes was killed") from None
+                    raise
         except (RefereeFailure, SandboxFailure) as failure:
             if tenant.had_company:
                 raise Crowded(str(failure)) from None

@@ -27,6 +27,7 @@ _PROBE = "kerneljudge_sandbox.probe"
 _REFEREE = "kerneljudge_worker.referee.process"
 
 _REHEARSALS_KEPT = 32
+_CHECK_S = 30
 
 
 class Host:
@@ -80,6 +81,10 @@ class Host:
         limits = policy.limits.model_copy(update={"memory_mb": memory_mb, "scratch_mb": memory_mb})
         return self._start_on_the_device(_REFEREE, policy.model_copy(update={"limits": limits}))
 
+    def run_known_kernel(self) -> None:
+        """In a new process. Raises `SandboxFailure` unless its answer is right."""
+        self._probe(self._layers, _CHECK_S)
+
     def close(self) -> None:
         self.builds.support.close()
         self._launcher.close()
@@ -122,11 +127,11 @@ class Host:
                 failure = error
         raise KernelJudgeError(f"torch does not work on {self.device} inside the sandbox: {failure}")
 
-    def _probe(self, layers: frozenset[Layer]) -> Versions:
+    def _probe(self, layers: frozenset[Layer], within_s: float = START_S) -> Versions:
         with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
             try:
                 probe.channel.send(Prepare(device=self.device))
-                return probe.channel.receive(VERSIONS, within(START_S, "the probe"))
+                return probe.channel.receive(VERSIONS, within(within_s, "the probe"))
             except ChannelClosed:
                 raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
 

@@ -1,6 +1,5 @@
-"""Taking submission ids from Redis, through RQ."""
+"""Waiting in Redis for news of a job, through RQ."""
 
-import contextlib
 import logging
 import os
 import re
@@ -10,33 +9,33 @@ import threading
 import time
 from collections.abc import Callable
 
-from redis import Redis, RedisError
+from redis import Redis
 from rq import Queue, SimpleWorker
 from rq.exceptions import DequeueTimeout, DeserializationError
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
 from kerneljudge.evaluations import Priority
-from kerneljudge.queues import connect, open_queue
-from kerneljudge_worker.repeating import repeating
+from kerneljudge.queues import open_queue
 
 _log = logging.getLogger(__name__)
 
 _POLL_S = 1
-_PRESENCE_S = 6
+_ASK_ANYWAY_S = 5  # The API may be cut off from Redis.
 
 
-def new_slot_name() -> str:
-    """The API counts workers by what comes before the last dash."""
+def new_worker_name() -> str:
     return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
 class Intake(SimpleWorker):
-    """RQ delivers ids and records which hardware is present. Retries and time limits are the API's and ours.
+    """RQ only delivers ids. The order of jobs, retries and time limits are the API's and ours.
 
     RQ would call whatever function or callback a job names. This never does, so that writing to Redis gives
     nobody a way to run code here.
     """
+
+    connection_timeout = 3 * _POLL_S
 
     def __init__(
         self, redis: Redis, hardware: str, handle: Callable[[str], None], lowest: Priority = Priority.RESCORE
@@ -44,21 +43,23 @@ class Intake(SimpleWorker):
         priorities = [priority for priority in Priority if priority <= lowest]
         super().__init__(
             [open_queue(redis, name, priority) for priority in priorities for name in (hardware, None)],
-            name=new_slot_name(),
+            name=new_worker_name(),
             connection=redis,
             serializer=JSONSerializer,
             log_job_description=False,
         )
         self._handle = handle
 
-    def run(self, stopping: threading.Event) -> None:
+    def run(self, stopping: threading.Event, ask_anyway: Callable[[], None] = lambda: None) -> None:
         """Raises `RedisError` if Redis goes away."""
-        self._announce()
-        with repeating(self._stay_present, _PRESENCE_S / 3):
-            while not stopping.is_set():
-                if taken := self._take():
-                    self.execute_job(*taken)
-        self.register_death()  # type: ignore[no-untyped-call]
+        quiet_since = -float("inf")
+        while not stopping.is_set():
+            if time.monotonic() - quiet_since > _ASK_ANYWAY_S:
+                ask_anyway()
+                quiet_since = time.monotonic()
+            elif taken := self._take():
+                self.execute_job(*taken)
+                quiet_since = time.monotonic()
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         try:
@@ -77,23 +78,3 @@ class Intake(SimpleWorker):
             return Queue.dequeue_any(self.queues, _POLL_S, self.connection, serializer=JSONSerializer)
         except DequeueTimeout:
             return None
-
-    def _announce(self) -> None:
-        if not self.connection.exists(self.key):  # At the start, and after Redis has lost its data.
-            self.register_birth()  # type: ignore[no-untyped-call]
-        self.heartbeat(_PRESENCE_S)
-
-    def _stay_present(self) -> None:
-        with contextlib.suppress(RedisError):  # The loop in `run` finds out too.
-            self._announce()
-
-
-def take_from_redis(
-    url: str, hardware: str, handle: Callable[[str], None], stopping: threading.Event, lowest: Priority
-) -> None:
-    while not stopping.is_set():
-        try:
-            Intake(connect(url), hardware, handle, lowest).run(stopping)
-        except RedisError as error:
-            _log.warning("Redis is not available (%s); trying again.", error)
-            time.sleep(2)

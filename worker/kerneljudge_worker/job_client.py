@@ -2,70 +2,71 @@
 
 import logging
 import time
+from typing import Any
 
 from pydantic import BaseModel
 
 from kerneljudge.errors import RequestRefused, ServiceUnreachable
 from kerneljudge.evaluations import Priority
-from kerneljudge.jobs import Failure, Health, Job, Renewal
+from kerneljudge.jobs import Failure, Health, Heartbeat, Job, Leases
+from kerneljudge.logs import about
 from kerneljudge.results import Result
 from kerneljudge.transport import Transport
 
 _log = logging.getLogger(__name__)
 
-_GONE = (404, 409)
-_POLL_S = 2
+_TIMEOUT_S = 8  # A connection that was cut can stay silent long after the network is whole again.
+_BEAT_TIMEOUT_S = 3
 _DELIVERY_S = 120
+_UNREADABLE = (400, 413, 422)
 
 
 class JobClient:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, name: str | None = None) -> None:
         self._transport = Transport(url, token)
+        self._own = {"worker": name} if name else {}
 
     def greet(self) -> Health:
-        """Raises `RequestRefused` if the token is wrong."""
-        return Health.model_validate_json(self._transport.call("GET", "/v1/jobs/greeting").content)
+        """Raises `RequestRefused` if the key is wrong."""
+        return Health.model_validate_json(self._call("GET", "greeting"))
 
-    def claim(self, submission_id: str) -> Job | None:
-        """None if it is cancelled, done, or another worker's."""
-        try:
-            response = self._transport.call("POST", f"/v1/jobs/{submission_id}/claim")
-        except RequestRefused as error:
-            if error.status in _GONE:
-                return None
-            raise
-        return Job.model_validate_json(response.content)
+    def claim_next(self, hardware: str, lowest: Priority, wait_s: float = 0) -> Job | None:
+        wanted = {**self._own, "hardware": hardware, "lowest": lowest.value}
+        body = self._call("POST", "next", params=wanted, wait_s=wait_s)
+        return Job.model_validate_json(body) if body else None
 
-    def claim_next(self, hardware: str, slot: str, lowest: Priority) -> Job | None:
-        """For a service without Redis. None if nothing came within a short wait."""
-        response = self._transport.call(
-            "POST",
-            "/v1/jobs/next",
-            wait_s=_POLL_S,
-            params={"hardware": hardware, "slot": slot, "lowest": lowest.value},
-        )
-        return Job.model_validate_json(response.content) if response.content else None
-
-    def renew(self, job: Job, hardware: str, slot: str) -> bool:
-        """False once the job is no longer this worker's. While the API is away, the work goes on."""
-        try:
-            self._post(job, "renewal", Renewal(attempt=job.attempt, hardware=hardware, slot=slot))
-        except RequestRefused as error:
-            return error.status not in _GONE
-        except ServiceUnreachable:
-            pass
-        return True
+    def beat(self, heartbeat: Heartbeat) -> Leases:
+        return Leases.model_validate_json(self._post("heartbeat", heartbeat, timeout=_BEAT_TIMEOUT_S))
 
     def deliver(self, job: Job, outcome: Result | Failure) -> None:
         """Outlasts a restart of the API. If it stays away, the lease ends and the job runs again."""
         deadline = time.monotonic() + _DELIVERY_S
+        route = f"{job.id}/{'result' if isinstance(outcome, Result) else 'failure'}"
         while True:
             try:
-                return self._post(job, "result" if isinstance(outcome, Result) else "failure", outcome)
+                self._post(route, outcome, params={**self._own, "attempt": job.attempt})
+                return None
             except (ServiceUnreachable, RequestRefused) as error:
-                if (isinstance(error, RequestRefused) and error.status < 500) or time.monotonic() > deadline:
-                    return _log.warning("%s: the answer was not taken: %s", job.id, error)
+                status = error.status if isinstance(error, RequestRefused) else 503
+                if status < 500 or time.monotonic() > deadline:
+                    _log.warning("The answer was not taken: %s", error, extra=about_job(job))
+                    break
                 time.sleep(1)
+        if status in _UNREADABLE and isinstance(outcome, Result):
+            return self.deliver(job, Failure(attempt=job.attempt, reason="the API could not read its result"))
+        return None
 
-    def _post(self, job: Job, route: str, body: BaseModel) -> None:
-        self._transport.call("POST", f"/v1/jobs/{job.id}/{route}", json=body.model_dump(mode="json"))
+    def close(self) -> None:
+        self._transport.close()
+
+    def _post(self, route: str, body: BaseModel, **options: Any) -> bytes:
+        return self._call("POST", route, json=body.model_dump(mode="json"), **options)
+
+    def _call(self, method: str, route: str, **options: Any) -> bytes:
+        return self._transport.call(method, f"/v1/jobs/{route}", **{"timeout": _TIMEOUT_S, **options}).content
+
+
+def about_job(job: Job, **fields: object) -> dict[str, object]:
+    """For a record's `extra`."""
+    evaluation_id = None if job.id == job.submission_id else job.id
+    return about(submission_id=job.submission_id, evaluation_id=evaluation_id, attempt=job.attempt, **fields)

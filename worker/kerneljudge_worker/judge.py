@@ -83,6 +83,10 @@ class Judge:
         with self._device.admit(problem.source, clock, alone=True):
             return check_problem(name, problem, self._host, clock, secrets.token_hex(32))
 
+    def check_device(self) -> str | None:
+        """What went wrong with a known kernel, if anything."""
+        return self._device.check(Clock(0, self._settings, self._closing))
+
     def evaluate_with_retries(self, task: Task, progress: Progress) -> Result:
         """For a caller with no API behind it to try again."""
         for attempt in range(1, MAX_ATTEMPTS + 1):

@@ -6,6 +6,8 @@ from kerneljudge.results import Verdict
 
 OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
 """Verdicts that depend on what else the host was doing."""
+KILLS_FORGIVEN = 2
+"""A process may be killed by the host or by its own code. Only what recurs is laid at the code's door."""
 
 
 class Refusal(Exception):
@@ -33,3 +35,16 @@ class Crowded(Exception):
 
 class Abandoned(Exception):
     """Nobody wants the result any more."""
+
+
+class Interrupted(Exception):
+    """Something killed a process of the evaluation, and it may have been the host."""
+
+
+class Unfit(Exception):
+    """The worker's host is in no state to give a verdict."""
+
+    def __init__(self, trouble: str, *, is_blameless: bool) -> None:
+        super().__init__(trouble)
+        self.is_blameless = is_blameless
+        """Whether the submission cannot have been the cause."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from kerneljudge.settings import Settings
+from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.devices import Gpu, memory_of
 from kerneljudge_worker.host import Host
@@ -72,6 +73,19 @@ class SharedDevice:
             self._needs_bytes[hash(problem_source)] = _PROCESSES_BYTES + _COPIES_OF_A_CALL * round_bytes
             if len(self._needs_bytes) > _PROBLEMS_REMEMBERED:
                 del self._needs_bytes[next(iter(self._needs_bytes))]
+
+    def check(self, clock: Clock) -> str | None:
+        """What went wrong with a known kernel. It is tried again alone: others may have all of the memory."""
+        for needs_bytes in (0, self._lease.memory_bytes):
+            with self._lease.admit(needs_bytes, clock) as tenant:
+                tenant.hold("shared")
+                try:
+                    self.host.run_known_kernel()
+                except (SandboxFailure, OSError) as error:
+                    failure = str(error)
+                else:
+                    return None
+        return failure
 
     def is_nearly_full(self) -> bool:
         memory = memory_of(self.host.gpu)

@@ -12,7 +12,7 @@ from kerneljudge_api.boards.memo import Memo
 from kerneljudge_api.record import Record
 from kerneljudge_api.schema import shown
 
-_TRUSTED_S = 1  # Also how late a change shows that another process has made.
+_TRUSTED_S = 1  # Also how late another process's change can show, if the news of it is lost.
 _ALL_REVISIONS = select(func.sum(shown.c.revision))  # They only rise, so the sum changes whenever one does.
 _REVISION = _ALL_REVISIONS.where(shown.c.problem == bindparam("problem"))
 
@@ -56,6 +56,10 @@ class Documents:
         if generation % 2 == 0:
             kept.checked = generation, at
         return kept.document
+
+    def doubt(self) -> None:
+        """After another process has changed a board."""
+        self._generation += 2
 
     @contextlib.contextmanager
     def doubted(self) -> Iterator[None]:

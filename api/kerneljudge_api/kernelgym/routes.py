@@ -18,7 +18,7 @@ from kerneljudge_api.access import Caller
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.kernelgym.messages import GymRequest, GymResult, GymStatus, result_of, status_of
 from kerneljudge_api.refusals import NotFound
-from kerneljudge_api.routes.parameters import Visitor
+from kerneljudge_api.routes.callers import Visitor
 
 
 class _GymRoute(APIRoute):
@@ -46,7 +46,8 @@ def kernelgym_routes(desk: Desk) -> APIRouter:
 
     @router.get("/health")
     async def kernelgym_health() -> dict[str, JsonValue]:
-        """`healthy` once tasks can be stored. Needs no token."""
+        """`healthy` once tasks can be stored. Needs no key."""
+        desk.check_room()
         health = await desk.health()
         return {
             "status": "healthy",
@@ -60,7 +61,7 @@ def kernelgym_routes(desk: Desk) -> APIRouter:
     async def kernelgym_evaluate(task: GymRequest, caller: Visitor) -> GymResult:
         """Always 200, with the task as it stands after at most half of its `timeout`."""
         request = task.as_submission().model_copy(update={"submitter": caller.name} if caller.name else {})
-        submission = await desk.submit_as(_key(task.task_id, caller), caller.admit(request))
+        submission = await desk.submit_as(_key(task.task_id, caller), caller.admit(request), caller.account)
         # A client that gave up on this request would count it against the model.
         return result_of(task.task_id, await desk.get(submission.id, min(task.timeout / 2, MAX_WAIT_S)))
 

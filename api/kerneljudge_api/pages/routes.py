@@ -17,17 +17,8 @@ from kerneljudge_api.boards.views import Wanted
 from kerneljudge_api.pages.chart import chart_of
 from kerneljudge_api.pages.rendering import HEADERS, render
 from kerneljudge_api.routes import boards
-from kerneljudge_api.routes.parameters import (
-    BASIC,
-    Hardware,
-    Offset,
-    TheDesk,
-    Version,
-    Visitor,
-    conditional,
-    gate_of,
-    visitor,
-)
+from kerneljudge_api.routes.callers import BASIC, Visitor, gate_of, visitor
+from kerneljudge_api.routes.parameters import Hardware, Offset, TheDesk, Version, conditional
 from kerneljudge_api.routes.submissions import Listing, read_history, read_page
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(visitor)])
@@ -128,7 +119,7 @@ async def login(request: Request, caller: Visitor) -> Response:
     """Has the browser ask for a token, where the pages can be read with a lesser one or none."""
     if gate_of(request).has_tokens and caller.name is None and not caller.is_maintainer:
         text = render(
-            "error", phrase="Sign in", detail="The password is a submitter's or a maintainer's token."
+            "error", phrase="Sign in", detail="The password is a submitter's or a maintainer's key."
         )
         return Response(text, 401, HEADERS | BASIC, "text/html")
     return RedirectResponse("/")

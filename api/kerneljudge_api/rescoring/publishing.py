@@ -58,6 +58,7 @@ def publish(tx: Transaction, rescore_id: str) -> None:
         raise Conflict(f"The re-score is {row.status}. Only one that awaits review can be published.")
     planned = plan(tx.db, row.number, tx.versions)  # Anew: live results may have come since the review.
     set_status(tx, row, RescoreStatus.DONE, published_at=now(), report=planned.report.model_dump_json())
+    tx.note_action("publish_rescore", rescore_id)
     _show_latest(tx, row)
     for board, improved in planned.boards.items():
         standings.replace(tx, board, improved)
@@ -79,6 +80,7 @@ def roll_back(tx: Transaction, rescore_id: str) -> None:
         if shared := sorted(before.keys() & Report.of(other).shown_before.keys()):
             raise Conflict(f"The re-score {other.id} has changed {shared[0]} since. Roll that back first.")
     set_status(tx, row, RescoreStatus.ROLLED_BACK)
+    tx.note_action("roll_back_rescore", rescore_id)
     jobs.cancel(tx, E.rescore == row.number)
     _show_latest(tx, row)
     for board in standings.boards_of(tx.db, E.rescore == row.number):

@@ -6,7 +6,7 @@ from datetime import datetime
 from statistics import fmean
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from kerneljudge.evaluations import Priority, Purpose, WorkerGroup, rescoring_slots
 from kerneljudge.hardware import find_hardware
@@ -76,6 +76,7 @@ def start(tx: Transaction, request: RescoreRequest, found: Survey, idempotency_k
     tx.db.execute(
         update(shown).where(shown.c.problem.in_(edited), shown.c.held_by.is_(None)).values(held_by=number)
     )
+    tx.note_action("start_rescore", str(row["id"]), request.model_dump_json(exclude_defaults=True))
     return str(row["id"])
 
 
@@ -98,8 +99,8 @@ def next_window(db: Connection, row: AnyRow, versions: Mapping[str, str]) -> Seq
 
 
 def feed(tx: Transaction, row: AnyRow, window: Sequence[AnyRow]) -> None:
-    if not is_running(tx.db, row.id):
-        return
+    if not is_running(tx.db, row.id) or by_id(tx.db, rescores, row.id).cursor != row.cursor:
+        return  # Another process was first.
     elsewhere = RescoreRequest.model_validate_json(row.request).on_hardware
     own = [({"rescore": row.number, "submission": found.number}, found) for found in window]
     each = [
@@ -116,10 +117,15 @@ def feed(tx: Transaction, row: AnyRow, window: Sequence[AnyRow]) -> None:
     tx.db.execute(update(rescores).where(R.number == row.number).values(progress))
 
 
-def conclude(tx: Transaction, row: AnyRow, planned: publishing.Plan) -> None:
+def conclusion(db: Connection, row: AnyRow, versions: Mapping[str, str]) -> tuple[publishing.Plan, int]:
+    """And how many of its evaluations had been judged by then."""
+    return publishing.plan(db, row.number, versions), _count(db, row, E.status == Status.DONE)
+
+
+def conclude(tx: Transaction, row: AnyRow, planned: publishing.Plan, judged: int) -> None:
     """Once nothing of it is under way. Would-be leaders are measured again first, as live ones are."""
-    if not is_running(tx.db, row.id):
-        return
+    if not is_running(tx.db, row.id) or _count(tx.db, row, E.status != Status.CANCELLED) != judged:
+        return  # Another process was first.
     leaders = [
         s.evaluation for b in planned.boards.values() for s in standings.unconfirmed_leaders(latest(b))
     ]
@@ -137,6 +143,7 @@ def cancel(tx: Transaction, rescore_id: str) -> None:
     if row.status in (RescoreStatus.DONE, RescoreStatus.ROLLED_BACK):
         raise Conflict("The re-score has been published, so it cannot be cancelled. It can be rolled back.")
     publishing.set_status(tx, row, RescoreStatus.CANCELLED)
+    tx.note_action("cancel_rescore", rescore_id)
     jobs.cancel(tx, E.rescore == row.number)
     standings.show_current(tx, publishing.release(tx, row))
 
@@ -164,6 +171,10 @@ def recent(db: Connection) -> list[Rescore]:
         get(db, found, 0, 0)
         for found in db.scalars(select(R.id).order_by(R.number.desc()).limit(_LISTED)).all()
     ]
+
+
+def _count(db: Connection, row: AnyRow, which: ColumnElement[bool]) -> int:
+    return db.execute(select(func.count()).where(E.rescore == row.number, which)).scalar_one()
 
 
 def _selected(db: Connection, search: Search, at: datetime, query: AnySelect) -> AnySelect:

@@ -10,11 +10,12 @@ from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_api import batching
 from kerneljudge_api.access import Caller
 from kerneljudge_api.desk import Desk
-from kerneljudge_api.routes.parameters import LARGEST, Key, TheDesk, User, Wait
+from kerneljudge_api.limits import LINES_TYPES
+from kerneljudge_api.routes.callers import User
+from kerneljudge_api.routes.parameters import LARGEST, Key, TheDesk, Wait
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
-_LINES = (JSON_LINES, "application/jsonl")
 _ITEM = {"$ref": "#/components/schemas/SubmissionRequest"}
 _LIST = {"type": "array", "items": _ITEM, "minItems": 1, "maxItems": MAX_BATCH_ITEMS}
 _OBJECT = {"type": "object", "properties": {"submissions": _LIST}, "required": ["submissions"]}
@@ -30,16 +31,17 @@ async def submit_batch(
 ) -> Batch:
     """Store up to 10,000 requests, sent as a list or as JSON Lines. A bad one is reported by its position."""
     media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-    if media_type not in ("application/json", *_LINES):
+    if media_type not in ("application/json", *LINES_TYPES):
         raise HTTPException(415, f"Send the body with Content-Type: application/json or {JSON_LINES}.")
 
     def admit(item: SubmissionRequest) -> SubmissionRequest:
         desk.catalogue.check_request(item)
         return caller.admit(item)
 
-    body = b"".join([chunk async for chunk in request.stream()])  # Only now that the caller is known.
-    items = await run_in_threadpool(batching.read_items, body, media_type in _LINES, admit)
-    batch_id = await desk.write(batching.add, items, body, caller.name, key)
+    desk.check_room()
+    body = b"".join([chunk async for chunk in request.stream()])
+    items = await run_in_threadpool(batching.read_items, body, media_type in LINES_TYPES, admit)
+    batch_id = await desk.write(batching.add, items, body, caller, caller.scoped(key))
     del body, items
     batch = await get_batch(batch_id, desk, caller, wait=wait)
     response.status_code = 202 if batch.status is BatchStatus.RUNNING else 200
@@ -69,7 +71,7 @@ async def get_batch(
 async def cancel_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
     """Cancel its items that are not done."""
     await _check_owns(desk, caller, batch_id)
-    await desk.write(batching.cancel, batch_id)
+    await desk.act(caller.as_maintainer, batching.cancel, batch_id)
     return await get_batch(batch_id, desk, caller)
 
 
@@ -77,7 +79,8 @@ async def cancel_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
 async def resume_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
     """Submit again its items that were cancelled, or got a null score that is not theirs to answer for."""
     await _check_owns(desk, caller, batch_id)
-    await desk.write(batching.resume, batch_id)
+    desk.check_room()
+    await desk.act(caller.as_maintainer, batching.resume, batch_id, caller.account)
     return await get_batch(batch_id, desk, caller)
 
 

@@ -9,6 +9,7 @@ from kerneljudge.rescores import Rescore, RescoreList, RescoreRequest
 from kerneljudge.submissions import Submission
 from kerneljudge_api import moderation
 from kerneljudge_api.rescoring import driver, publishing, runs
+from kerneljudge_api.routes.callers import Maintainer
 from kerneljudge_api.routes.parameters import Key, Offset, TheDesk, Wait
 from kerneljudge_api.routes.submissions import await_evaluation
 
@@ -17,10 +18,10 @@ router = APIRouter(prefix="/v1", tags=["maintainers"])
 
 @router.post("/rescores", responses={202: {"model": Rescore, "description": "It has started."}})
 async def start_rescore(
-    request: RescoreRequest, response: Response, desk: TheDesk, key: Key = None
+    request: RescoreRequest, response: Response, desk: TheDesk, by: Maintainer, key: Key = None
 ) -> Rescore:
     """Judge the selected submissions again, behind all other work. A dry run changes nothing."""
-    rescore = await driver.start(desk, request, key)
+    rescore = await driver.start(desk, request, key, by)
     if rescore.id is not None:
         response.status_code = 202
         response.headers["Location"] = f"/v1/rescores/{rescore.id}"
@@ -49,46 +50,46 @@ async def get_rescore(
 
 
 @router.delete("/rescores/{rescore_id}")
-async def cancel_rescore(rescore_id: str, desk: TheDesk) -> Rescore:
+async def cancel_rescore(rescore_id: str, desk: TheDesk, by: Maintainer) -> Rescore:
     """Stop one that is running, or reject one that awaits review."""
-    await desk.write(runs.cancel, rescore_id)
+    await desk.act(by, runs.cancel, rescore_id)
     return await get_rescore(rescore_id, desk)
 
 
 @router.post("/rescores/{rescore_id}/publish")
-async def publish_rescore(rescore_id: str, desk: TheDesk) -> Rescore:
+async def publish_rescore(rescore_id: str, desk: TheDesk, by: Maintainer) -> Rescore:
     """Put the results of one that awaits review in force, in one step."""
-    await desk.write(publishing.publish, rescore_id)
+    await desk.act(by, publishing.publish, rescore_id)
     return await get_rescore(rescore_id, desk)
 
 
 @router.post("/rescores/{rescore_id}/rollback")
-async def roll_back_rescore(rescore_id: str, desk: TheDesk) -> Rescore:
+async def roll_back_rescore(rescore_id: str, desk: TheDesk, by: Maintainer) -> Rescore:
     """Put the earlier results back in force, in one step."""
-    await desk.write(publishing.roll_back, rescore_id)
+    await desk.act(by, publishing.roll_back, rescore_id)
     return await get_rescore(rescore_id, desk)
 
 
 @router.post("/submissions/{submission_id}/disqualify")
-async def disqualify(submission_id: str, body: Reason, desk: TheDesk) -> Submission:
+async def disqualify(submission_id: str, body: Reason, desk: TheDesk, by: Maintainer) -> Submission:
     """Take it off every board. Its submitter's next best takes its place."""
-    await desk.write(moderation.rule, submission_id, body.reason, disqualifies=True)
+    await desk.act(by, moderation.rule, submission_id, body.reason, disqualifies=True)
     return await desk.get(submission_id)
 
 
 @router.post("/submissions/{submission_id}/reinstate")
-async def reinstate(submission_id: str, body: Reason, desk: TheDesk) -> Submission:
+async def reinstate(submission_id: str, body: Reason, desk: TheDesk, by: Maintainer) -> Submission:
     """Undo its disqualification."""
-    await desk.write(moderation.rule, submission_id, body.reason, disqualifies=False)
+    await desk.act(by, moderation.rule, submission_id, body.reason, disqualifies=False)
     return await desk.get(submission_id)
 
 
 @router.post("/evaluations/{evaluation_id}/replay", responses={202: {"model": Evaluation}})
 async def replay(
-    evaluation_id: str, response: Response, desk: TheDesk, wait: Wait = 0, key: Key = None
+    evaluation_id: str, response: Response, desk: TheDesk, by: Maintainer, wait: Wait = 0, key: Key = None
 ) -> Evaluation:
     """Run it again with its stored seed, on its version of the problem. This changes no result."""
-    evaluation = await await_evaluation(desk, await desk.write(moderation.replay, evaluation_id, key), wait)
+    evaluation = await await_evaluation(desk, await desk.act(by, moderation.replay, evaluation_id, key), wait)
     response.status_code = 200 if evaluation.status.is_final else 202
     response.headers["Location"] = f"/v1/evaluations/{evaluation.id}"
     return evaluation

@@ -16,7 +16,8 @@ from kerneljudge_api.access import Caller
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.listing import Search
 from kerneljudge_api.refusals import Forbidden
-from kerneljudge_api.routes.parameters import LARGEST, Key, TheDesk, User, Wait
+from kerneljudge_api.routes.callers import User
+from kerneljudge_api.routes.parameters import LARGEST, Key, TheDesk, Wait
 
 router = APIRouter(prefix="/v1", tags=["submissions"])
 
@@ -44,7 +45,7 @@ async def submit(
     key: Key = None,
 ) -> Submission:
     """Store a kernel and queue it. A repeat with the same `Idempotency-Key` gives the same submission."""
-    submission = await desk.submit(caller.admit(request), key)
+    submission = await desk.submit(caller.admit(request), caller.scoped(key), caller.account)
     if wait:
         submission = await desk.get(submission.id, wait)
     response.status_code = 200 if submission.status.is_final else 202
@@ -69,7 +70,7 @@ async def get_submission(
 async def cancel_submission(submission_id: str, desk: TheDesk, caller: User) -> Submission:
     """Cancel a submission that is queued or running. One that is done gives 409."""
     caller.check_owns((await desk.get(submission_id)).submitter)
-    await desk.write(store.cancel, submission_id)
+    await desk.act(caller.as_maintainer, store.cancel, submission_id)
     return await desk.get(submission_id)
 
 

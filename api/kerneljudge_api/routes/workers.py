@@ -1,57 +1,106 @@
-"""The routes for workers. A job carries the secret seed, so they take the workers' own token."""
+"""The routes for workers. A job carries the secret seed, so they take a worker's key."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from kerneljudge.evaluations import Priority
-from kerneljudge.jobs import Failure, Health, Job, Renewal
+from kerneljudge.jobs import Attempt, Failure, Health, Heartbeat, Job, Leases, Renewal
 from kerneljudge.results import Result
+from kerneljudge.submissions import Label
+from kerneljudge_api.foreman import Foreman
 from kerneljudge_api.refusals import Conflict
-from kerneljudge_api.routes.parameters import TheDesk, Wait
+from kerneljudge_api.rota import Asker
+from kerneljudge_api.routes.callers import worker_key
+from kerneljudge_api.routes.parameters import TheDesk, Wait, desk_of
+from kerneljudge_api.settling import Answer
 
 router = APIRouter(prefix="/v1/jobs", tags=["workers"])
+
+_KeyId = Annotated[str, Depends(worker_key)]
+_Name = Annotated[Label | None, Query(description="Its name, which tells it from others with its key.")]
+_NOT_HELD = "The job was cancelled, finished or given to another worker."
 
 
 @router.get("/greeting")
 async def greet(desk: TheDesk) -> Health:
-    """Lets a worker check its token and learn how jobs are queued."""
+    """Lets a worker check its key and learn how jobs are queued."""
     return await desk.health()
+
+
+@router.post("/heartbeat")
+async def beat(request: Request, key: _KeyId, heartbeat: Heartbeat) -> Leases:
+    """Say how the worker is, and keep its jobs for another lease."""
+    lost = await _foreman(request).beat(_holder(key, heartbeat.name), heartbeat)
+    return Leases(lost=lost, lease_s=desk_of(request).settings.lease_s)
 
 
 @router.post("/next", response_model=Job, responses={204: {"description": "Nothing is queued."}})
 async def claim_next_job(
-    desk: TheDesk, hardware: str, slot: str = "", lowest: Priority = Priority.RESCORE, wait: Wait = 0
+    request: Request,
+    key: _KeyId,
+    hardware: Label,
+    worker: _Name = None,
+    slot: Annotated[str, Query(max_length=200)] = "",
+    lowest: Priority = Priority.RESCORE,
+    wait: Wait = 0,
 ) -> Job | Response:
-    """Lease the first queued evaluation, in a service without Redis."""
-    desk.dispatcher.note_worker(hardware, slot)
-    return await desk.claim_next(hardware, lowest, wait) or Response(status_code=204)
+    """Lease the evaluation whose turn it is, of those that suit the hardware."""
+    if worker is None:
+        desk_of(request).dispatcher.note_worker(hardware, slot)
+    asker = Asker(_holder(key, worker), hardware, lowest)
+    return await _foreman(request).claim_next(asker, wait, request.is_disconnected) or Response(
+        status_code=204
+    )
 
 
 @router.post("/{job_id}/claim")
-async def claim_job(job_id: str, desk: TheDesk) -> Job:
-    """Lease an evaluation whose id came from the queue."""
-    job = await desk.claim(job_id)
+async def claim_job(request: Request, key: _KeyId, job_id: str, worker: _Name = None) -> Job:
+    """Lease one evaluation by its id, whatever its turn."""
+    job = await _foreman(request).claim(job_id, _holder(key, worker))
     if job is None:
         raise Conflict("The job is not queued.")
     return job
 
 
 @router.post("/{job_id}/renewal", status_code=204)
-async def renew_lease(job_id: str, renewal: Renewal, desk: TheDesk) -> None:
-    """Keep it for another lease."""
-    desk.dispatcher.note_worker(renewal.hardware, renewal.slot)
-    if not await desk.renew(job_id, renewal.attempt):
-        raise Conflict("The job was cancelled, finished or given to another worker.")
+async def renew_lease(
+    request: Request, key: _KeyId, job_id: str, renewal: Renewal, worker: _Name = None
+) -> None:
+    """Keep one job for another lease."""
+    if not await _foreman(request).renew(_holder(key, worker), job_id, renewal.attempt):
+        raise Conflict(_NOT_HELD)
+    if worker is None:
+        desk_of(request).dispatcher.note_worker(renewal.hardware, renewal.slot)
 
 
 @router.post("/{job_id}/result", status_code=204)
-async def post_result(job_id: str, result: Result, desk: TheDesk) -> None:
-    """The first verdict written wins."""
-    if not await desk.answer(job_id, result):
-        raise Conflict("The job is not waiting for a verdict.")
+async def post_result(
+    request: Request,
+    key: _KeyId,
+    job_id: str,
+    result: Result,
+    worker: _Name = None,
+    attempt: Attempt | None = None,
+) -> None:
+    """Only from the worker that holds the job, and only once."""
+    if not await _foreman(request).answer(Answer(job_id, _holder(key, worker), attempt, result)):
+        raise Conflict(_NOT_HELD)
 
 
 @router.post("/{job_id}/failure", status_code=204)
-async def post_failure(job_id: str, failure: Failure, desk: TheDesk) -> None:
+async def post_failure(
+    request: Request, key: _KeyId, job_id: str, failure: Failure, worker: _Name = None
+) -> None:
     """Have the job tried again."""
-    if not await desk.answer(job_id, failure):
-        raise Conflict("That attempt is already over.")
+    if not await _foreman(request).answer(Answer(job_id, _holder(key, worker), failure.attempt, failure)):
+        raise Conflict(_NOT_HELD)
+
+
+def _holder(key_id: str, name: str | None) -> str:
+    return f"{key_id}:{name or ''}"
+
+
+def _foreman(request: Request) -> Foreman:
+    foreman: Foreman = request.app.state.foreman
+    return foreman

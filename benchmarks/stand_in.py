@@ -1,0 +1,44 @@
+"""Workers with the real queue and protocol, and a sleep in place of the GPU.
+
+The URL, Redis and key are taken from the environment, as a real worker takes them.
+"""
+
+import argparse
+import random
+import signal
+import threading
+from functools import partial
+
+from kerneljudge import Phases, Result
+from kerneljudge.settings import Settings
+from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.shift import Shift
+from kerneljudge_worker.task import Task
+from large_record import made_up
+
+
+def sleep_through(seconds: float, task: Task) -> Result:
+    """From half to one and a half times as long, so that workers do not move in step."""
+    draws = random.Random(task.seed)
+    if task.abandon.wait(spent_s := seconds * draws.uniform(0.5, 1.5)):
+        raise Abandoned
+    result = made_up(
+        task.request.problem or "", draws.lognormvariate(0, 0.5) if draws.random() < 0.6 else None
+    )
+    return result.model_copy(update={"phases": Phases(verify_s=spent_s)})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=1, help="for one evaluation, on average")
+    options, settings, stopping = parser.parse_args(), Settings(drain_s=0), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    for _ in range(options.workers):
+        arguments = (partial(sleep_through, options.seconds), settings.redis_url)
+        threading.Thread(target=Shift(settings, None, 1, stopping).work, args=arguments).start()
+    signal.pause()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""A worker's taking and answering of jobs, with the real API and Redis, and a stand-in for the judge."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from api_harness import REQUEST, WRONG, refused, started
+from harness import eventually
+from kerneljudge import KernelJudgeError
+from kerneljudge.settings import Settings
+from kerneljudge_worker import fitness, shift, strangers
+from kerneljudge_worker.devices import Use
+from kerneljudge_worker.outcomes import Abandoned
+
+
+@pytest.fixture
+def api(tmp_path, redis_url, monkeypatch):
+    monkeypatch.setattr(shift, "_LOOK_EVERY_S", 0.05)
+    monkeypatch.setattr(fitness, "_RECHECK_S", 0.05)
+    with started(tmp_path, redis_url=redis_url, lease_s=5, maintainer_token="keeper") as api:
+        api.redis_url = redis_url
+        yield api
+
+
+class Card:
+    name, now = "NVIDIA H100", Use(0, 0.0, 1 << 30)
+
+    def use(self):
+        return self.now
+
+
+@contextlib.contextmanager
+def working(api, evaluate, slots=1, gpu=None, **options):
+    options = {"worker_token": "for-workers", "redis_url": api.redis_url, "shared_gpu": False, **options}
+    settings, stopping = Settings(url=api.url, **options), threading.Event()
+    worker = shift.Shift(settings, gpu, slots, stopping)
+    with ThreadPoolExecutor(1) as pool:
+        worker.ended = pool.submit(
+            worker.work, partial(worker.fitness.vouch_for, evaluate), settings.redis_url
+        )
+        worker.stop = stopping.set
+        try:
+            eventually(lambda: api.client.queue().fleet)
+            yield worker
+        finally:
+            stopping.set()
+
+
+def until(released):
+    def evaluate(task):
+        while not released.wait(0.01):
+            if task.abandon.is_set():
+                raise Abandoned
+        return WRONG
+
+    return evaluate
+
+
+def states(api):
+    return [(one.state, one.detail) for one in api.client.queue().fleet]
+
+
+def test_one_id_in_redis_fills_every_slot_and_no_more(api):
+    with working(api, until(released := threading.Event()), slots=4):
+        batch = api.client.submit_batch([REQUEST] * 6).id
+        eventually(lambda: len(api.client.queue().running) == 4)
+        assert api.client.queue().waiting["batch"] == 2
+        released.set()
+        assert api.client.batch(batch, wait_s=60).summary.verdicts == {"wrong_answer": 6}
+    assert states(api) == []
+
+
+def test_a_quarter_of_the_slots_take_rescores(api):
+    for _ in range(3):
+        api.judged(WRONG)
+    with working(api, until(released := threading.Event()), slots=4):
+        rescore = api.client.start_rescore(everything=True).id
+        eventually(lambda: api.client.queue().running)
+        live = api.submit()
+        eventually(lambda: api.shown(live)["status"] == "running")
+        assert api.client.queue().waiting["rescore"] == 2
+        released.set()
+        assert api.client.rescore(rescore, wait_s=60).finished == 3
+
+
+def test_work_goes_on_without_redis(api, tmp_path):
+    with working(api, lambda task: WRONG, redis_url=f"unix://{tmp_path}/nobody"):
+        assert api.shown(api.submit(), wait=60)["status"] == "done"
+
+
+def test_a_worker_that_is_stopped_finishes_what_it_has_and_takes_no_more(api):
+    with working(api, until(released := threading.Event())) as worker:
+        first, second = api.submit(), api.submit()
+        eventually(lambda: api.shown(first)["status"] == "running")
+        worker.stop()
+        eventually(lambda: states(api) == [("draining", "")])
+        released.set()
+    assert [api.shown(one)["status"] for one in (first, second)] == ["done", "queued"]
+
+
+def test_what_does_not_finish_in_time_is_handed_back_however_often(api):
+    sent = api.submit()
+    for _ in range(4):
+        with working(api, until(threading.Event()), drain_s=0):
+            eventually(lambda: api.shown(sent)["status"] == "running")
+        assert api.shown(sent)["status"] == "queued"
+
+
+def test_a_worker_whose_key_is_revoked_drops_its_jobs_and_says_why(api):
+    key = api.client.create_key("gpus", role="worker")
+    with working(api, until(threading.Event()), worker_token=key.secret) as worker:
+        sent = api.submit()
+        eventually(lambda: api.shown(sent)["status"] == "running")
+        api.client.revoke_key(key.id)
+        with pytest.raises(KernelJudgeError, match="revoked"):
+            worker.ended.result(60)
+
+
+def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(api, caplog):
+    card = {"fault": None, "checks": 0}
+
+    def check():
+        card["checks"] += 1
+        return card["fault"]
+
+    def evaluate(task):
+        return refused(
+            "runtime_error", "CUDA error: launch failure" if card["fault"] else task.request.source
+        )
+
+    with working(api, evaluate) as worker:
+        worker.fitness.check_device = check
+        for source, checks in [("NameError", 0), ("CUDA error: an illegal address", 1)]:
+            assert api.shown(api.submit(source=source), wait=60)["result"]["message"] == source
+            assert card["checks"] == checks
+        card["fault"] = "wrong\nsum"
+        sent = api.submit(source="its own")
+        eventually(lambda: states(api) == [("unfit", "The GPU fails a known kernel: wrong sum")])
+        eventually(lambda: api.shown(sent)["status"] == "queued")
+        assert (api.client.health().hardware, "Taking no work" in caplog.text) == ([], True)
+        assert "is unfit. The GPU fails" in api.get("/queue").text
+        card["fault"] = None
+        assert api.shown(sent, wait=60)["result"]["message"] == "its own"
+
+
+@pytest.mark.parametrize("use", [Use(1, 0.0, 0), Use(0, 0.9, 0)], ids=["listed", "only its load"])
+def test_work_waits_while_a_stranger_uses_the_card(api, use, monkeypatch):
+    monkeypatch.setattr(strangers, "_has_card_open", lambda pid: False)
+    with working(api, lambda task: WRONG, gpu=(card := Card())):
+        card.now = use
+        eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])
+        assert api.shown(sent := api.submit(hardware="h100"), wait=1.5)["status"] == "queued"
+        card.now = Use()
+        assert api.shown(sent, wait=60)["result"]["verdict"] == "wrong_answer"
+
+
+def test_a_card_may_be_shared_on_purpose(api):
+    (card := Card()).now = Use(9, 0.9, 0)
+    with working(api, lambda task: WRONG, gpu=card, shared_gpu=True) as worker:
+        for _ in range(strangers.LOOKS):
+            worker.fitness.look()
+        assert api.shown(api.submit(), wait=60)["status"] == "done"
+
+
+def test_a_refusal_on_a_full_disk_is_no_verdict(api):
+    sent = api.submit()
+    with working(api, lambda task: refused("compile_error"), min_free_mb=1 << 40):
+        eventually(lambda: "disk" in states(api)[0][1])
+    assert api.shown(sent)["status"] == "queued"
