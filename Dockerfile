@@ -5,7 +5,7 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel .
 
 FROM python:3.12-slim AS api
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir /wheel/*.whl
+    pip install --no-cache-dir "$(ls /wheel/*.whl)[postgres]"
 RUN useradd --uid 10001 --create-home kerneljudge \
     && install --directory --owner kerneljudge --mode 700 /data
 USER 10001

@@ -1,11 +1,11 @@
 # With a GPU:     docker compose up
 # Without one:    docker compose up worker-cpu
-# docs/running.md says how to set the three secrets first.
+# One host, on SQLite. docs/operating.md says how to set the secrets first.
 name: kerneljudge
 
 x-queue: &queue
-  KERNELJUDGE_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/running.md}@redis:6379
-  KERNELJUDGE_WORKER_TOKEN: ${KERNELJUDGE_WORKER_TOKEN:?see docs/running.md}
+  KERNELJUDGE_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/operating.md}@redis:6379
+  KERNELJUDGE_WORKER_TOKEN: ${KERNELJUDGE_WORKER_TOKEN:?see docs/operating.md}
 
 x-hardened: &hardened
   init: true
@@ -19,6 +19,7 @@ x-worker: &worker
   environment:
     <<: *queue
     KERNELJUDGE_URL: http://api:8000
+    KERNELJUDGE_DRAIN_S: 100
   depends_on:
     api: { condition: service_healthy }
   pids_limit: 4096
@@ -31,7 +32,7 @@ services:
     user: redis
     command: ["sh", "-c", 'exec redis-server --appendonly yes --requirepass "$$REDISCLI_AUTH"']
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/running.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/operating.md}
     healthcheck:
       test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
       interval: 5s
@@ -43,7 +44,7 @@ services:
     command: ["api", "--host", "0.0.0.0"]
     environment:
       <<: *queue
-      KERNELJUDGE_TOKEN: ${KERNELJUDGE_TOKEN:?see docs/running.md}
+      KERNELJUDGE_TOKEN: ${KERNELJUDGE_TOKEN:?see docs/operating.md}
       KERNELJUDGE_MAINTAINER_TOKEN: ${KERNELJUDGE_MAINTAINER_TOKEN:-}
       KERNELJUDGE_SUBMITTER_TOKENS: ${KERNELJUDGE_SUBMITTER_TOKENS:-}
     depends_on:

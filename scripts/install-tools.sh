@@ -1,12 +1,14 @@
 #!/bin/sh
 # Installs whichever of a Redis server, a C++ compiler and libseccomp is missing.
-# With --browser also Chromium and its driver, which the tests of the web pages need.
+# With --browser also what only the tests need: Chromium and its driver, PostgreSQL, and iproute2.
 set -eu
 cd "$(dirname "$0")/.."
 PATH="$PATH:$PWD/.tools/bin:/sbin"
 
 has() { command -v "$1" >/dev/null 2>&1; }
 has_redis() { has redis-server || has valkey-server; }
+has_postgres() { has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1; }
+option=${1:-}
 
 # From conda-forge if possible: that needs no root, and starts no system service.
 for conda in micromamba mamba conda; do
@@ -14,11 +16,18 @@ for conda in micromamba mamba conda; do
         echo "Installing valkey-server into .tools"
         "$conda" create --yes --quiet --prefix "$PWD/.tools" --channel conda-forge valkey-server >/dev/null || true
     fi
+    if [ "$option" = --browser ] && ! has_postgres && has "$conda"; then
+        echo "Installing postgresql into .tools"
+        verb=create
+        [ ! -d .tools/conda-meta ] || verb=install
+        "$conda" "$verb" --yes --quiet --prefix "$PWD/.tools" --channel conda-forge postgresql >/dev/null || true
+    fi
 done
 
-option=${1:-}
 set --
 [ "$option" != --browser ] || has chromedriver || set -- chromium chromium-driver
+[ "$option" != --browser ] || has_postgres || set -- "$@" postgresql
+[ "$option" != --browser ] || has ip || [ "$(id -u)" -ne 0 ] || set -- "$@" iproute2
 has_redis || set -- "$@" redis-server
 has c++ || set -- "$@" g++
 ldconfig -p | grep -q libseccomp || set -- "$@" libseccomp2

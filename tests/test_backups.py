@@ -46,7 +46,8 @@ def test_a_backup_taken_under_load_restores_whole_into_either_database(tmp_path,
 def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
     with started(data := tmp_path / "data") as api:
         api.submit()
-    assert "Saved 1 submissions" in run_command("backup", file := tmp_path / "b", "--data", data).stdout
+    file = tmp_path / "b"
+    assert "Saved 1 submissions" in run_command("backup", file, "--data", data).stdout
     assert (
         json.loads(run_command("restore", file, "--data", tmp_path / "new", "--json").stdout)["submissions"]
         == 1

@@ -56,9 +56,7 @@ def test_a_killed_worker_leaves_no_process_and_no_memory_and_the_next_finishes_i
     first.close()
     killed_at = time.monotonic()
     eventually(lambda: all(map(is_gone, doomed)) and gpu.use().memory_bytes <= empty_bytes)
-    print(
-        f"{len(doomed)} processes and {held_bytes >> 20} MiB were gone in {time.monotonic() - killed_at:.1f} s"
-    )
+    print(f"{len(doomed)} processes and {held_bytes >> 20} MiB went in {time.monotonic() - killed_at:.1f} s")
     assert gpu.use().processes == 0
     second = start_worker("second")
     assert client.get(sent.id, wait_s=200).result.verdict == "accepted"

@@ -1,6 +1,7 @@
 """Keys, their quotas, and the log of what maintainers do."""
 
 import json
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -42,6 +43,7 @@ def assert_must_wait(response, seconds, words):
 
 def test_a_secret_is_shown_once_and_stored_nowhere(api, caplog):
     caplog.set_level("INFO")
+    caplog.handler.setFormatter(logging.Formatter("%(message)s %(fields)s", defaults={"fields": ""}))
     key = api.client.create_key("ann", team="lab")
     assert post(api, key).json()["submitter"] == "ann"
     with api.desk.engine.connect() as db:

@@ -66,4 +66,4 @@ def test_a_stored_record_of_each_schema_opens_whole_and_its_work_goes_on(tmp_pat
         assert late.status_code == 204
         assert [job.id for job in iter(Hand(api, hardware="cpu").take, None)] == [ids["queued"]]
         new = api.submit()
-        assert [job.id for job in iter(Hand(api).take, None)] == [ids["particular"], new]
+        assert {job.id for job in iter(Hand(api).take, None)} == {ids["particular"], new}

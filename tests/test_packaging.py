@@ -45,13 +45,19 @@ def test_only_the_worker_extra_brings_torch(wheel):
 
 
 def test_the_containers_use_only_commands_and_settings_that_exist():
-    dockerfile, compose = (ROOT / "Dockerfile").read_text(), (ROOT / "docker-compose.yml").read_text()
+    names = ("Dockerfile", "docker-compose.yml", "deploy/compose.yml", "deploy/kubernetes.yml")
+    dockerfile, *composed, cluster = texts = [(ROOT / name).read_text() for name in names]
     commands = [json.loads(text) for text in re.findall(r"^CMD (.*)", dockerfile, re.M)]
-    commands += [s["command"] for s in yaml.safe_load(compose)["services"].values() if "build" in s]
-    assert len(commands) == 5
+    services = [service for text in composed for service in yaml.safe_load(text)["services"].values()]
+    commands += [service["command"] for service in services if "build" in service]
+    pods = [
+        one["spec"]["template"]["spec"] for one in yaml.safe_load_all(cluster) if one["kind"] == "Deployment"
+    ]
+    commands += [own["args"] for pod in pods for own in pod["containers"] if "kerneljudge" in own["image"]]
+    assert len(commands) == 8
     for name, *arguments in commands:
         typer.main.get_command(app).commands[name].make_context(name, arguments)
-    assert set(re.findall(r"KERNELJUDGE_\w+", dockerfile + compose)) <= VARIABLES
+    assert set(re.findall(r"KERNELJUDGE_\w+", "".join(texts))) <= VARIABLES
 
 
 def test_each_image_ends_as_an_ordinary_user_with_a_health_check():

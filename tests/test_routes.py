@@ -10,13 +10,15 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from api_harness import REQUEST, accepted, bearer, started
+from kerneljudge import Role
 
-ANYBODY = {"none", "wrong", "revoked", "submitter", "maintainer", "worker"}
-USERS, MAINTAINERS, WORKERS = {"submitter", "maintainer"}, {"maintainer"}, {"worker"}
+ANYBODY = {"none", "wrong", "revoked", "common", "submitter", "maintainer", "worker"}
+USERS, MAINTAINERS, WORKERS = {"common", "submitter", "maintainer"}, {"maintainer"}, {"worker"}
 RULES = [
     (ANYBODY, "GET", "/healthz /health /openapi.json /docs /static/{}"),
     (ANYBODY, "HEAD", "/openapi.json"),
-    (USERS, "GET", "/ /problems/{} /boards/{} /overall /submissions /submissions/{} /queue /login /metrics"),
+    (USERS, "GET", "/ /problems/{} /boards/{} /overall /submissions /submissions/{} /queue /metrics"),
+    (USERS - {"common"}, "GET", "/login"),
     (USERS, "GET", "/status/{} /results/{} /v1/problems /v1/problems/{} /v1/records/{} /v1/queue /v1/export"),
     (USERS, "GET", "/v1/leaderboards /v1/leaderboards/{} /v1/batches/{} /v1/evaluations/{}"),
     (USERS, "GET", "/v1/submissions /v1/submissions/{} /v1/submissions/{}/history"),
@@ -57,16 +59,15 @@ def assert_rules_hold(api, tokens):
 
 def test_each_route_lets_in_the_keys_that_its_rule_names_and_no_other(tmp_path, database):
     with started(tmp_path, maintainer_token="keeper") as api:
-        keys = {role: api.client.create_key(role, role=role).secret for role in USERS | WORKERS}
+        keys = {role: api.client.create_key(role, role=role).secret for role in Role}
         revoked = api.client.create_key("revoked", role="maintainer")
         api.client.revoke_key(revoked.id)
         assert_rules_hold(api, {**keys, "none": None, "wrong": "kj_" + "0" * 48, "revoked": revoked.secret})
 
 
-@pytest.mark.parametrize("user", [{"token": "user"}, {"submitter_tokens": "ann:user"}])
-def test_the_tokens_of_the_settings_follow_the_same_rules(tmp_path, user):
-    with started(tmp_path, maintainer_token="keeper", **user) as api:
-        tokens = {"submitter": "user", "maintainer": "keeper", "worker": "for-workers"}
+def test_the_tokens_of_the_settings_follow_the_same_rules(tmp_path):
+    with started(tmp_path, maintainer_token="keeper", token="common", submitter_tokens="ann:anns") as api:
+        tokens = {"submitter": "anns", "common": "common", "maintainer": "keeper", "worker": "for-workers"}
         assert_rules_hold(api, {**tokens, "none": None, "wrong": "no"})
 
 

@@ -24,6 +24,8 @@ from kerneljudge_problems.catalogue import UnknownProblem
 _log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
+UNAVAILABLE = "The database is not available. Try again."
+RETRY_SOON = {"Retry-After": "5"}
 _STATUSES: dict[type, int] = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
 _STATUSES |= {Unavailable: 503, DiskFull: 507}
 _POSTGRESQL_FULL = "53100"
@@ -108,7 +110,7 @@ def _handle_failures(app: FastAPI) -> None:
         codes = getattr(error.orig, "sqlite_errorcode", None), getattr(error.orig, "sqlstate", None)
         if codes[0] == sqlite3.SQLITE_FULL or codes[1] == _POSTGRESQL_FULL:
             return error_response(request, 507, str(DiskFull()))
-        return error_response(request, 503, "The database is not available. Try again.", {"Retry-After": "5"})
+        return error_response(request, 503, UNAVAILABLE, RETRY_SOON)
 
     @app.exception_handler(DataError)
     async def unstorable(request: Request, error: DataError) -> Response:

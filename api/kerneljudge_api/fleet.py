@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
@@ -29,7 +30,7 @@ class Fleet:
     silent: list[WorkerGroup] | None = field(default_factory=list)
     """Workers that send no heartbeats, as the queue knows them. None if it cannot be reached."""
 
-    @property
+    @cached_property
     def ready(self) -> list[WorkerGroup]:
         sizes: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for report in self.connected:
@@ -42,12 +43,12 @@ class Fleet:
             for name, own in sorted(sizes.items())
         ]
 
-    @property
+    @cached_property
     def present(self) -> list[str]:
         """The hardware of those that are connected, in whatever state."""
         return sorted({r.hardware for r in self.connected} | {group.hardware for group in self.silent or []})
 
-    @property
+    @cached_property
     def known(self) -> set[str]:
         return {*self.present, *self.last_seen}
 

@@ -57,7 +57,10 @@ class Foreman:
 
     async def beat(self, holder: str, heartbeat: Heartbeat) -> list[str]:
         """The jobs that it has lost."""
-        return await self._beating.do((holder, heartbeat))
+        lost = await self._beating.do((holder, heartbeat))
+        if heartbeat.hardware not in self._desk.fleet.known:
+            await self._desk.look_at_fleet()
+        return lost
 
     async def renew(self, holder: str, evaluation_id: str, attempt: int) -> bool:
         holdings = [(holder, {evaluation_id: attempt})]

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +17,7 @@ _CONSTRUCTORS: dict[str, type[BaseModel]] = {
 }
 
 CHECKER = "check_outputs"
+_PARSING = threading.Lock()
 
 
 class InvalidProblem(KernelJudgeError):
@@ -44,9 +46,15 @@ class ProblemFile:
         return self.declaration.baseline or (None if self.has_baselines else "eager")
 
 
+def parse(source: str) -> ast.Module:
+    """One at a time: Python 3.11 can fail with a SystemError when two threads parse."""
+    with _PARSING:
+        return ast.parse(source)
+
+
 def read_problem(source: str, name: str) -> ProblemFile:
     try:
-        tree = ast.parse(source)
+        tree = parse(source)
         assignment = _find_declaration(tree)
         declaration = Problem() if assignment is None else _evaluate(assignment.value)
     except SyntaxError as error:
@@ -71,14 +79,14 @@ def read_problem(source: str, name: str) -> ProblemFile:
 def declares_problem(source: str) -> bool:
     """Whether the text has a `PROBLEM` declaration, unlike a plain KernelBench file."""
     try:
-        return _find_declaration(ast.parse(source)) is not None
+        return _find_declaration(parse(source)) is not None
     except (SyntaxError, ValueError):
         return False
 
 
 def public_code(source: str) -> str:
     """What a submission may borrow names from: the file without its comments and its declaration."""
-    tree = ast.parse(source)
+    tree = parse(source)
     if (declaration := _find_declaration(tree)) is not None:
         tree.body.remove(declaration)
     return ast.unparse(tree)

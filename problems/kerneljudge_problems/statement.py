@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kerneljudge.hardware import find_hardware
 from kerneljudge.results import Parameters
 from kerneljudge_problems.format import Problem
-from kerneljudge_problems.reading import CHECKER, ProblemFile
+from kerneljudge_problems.reading import CHECKER, ProblemFile, parse
 
 _RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "
@@ -51,7 +51,7 @@ def write_statement(name: str, problem: ProblemFile, hardware: Sequence[str] = (
 
 def signature_of(problem: ProblemFile) -> str:
     declaration = problem.declaration
-    definitions = (n for n in ast.parse(problem.source).body if isinstance(n, ast.FunctionDef | ast.ClassDef))
+    definitions = (n for n in parse(problem.source).body if isinstance(n, ast.FunctionDef | ast.ClassDef))
     entry = {node.name: node for node in definitions}[declaration.entry]
     if isinstance(entry, ast.FunctionDef):
         return _heading(entry)

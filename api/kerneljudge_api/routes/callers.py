@@ -4,11 +4,13 @@ import base64
 import contextlib
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBasic, HTTPBearer
+from sqlalchemy.exc import DBAPIError
 
 from kerneljudge.keys import PREFIX
 from kerneljudge_api.access import Caller, Gate
+from kerneljudge_api.errors import RETRY_SOON, UNAVAILABLE
 from kerneljudge_api.guards import check_keyless, check_origin
 from kerneljudge_api.keyring import Ring, digest_of
 from kerneljudge_api.refusals import Forbidden
@@ -56,12 +58,16 @@ async def maintainer(caller: User) -> str:
 Maintainer = Annotated[str, Depends(maintainer)]
 
 
-async def sender(request: Request) -> object:
+async def sender(request: Request) -> None:
     """Before a body is read, which FastAPI does before it asks a route's guard."""
     path = request.scope["path"]
-    return await (
-        worker_key if path.startswith("/v1/jobs/") else user if path.startswith("/v1/") else visitor
-    )(request)
+    guard = worker_key if path.startswith("/v1/jobs/") else user if path.startswith("/v1/") else visitor
+    try:
+        await guard(request)
+    except Forbidden as refusal:  # FastAPI would take any other kind of error for a fault of the body.
+        raise HTTPException(403, str(refusal)) from None
+    except DBAPIError:
+        raise HTTPException(503, UNAVAILABLE, RETRY_SOON) from None
 
 
 def gate_of(request: Request) -> Gate:
