@@ -1,5 +1,6 @@
 """Making Triton's interpreter, which stands in for the GPU, accept what the compiler accepts."""
 
+import dataclasses
 from typing import Any
 
 from triton.runtime import interpreter
@@ -9,6 +10,10 @@ from triton.runtime.autotuner import Autotuner
 def adapt_interpreter() -> None:
     # There is no GPU to benchmark on, so every configuration ties and the first wins.
     Autotuner._bench = lambda *_args, **_kwargs: [0.0, 0.0, 0.0]
+
+    # It works out whether each integer operation overflows, at several times its cost, and drops the answer.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
     patch_tensor = interpreter._patch_lang_tensor
 
