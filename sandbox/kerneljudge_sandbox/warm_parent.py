@@ -13,14 +13,12 @@ import sys
 from functools import partial
 from unittest import mock
 
-import torch
 from pydantic import TypeAdapter
 
 from kerneljudge_sandbox.channel import Channel, ChannelClosed, close_files
 from kerneljudge_sandbox.keeper import fork, keep
 from kerneljudge_sandbox.policy import Launch
 from kerneljudge_sandbox.syscalls import load_seccomp
-from kerneljudge_sandbox.warm_triton import warm_triton
 
 
 def serve(orders: Channel, modules: list[str]) -> None:
@@ -37,6 +35,11 @@ def serve(orders: Channel, modules: list[str]) -> None:
 
 
 def _import_ahead(modules: list[str]) -> None:
+    gc.disable()  # The imports make little garbage, and the search for it would slow them by a quarter.
+    import torch
+
+    from kerneljudge_sandbox.warm_triton import warm_triton
+
     load_seccomp()
     # torch's extension builder asks this as it is imported, and the real answer would start CUDA.
     with mock.patch.object(torch.cuda, "is_available", return_value=True):
@@ -45,6 +48,7 @@ def _import_ahead(modules: list[str]) -> None:
         importlib.import_module(module)
     warm_triton(os.environ.get("TORCH_CUDA_ARCH_LIST"))
     gc.freeze()  # Or each child's collector would walk, and so copy, all that torch has made.
+    gc.enable()
 
 
 def _become_keeper(orders: Channel, launch: Launch, lifeline_file: int, channel_file: int) -> None:

@@ -12,13 +12,15 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.cache import triton_key
+from triton.runtime.jit import mangle_type
 
 
 def warm_triton(architecture: str | None) -> None:
     """`architecture` is as in `TORCH_CUDA_ARCH_LIST`, and None without a GPU."""
-    triton_key()  # Hashes Triton's own files.
     if architecture is None:
+        mangle_type(0)  # The first argument of a first launch makes Triton import Gluon.
         return
+    triton_key()  # Hashes Triton's own files, for the compiler's cache. The interpreter has none.
     drivers = importlib.import_module("triton.runtime.driver")
     with (
         tempfile.TemporaryDirectory() as folder,
