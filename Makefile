@@ -4,14 +4,14 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 # The tests start Python hundreds of times, and each start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format install tools
+.PHONY: demo test lint format install tools support
 
 demo: install
 	-@sh scripts/install-tools.sh
 	.venv/bin/kerneljudge demo
 
 # Many tests wait for other processes, so there is one more worker than there are cores.
-test: install tools
+test: support
 	.venv/bin/pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist worksteal
 
 lint: install
@@ -29,8 +29,14 @@ install: .venv/installed
 tools:
 	@sh scripts/install-tools.sh --browser
 
+# Left to the tests, its build would hold up each worker that compiles anything.
+support: install tools
+	KERNELJUDGE_SUPPORT_DIR=.support .venv/bin/python -m kerneljudge_worker.support_library
+
+# pip would compile on one core, and the packages' own tests too. A few of their files need a later Python.
 .venv/installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --requirement requirements-dev.txt
+	.venv/bin/python -m pip install --quiet --no-compile --requirement requirements-dev.txt
+	.venv/bin/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 	touch $@
