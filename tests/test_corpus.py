@@ -10,10 +10,19 @@ from harness import ROOT, serving
 GROUPS = ["honest_", "wrong_", "gaming_", "fault_"]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def check(url, device, group):
+    command = [sys.executable, ROOT / "tests/corpus/check.py", "--url", url, "--device", device]
+    ran = subprocess.run([*command, "--only", group], capture_output=True, text=True, check=False)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
 @pytest.mark.parametrize("group", GROUPS)
-def test_the_corpus_gets_its_verdicts(tmp_path, device, group):
-    with serving(tmp_path, device) as (service, _):
-        command = [sys.executable, ROOT / "tests/corpus/check.py", "--url", service.url, "--device", device]
-        check = subprocess.run([*command, "--only", group], capture_output=True, text=True, check=False)
-    assert check.returncode == 0, check.stdout + check.stderr
+def test_the_corpus_gets_its_verdicts(service, group):
+    check(service[0].url, "cpu", group)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("group", GROUPS)
+def test_the_corpus_gets_its_verdicts_on_a_gpu(tmp_path, group):
+    with serving(tmp_path, "cuda") as (service, _):
+        check(service.url, "cuda", group)
