@@ -15,14 +15,14 @@ from reward import advantages, kernel_rewards
 
 
 def test_the_loop_shows_the_model_each_verdict_and_keeps_the_best(service, tmp_path):
-    wrong, right = (
-        f"Here:\n```python\n{example('conv_relu_bias', n)}```\n" for n in ("triton_wrong", "triton_right")
-    )
+    kernel = example("rms_norm", "triton_right")
+    right = f"Here:\n```python\n{kernel}```\n"
+    wrong = right.replace("row *= scale * ", "row *= ")
     replies = [(200, {"choices": [{"message": {"content": text}}]}, {}) for text in (None, wrong, right)]
     with scripted_server(*replies) as (url, requests):
         options = ["--endpoint", f"{url}/v1", "--model", "m", "--turns", "3", "--out", tmp_path / "best.md"]
         ran = subprocess.run(
-            [sys.executable, ROOT / "examples/refine_loop.py", "conv_relu_bias", *options],
+            [sys.executable, ROOT / "examples/refine_loop.py", "rms_norm", *options],
             env=os.environ
             | {"KERNELJUDGE_URL": service[0].url, "OPENAI_API_KEY": "key", "no_proxy": "127.0.0.1"},
             capture_output=True,
