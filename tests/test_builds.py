@@ -7,8 +7,8 @@ import pytest
 from harness import evaluate
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox.build_log import describe_build_log, locate_in_submission
-from kerneljudge_worker.judge import Judge
 from kernels import BARE, building, reference, submission
+from shortcuts import judge_beside
 
 WITH_TORCH = '''
 from torch.utils.cpp_extension import load_inline
@@ -86,9 +86,9 @@ def test_an_undefined_symbol_is_a_compile_error(judge):
     assert "undefined symbol: missing" in result.message
 
 
-def test_a_build_has_its_own_time_limit():
-    with Judge(Settings(build_timeout_s=1, cache_mb=0, thin_headers=False), None) as judge:
-        result = evaluate(judge, submission("return ext.own_relu(x)", WITH_TORCH))
+def test_a_build_has_its_own_time_limit(judge):
+    with judge_beside(judge, Settings(build_timeout_s=1, cache_mb=0, thin_headers=False)) as hasty:
+        result = evaluate(hasty, submission("return ext.own_relu(x)", WITH_TORCH))
     assert (result.verdict, result.message) == ("timeout", "Compiling took more than 1 s.")
 
 

@@ -22,6 +22,7 @@ from kerneljudge_worker.locks import try_lock
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.result_cache import ResultCache
 from kernels import BARE, HONEST, RELU, building, declared, submission
+from shortcuts import judge_beside
 
 
 def test_a_cache_stays_within_its_size_and_drops_what_was_used_longest_ago(tmp_path):
@@ -154,10 +155,10 @@ def test_a_submission_sees_neither_cache_and_cannot_write_to_the_support_library
         assert "PermissionError" in evaluate(judge, submission(top=f"open('{path}', '{mode}')")).message
 
 
-def test_a_build_waits_for_its_turn_on_nobodys_clock(tmp_path):
-    with Judge(Settings(cache_dir=tmp_path, max_builds=1), None) as judge, ThreadPoolExecutor() as pool:
+def test_a_build_waits_for_its_turn_on_nobodys_clock(judge, tmp_path):
+    with judge_beside(judge, Settings(cache_dir=tmp_path, max_builds=1)) as one, ThreadPoolExecutor() as pool:
         taken = try_lock(tmp_path / "locks" / "slot-0")
-        waiting = pool.submit(evaluate, judge, building(0), timeout_s=1)
+        waiting = pool.submit(evaluate, one, building(0), timeout_s=1)
         eventually(lambda: len(list((tmp_path / "locks").iterdir())) == 2)
         time.sleep(1.2)
         assert not waiting.done()

@@ -11,6 +11,7 @@ from kerneljudge import Leaderboard, LeaderboardEntry, Result, Submission
 from kerneljudge_cli.display import print_leaderboard
 from kerneljudge_problems.catalogue import Catalogue
 from kernels import HONEST, PLAIN, RELU, submission
+from shortcuts import run_forked
 
 
 @pytest.fixture
@@ -24,23 +25,21 @@ def test_eval_prints_a_result_and_exits_by_the_verdict(files):
     right = run_command("eval", "relu.py", "right.py", "--json", "--device", "cpu")
     assert (right.returncode, Result.model_validate_json(right.stdout).verdict) == (0, "accepted")
     assert "timing case 1 of 1" in right.stderr
-    wrong = run_command("eval", "mixed_gemm", "example:triton_wrong", "--device", "cpu")
+    wrong = run_forked("eval", "mixed_gemm", "example:triton_wrong", "--device", "cpu")
     assert (wrong.returncode, wrong.stdout.split()[0]) == (1, "wrong_answer")
 
 
-def test_a_terminal_that_knows_only_ascii_gets_the_result_too(files):
-    run = run_command("eval", "relu.py", "right.py", "--device", "cpu", PYTHONIOENCODING="ascii")
+def test_a_terminal_that_knows_only_ascii_gets_the_result_too(files, service):
+    run = run_command("submit", "relu.py", "right.py", "--url", service[0].url, PYTHONIOENCODING="ascii")
     assert (run.returncode, run.stdout.split()[0]) == (0, "accepted"), run.stderr
 
 
 def test_submit_and_leaderboard(files, service):
     url = service[0].url
-    sent = run_command(
-        "submit", "conv_relu_bias", "example:triton_right", "--submitter", "[red]x", "--url", url
-    )
+    sent = run_forked("submit", "swiglu", "example:triton_right", "--submitter", "[red]x", "--url", url)
     assert (sent.returncode, sent.stdout.split()[0]) == (0, "accepted")
-    assert "[red]x" in run_command("leaderboard", "conv_relu_bias", KERNELJUDGE_URL=url).stdout
-    wrong = run_command("submit", "relu.py", "wrong.py", "--json", "--url", url)
+    assert "[red]x" in run_forked("leaderboard", "swiglu", KERNELJUDGE_URL=url).stdout
+    wrong = run_forked("submit", "relu.py", "wrong.py", "--json", "--url", url)
     assert (wrong.returncode, Submission.model_validate_json(wrong.stdout).result.verdict) == (
         1,
         "wrong_answer",
@@ -51,7 +50,7 @@ def test_the_own_kernel_rule_can_be_loosened_and_tightened(files, service):
     Path("plain.py").write_text(PLAIN)
 
     def verdict(*options):
-        sent = run_command(
+        sent = run_forked(
             "submit", "relu.py", "plain.py", "--mode", "verify", "--url", service[0].url, *options
         )
         return sent.stdout.split()[0]
@@ -81,11 +80,11 @@ def test_a_board_marks_a_time_that_is_not_verified(capsys):
 
 def test_problems_are_the_same_here_and_from_a_service(service):
     here, there = (
-        json.loads(run_command("problems", "--json", *url).stdout) for url in ([], ["--url", service[0].url])
+        json.loads(run_forked("problems", "--json", *url).stdout) for url in ([], ["--url", service[0].url])
     )
     assert here == there
     assert [item["name"] for item in here["items"]] == Catalogue().names()
-    assert run_command("problems", "mixed_gemm").stdout.startswith("# mixed_gemm")
+    assert run_forked("problems", "mixed_gemm").stdout.startswith("# mixed_gemm")
 
 
 @pytest.mark.parametrize(
@@ -114,7 +113,7 @@ def test_problems_are_the_same_here_and_from_a_service(service):
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_cause(files, arguments, environment, words):
-    run = run_command(*arguments.split(), **environment)
+    run = run_forked(*arguments.split(), **environment)
     assert (run.returncode, run.stdout) == (2, "")
     assert words in run.stderr
     assert "Traceback" not in run.stderr
@@ -124,13 +123,11 @@ def test_a_taken_port_or_folder_or_a_wrong_token_is_named(service, tmp_path):
     running, _ = service
     assert (
         "Cannot listen"
-        in run_command("serve", "--port", running.url.split(":")[-1], "--data", tmp_path).stderr
+        in run_forked("serve", "--port", running.url.split(":")[-1], "--data", tmp_path).stderr
     )
+    assert "Another service" in run_forked("serve", "--port", 0, "--data", running.log.parent / "data").stderr
     assert (
-        "Another service" in run_command("serve", "--port", 0, "--data", running.log.parent / "data").stderr
-    )
-    assert (
-        "token is wrong" in run_command("worker", "--url", running.url, KERNELJUDGE_WORKER_TOKEN="no").stderr
+        "token is wrong" in run_forked("worker", "--url", running.url, KERNELJUDGE_WORKER_TOKEN="no").stderr
     )
 
 

@@ -9,11 +9,12 @@ import pytest
 from typer.testing import CliRunner
 
 from api_harness import REQUEST, WRONG, accepted, started
-from harness import COMMAND, eventually, run_command
+from harness import COMMAND, eventually
 from kerneljudge import KernelJudgeError
 from kerneljudge_cli.app import app
 from kerneljudge_cli.batch.items import read_items
 from kernels import HONEST, RELU
+from shortcuts import run_forked
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_a_folder_is_judged_without_a_service(tmp_path):
     (tmp_path / "relu.py").write_text(RELU)
     (folder / "right.py").write_text(HONEST)
     (folder / "spoilt.py").write_bytes(b"\xff\xff")
-    ran = run_command(
+    ran = run_forked(
         "batch", folder, "--problem", tmp_path / "relu.py", "--mode", "verify", "--device", "cpu", "--json"
     )
     assert (ran.returncode, json.loads(ran.stdout)["summary"]["verdicts"]) == (1, {"accepted": 1}), ran.stderr

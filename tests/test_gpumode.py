@@ -3,12 +3,13 @@
 import pytest
 
 from gpumode_task import REFERENCE, TASK, custom_kernel, write_task
-from harness import evaluate_named, run_command
+from harness import evaluate_named
 from kerneljudge import KernelJudgeError
 from kerneljudge_problems.importers import convert
 from kerneljudge_problems.popcorn import InvalidHeader, read_header
 from kerneljudge_problems.reading import read_problem
 from kerneljudge_problems.statement import write_statement
+from shortcuts import run_forked
 
 
 def imported(folder, **options):
@@ -125,7 +126,7 @@ def test_only_the_unbroken_comments_at_the_top_are_a_header():
 def test_submit_takes_the_hardware_from_the_header_unless_it_is_given(service, tmp_path):
     def verdict(gpus, *options):
         (tmp_path / "k.py").write_text(f"#!POPCORN gpus {gpus}\nx = 1")
-        return run_command(
+        return run_forked(
             "submit", "softmax", tmp_path / "k.py", "--url", service[0].url, *options
         ).stdout.split()[0]
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from harness import run_command, serving
+from harness import serving
 from kerneljudge import KernelJudgeError, Result, Verdict
 from kerneljudge_cli.batch.metrics import measure, pass_at_k
 from kerneljudge_cli.batch.run_folder import JOURNAL, Sample, find_samples
 from kerneljudge_problems.importers import convert
 from kernels import HONEST, RELU, reference, submission
+from shortcuts import run_forked
 
 POSITIVE = reference(inputs="[torch.rand(33, 65)]")
 PROBLEMS = {"19_ReLU": POSITIVE, "2_Signed_ReLU": RELU, "3_Unsolved": RELU}
@@ -71,7 +72,7 @@ def test_what_cannot_be_imported_is_explained(tmp_path, name, text, words):
 
 def test_an_import_can_be_repeated_but_overwrites_no_edit_unasked(checkout, tmp_path):
     def run(*arguments):
-        return run_command("problems", *arguments, KERNELJUDGE_DATA_DIR=str(tmp_path / "data"))
+        return run_forked("problems", *arguments, KERNELJUDGE_DATA_DIR=str(tmp_path / "data"))
 
     assert [run("import", checkout).returncode for _ in range(2)] == [0, 0]
     assert run("kernelbench/1/19").stdout.startswith("# kernelbench/1/19\n\nReLU")
@@ -90,9 +91,9 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     }
     run, data = write_run(tmp_path / "run", samples), {"KERNELJUDGE_DATA_DIR": str(tmp_path / "data")}
     (run / "eval_results.json").write_text("{}")
-    assert "problems import" in run_command("batch", run, **data).stderr
-    run_command("problems", "import", checkout, **data)
-    first = run_command("batch", run, "--device", "cpu", "--k", 1, "--k", 2, "--json", **data)
+    assert "problems import" in run_forked("batch", run, **data).stderr
+    run_forked("problems", "import", checkout, **data)
+    first = run_forked("batch", run, "--device", "cpu", "--k", 1, "--k", 2, "--json", **data)
     assert first.returncode == 0, first.stderr
     summary = json.loads(first.stdout)
     assert [summary[rule]["fast_p"]["0"] for rule in ("kernelbench", "strict")] == [2 / 3, 1 / 3]
@@ -118,7 +119,7 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     (run / JOURNAL).write_text("\n".join(lines)[:-20])
     write_run(run, {(2, 10): submission("return -x")})
     with serving(tmp_path) as (service, _):
-        again = run_command("batch", run, "--url", service.url)
+        again = run_forked("batch", run, "--url", service.url)
     assert "pass@3 " in again.stdout
     assert "wrong_answer by ours. With inputs of both signs" in again.stdout, again.stderr
     added = {json.loads(line)["file"] for line in (run / JOURNAL).read_text().splitlines()[len(lines) :]}

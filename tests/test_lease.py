@@ -14,12 +14,12 @@ from harness import evaluate, evaluate_named, eventually, serving
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_worker.clock import Clock
-from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.lease import Lease
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.spares import Spares
 from kerneljudge_worker.timing import Timing
 from kernels import PLAIN, RELU, building, declared, reference, submission
+from shortcuts import judge_beside
 
 
 def clock(abandon=None):
@@ -105,9 +105,9 @@ def test_a_cancelled_evaluation_stops_waiting_and_blocks_nobody(memory):
 
 
 @pytest.fixture(scope="module")
-def shared():
-    with Judge(Settings(concurrency=3), None) as judge:
-        yield judge
+def shared(judge):
+    with judge_beside(judge, Settings(concurrency=3)) as shared:
+        yield shared
 
 
 @contextlib.contextmanager
@@ -225,8 +225,8 @@ def test_a_problem_that_proved_large_is_admitted_alone_the_next_time(shared, poo
     assert waiting.result().verdict == "accepted"
 
 
-def test_processes_are_started_ahead_used_once_and_replaced_if_they_have_died():
-    with Judge(Settings(), None, start_ahead=True) as judge:
+def test_processes_are_started_ahead_used_once_and_replaced_if_they_have_died(judge):
+    with judge_beside(judge, Settings(), start_ahead=True) as judge:
         spares, telling = judge._device._spares._pairs, submission("raise ValueError(os.getcwd()[::-1])")
         first = spares[0].result()
         assert str(first.candidate.scratch)[::-1] in evaluate(judge, telling).message
@@ -241,9 +241,9 @@ def test_processes_are_started_ahead_used_once_and_replaced_if_they_have_died():
     )
 
 
-def test_the_wait_for_processes_that_are_still_starting_counts_as_queueing(monkeypatch):
+def test_the_wait_for_processes_that_are_still_starting_counts_as_queueing(judge, monkeypatch):
     take, phases = Spares.take, []
-    with Judge(Settings(), None, start_ahead=True) as judge, monkeypatch.context() as patch:
+    with judge_beside(judge, Settings(), start_ahead=True) as judge, monkeypatch.context() as patch:
         lease = judge._device._lease
         patch.setattr(
             Spares, "take", lambda self: phases.append(lease._tenants[0].clock.stopwatch.phase) or take(self)

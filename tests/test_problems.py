@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from harness import ROOT, run_command
+from harness import ROOT
 from kerneljudge import KernelJudgeError
 from kerneljudge.files import read_source
 from kerneljudge.hardware import find_hardware
@@ -10,6 +10,7 @@ from kerneljudge_problems import Points, Problem, Tolerance
 from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_problems.reading import InvalidProblem, read_problem
 from kernels import RELU
+from shortcuts import run_forked
 
 
 def test_mixed_gemm_is_declared_as_published():
@@ -56,7 +57,7 @@ def test_a_faulty_declaration_is_named(declaration, words):
 def test_the_problem_in_the_docs_accepts_its_own_reference(tmp_path):
     path = tmp_path / "scaled_sum.py"
     path.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/problems.md").read_text(), re.S)[1])
-    run = run_command("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
+    run = run_forked("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
     assert run.returncode == 0, run.stdout + run.stderr
 
 

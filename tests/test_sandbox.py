@@ -16,18 +16,26 @@ from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_worker.judge import Judge
 from kernels import BARE, HONEST, building, reference, submission
+from shortcuts import judge_beside
 
 FILL = "held = [{} for _ in range(120)]; [file.write(b'x' * ({} << 20)) for file in held]"
 
 
+def with_canaries():
+    return mock.patch.dict(os.environ, CANARY="1", KERNELJUDGE_WORKER_TOKEN="canary")
+
+
 class Sandbox:
-    def __init__(self, scratch, **settings):
-        before = set(psutil.Process().children())
+    def __init__(self, lender, **settings):
+        self.scratch = lender._settings.scratch_dir
+        self._launcher = lender._host._launcher
         limits = {"memory_mb": 1500, "scratch_mb": 20, "max_processes": 10, "output_mb": 1}
-        with mock.patch.dict(os.environ, CANARY="1", KERNELJUDGE_WORKER_TOKEN="canary"):
-            self.judge = Judge(Settings(scratch_dir=scratch, **limits, **settings), None)
-        (self.warm_parent,) = set(psutil.Process().children()) - before
-        self.scratch = scratch
+        with with_canaries():
+            self.judge = judge_beside(lender, Settings(scratch_dir=self.scratch, **limits, **settings))
+
+    @property
+    def warm_parent(self):
+        return psutil.Process(self._launcher._parent.pid)
 
     def run(self, code, **options):
         return evaluate(self.judge, submission(top=f"import socket, subprocess\n{code}"), **options)
@@ -37,9 +45,18 @@ class Sandbox:
         return "PermissionError" in message or "ProcessLookupError" in message
 
 
+@pytest.fixture(scope="session")
+def lender(tmp_path_factory):
+    """The judge whose warm parent all sandboxes share."""
+    with with_canaries():
+        judge = Judge(Settings(scratch_dir=tmp_path_factory.mktemp("scratch")), None)
+    with judge:
+        yield judge
+
+
 @pytest.fixture(scope="module", params=[True, False], ids=["namespaces", "no namespaces"])
-def sandbox(request, tmp_path_factory):
-    sandbox = Sandbox(tmp_path_factory.mktemp("scratch"), namespaces=request.param)
+def sandbox(request, lender):
+    sandbox = Sandbox(lender, namespaces=request.param)
     with sandbox.judge:
         if request.param and "namespaces" not in sandbox.judge.environment.sandbox:
             pytest.skip("this host does not allow user namespaces")
@@ -137,11 +154,11 @@ def test_other_processes_are_out_of_reach(sandbox, bystander):
     assert bystander.poll() is None
 
 
-def test_without_landlock_or_namespaces_seccomp_stops_signals(tmp_path, bystander):
+def test_without_landlock_or_namespaces_seccomp_stops_signals(lender, bystander):
     with mock.patch("kerneljudge_worker.host.landlock_abi", return_value=0):
         with pytest.raises(KernelJudgeError, match="lacks landlock"):
             Judge(Settings(), None)
-        sandbox = Sandbox(tmp_path, namespaces=False, min_sandbox="seccomp")
+        sandbox = Sandbox(lender, namespaces=False, min_sandbox="seccomp")
     with sandbox.judge:
         assert sandbox.judge.environment.sandbox == ["rlimits", "seccomp"]
         assert sandbox.denies(f"os.kill({bystander.pid}, 9)")
@@ -210,11 +227,11 @@ threading.Thread(target=tick, daemon=True).start()
     assert result.verdict == "accepted", result.message
 
 
-def test_a_warm_parent_that_died_is_replaced(tmp_path):
-    sandbox = Sandbox(tmp_path)
+def test_a_warm_parent_that_died_is_replaced(lender):
+    sandbox = Sandbox(lender)
     with sandbox.judge:
-        sandbox.warm_parent.kill()
-        eventually(lambda: is_gone(sandbox.warm_parent) and sandbox.warm_parent.num_threads() == 1)
+        (first := sandbox.warm_parent).kill()
+        eventually(lambda: is_gone(first) and first.num_threads() == 1)
         assert evaluate(sandbox.judge, HONEST).verdict == "accepted"
 
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from harness import run_command
 from kerneljudge import RequestRefused, SubmissionRequest
 from kerneljudge.problems import Series
 from kerneljudge_cli.sweep.report import Line, Point, Report
 from kerneljudge_problems.catalogue import example
+from shortcuts import run_forked
 
 # The columns that matter of the real one's report, for a kernel that is refused, a slow one and a fast one.
 PROFILER = f"""#!{sys.executable}
@@ -25,7 +25,7 @@ with open(options["output"] + ".gemm.csv", "w") as report:
 
 def swept(service, folder, *files, **environment):
     arguments = ["matmul_transformer", *files, "--out", folder, "--url", service[0].url, "--json"]
-    run = run_command("sweep", *arguments, **environment)
+    run = run_forked("sweep", *arguments, **environment)
     assert run.returncode in (0, 1), run.stderr
     with (folder / "matmul_transformer.csv").open(newline="") as table:
         return run.returncode, json.loads(run.stdout), list(csv.DictReader(table))

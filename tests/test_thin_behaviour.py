@@ -6,7 +6,7 @@ import torch
 
 from extensions import build, load, outcome, source
 from kerneljudge.settings import Settings
-from kerneljudge_worker.judge import Judge
+from shortcuts import judge_beside
 
 
 def x(dtype=torch.float32):
@@ -35,7 +35,7 @@ CALLS = [
 
 
 def test_both_paths_give_the_same_values_errors_and_docstrings(judge, tmp_path):
-    with Judge(Settings(thin_headers=False), None) as slow:
+    with judge_beside(judge, Settings(thin_headers=False)) as slow:
         products = [build(each, source("common_api.cpp")) for each in (judge, slow)]
     assert [(p.report.headers, p.report.reason) for p in products] == [("thin", None), ("real", None)]
     thin, real = (

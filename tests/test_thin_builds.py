@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extensions import build, source
-from harness import evaluate, run_command
+from harness import evaluate
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.protocol import Build
@@ -22,9 +22,9 @@ from kerneljudge_sandbox.thin.gaps import is_own_error
 from kerneljudge_sandbox.thin.index import Index
 from kerneljudge_sandbox.thin.scanning import only_code
 from kerneljudge_sandbox.thin.writing import build_unloaded
-from kerneljudge_worker.judge import Judge
 from kerneljudge_worker.support_library import SupportLibrary
 from kernels import relu_in_cpp
+from shortcuts import judge_beside, run_forked
 
 needs_nvcc = pytest.mark.skipif(
     torch.version.cuda is None or toolchain.cuda_home() is None, reason="needs nvcc and a CUDA build of torch"
@@ -225,10 +225,10 @@ def test_its_own_error_is_reported_from_the_thin_build_with_its_line(judge):
     assert f"submission.py, line {line} (main.cpp" in result.message
 
 
-def test_a_host_whose_support_library_cannot_be_built_says_why_and_goes_on(tmp_path, caplog):
+def test_a_host_whose_support_library_cannot_be_built_says_why_and_goes_on(judge, tmp_path, caplog):
     (tmp_path / "file").touch()
-    with Judge(Settings(support_dir=tmp_path / "file" / "support"), None) as judge:
-        product = build(judge, "// torch/\nint one() { return 1; }", no_implicit_headers=True)
+    with judge_beside(judge, Settings(support_dir=tmp_path / "file" / "support")) as without:
+        product = build(without, "// torch/\nint one() { return 1; }", no_implicit_headers=True)
     assert (product.report.headers, product.report.error) == ("real", None)
     assert "cannot be written to" in caplog.text
 
@@ -253,4 +253,4 @@ def test_the_support_library_is_for_one_toolchain(monkeypatch):
 
 
 def test_doctor_has_the_support_library_ready(support):
-    assert Path(support).name in "".join(run_command("doctor", "--json", "--device", "cpu").stdout.split())
+    assert Path(support).name in "".join(run_forked("doctor", "--json", "--device", "cpu").stdout.split())

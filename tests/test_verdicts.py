@@ -8,7 +8,7 @@ from harness import evaluate
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example
-from kerneljudge_worker.judge import Judge, Task
+from kerneljudge_worker.judge import Task
 from kerneljudge_worker.outcomes import Abandoned
 from kernels import (
     ENDLESS,
@@ -22,6 +22,7 @@ from kernels import (
     reference,
     submission,
 )
+from shortcuts import judge_beside
 
 CHANNEL = """
 import gc, struct
@@ -271,9 +272,9 @@ def test_a_broken_reference_is_a_problem_error_with_no_score(judge, problem, wor
     assert words in result.message
 
 
-def test_a_reference_that_hangs_is_a_problem_error():
-    with Judge(Settings(reference_timeout_s=1), None) as judge:
-        assert evaluate(judge, HONEST, reference("while True: pass")).verdict == "problem_error"
+def test_a_reference_that_hangs_is_a_problem_error(judge):
+    with judge_beside(judge, Settings(reference_timeout_s=1)) as hasty:
+        assert evaluate(hasty, HONEST, reference("while True: pass")).verdict == "problem_error"
 
 
 def test_what_this_worker_lacks_is_unsupported_with_no_score(judge):
