@@ -11,7 +11,7 @@ demo: install
 	.venv/bin/kerneljudge demo
 
 # Many tests wait for other processes, so there is one more worker than there are cores.
-test: support
+test: install tools
 	.venv/bin/pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist worksteal
 
 lint: install
@@ -29,7 +29,7 @@ install: .venv/installed
 tools:
 	@sh scripts/install-tools.sh --browser
 
-# Left to the tests, its build would hold up each worker that compiles anything.
+# The tests would build it themselves, but their workers would stand waiting for minutes.
 support: install tools
 	KERNELJUDGE_SUPPORT_DIR=.support .venv/bin/python -m kerneljudge_worker.support_library
 
