@@ -63,8 +63,11 @@ def test_extensions_of_one_name_do_not_mix(judge):
 def test_an_extension_built_from_a_file_is_the_submissions_own_too(judge):
     loading = """
 from torch.utils.cpp_extension import load
-open("ext.cpp", "w").write('''#include <pybind11/pybind11.h>
-PYBIND11_MODULE(ext, m) { m.def("floor", [] { return 0; }); }''')
+open("ext.cpp", "w").write('''#include <Python.h>
+static PyObject* zero(PyObject*, PyObject*) { return PyLong_FromLong(0); }
+static PyMethodDef methods[] = {{"floor", zero, METH_NOARGS}, {}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ext", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit_ext() { return PyModule_Create(&definition); }''')
 ext = load("ext", ["ext.cpp"])
 """
     result = evaluate(judge, submission("return x.clamp(min=ext.floor())", loading), require_own_kernel=True)
