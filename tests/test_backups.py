@@ -12,11 +12,11 @@ import pytest
 from sqlalchemy import event
 
 from api_harness import REQUEST, WRONG, Hand, accepted, assert_refused, started
-from harness import run_command
 from kerneljudge import Client, KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.backups import back_up, restore
 from kernels import RELU
+from shortcuts import run_forked
 
 LARGE = REQUEST | {"source": "#" * 300_000}
 
@@ -47,9 +47,9 @@ def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
     with started(data := tmp_path / "data") as api:
         api.submit()
     file = tmp_path / "b"
-    assert "Saved 1 submissions" in run_command("backup", file, "--data", data).stdout
+    assert "Saved 1 submissions" in run_forked("backup", file, "--data", data).stdout
     assert (
-        json.loads(run_command("restore", file, "--data", tmp_path / "new", "--json").stdout)["submissions"]
+        json.loads(run_forked("restore", file, "--data", tmp_path / "new", "--json").stdout)["submissions"]
         == 1
     )
     (tmp_path / "text").write_text("not a database" * 100)

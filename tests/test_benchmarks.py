@@ -22,6 +22,15 @@ def test_the_api_can_be_put_under_load():
     )
 
 
+def test_a_fleet_of_stand_ins_can_be_run():
+    table = run(
+        "fleet.py", "--workers=2", "--evaluation-s=0.02", "--window-s=0.1", "--backlog=500", "--singles=1"
+    )
+    assert re.search(
+        r"verdicts/s.*\n +2 +0.02 .*2 workers: behind \d+, another team waited", table, re.DOTALL
+    )
+
+
 def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_path):
     (folder := tmp_path / "relu").mkdir()
     for name, text in {"problem": RELU, "right": HONEST, "wrong": own("return launch(-x)")}.items():

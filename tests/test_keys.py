@@ -10,12 +10,13 @@ import pytest
 from sqlalchemy import select
 
 from api_harness import REQUEST, WRONG, Hand, accepted, assert_refused, bearer, started
-from harness import eventually, run_command
+from harness import eventually
 from kerneljudge import Client, KernelJudgeError, Phases, RequestRefused
 from kerneljudge.settings import Settings
 from kerneljudge_api import quotas
 from kerneljudge_api.guards import check_exposure
 from kerneljudge_api.schema import metadata
+from shortcuts import run_forked
 
 
 @pytest.fixture
@@ -178,19 +179,19 @@ def test_each_action_of_a_maintainer_is_logged_with_its_key(api):
 
 
 def test_the_command_works_on_the_database_and_through_a_service(tmp_path):
-    made = run_command("keys", "create", "root", "--role", "maintainer", "--data", tmp_path)
+    made = run_forked("keys", "create", "root", "--role", "maintainer", "--data", tmp_path)
     with started(tmp_path) as api:
         there = {"KERNELJUDGE_URL": api.url, "KERNELJUDGE_TOKEN": made.stdout.strip()}
         ann = SimpleNamespace(
-            **json.loads(run_command("keys", "create", "ann", "--max-queued=9", "--json", **there).stdout)
+            **json.loads(run_forked("keys", "create", "ann", "--max-queued=9", "--json", **there).stdout)
         )
         assert (
             "5 a minute"
-            in run_command("keys", "limit", ann.id, "--per-minute=5", "--max-queued=0", **there).stdout
+            in run_forked("keys", "limit", ann.id, "--per-minute=5", "--max-queued=0", **there).stdout
         )
         assert post(api, ann).status_code == 202
-        assert run_command("keys", "revoke", ann.id, "--data", tmp_path).returncode == 0
+        assert run_forked("keys", "revoke", ann.id, "--data", tmp_path).returncode == 0
         eventually(lambda: post(api, ann).status_code == 401)
-        listed = run_command("keys", "list", COLUMNS="200", **there).stdout
+        listed = run_forked("keys", "list", COLUMNS="200", **there).stdout
         assert ("submitter, revoked" in listed, "queued" in listed, "kj_" in listed) == (True, False, False)
-        assert f"on the database  revoke_key {ann.id}" in run_command("actions", **there).stdout
+        assert f"on the database  revoke_key {ann.id}" in run_forked("actions", **there).stdout

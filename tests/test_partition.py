@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from deployment import Part, assert_each_has_one_verdict, mixed_work
-from harness import eventually, redis_program, run_command
+from harness import eventually, redis_program
 from kerneljudge import Client, SubmissionRequest
 from kernels import PLAIN, RELU
+from shortcuts import run_forked
 
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 API = "10.77.0.1"
@@ -69,7 +70,7 @@ class Network:
 
 def deploy(stack, folder, network):
     def key(name, role):
-        return run_command("keys", "create", name, "--role", role, "--data", folder).stdout.strip()
+        return run_forked("keys", "create", name, "--role", role, "--data", folder).stdout.strip()
 
     def part(made):
         return stack.enter_context(contextlib.closing(made))

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from api_harness import REQUEST, WORKER, WRONG, accepted, assert_refused, refused, started
-from harness import eventually, run_command, serving
+from harness import eventually, serving
 from kerneljudge import Phases, RequestRefused
 from kerneljudge.evaluations import Priority
 from kerneljudge.queues import connect
@@ -16,6 +16,7 @@ from kerneljudge_api.rescoring import runs
 from kerneljudge_problems.reading import read_problem
 from kerneljudge_worker.intake import Intake
 from kernels import RELU, declared, own
+from shortcuts import run_forked
 
 
 def problem(atol):
@@ -78,7 +79,7 @@ def test_a_tighter_tolerance_drops_the_leader_in_one_step_and_the_rollback_resto
     with serving(tmp_path, KERNELJUDGE_PROBLEMS_DIR=str(folder)) as (service, client):
 
         def command(*arguments):
-            ran = run_command(*arguments, "--url", service.url)
+            ran = run_forked(*arguments, "--url", service.url)
             assert ran.returncode == 0, ran.stderr
             return ran.stdout
 

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,7 @@ from api_harness import REQUEST, WRONG, refused, started
 from harness import eventually
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
-from kerneljudge_worker import fitness, shift, strangers
+from kerneljudge_worker import fitness, heart, shift, strangers
 from kerneljudge_worker.devices import Use
 from kerneljudge_worker.outcomes import Abandoned
 
@@ -19,6 +20,7 @@ from kerneljudge_worker.outcomes import Abandoned
 @pytest.fixture
 def api(tmp_path, redis_url, monkeypatch):
     monkeypatch.setattr(shift, "_LOOK_EVERY_S", 0.05)
+    monkeypatch.setattr(heart, "_LONGEST_PAUSE_S", 0.2)
     monkeypatch.setattr(fitness, "_RECHECK_S", 0.05)
     with started(tmp_path, redis_url=redis_url, lease_s=5, maintainer_token="keeper") as api:
         api.redis_url = redis_url
@@ -157,6 +159,15 @@ def test_work_waits_while_a_stranger_uses_the_card(api, use, monkeypatch):
         assert api.shown(sent, wait=60)["result"]["verdict"] == "wrong_answer"
 
 
+def test_a_worker_that_fails_leaves_the_queue_to_the_others(api, monkeypatch):
+    monkeypatch.setattr(fitness, "_FIRST_REST_S", 60)
+    batch = api.client.submit_batch([REQUEST] * 5).id
+    with working(api, lambda task: 1 / 0):
+        eventually(lambda: states(api) == [("unfit", "Its last attempt failed.")])
+        with working(api, lambda task: WRONG):
+            assert api.client.batch(batch, wait_s=60).summary.verdicts == {"wrong_answer": 5}
+
+
 def test_a_card_may_be_shared_on_purpose(api):
     (card := Card()).now = Use(9, 0.9, 0)
     with working(api, lambda task: WRONG, gpu=card, shared_gpu=True) as worker:
@@ -165,8 +176,12 @@ def test_a_card_may_be_shared_on_purpose(api):
         assert api.shown(api.submit(), wait=60)["status"] == "done"
 
 
-def test_a_refusal_on_a_full_disk_is_no_verdict(api):
+def test_a_refusal_on_a_full_disk_is_no_verdict(api, monkeypatch):
+    def fill_up(task):
+        monkeypatch.setattr(fitness, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=0)))
+        return refused("compile_error")
+
     sent = api.submit()
-    with working(api, lambda task: refused("compile_error"), min_free_mb=1 << 40):
+    with working(api, fill_up):
         eventually(lambda: "disk" in states(api)[0][1])
     assert api.shown(sent)["status"] == "queued"

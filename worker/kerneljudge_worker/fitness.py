@@ -19,6 +19,7 @@ from kerneljudge_worker.task import Task
 _log = logging.getLogger(__name__)
 
 _RECHECK_S = 15
+_FIRST_REST_S, _LONGEST_REST_S = 2, 60
 _OF_THE_CARD = re.compile(r"cuda|cublas|cudnn|signal", re.IGNORECASE)  # It asks for a check, never a verdict.
 
 
@@ -32,6 +33,7 @@ class Fitness:
         self._company: str | None = None
         self._lack: str | None = None
         self._checked_at = -float("inf")
+        self._rest_s, self._rests_until = 0.0, -float("inf")
         self._checking = threading.Lock()
         self._said: str | None = None
         self._on_change = on_change
@@ -41,7 +43,8 @@ class Fitness:
     @property
     def trouble(self) -> str | None:
         """Why it must take no work."""
-        return self._sickness or self._company or self._lack
+        failing = "Its last attempt failed." if time.monotonic() < self._rests_until else None
+        return self._sickness or self._company or self._lack or failing
 
     def look(self) -> None:
         """Call every few seconds."""
@@ -75,7 +78,9 @@ class Fitness:
             raise
         except Exception:
             self._after_fault(is_of_the_card=True)
+            self._rest()
             raise
+        self._rest_s = 0
         if not result.is_accepted:
             is_crash = result.verdict is Verdict.RUNTIME_ERROR and bool(_OF_THE_CARD.search(result.message))
             self._after_fault(
@@ -94,6 +99,11 @@ class Fitness:
             raise Unfit(excuse, is_blameless=True)
         if self._sickness:
             raise Unfit(self._sickness, is_blameless=False)  # A kernel may break every card that it meets.
+
+    def _rest(self) -> None:
+        """A broken worker fails quickly, and so would use up the attempts of the whole queue."""
+        self._rest_s = min(2 * self._rest_s or _FIRST_REST_S, _LONGEST_REST_S)
+        self._rests_until = time.monotonic() + self._rest_s
 
     def _check(self) -> None:
         """Faults that come together share one."""
