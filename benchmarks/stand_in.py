@@ -11,10 +11,16 @@ from functools import partial
 
 from kerneljudge import Phases, Result
 from kerneljudge.settings import Settings
+from kerneljudge_worker.devices import Gpu, Use
 from kerneljudge_worker.outcomes import Abandoned
 from kerneljudge_worker.shift import Shift
 from kerneljudge_worker.task import Task
-from large_record import made_up
+from large_record import HARDWARE, made_up
+
+
+class _Card(Gpu):
+    def use(self) -> Use:
+        return Use()
 
 
 def sleep_through(seconds: float, task: Task) -> Result:
@@ -36,7 +42,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     for _ in range(options.workers):
         arguments = (partial(sleep_through, options.seconds), settings.redis_url)
-        threading.Thread(target=Shift(settings, None, 1, stopping).work, args=arguments).start()
+        threading.Thread(
+            target=Shift(settings, _Card("", HARDWARE, (9, 0), ""), 1, stopping).work, args=arguments
+        ).start()
     signal.pause()
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
@@ -29,17 +30,19 @@ _OFFERED_OF_A_LINE = 16
 _TURNED_AWAY_AT_ONCE = 500
 
 
+class _Beat(NamedTuple):
+    holder: str
+    heartbeat: Heartbeat
+
+
+_Business = _Beat | Answer | Asker
+
+
 class Foreman:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._lease_s = lease_s = desk.settings.lease_s
-        self._asking = Grouping[Asker, Job | None](
-            lambda askers: desk.write(leases.hand_out, askers, lease_s, desk.fleet.known)
-        )
-        self._beating = Grouping[tuple[str, Heartbeat], list[str]](
-            lambda beats: desk.write(self._note, beats)
-        )
-        self._answering = Grouping[Answer, bool](lambda answers: desk.write(settling.answer_each, answers))
+        self._lease_s = desk.settings.lease_s
+        self._dealing = Grouping[_Business, Any](lambda each: desk.write(self._deal_with, each))
         self._watching_since = now()
 
     async def claim(self, evaluation_id: str, holder: str) -> Job | None:
@@ -51,13 +54,13 @@ class Foreman:
         self, asker: Asker, wait_s: float, has_left: Callable[[], Awaitable[bool]]
     ) -> Job | None:
         async def look() -> Job | None:
-            return None if wait_s and await has_left() else await self._asking.do(asker)
+            return None if wait_s and await has_left() else await self._dealing.do(asker)
 
         return self._whole(await self._desk.waiting.until(QUEUE_TOPIC, look, bool, wait_s))
 
     async def beat(self, holder: str, heartbeat: Heartbeat) -> list[str]:
         """The jobs that it has lost."""
-        lost = await self._beating.do((holder, heartbeat))
+        lost: list[str] = await self._dealing.do(_Beat(holder, heartbeat))
         if heartbeat.hardware not in self._desk.fleet.known:
             await self._desk.look_at_fleet()
         return lost
@@ -68,7 +71,7 @@ class Foreman:
 
     async def answer(self, answer: Answer) -> bool:
         """False if it changed nothing."""
-        return await self._answering.do(answer)
+        return bool(await self._dealing.do(answer))
 
     def chores(self) -> list[Coroutine[None, None, None]]:
         """Apart, so that a Redis that is slow to answer holds up no lease."""
@@ -82,9 +85,19 @@ class Foreman:
             desk.waiting.announce(QUEUE_TOPIC)
             await run_in_threadpool(desk.dispatcher.offer, tickets, desk.fleet, are_new=False)
 
-    def _note(self, tx: Transaction, beats: Sequence[tuple[str, Heartbeat]]) -> list[list[str]]:
-        fleet.note(tx.db, dict(beats))
-        return leases.renew(tx.db, [(holder, beat.jobs) for holder, beat in beats], self._lease_s)
+    def _deal_with(self, tx: Transaction, each: Sequence[_Business]) -> list[object]:
+        """Answers before questions, since they change whose turn it is."""
+        beats = [one for one in each if isinstance(one, _Beat)]
+        answers = [one for one in each if isinstance(one, Answer)]
+        askers = [one for one in each if isinstance(one, Asker)]
+        if beats:
+            fleet.note(tx.db, dict(beats))
+        replies: dict[type, Iterator[object]] = {
+            _Beat: iter(leases.renew(tx.db, [(holder, own.jobs) for holder, own in beats], self._lease_s)),
+            Answer: iter(settling.answer_each(tx, answers) if answers else ()),
+            Asker: iter(leases.hand_out(tx, askers, self._lease_s, self._desk.fleet.known) if askers else ()),
+        }
+        return [next(replies[type(one)]) for one in each]
 
     def _whole(self, job: Job | None) -> Job | None:
         if job is None or job.request.problem is None or job.problem_source is not None:

@@ -6,7 +6,7 @@ the slots' time equally, however much each has queued and however long its kerne
 """
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,7 +65,7 @@ class Rota:
         self._known = known_hardware
         self._lines = open_lines(db)
         self._is_contested = len({line.team for line in self._lines}) > 1
-        self._fronts: dict[tuple[Line, bool], list[AnyRow]] = {}
+        self._fronts: dict[tuple[Line, bool], deque[AnyRow]] = {}
         self._taken: set[int] = set()
         self._served_now: dict[str, int] = {}
 
@@ -109,8 +109,11 @@ class Rota:
             found = self._db.execute(
                 _CLEAN_FRONT if is_clean else _FRONT, {"line": line.text, "count": self._depth}
             )
-            self._fronts[line, is_clean] = list(found)
-        return next((row for row in self._fronts[line, is_clean] if row.number not in self._taken), None)
+            self._fronts[line, is_clean] = deque(found)
+        rows = self._fronts[line, is_clean]
+        while rows and rows[0].number in self._taken:
+            rows.popleft()
+        return rows[0] if rows else None
 
     def _take(self, row: AnyRow, asker: Asker) -> AnyRow:
         line = lines.line_of(row.line)

@@ -1,5 +1,6 @@
 """What a worker's answer changes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
@@ -22,12 +23,15 @@ E, S = evaluations.c, submissions.c
 
 _UNCONFIRMED = " It is not ranked, since it could not be measured a second time. Send it again."
 _MOST_HANDOUTS = 20  # Even if it is never to blame.
-_AWAITED = (
-    select(evaluations, S.competes, S.submitter, S.status.label("submission_status"))
-    .add_columns(S.id.label("submission_id"))
-    .join_from(evaluations, submissions, S.number == E.submission)
-    .where(E.id == bindparam("wanted"), E.status.not_in([Status.DONE, Status.CANCELLED]))
+_OF_SUBMISSION = (
+    S.competes,
+    S.submitter,
+    S.batch,
+    S.status.label("submission_status"),
+    S.id.label("submission_id"),
 )
+_BY_IDS = select(evaluations, *_OF_SUBMISSION).join_from(evaluations, submissions, S.number == E.submission)
+_BY_IDS = _BY_IDS.where(E.id.in_(bindparam("ids", expanding=True)))
 _CHANGE = update(evaluations).where(E.number == bindparam("wanted"))
 
 
@@ -40,46 +44,49 @@ class Answer(NamedTuple):
 
 def answer_each(tx: Transaction, answers: Sequence[Answer]) -> list[bool]:
     """For each, whether it came from the holder of the job. No other changes anything."""
-    return [_answer(tx, *answer) for answer in answers]
+    rows, taken, judged = _awaited(tx, [answer.evaluation_id for answer in answers]), [], []
+    used_s: dict[int | None, float] = defaultdict(float)
+    for evaluation_id, holder, attempt, outcome in answers:
+        row = rows.get(evaluation_id)
+        taken.append(row is not None and _is_held(row, holder, attempt))
+        if row is None or not taken[-1]:
+            continue
+        del rows[evaluation_id]
+        if isinstance(outcome, Result):
+            used_s[account_of(row.line).key] += outcome.device_s
+            judged.append((row, outcome))
+        else:
+            _retry(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
+    for key, seconds in used_s.items():
+        quotas.charge(tx.db, key, seconds)
+    _finish_each(tx, judged)
+    return taken
 
 
 def finish(tx: Transaction, evaluation_id: str, result: Result) -> bool:
     """With a verdict of the service's own. False if it has one already."""
-    if row := _awaited(tx, evaluation_id):
-        _finish(tx, row, result)
-    return row is not None
+    _finish_each(tx, found := [(row, result) for row in _awaited(tx, [evaluation_id]).values()])
+    return bool(found)
 
 
 def take_back(tx: Transaction, lease_s: float) -> None:
     """The jobs whose lease has ended. A worker that lives on without renewing one never received it."""
     for lease in leases.expired(tx.db):
         is_alive = lease.seen_at and lease.seen_at > lease.lease_until - timedelta(seconds=lease_s / 2)
-        if (row := _awaited(tx, lease.id)) and is_alive:
-            _retry(tx, row, "handed_back", "it did not reach its worker")
-        elif row:
-            _retry(tx, row, "lost", "its worker fell silent")
+        for row in _awaited(tx, [lease.id]).values():
+            if is_alive:
+                _retry(tx, row, "handed_back", "it did not reach its worker")
+            else:
+                _retry(tx, row, "lost", "its worker fell silent")
 
 
-def _awaited(tx: Transaction, evaluation_id: str) -> AnyRow | None:
-    return tx.db.execute(_AWAITED, {"wanted": evaluation_id}).first() if is_id(evaluation_id) else None
+def _awaited(tx: Transaction, evaluation_ids: Sequence[str]) -> dict[str, AnyRow]:
+    rows = tx.db.execute(_BY_IDS, {"ids": list(filter(is_id, evaluation_ids))})
+    return {row.id: row for row in rows if not Status(row.status).is_final}
 
 
-def _answer(
-    tx: Transaction, evaluation_id: str, holder: str, attempt: int | None, outcome: Result | Failure
-) -> bool:
-    row = _awaited(tx, evaluation_id)
-    if (
-        row is None
-        or (row.status, row.holder) != (Status.RUNNING, holder)
-        or attempt not in (None, row.attempts)
-    ):
-        return False
-    if isinstance(outcome, Result):
-        quotas.charge(tx.db, account_of(row.line).key, outcome.device_s)
-        _finish(tx, row, outcome)
-    else:
-        _retry(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
-    return True
+def _is_held(row: AnyRow, holder: str, attempt: int | None) -> bool:
+    return (row.status, row.holder) == (Status.RUNNING, holder) and attempt in (None, row.attempts)
 
 
 def _retry(
@@ -90,18 +97,35 @@ def _retry(
     tx.log(f"Its attempt {row.attempts} failed.", row.submission_id, row.id, worker=row.holder, reason=reason)
     tx.retries.append(cause)
     if failures + max(losses - 1, 0) >= MAX_ATTEMPTS or row.attempts >= _MOST_HANDOUTS:
-        _finish(tx, row, gave_up(reason, row.attempts))
+        _finish_each(tx, [(row, gave_up(reason, row.attempts))])
     else:
         jobs.requeue(tx, row.id, failures=failures, losses=losses)
 
 
+def _finish_each(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> None:
+    """Most results change no board, and those are written together."""
+    plain = []
+    for row, given in judged:
+        result = given if row.competes else given.model_copy(update={"ranked": False})
+        tx.topics.add(row.id)
+        tx.results.append(result)
+        tx.log("Judged.", row.submission_id, row.id, verdict=result.verdict, purpose=row.purpose)
+        if row.purpose == Purpose.FIRST and not _could_enter(tx, row, result):
+            plain.append((row, result))
+        else:
+            _finish(tx, row, result)
+    if plain:
+        tx.db.execute(_CHANGE, [{"wanted": row.number, "counts": True, **_done(own)} for row, own in plain])
+        store.end(tx, [(row, _shown(row.number, result)) for row, result in plain])
+
+
+def _could_enter(tx: Transaction, row: AnyRow, result: Result) -> bool:
+    board, interval = _board(row, result), result.speedup_interval()
+    return bool(board and interval and standings.improves(tx.db, board, row.submitter, interval[0]))
+
+
 def _finish(tx: Transaction, row: AnyRow, result: Result) -> None:
-    if not row.competes:
-        result = result.model_copy(update={"ranked": False})
-    _change(tx, row.number, status=Status.DONE, finished_at=now(), lease_until=None, **columns_of(result))
-    tx.topics.add(row.id)
-    tx.results.append(result)
-    tx.log("Judged.", row.submission_id, row.id, verdict=result.verdict, purpose=row.purpose)
+    _change(tx, row.number, **_done(result))
     if row.purpose == Purpose.FIRST:
         _after_first(tx, row, result)
     elif row.purpose == Purpose.CONFIRMATION:
@@ -109,6 +133,15 @@ def _finish(tx: Transaction, row: AnyRow, result: Result) -> None:
     elif row.purpose == Purpose.RESCORE:
         _change(tx, row.number, counts=result.verdict.judges_submission)
         changes.note(tx, row.number)
+
+
+def _done(result: Result) -> dict[str, object]:
+    return {"status": Status.DONE, "finished_at": now(), "lease_until": None, **columns_of(result)}
+
+
+def _shown(evaluation: int, result: Result) -> dict[str, object]:
+    """The columns of a submission that shows it."""
+    return {"status": Status.DONE, "evaluation": evaluation, **_outcome_of(result)}
 
 
 def columns_of(result: Result) -> dict[str, object]:
@@ -167,9 +200,7 @@ def _after_confirmation(tx: Transaction, row: AnyRow, second: Result) -> None:
 
 def _conclude(tx: Transaction, row: AnyRow, evaluation: int, result: Result) -> None:
     _change(tx, evaluation, counts=True)
-    store.end(
-        tx, S.number == row.submission, status=Status.DONE, evaluation=evaluation, **_outcome_of(result)
-    )
+    store.end(tx, [(row, _shown(evaluation, result))])
     if board := _board(row, result):
         standings.place(tx, board, standings.measured(tx.db, evaluation))
 

@@ -34,6 +34,11 @@ _AT_ONCE = 10_000  # A statement takes only so many values.
 _ONE = WITH_RESULT.where(S.id == bindparam("id"))
 _PLACE = select(E.line, E.number).where(E.id == bindparam("id"))
 _TAKEN = select(S.idempotency_key).where(S.idempotency_key.in_(bindparam("keys", expanding=True)))
+_END = update(submissions).where(S.number == bindparam("of"))
+_COUNT_TURNS = update(batches).where(batches.c.number == bindparam("of"))
+_COUNT_TURNS = _COUNT_TURNS.values(last_turn=batches.c.last_turn + bindparam("more"))
+_COUNT_TURNS = _COUNT_TURNS.returning(batches.c.id, batches.c.last_turn)
+_GIVE_TURN = update(batch_items).where(batch_items.c.submission == bindparam("of"))
 _INSERT = insert(submissions).returning(S.id, S.number)
 _INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
 
@@ -119,25 +124,29 @@ def cancel(tx: Transaction, submission_id: str) -> None:
 
 def cancel_all(tx: Transaction, which: ColumnElement[bool]) -> None:
     unfinished = which & S.status.in_([Status.QUEUED, Status.RUNNING])
-    numbers = tx.db.scalars(select(S.number).where(unfinished)).all()
-    for start in range(0, len(numbers), _AT_ONCE):
-        some = numbers[start : start + _AT_ONCE]
-        jobs.cancel(tx, E.submission.in_(some))
-        end(tx, S.number.in_(some), status=Status.CANCELLED)
+    query = select(S.number.label("submission"), S.id.label("submission_id"), S.batch).where(unfinished)
+    rows = tx.db.execute(query).all()
+    for start in range(0, len(rows), _AT_ONCE):
+        some = rows[start : start + _AT_ONCE]
+        jobs.cancel(tx, E.submission.in_([row.submission for row in some]))
+        end(tx, [(row, {"status": Status.CANCELLED}) for row in some])
 
 
-def end(tx: Transaction, which: ColumnElement[bool], **columns: Any) -> None:
-    """Gives them a final status, and each its turn among the results of its batch."""
-    change = update(submissions).where(which).values(finished_at=now(), **columns)
-    ended = tx.db.execute(change.returning(S.id, S.number, S.batch)).all()
-    tx.topics.update(row.id for row in ended)
-    for batch in {row.batch for row in ended} - {None}:
-        own = sorted(row.number for row in ended if row.batch == batch)
-        counting = update(batches).where(batches.c.number == batch)
-        counting = counting.values(last_turn=batches.c.last_turn + len(own))
-        batch_id, last = tx.db.execute(counting.returning(batches.c.id, batches.c.last_turn)).one()
+def end(tx: Transaction, each: Sequence[tuple[AnyRow, dict[str, object]]]) -> None:
+    """Gives them final columns, and each its turn among the results of its batch.
+
+    A row has the `submission`, its `submission_id` and its `batch`.
+    """
+    if not each:
+        return
+    at, rows = now(), [row for row, _ in each]
+    tx.db.execute(_END, [{"of": row.submission, "finished_at": at, **columns} for row, columns in each])
+    tx.topics.update(row.submission_id for row in rows)
+    for batch in {row.batch for row in rows} - {None}:
+        own = sorted(row.submission for row in rows if row.batch == batch)
+        batch_id, last = tx.db.execute(_COUNT_TURNS, {"of": batch, "more": len(own)}).one()
         turns = [{"of": number, "turn": turn} for turn, number in enumerate(own, last - len(own) + 1)]
-        tx.db.execute(update(batch_items).where(batch_items.c.submission == bindparam("of")), turns)
+        tx.db.execute(_GIVE_TURN, turns)
         tx.topics.add(batch_id)
 
 

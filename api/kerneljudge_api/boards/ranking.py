@@ -32,7 +32,12 @@ class Standing(NamedTuple):
 
     def beats(self, other: "Standing") -> bool:
         """Whether it is better by more than the two measurements leave in doubt."""
-        return self.low > min(other.high, other.speedup * (1 + MOST_DOUBT))
+        return self.low > other.bar
+
+    @property
+    def bar(self) -> float:
+        """What the low end of another's interval has to clear."""
+        return min(self.high, self.speedup * (1 + MOST_DOUBT))
 
 
 class Place(NamedTuple):

@@ -60,15 +60,21 @@ def history_of(db: Connection, board: Board) -> list[Standing]:
     return list(map(Standing._make, db.execute(query)))
 
 
+def improves(db: Connection, board: Board, submitter: str, low: float) -> bool:
+    """Whether a result whose interval starts there would become that submitter's entry."""
+    own = db.execute(_OWN, {**board._asdict(), "submitter": submitter}).first()
+    return own is None or low > Standing(*own).bar
+
+
 def would_lead(db: Connection, board: Board, standing: Standing) -> bool:
     """Whether it would take the first place or share it."""
     is_beaten = any(leader.beats(standing) for leader in top_of(db, board, 1))
-    return not is_beaten and _improves(db, board, standing)
+    return not is_beaten and improves(db, board, standing.submitter, standing.low)
 
 
 def place(tx: Transaction, board: Board, standing: Standing) -> None:
     """For a submission that has just finished. It gives what `rebuild` would."""
-    if _improves(tx.db, board, standing):
+    if improves(tx.db, board, standing.submitter, standing.low):
         own = update(entries).where(_on(entries, board), Entry.submitter == standing.submitter)
         tx.db.execute(own.values(is_best=False))
         _enter(tx, board, [standing])
@@ -160,11 +166,6 @@ def build_missing(tx: Transaction) -> None:
     for problem in tx.db.scalars(select(shown.c.problem).where(shown.c.revision == 0)).all():
         for board in boards_of(tx.db, E.problem == problem):
             rebuild(tx, board)
-
-
-def _improves(db: Connection, board: Board, standing: Standing) -> bool:
-    own = db.execute(_OWN, {**board._asdict(), "submitter": standing.submitter}).first()
-    return own is None or standing.beats(Standing(*own))
 
 
 def _enter(tx: Transaction, board: Board, improved: list[Standing]) -> None:
