@@ -83,6 +83,15 @@ def test_the_first_key_closes_the_service_and_revoking_it_does_not_open_it(tmp_p
         assert_refused(api.get("/v1/queue"), 401, "missing")
 
 
+def test_a_key_that_the_service_finds_in_its_environment_can_still_be_revoked(tmp_path):
+    with started(tmp_path) as api:
+        key = api.client.create_key("root", role="maintainer")
+        Client(api.url, key.secret).revoke_key(key.id)
+    for setting in ("token", "maintainer_token"):
+        with started(tmp_path, **{setting: key.secret}) as api:
+            assert_refused(post(api, key), 401, "revoked")
+
+
 def test_a_revoked_keys_work_goes_on_unless_it_is_cancelled(api):
     keys = [api.client.create_key(name) for name in ("kept", "leaked")]
     ids = [post(api, key).json()["id"] for key in keys]

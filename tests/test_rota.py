@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from api_harness import REQUEST, WRONG, Hand, accepted, started
+from api_harness import REQUEST, WRONG, Hand, accepted, refused, started
 from harness import eventually
 from kerneljudge import Client
 
@@ -90,6 +90,21 @@ def test_a_worker_takes_only_what_suits_it_even_behind_what_does_not(api):
     assert (cpu.take().request.tags, cpu.take(), user.batch(last.id).finished) == (["any"], None, 0)
     assert plain.answer(plain.take(), accepted(2))
     assert (pcie.take().confirms, plain.take().confirms.speedup) == (None, 2)
+
+
+def test_what_turns_out_to_need_a_gpu_passes_from_the_cpu_to_one_if_there_is_one(api):
+    user, cpu, gpu, unsupported = (
+        member(api, "user"),
+        Hand(api, "cpu", "cpu"),
+        Hand(api),
+        refused("unsupported"),
+    )
+    alone = user.submit(REQUEST).id
+    assert (cpu.answer(cpu.take(), unsupported), user.get(alone).result.verdict) == (True, "unsupported")
+    gpu.beat()
+    sent = user.submit(REQUEST).id
+    assert (cpu.answer(cpu.take(), unsupported), user.get(sent).status, cpu.take()) == (True, "queued", None)
+    assert (gpu.answer(gpu.take(), unsupported), user.get(sent).status) == (True, "done")
 
 
 def test_a_request_for_hardware_that_nobody_has_is_told_so(api):

@@ -72,6 +72,9 @@ def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path)
         eventually(lambda: all(map(is_gone, doomed)))
         assert client.get(slow.id, wait_s=120).result.verdict == "accepted"
         assert "attempt 1 failed" in service.log.read_text()
+        (redis,) = [child for child in service.process.children() if "server" in child.name()]
+        redis.kill()
+        eventually(lambda: "Redis has died" in service.log.read_text() and client.health().status == "ok")
         everything = service.process.children(recursive=True)
     assert service.process.returncode == 0
     eventually(lambda: all(map(is_gone, everything)))

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from api_harness import REQUEST, WRONG, refused, started
-from harness import eventually
+from harness import eventually, scripted_server
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_worker import fitness, heart, shift, strangers
@@ -119,6 +119,14 @@ def test_a_worker_whose_key_is_revoked_drops_its_jobs_and_says_why(api):
         api.client.revoke_key(key.id)
         with pytest.raises(KernelJudgeError, match="revoked"):
             worker.ended.result(60)
+
+
+def test_a_worker_does_not_work_for_an_api_that_cannot_hear_its_heartbeat():
+    with scripted_server((404, {"detail": "There is no route."}, {})) as (url, requests):
+        worker = shift.Shift(Settings(url=url, worker_token="w"), None, 1, threading.Event())
+        with pytest.raises(KernelJudgeError, match="refuses this worker: There is no route"):
+            worker.work(lambda task: WRONG, None)
+    assert [request["path"] for request in requests] == ["/v1/jobs/heartbeat"]
 
 
 def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(api, caplog):

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fastapi import HTTPException
+from pydantic import SecretStr
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.evaluations import Evaluation
-from kerneljudge.keys import Role
+from kerneljudge.keys import SECRET, Role
 from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import Submission, SubmissionRequest
@@ -101,13 +102,15 @@ class Gate:
 
     def __init__(self, settings: Settings) -> None:
         pairs = [(token, Caller(settings, name)) for name, token in settings.submitter_tokens.items()]
-        pairs += [(settings.token, Caller(settings))] if settings.token else []
+        if common := as_token(settings.token):
+            pairs.append((common, Caller(settings)))
         self._needs_token = bool(pairs)
-        if settings.maintainer_token:
-            pairs.append((settings.maintainer_token, Caller(settings, is_maintainer=True)))
+        if maintainers := as_token(settings.maintainer_token):
+            pairs.append((maintainers, Caller(settings, is_maintainer=True)))
         # By their hashes, so that the time of a look-up says nothing of a token.
         self._callers = {digest_of(token.get_secret_value()): caller for token, caller in pairs}
-        self._worker = settings.worker_token and digest_of(settings.worker_token.get_secret_value())
+        workers = as_token(settings.worker_token)
+        self._worker = digest_of(workers.get_secret_value()) if workers else None
         self._settings = settings
         self._nameless = Caller(settings, is_maintainer=not pairs, is_keyless=True)
         if len({self._worker, *self._callers}) <= len(pairs):
@@ -141,6 +144,11 @@ class Gate:
         if digest != self._worker:
             raise _unauthorised(token, "KERNELJUDGE_WORKER_TOKEN", challenge)
         return ""
+
+
+def as_token(setting: SecretStr | None) -> SecretStr | None:
+    """Clients keep their keys in the same variables. A key taken for a token could never be revoked."""
+    return None if setting is None or SECRET.fullmatch(setting.get_secret_value()) else setting
 
 
 def _unauthorised(token: str | None, variable: str, challenge: Mapping[str, str]) -> HTTPException:

@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge.version import __version__
-from kerneljudge_api.access import Gate
+from kerneljudge_api.access import Gate, as_token
 from kerneljudge_api.desk import Desk
 from kerneljudge_api.errors import DOCUMENTED, install_error_handlers
 from kerneljudge_api.foreman import Foreman
@@ -75,7 +75,7 @@ def _add_routes(app: FastAPI, desk: Desk) -> None:
 def _check_workers_can_join(desk: Desk) -> None:
     with desk.engine.connect() as db:
         has_keys = bool(read_ring(db).valid)
-    if not (has_keys or desk.settings.worker_token):
+    if not (has_keys or as_token(desk.settings.worker_token)):
         desk.record.close()
         raise KernelJudgeError(
             "No worker could join. Make a key with `kerneljudge keys create NAME --role worker`, or set "

@@ -13,7 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
-from kerneljudge.evaluations import QueueState
+from kerneljudge.evaluations import Priority, QueueState
 from kerneljudge.hardware import full_name
 from kerneljudge.jobs import Health
 from kerneljudge.logs import about
@@ -25,7 +25,7 @@ from kerneljudge.version import __version__
 from kerneljudge_api import fleet, jobs, keyring, leases, lines, store
 from kerneljudge_api.boards.documents import Documents
 from kerneljudge_api.boards.views import Views, Wanted
-from kerneljudge_api.database import file_of, open_database
+from kerneljudge_api.database import file_of, open_database, opening
 from kerneljudge_api.dispatch import DirectDispatcher, Dispatcher, RedisDispatcher
 from kerneljudge_api.grouping import Grouping
 from kerneljudge_api.lines import NOBODY, Account
@@ -68,7 +68,7 @@ class Desk:
         self.engine = open_database(settings)
         self.record, self.news = Record(self.engine), News(self.engine)
         self.documents, self.keyring = Documents(self.record), keyring.Keyring(self.record)
-        with self.record.writing() as db:
+        with opening(settings), self.record.writing() as db:
             self._served.put_in_force(Transaction(db, self.versions), self.catalogue)
             self.fleet = fleet.read(db)
             """As it was at most a second ago."""
@@ -206,10 +206,12 @@ class Desk:
         def look(db: Connection) -> QueueState:
             rota, teams = Rota(db, _LISTED), Counter[str]()
             first = [row.number for _ in range(_LISTED) if (row := rota.choose(Asker("", None)))]
+            waiting = {priority.name.lower(): 0 for priority in Priority}
             for line in lines.waiting(db):
-                teams[line.team] += lines.size(db, line)
+                teams[line.team] += (size := lines.size(db, line))
+                waiting[line.priority.name.lower()] += size
             return QueueState(
-                waiting=jobs.count_waiting(db),
+                waiting=waiting,
                 running=jobs.listed(db, Status.RUNNING, _LISTED),
                 next=jobs.items(db, first),
                 workers=found.ready,

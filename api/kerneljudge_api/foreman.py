@@ -90,11 +90,12 @@ class Foreman:
         beats = [one for one in each if isinstance(one, _Beat)]
         answers = [one for one in each if isinstance(one, Answer)]
         askers = [one for one in each if isinstance(one, Asker)]
+        has_gpus = any(name != "cpu" for name in self._desk.fleet.present)
         if beats:
             fleet.note(tx.db, dict(beats))
         replies: dict[type, Iterator[object]] = {
             _Beat: iter(leases.renew(tx.db, [(holder, own.jobs) for holder, own in beats], self._lease_s)),
-            Answer: iter(settling.answer_each(tx, answers) if answers else ()),
+            Answer: iter(settling.answer_each(tx, answers, has_gpus=has_gpus) if answers else ()),
             Asker: iter(leases.hand_out(tx, askers, self._lease_s, self._desk.fleet.known) if askers else ()),
         }
         return [next(replies[type(one)]) for one in each]

@@ -7,6 +7,7 @@ from fastapi import Request
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
+from kerneljudge_api.access import as_token
 from kerneljudge_api.database import open_database
 from kerneljudge_api.keyring import read_ring
 from kerneljudge_api.refusals import Forbidden
@@ -17,7 +18,8 @@ _OF_A_PROXY = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 def check_exposure(address: str, settings: Settings) -> None:
     """The service runs whatever it is sent, so only loopback may go without a key."""
-    if not (_is_loopback(address) or settings.token or settings.submitter_tokens or _has_keys(settings)):
+    has_tokens = as_token(settings.token) or settings.submitter_tokens
+    if not (_is_loopback(address) or has_tokens or _has_keys(settings)):
         raise KernelJudgeError(
             f"Refusing to listen on {address} without a key: anybody who can reach it could run code here. "
             "Make one with `kerneljudge keys create`, set KERNELJUDGE_TOKEN, or listen on 127.0.0.1."

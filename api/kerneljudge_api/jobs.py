@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from kerneljudge.evaluations import Priority, Purpose, QueueItem
 from kerneljudge.submissions import Status
@@ -61,7 +61,7 @@ def queued(db: Connection, limit: int) -> list[Ticket]:
     ]
 
 
-def requeue(tx: Transaction, evaluation_id: str, **columns: int) -> None:
+def requeue(tx: Transaction, evaluation_id: str, **columns: object) -> None:
     """It keeps its place in its line."""
     again = {"status": Status.QUEUED, "lease_until": None, **columns}
     tx.db.execute(update(evaluations).where(E.id == evaluation_id).values(again))
@@ -76,12 +76,6 @@ def cancel(tx: Transaction, which: ColumnElement[bool]) -> None:
     ending = {"status": Status.CANCELLED, "finished_at": now(), "lease_until": None}
     is_open = E.status.not_in([Status.DONE, Status.CANCELLED])  # With IN, SQLite would walk the whole queue.
     tx.db.execute(update(evaluations).where(which, is_open).values(ending))
-
-
-def count_waiting(db: Connection) -> dict[str, int]:
-    rows = db.execute(select(E.priority, func.count()).where(QUEUED).group_by(E.priority))
-    counts = dict(rows.all())
-    return {priority.name.lower(): counts.get(priority, 0) for priority in Priority}
 
 
 def listed(db: Connection, status: Status, limit: int) -> list[QueueItem]:

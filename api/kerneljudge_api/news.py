@@ -44,9 +44,10 @@ class News:
             try:
                 pooled = self._engine.raw_connection()
                 connection = pooled.driver_connection
-                pooled.detach()
-                with contextlib.closing(pooled):
+                try:
                     self._listen(connection, hear, stopping)
+                finally:
+                    pooled.invalidate()
             except Exception as error:  # noqa: BLE001 - nothing may stop it
                 if not stopping.wait(1):
                     _log.warning("No news of the other API processes; trying again: %s", error)

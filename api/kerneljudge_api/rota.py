@@ -25,8 +25,10 @@ from kerneljudge_api.schema import evaluations, teams
 E = evaluations.c
 
 _RUNNING = E.status == Status.RUNNING
-_FRONT = select(E.number, E.id, E.attempts, E.losses, E.line).where(QUEUED, E.line == bindparam("line"))
-_FRONT = _FRONT.order_by(E.number).limit(bindparam("count"))
+# As a range, or PostgreSQL would rather walk the whole table in the order of its numbers.
+_IN_LINE = QUEUED & E.line.between(bindparam("line"), bindparam("line"))
+_FRONT = select(E.number, E.id, E.attempts, E.losses, E.line).where(_IN_LINE)
+_FRONT = _FRONT.order_by(E.line, E.number).limit(bindparam("count"))
 _CLEAN_FRONT = _FRONT.where(E.losses == 0)
 _LOAD = select(E.line, E.running_on, func.count()).where(_RUNNING).group_by(E.line, E.running_on)
 _WITH_SUSPECTS = select(E.holder).where(_RUNNING, E.losses > 0)

@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 from sqlalchemy import bindparam, select, update
 
 from kerneljudge.evaluations import Priority, Purpose
+from kerneljudge.hardware import ANY_GPU
 from kerneljudge.jobs import MAX_ATTEMPTS, Failure, gave_up
-from kerneljudge.results import MAX_MESSAGE_CHARS, Result
+from kerneljudge.results import MAX_MESSAGE_CHARS, Result, Verdict
 from kerneljudge.submissions import Status
 from kerneljudge_api import jobs, leases, quotas, store
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
-from kerneljudge_api.lines import account_of
+from kerneljudge_api.lines import account_of, line_of
 from kerneljudge_api.record import AnyRow, Transaction, is_id, now
 from kerneljudge_api.rescoring import changes
 from kerneljudge_api.schema import LIVE, evaluations, submissions
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
     outcome: Result | Failure
 
 
-def answer_each(tx: Transaction, answers: Sequence[Answer]) -> list[bool]:
+def answer_each(tx: Transaction, answers: Sequence[Answer], *, has_gpus: bool = False) -> list[bool]:
     """For each, whether it came from the holder of the job. No other changes anything."""
     rows, taken, judged = _awaited(tx, [answer.evaluation_id for answer in answers]), [], []
     used_s: dict[int | None, float] = defaultdict(float)
@@ -52,7 +53,10 @@ def answer_each(tx: Transaction, answers: Sequence[Answer]) -> list[bool]:
         if row is None or not taken[-1]:
             continue
         del rows[evaluation_id]
-        if isinstance(outcome, Result):
+        if has_gpus and _wants_a_gpu(row, outcome):
+            tx.log("It needs a GPU.", row.submission_id, row.id)
+            jobs.requeue(tx, row.id, line=line_of(row.line)._replace(hardware=ANY_GPU).text)
+        elif isinstance(outcome, Result):
             used_s[account_of(row.line).key] += outcome.device_s
             judged.append((row, outcome))
         else:
@@ -87,6 +91,12 @@ def _awaited(tx: Transaction, evaluation_ids: Sequence[str]) -> dict[str, AnyRow
 
 def _is_held(row: AnyRow, holder: str, attempt: int | None) -> bool:
     return (row.status, row.holder) == (Status.RUNNING, holder) and attempt in (None, row.attempts)
+
+
+def _wants_a_gpu(row: AnyRow, outcome: Result | Failure) -> bool:
+    """Only running it shows whether a submission that named no hardware can do without one."""
+    is_unsupported = isinstance(outcome, Result) and outcome.verdict is Verdict.UNSUPPORTED
+    return is_unsupported and row.running_on == "cpu" and line_of(row.line).hardware is None
 
 
 def _retry(

@@ -16,6 +16,7 @@ from pydantic import SecretStr
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
+from kerneljudge_api.access import as_token
 from kerneljudge_api.server import ApiServer, listen
 from kerneljudge_cli.private_redis import PrivateRedis, answers, find_redis_server
 from kerneljudge_cli.workers import Workers
@@ -57,7 +58,7 @@ def local_service(
         _sole_use(settings.data_dir),
         _queue(settings) as redis,
     ):
-        worker_token = settings.worker_token or SecretStr(secrets.token_hex(32))
+        worker_token = as_token(settings.worker_token) or SecretStr(secrets.token_hex(32))
         own = {"redis_url": redis.url if redis else settings.redis_url, "worker_token": worker_token}
         drain_s = _DRAIN_S if settings.drain_s is None else settings.drain_s
         settings = settings.model_copy(update={**own, "drain_s": drain_s})

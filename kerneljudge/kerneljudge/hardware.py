@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 
+ANY_GPU = "any GPU"
+
 
 def find_hardware(wanted: str, names: Iterable[str]) -> str | None:
     """The name equal to `wanted`, or else the first that has all of its words, whatever their case."""
-    words = _words(wanted)
-    matches = [name for name in names if words and words <= _words(name)]
-    return next((name for name in matches if _words(name) == words), matches[0] if matches else None)
+    matches = [name for name in names if _matches(name, wanted)]
+    return next((name for name in matches if _words(name) == _words(wanted)), matches[0] if matches else None)
 
 
 def full_name(wanted: str, names: Iterable[str]) -> str:
@@ -20,7 +21,12 @@ def suits(name: str, wanted: str, known: Iterable[str]) -> bool:
     """Whether `name` has the words. If they are all of a `known` name, no longer one will do."""
     words = _words(wanted)
     is_whole = any(words == _words(other) for other in known)
-    return bool(words) and (words == _words(name) if is_whole else words <= _words(name))
+    return _matches(name, wanted) and (words == _words(name) or not is_whole)
+
+
+def _matches(name: str, wanted: str) -> bool:
+    words = _words(wanted)
+    return name != "cpu" if words == _words(ANY_GPU) else bool(words) and words <= _words(name)
 
 
 def _words(name: str) -> set[str]:

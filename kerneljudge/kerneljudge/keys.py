@@ -1,5 +1,6 @@
 """Keys, their quotas, and the log of what maintainers have done."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
@@ -10,7 +11,8 @@ from kerneljudge.model import Model
 from kerneljudge.submissions import Label
 
 PREFIX = "kj_"
-"""Of every key's secret, so that a scanner or a log's filter can tell one."""
+SECRET = re.compile(PREFIX + "[0-9a-f]{48}")
+"""The form of every key's, so that a scanner or a log's filter can tell one."""
 
 _Amount = Annotated[int, Field(ge=1, le=10**9)] | None
 

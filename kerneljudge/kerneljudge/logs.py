@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 from pydantic import SecretStr
 
-from kerneljudge.keys import PREFIX
+from kerneljudge.keys import SECRET
 from kerneljudge.settings import Settings
 
 _HIDDEN = "***"
-_SECRETS = re.compile(rf"(?<=://)[^/\s]+(?=@)|(?<=password=)[^&\s'\"]+|{PREFIX}[0-9a-f]{{32,}}")
+_SECRETS = re.compile(rf"(?<=://)[^/\s]+(?=@)|(?<=password=)[^&\s'\"]+|{SECRET.pattern}")
 _SHORTEST_SECRET = 8  # A shorter one could be a part of any word.
 
 

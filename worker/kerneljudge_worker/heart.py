@@ -28,7 +28,7 @@ class Heart:
         self._stopping = stopping
         self._held: dict[threading.Event, Job] = {}
         self._pause_s = 1.0
-        self._is_heard = True
+        self._is_heard, self._has_been_heard = True, False
         self._has_ended = False
         self._urged = threading.Event()
         self._refusal: RequestRefused | None = None
@@ -86,14 +86,17 @@ class Heart:
             return self._note(error)
         if not self._is_heard:
             _log.info("The API answers again.")
-        self._is_heard, self._pause_s = True, min(_LONGEST_PAUSE_S, leases.lease_s / _BEATS_A_LEASE)
+        self._is_heard = self._has_been_heard = True
+        self._pause_s = min(_LONGEST_PAUSE_S, leases.lease_s / _BEATS_A_LEASE)
         for abandon, job in held.items():
             if job.id in leases.lost or job.attempt != attempts[job.id]:
                 abandon.set()
         return None
 
     def _note(self, error: ServiceUnreachable | RequestRefused) -> None:
-        if isinstance(error, RequestRefused) and error.status in (401, 403):
+        # Later on, a missing route is a proxy's doing. At the start, the API is older than this worker.
+        final = (401, 403) if self._has_been_heard else (401, 403, 404, 405)
+        if isinstance(error, RequestRefused) and error.status in final:
             self._refusal = error
             self._stopping.set()
             self.abandon_all()

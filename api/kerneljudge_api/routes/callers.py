@@ -8,7 +8,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBasic, HTTPBearer
 from sqlalchemy.exc import DBAPIError
 
-from kerneljudge.keys import PREFIX
+from kerneljudge.keys import SECRET
 from kerneljudge_api.access import Caller, Gate
 from kerneljudge_api.errors import RETRY_SOON, UNAVAILABLE
 from kerneljudge_api.guards import check_keyless, check_origin
@@ -84,7 +84,7 @@ async def _identify(request: Request, token: str | None, challenge: dict[str, st
 
 async def _ring(request: Request, token: str | None) -> Ring:
     return await desk_of(request).keyring.current(
-        digest_of(token) if token and token.startswith(PREFIX) else None
+        digest_of(token) if token and SECRET.fullmatch(token) else None
     )
 
 
