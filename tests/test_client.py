@@ -153,3 +153,9 @@ def test_giving_up_cancels_what_was_sent(tmp_path):
 
     with started(tmp_path) as api:
         assert asyncio.run(run(api)) == ["cancelled"] * 3
+
+
+def test_a_private_authority_is_looked_for_even_on_loopback(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    with pytest.raises(KernelJudgeError, match="SSL_CERT_FILE"):
+        Client("https://localhost")

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import ssl
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -51,8 +52,17 @@ def options_for(url: str, token: str | None) -> dict[str, Any]:
         "base_url": url,
         "headers": {"Authorization": f"Bearer {token.strip()}"} if token else {},
         "trust_env": not is_local,
+        "verify": _authorities() if url.startswith("https") else True,
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),  # Each long poll has one.
     }
+
+
+def _authorities() -> ssl.SSLContext:
+    """Those that SSL_CERT_FILE names count on loopback too."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot read the certificates that SSL_CERT_FILE names: {error}") from error
 
 
 @contextlib.contextmanager
