@@ -8,6 +8,8 @@ import psutil
 import pytest
 
 from harness import evaluate, eventually
+from kerneljudge.settings import Settings
+from kerneljudge_worker.support_library import SupportLibrary
 from kernels import building, submission
 
 SLOW_TO_COMPILE = "#include <regex>\n"
@@ -29,6 +31,21 @@ def test_a_build_that_is_killed_is_made_again(judge, victim):
         ninja = next(parent for parent in compiler.parents() if parent.name() == "ninja")
         {"cc1plus": compiler, "ninja": ninja, "builder": ninja.parent()}[victim].kill()
         assert judged.result().verdict == "accepted", judged.result().message
+
+
+def test_the_support_library_is_begun_again_when_its_builder_is_killed(tmp_path):
+    support, killed = SupportLibrary(Settings(support_dir=tmp_path)), set()
+
+    def kill():
+        killed.add(support._builder.pid)
+        support._builder.kill()
+
+    with contextlib.closing(support):
+        assert (support.await_folder(kill), len(killed), support.failure) == (
+            None,
+            3,
+            "its builder was killed",
+        )
 
 
 def test_a_candidate_that_is_killed_is_started_again(judge):

@@ -159,8 +159,13 @@ def test_a_fuzzer_finds_no_server_error(tmp_path, database, monkeypatch):
         known |= {"rescore_id": [api.client.start_rescore(everything=True).id]}
         (tmp_path / "hooks.py").write_text(HOOKS.format(known=known))
         monkeypatch.setenv("SCHEMATHESIS_HOOKS", "hooks")
+        more = ",coverage,stateful" if "FUZZ_EXAMPLES" in os.environ else ""
         api.desk.waiting.release_all()  # Or `wait` could hold a request for minutes.
-        options = ["--checks=not_a_server_error", "--phases=examples,fuzzing", "--generation-database=none"]
+        options = [
+            "--checks=not_a_server_error",
+            f"--phases=examples,fuzzing{more}",
+            "--generation-database=none",
+        ]
         options += [
             f"--seed={os.environ.get('FUZZ_SEED', 1)}",
             f"--max-examples={os.environ.get('FUZZ_EXAMPLES', 8)}",

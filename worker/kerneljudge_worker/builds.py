@@ -19,13 +19,12 @@ from kerneljudge_sandbox.protocol import BUILT, Build, Built, Commission
 from kerneljudge_worker.cache import Cache, key_of
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.locks import holding_one_of
-from kerneljudge_worker.outcomes import KILLS_FORGIVEN, Interrupted, Refusal
+from kerneljudge_worker.outcomes import KILLS_FORGIVEN, OF_A_KILL, Interrupted, Refusal
 from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.support_library import SupportLibrary
 
 MAX_LIBRARY_BYTES = 256 << 20
 _BYTES_PER_BUILD = 4 << 30  # With the real headers, for nvcc and the C++ compiler together.
-_OF_A_KILL = re.compile(r"\b(Killed|Terminated|signal \d+|interrupted)\b")
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class Builds:
             with contextlib.suppress(Interrupted):
                 product = self._compile(commission, clock, is_last=False)
                 log = product.report.error
-                if log is None or (re.search("error|fatal", log) and not _OF_A_KILL.search(log)):
+                if log is None or (re.search("error|fatal", log) and not OF_A_KILL.search(log)):
                     return product
         return self._compile(commission, clock, is_last=True)
 

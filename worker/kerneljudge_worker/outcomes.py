@@ -1,5 +1,6 @@
 """The ways in which an evaluation ends early."""
 
+import re
 from typing import Self
 
 from kerneljudge.results import Verdict
@@ -8,6 +9,8 @@ OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
 """Verdicts that depend on what else the host was doing."""
 KILLS_FORGIVEN = 2
 """A process may be killed by the host or by its own code. Only what recurs is laid at the code's door."""
+OF_A_KILL = re.compile(r"\b(Killed|Terminated|signal \d+|interrupted)\b")
+"""In a compiler's log."""
 
 
 class Refusal(Exception):

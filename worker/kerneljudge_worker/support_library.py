@@ -17,6 +17,7 @@ from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.channel import Patience
 from kerneljudge_sandbox.thin.index import CXX, LIBRARY_FILE
 from kerneljudge_worker.locks import LOOK_EVERY_S, try_lock
+from kerneljudge_worker.outcomes import KILLS_FORGIVEN, OF_A_KILL
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class SupportLibrary:
         self.failure: str | None = None
         """Why it could not be built. It is not tried again."""
         self._builder: subprocess.Popen[bytes] | None = None
+        self._kills = 0
         self._looking = threading.Lock()
         with contextlib.suppress(OSError):  # An image's is read-only.
             os.utime(self.folder)
@@ -50,6 +52,7 @@ class SupportLibrary:
             time.sleep(10 * LOOK_EVERY_S)
 
     def close(self) -> None:
+        self._kills = KILLS_FORGIVEN  # This one is not to be made good.
         if self._builder is not None and self._builder.poll() is None:
             os.killpg(self._builder.pid, signal.SIGKILL)
             self._builder.wait()
@@ -83,8 +86,13 @@ class SupportLibrary:
         self._builder = None
         with self._output as output:
             output.seek(0)
-            if builder.returncode:
-                self._give_up(output.read().decode(errors="replace")[-3000:] or "its builder was killed")
+            log = output.read().decode(errors="replace")[-3000:]
+        if (builder.returncode < 0 or OF_A_KILL.search(log)) and self._kills < KILLS_FORGIVEN:
+            self._kills += 1
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(builder.pid, signal.SIGKILL)  # The compilers that it has left.
+        elif builder.returncode:
+            self._give_up(log or "its builder was killed")
 
     def _give_up(self, reason: str) -> None:
         self.failure = reason
