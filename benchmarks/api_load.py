@@ -19,7 +19,9 @@ import resource
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
@@ -174,6 +176,7 @@ def _service(folder: Path) -> Iterator[int]:
         with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
             try:
                 said = process.stderr.readline()
+                threading.Thread(target=deque, args=(process.stderr, 0), daemon=True).start()  # Its log.
                 yield int((re.search(r"Listening on .*:(\d+)", said) or sys.exit(said))[1])
             finally:
                 process.terminate()

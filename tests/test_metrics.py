@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from api_harness import REQUEST, WRONG, Hand, refused, started
 from harness import ROOT
 from kerneljudge import Client, Extension, KernelJudgeError, Phases
-from kerneljudge.logs import Formatter, about
+from kerneljudge.logs import Formatter, Writer, about
 from kerneljudge.settings import Settings
 from kerneljudge_api.database import open_database
 
@@ -78,6 +79,20 @@ def test_the_log_hides_secrets_wherever_they_turn_up(form):
     )
     line = Formatter(settings).format(record)
     assert ("hunter2" in line, "abc123" in line, line.count("***@host/0")) == (False, False, 3)
+
+
+def test_a_reader_of_the_log_who_stalls_holds_up_nobody_and_is_told_what_was_dropped():
+    reading, writing = os.pipe()
+    writer = Writer(writing, most_waiting=5)
+    for _ in range(100):
+        writer.handle(logging.makeLogRecord({"msg": "x" * 100_000}))
+    with open(reading) as log:
+        lines = [log.readline() for _ in range(5)]
+        writer.handle(logging.makeLogRecord({"msg": "last"}))
+        lines += iter(log.readline, "last\n")
+    writer.close()
+    os.close(writing)
+    assert lines[-1] == f"{101 - len(lines)} lines of this log were dropped.\n"
 
 
 def test_errors_and_settings_do_not_show_the_passwords_in_addresses(tmp_path):
