@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import tempfile
 
@@ -29,6 +30,7 @@ os.environ["KERNELJUDGE_SHARED_GPU"] = "true"  # Tests run side by side on one c
 
 
 def pytest_collection_modifyitems(items):
+    gc.freeze()  # Or each full collection would walk all of torch.
     if not find_gpus():
         for item in items:
             if item.get_closest_marker("gpu"):

@@ -16,6 +16,7 @@ import pytest
 from deployment import Part, assert_each_has_one_verdict, free_port, mixed_work
 from harness import eventually, is_gone, redis_program
 from kerneljudge import Client
+from kernels import PLAIN
 from postgres import Postgres
 
 SUBMISSIONS = int(os.environ.get("CHAOS_SUBMISSIONS", 12))
@@ -122,3 +123,17 @@ def test_each_acknowledged_submission_gets_one_verdict_and_the_right_one(tmp_pat
         assert_each_has_one_verdict(client, expected, [monkey.api])
         assert [client.get(one.id) for one in answers] == answers
         eventually(lambda: all(map(is_gone, monkey.orphans)))
+        assert_sigterm_drains(monkey, client, work[0][0])
+
+
+def assert_sigterm_drains(monkey, client, request):
+    lives = {f"-{worker.process.pid}-" for worker in monkey.workers}
+    eventually(
+        lambda: [any(life in one.name for life in lives) for one in client.queue().fleet] == [True] * 2
+    )
+    slow = client.submit(request.model_copy(update={"source": PLAIN + "time.sleep(1)"})).id
+    eventually(lambda: client.get(slow).status == "running")
+    for worker in monkey.workers:
+        worker.process.terminate()
+    assert [worker.process.wait(60) for worker in monkey.workers] == [0, 0]
+    assert (client.get(slow).result.verdict, client.queue().fleet) == ("accepted", [])

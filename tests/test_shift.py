@@ -10,11 +10,12 @@ import pytest
 
 from api_harness import REQUEST, WRONG, refused, started
 from harness import eventually, scripted_server
-from kerneljudge import KernelJudgeError
+from kerneljudge import KernelJudgeError, SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_worker import fitness, heart, shift, strangers
 from kerneljudge_worker.devices import Use
 from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.task import Task
 
 
 @pytest.fixture
@@ -174,6 +175,26 @@ def test_a_worker_that_fails_leaves_the_queue_to_the_others(api, monkeypatch):
         eventually(lambda: states(api) == [("unfit", "Its last attempt failed.")])
         with working(api, lambda task: WRONG):
             assert api.client.batch(batch, wait_s=60).summary.verdicts == {"wrong_answer": 5}
+
+
+@pytest.mark.parametrize(("problem", "rests_s"), [("problem", [2, 4, 8]), ("reference", [2, 2, 2])])
+def test_rests_grow_unless_the_request_could_be_the_cause_and_a_verdict_ends_them(
+    monkeypatch, problem, rests_s
+):
+    monkeypatch.setattr(fitness, "time", clock := SimpleNamespace(now=0, monotonic=lambda: clock.now))
+    own, task = (
+        fitness.Fitness(Settings(), None, list),
+        Task(SubmissionRequest(source="x", **{problem: "x"}), "", ""),
+    )
+    for rest_s in rests_s:
+        with pytest.raises(ZeroDivisionError):
+            own.vouch_for(lambda task: 1 / 0, task)
+        clock.now += rest_s - 0.5
+        assert own.trouble
+        clock.now += 0.5
+        assert not own.trouble
+    clock.now -= 1
+    assert (own.vouch_for(lambda task: WRONG, task), own.trouble) == (WRONG, None)
 
 
 def test_a_card_may_be_shared_on_purpose(api):

@@ -78,9 +78,9 @@ class Fitness:
             raise
         except Exception:
             self._after_fault(is_of_the_card=True)
-            self._rest()
+            self._rest(is_ours=task.request.reference is None)
             raise
-        self._rest_s = 0
+        self._rest_s, self._rests_until = 0, -float("inf")
         if not result.is_accepted:
             is_crash = result.verdict is Verdict.RUNTIME_ERROR and bool(_OF_THE_CARD.search(result.message))
             self._after_fault(
@@ -100,10 +100,14 @@ class Fitness:
         if self._sickness:
             raise Unfit(self._sickness, is_blameless=False)  # A kernel may break every card that it meets.
 
-    def _rest(self) -> None:
-        """A broken worker fails quickly, and so would use up the attempts of the whole queue."""
-        self._rest_s = min(2 * self._rest_s or _FIRST_REST_S, _LONGEST_REST_S)
-        self._rests_until = time.monotonic() + self._rest_s
+    def _rest(self, *, is_ours: bool) -> None:
+        """A broken worker fails quickly, and so would use up the attempts of the whole queue.
+
+        A request's own reference can fail on purpose, so that does not make the rests longer.
+        """
+        if is_ours:
+            self._rest_s = min(2 * self._rest_s or _FIRST_REST_S, _LONGEST_REST_S)
+        self._rests_until = time.monotonic() + (self._rest_s or _FIRST_REST_S)
 
     def _check(self) -> None:
         """Faults that come together share one."""
