@@ -28,9 +28,14 @@ _DATA = tempfile.TemporaryDirectory(prefix="kerneljudge-data-")  # Without a dev
 os.environ["KERNELJUDGE_DATA_DIR"] = _DATA.name
 os.environ["KERNELJUDGE_SHARED_GPU"] = "true"  # Tests run side by side on one card.
 
+_LONGEST = ("test_all_of_this_holds_for_an_ordinary_user", "test_both_paths_give")
+
 
 def pytest_collection_modifyitems(items):
     gc.freeze()  # Or each full collection would walk all of torch.
+    for item in [item for item in items if item.name.startswith(_LONGEST)]:  # Or it would end the run alone.
+        items.remove(item)
+        items.insert(len(items) // 2, item)
     if not find_gpus():
         for item in items:
             if item.get_closest_marker("gpu"):

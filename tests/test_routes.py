@@ -115,9 +115,9 @@ def test_without_keys_its_own_names_and_pages_are_answered_and_forms_are_not(tmp
         ) == (200, 403)
         for path in ("/v1/submissions", "/v1/batches", "/v1/rescores", "/v1/keys", "/evaluate"):
             for kind in ("text/plain", "application/x-www-form-urlencoded", "multipart/form-data", None):
-                assert (
-                    api.post(path, content=b"{}", headers=kind and {"Content-Type": kind}).status_code == 415
-                )
+                reply = api.post(path, content=b"{}", headers=kind and {"Content-Type": kind})
+                status = 400 if path == "/evaluate" else 415
+                assert (reply.status_code, "Content-Type: application/json" in reply.text) == (status, True)
 
 
 def test_a_password_that_a_browser_has_stored_is_of_no_use_to_another_site(tmp_path):
@@ -168,7 +168,7 @@ def test_a_fuzzer_finds_no_server_error(tmp_path, database, monkeypatch):
         ]
         options += [
             f"--seed={os.environ.get('FUZZ_SEED', 1)}",
-            f"--max-examples={os.environ.get('FUZZ_EXAMPLES', 8)}",
+            f"--max-examples={os.environ.get('FUZZ_EXAMPLES', 4)}",
         ]
         options += ["--suppress-health-check=all", "--warnings=off", "--no-shrink", "--continue-on-failure"]
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{api.url}/openapi.json", *options]

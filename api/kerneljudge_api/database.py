@@ -21,7 +21,6 @@ from kerneljudge.settings import Settings
 _log = logging.getLogger(__name__)
 
 READERS = 12
-"""Each has a connection, as have the writer and the listener for news."""
 
 _TAKE_TURN = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'kjudge')})"
 # A process that is cut off finds out within seconds, and the server takes back its turn to write.
@@ -64,7 +63,7 @@ def connect(settings: Settings) -> Engine:
     if url.get_backend_name() == "postgresql":
         defaults = {name: str(value) for name, value in _FOR_POSTGRESQL.items()} | {"options": _OPTIONS}
         url = url.set(query={**defaults, **url.query})
-    engine = create_engine(url, hide_parameters=True, pool_size=READERS + 2)
+    engine = create_engine(url, hide_parameters=True, pool_size=READERS + 1)
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _configure_sqlite)
     return engine

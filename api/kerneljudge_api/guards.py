@@ -21,8 +21,9 @@ def check_exposure(address: str, settings: Settings) -> None:
     has_tokens = as_token(settings.token) or settings.submitter_tokens
     if not (_is_loopback(address) or has_tokens or _has_keys(settings)):
         raise KernelJudgeError(
-            f"Refusing to listen on {address} without a key: anybody who can reach it could run code here. "
-            "Make one with `kerneljudge keys create`, set KERNELJUDGE_TOKEN, or listen on 127.0.0.1."
+            f"Refusing to listen on {address} without a token or a key: anybody who can reach it could run "
+            "code here. Make a key with `kerneljudge keys create`, set KERNELJUDGE_TOKEN, "
+            "or listen on 127.0.0.1."
         )
 
 

@@ -44,6 +44,7 @@ class News:
             try:
                 pooled = self._engine.raw_connection()
                 connection = pooled.driver_connection
+                pooled.detach()
                 try:
                     self._listen(connection, hear, stopping)
                 finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
@@ -31,7 +31,12 @@ class _GymRoute(APIRoute):
             try:
                 return await handle(request)
             except RequestValidationError as error:
-                return _refusal(error)
+                faults = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
+                return _refusal(describe_invalid(faults), error.body)
+            except HTTPException as error:
+                if error.status_code not in (400, 415, 422):
+                    raise
+                return _refusal(error.detail, None)
 
         return handle_or_refuse
 
@@ -87,9 +92,8 @@ def _key(task_id: str, caller: Caller) -> str:
     return scope + hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _refusal(error: RequestValidationError) -> JSONResponse:
-    message = describe_invalid([{**fault, "loc": fault["loc"][1:]} for fault in error.errors()])
-    task_id = error.body.get("task_id") if isinstance(error.body, dict) else None
+def _refusal(message: str, sent: object) -> JSONResponse:
+    task_id = sent.get("task_id") if isinstance(sent, dict) else None
     body = {
         "error": "ValidationError",
         "message": message.encode(errors="replace").decode(),
