@@ -1,48 +1,19 @@
 """Every route with every role and with none, and with whatever a fuzzer makes of its OpenAPI document."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from fastapi.routing import iter_route_contexts
 
 from api_harness import REQUEST, accepted, bearer, started
 from kerneljudge import Role
-
-ANYBODY = {"none", "wrong", "revoked", "common", "submitter", "maintainer", "worker"}
-USERS, MAINTAINERS, WORKERS = {"common", "submitter", "maintainer"}, {"maintainer"}, {"worker"}
-RULES = [
-    (ANYBODY, "GET", "/healthz /health /openapi.json /docs /static/{}"),
-    (ANYBODY, "HEAD", "/openapi.json"),
-    (USERS, "GET", "/ /problems/{} /boards/{} /overall /submissions /submissions/{} /queue /metrics"),
-    (USERS - {"common"}, "GET", "/login"),
-    (USERS, "GET", "/status/{} /results/{} /v1/problems /v1/problems/{} /v1/records/{} /v1/queue /v1/export"),
-    (USERS, "GET", "/v1/leaderboards /v1/leaderboards/{} /v1/batches/{} /v1/evaluations/{}"),
-    (USERS, "GET", "/v1/submissions /v1/submissions/{} /v1/submissions/{}/history"),
-    (USERS, "POST", "/evaluate /v1/submissions /v1/batches /v1/batches/{}/resume"),
-    (USERS, "DELETE", "/v1/submissions/{} /v1/batches/{}"),
-    (MAINTAINERS, "GET", "/v1/rescores /v1/rescores/{} /v1/keys /v1/actions"),
-    (MAINTAINERS, "POST", "/v1/rescores /v1/rescores/{}/publish /v1/rescores/{}/rollback"),
-    (MAINTAINERS, "POST", "/v1/submissions/{}/disqualify /v1/submissions/{}/reinstate"),
-    (MAINTAINERS, "POST", "/v1/evaluations/{}/replay /v1/keys /v1/keys/{}/quota"),
-    (MAINTAINERS, "DELETE", "/v1/rescores/{} /v1/keys/{}"),
-    (WORKERS, "GET", "/v1/jobs/greeting"),
-    (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next /v1/jobs/{}/claim /v1/jobs/{}/renewal"),
-    (WORKERS, "POST", "/v1/jobs/{}/result /v1/jobs/{}/failure"),
-]
-ALLOWED = {(method, path): roles for roles, method, paths in RULES for path in paths.split()}
-
-
-def routes_of(app):
-    found = iter_route_contexts(app.routes)
-    return {(method, re.sub(r"{.*?}", "{}", route.path)) for route in found for method in route.methods}
+from route_rules import ALLOWED, MAINTAINERS, USERS, routes_of
 
 
 def assert_rules_hold(api, tokens):
-    assert routes_of(api.app) == set(ALLOWED), "Each route needs a rule here."
+    assert routes_of(api.app) == set(ALLOWED), "Each route needs a rule in route_rules.py."
     for (method, path), roles in ALLOWED.items():
         for role, token in tokens.items():
             body = {} if method == "POST" else None

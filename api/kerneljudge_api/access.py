@@ -2,26 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from fastapi import HTTPException
 from pydantic import SecretStr
+from sqlalchemy import ColumnElement, true
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.evaluations import Evaluation
 from kerneljudge.keys import SECRET, Role
-from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge.submissions import Submission, SubmissionRequest
 from kerneljudge_api.keyring import Ring, digest_of
 from kerneljudge_api.lines import Account
 from kerneljudge_api.record import AnyRow
 from kerneljudge_api.refusals import Forbidden
+from kerneljudge_api.schema import submissions
+from kerneljudge_api.visibility import public_evaluation, public_submission
 
-T = TypeVar("T", Submission, Evaluation)
-
-_QUOTING_SOURCE = (Verdict.COMPILE_ERROR, Verdict.RUNTIME_ERROR, Verdict.INVALID_SUBMISSION)
-_WITHHELD = "The message quotes the source, so it is shown only to those who may see that."
 _NO_KEYS = Ring()
 
 
@@ -52,10 +49,17 @@ class Caller:
         return self.title if self.is_maintainer else None
 
     def scoped(self, idempotency_key: str | None) -> str | None:
-        """Each name with a key has its own, so that nobody can take or probe another's."""
-        if self.key is None or idempotency_key is None:
-            return idempotency_key
-        return "named\n" + digest_of(f"{self.name}\0{idempotency_key}")
+        """The key as it is stored. Each name has its own, so that nobody can take or probe another's.
+
+        So has the maintainers' token. No header can hold the line break that marks such a key.
+        """
+        if idempotency_key is None:
+            return None
+        if self.name is not None:
+            return "named\n" + digest_of(f"{self.name}\0{idempotency_key}")
+        if self.is_maintainer and not self.is_keyless:
+            return "maintainers\n" + digest_of(idempotency_key)
+        return idempotency_key
 
     def owns(self, submitter: str | None) -> bool:
         """Names without a key or a token of their own belong to all who share the common token."""
@@ -68,13 +72,25 @@ class Caller:
         if not self.owns(submitter):
             raise Forbidden("That is somebody else's. It takes their token, or a maintainer's.")
 
-    def sees_source(self, submitter: str) -> bool:
+    def sees_source(self, submitter: str | None) -> bool:
         visibility = self.settings.source_visibility
         return (
             self.is_maintainer
             or visibility == "everyone"
-            or (visibility, submitter) == ("submitter", self.name)
+            or (visibility == "submitter" and self.name is not None and submitter == self.name)
         )
+
+    def sees_details(self, submitter: str | None) -> bool:
+        """Whether it may see more of their submissions than `visibility` lists as public."""
+        return self.owns(submitter) or self.sees_source(submitter)
+
+    def where_sees_details(self) -> ColumnElement[bool]:
+        """`sees_details` as a condition on the table of submissions."""
+        if self.is_maintainer or self.settings.source_visibility == "everyone":
+            return true()
+        if self.name is not None:
+            return submissions.c.submitter == self.name
+        return submissions.c.submitter.not_in([*self.settings.submitter_tokens, *self.reserved])
 
     def admit(self, request: SubmissionRequest) -> SubmissionRequest:
         """A key, or a submitter's own token, fixes the name."""
@@ -85,16 +101,12 @@ class Caller:
             raise Forbidden(f"Cannot submit as {request.submitter!r}: the token {cause}.")
         return request
 
-    def shown(self, record: T, submitter: str) -> T:
-        result = record.result
-        if (
-            result is None
-            or result.verdict not in _QUOTING_SOURCE
-            or self.owns(submitter)
-            or self.sees_source(submitter)
-        ):
-            return record
-        return record.model_copy(update={"result": result.model_copy(update={"message": _WITHHELD})})
+    def shown(self, submission: Submission) -> Submission:
+        return submission if self.sees_details(submission.submitter) else public_submission(submission)
+
+    def shown_evaluation(self, evaluation: Evaluation, submission: Submission) -> Evaluation:
+        is_visible = self.sees_details(submission.submitter)
+        return evaluation if is_visible else public_evaluation(evaluation, submission)
 
 
 class Gate:

@@ -151,6 +151,8 @@ def _summarise(db: Connection, batch: int) -> tuple[int, BatchSummary]:
     query = query.outerjoin_from(batch_items, submissions, S.number == Item.submission)
     groups = db.execute(query.where(Item.batch == batch).group_by(S.status, S.verdict)).all()
     scored = sum(group.scored for group in groups)
+    if any(group.verdict == Verdict.ACCEPTED and not group.scored for group in groups):
+        scored = 0  # In `verify` mode only failures have a score, and their mean says nothing.
     return sum(group.size for group in groups), BatchSummary(
         verdicts={group.verdict: group.size for group in groups if group.verdict},
         rejected=sum(group.size for group in groups if group.status is None),

@@ -10,7 +10,7 @@ from kerneljudge.jobs import Job
 from kerneljudge.results import Result
 from kerneljudge.submissions import Status, SubmissionRequest
 from kerneljudge_api.jobs import RUNNING
-from kerneljudge_api.lines import QUEUED
+from kerneljudge_api.lines import QUEUED, account_of
 from kerneljudge_api.record import AnyRow, Transaction, is_id, now
 from kerneljudge_api.rota import Asker, Rota
 from kerneljudge_api.schema import evaluations, problem_texts, requests, submissions, workers
@@ -105,6 +105,8 @@ def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
     request, source, first = SubmissionRequest.model_validate_json(row.request), None, None
     if row.purpose != Purpose.FIRST:
         request = request.model_copy(update={"fresh": True, "hardware": row.wanted_hardware})
+    elif row.attempts > 1:  # The last attempt may have repeated a result that is overturned.
+        request = request.model_copy(update={"fresh": True})
     if row.wanted_version and row.problem:
         source = tx.db.scalar(
             select(problem_texts.c.source).where(problem_texts.c.version == row.wanted_version)
@@ -122,6 +124,7 @@ def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
         confirms=Result.model_validate_json(first) if first else None,
         submission_id=row.submission_id,
         priority=row.priority,
+        team=account_of(row.line).team,
     )
 
 

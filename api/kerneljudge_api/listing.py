@@ -1,9 +1,9 @@
 """Finding submissions. A page continues from a number, so it costs the same however far back it lies."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from kerneljudge.evaluator import evaluator_version
 from kerneljudge.hardware import full_name
@@ -23,6 +23,8 @@ class Search:
     selection: Selection
     versions: Mapping[str, str]
     """Each problem's current one."""
+    sees_details: ColumnElement[bool] = field(default_factory=true)
+    """Whose private fields the filters may look at. Otherwise a match would give a field away."""
 
     @property
     def order(self) -> ColumnElement[int]:
@@ -60,6 +62,10 @@ class Search:
         if wanted.hardware:
             equal["hardware"] = full_name(wanted.hardware, hardware_seen(db))
         yield from (S[name] == value for name, value in equal.items() if value is not None)
+        if wanted.tag:
+            yield self.sees_details
+        if wanted.version:
+            yield S.problem.is_not(None) | self.sees_details
         if wanted.batch:
             items = select(batch_items.c.submission).join(batches, batches.c.number == batch_items.c.batch)
             yield S.number.in_(items.where(batches.c.id == wanted.batch))

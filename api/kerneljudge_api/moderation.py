@@ -8,7 +8,7 @@ from kerneljudge.evaluations import Evaluation, Priority, Purpose, Ruling, Submi
 from kerneljudge.keys import Action, ActionPage
 from kerneljudge.results import Result
 from kerneljudge.submissions import Status
-from kerneljudge_api import jobs
+from kerneljudge_api import jobs, overturning
 from kerneljudge_api.boards import standings
 from kerneljudge_api.record import AnyRow, Transaction, by_id, new_id, now
 from kerneljudge_api.refusals import Conflict
@@ -33,6 +33,8 @@ def rule(tx: Transaction, submission_id: str, reason: str, *, disqualifies: bool
     action = "disqualified" if disqualifies else "reinstated"
     tx.db.execute(insert(rulings).values(submission=row.number, action=action, reason=reason, at=now()))
     tx.db.execute(update(submissions).where(S.number == row.number).values(disqualified=mark))
+    if disqualifies:
+        overturning.overturn(tx.db, row.evaluation)
     standings.reconsider(tx, row.number, row.submitter)
     tx.note_action("disqualify" if disqualifies else "reinstate", submission_id, reason)
 

@@ -127,6 +127,9 @@ evaluations = Table(
     Column("started_at", UtcDateTime),
     _required("failures", Integer, server_default="0"),  # Attempts that a worker gave up.
     _required("losses", Integer, server_default="0"),  # Attempts during which the worker fell silent.
+    Column("code_is_source", Boolean),
+    Column("extracted_code", Text),  # What was judged, if that was not the source as it is.
+    Column("is_overturned", Boolean),  # Whether workers may no longer repeat its result from their caches.
     Index("ix_evaluations_line", "status", "line", "number"),
     Index("ix_evaluations_queue", "status", "priority", "number"),
     Index("ix_evaluations_submission", "submission", "rescore"),

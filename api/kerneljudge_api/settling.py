@@ -9,10 +9,10 @@ from sqlalchemy import bindparam, select, update
 
 from kerneljudge.evaluations import Priority, Purpose
 from kerneljudge.hardware import ANY_GPU
-from kerneljudge.jobs import MAX_ATTEMPTS, Failure, gave_up
+from kerneljudge.jobs import MAX_ATTEMPTS, Failure, Judgement, gave_up
 from kerneljudge.results import MAX_MESSAGE_CHARS, Result, Verdict
 from kerneljudge.submissions import Status
-from kerneljudge_api import jobs, leases, quotas, store
+from kerneljudge_api import jobs, leases, overturning, quotas, store
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
 from kerneljudge_api.lines import account_of, line_of
@@ -24,7 +24,9 @@ E, S = evaluations.c, submissions.c
 
 _UNCONFIRMED = " It is not ranked, since it could not be measured a second time. Send it again."
 _MOST_HANDOUTS = 20  # Even if it is never to blame.
+_OF_THE_CODE = {"code_is_source", "extracted_code"}
 _OF_SUBMISSION = (
+    S.evaluation.label("shown_evaluation"),
     S.competes,
     S.submitter,
     S.batch,
@@ -40,13 +42,14 @@ class Answer(NamedTuple):
     evaluation_id: str
     holder: str
     attempt: int | None
-    outcome: Result | Failure
+    outcome: Judgement | Failure
 
 
 def answer_each(tx: Transaction, answers: Sequence[Answer], *, has_gpus: bool = False) -> list[bool]:
     """For each, whether it came from the holder of the job. No other changes anything."""
     rows, taken, judged = _awaited(tx, [answer.evaluation_id for answer in answers]), [], []
     used_s: dict[int | None, float] = defaultdict(float)
+    codes = []
     for evaluation_id, holder, attempt, outcome in answers:
         row = rows.get(evaluation_id)
         taken.append(row is not None and _is_held(row, holder, attempt))
@@ -56,13 +59,18 @@ def answer_each(tx: Transaction, answers: Sequence[Answer], *, has_gpus: bool = 
         if has_gpus and _wants_a_gpu(row, outcome):
             tx.log("It needs a GPU.", row.submission_id, row.id)
             jobs.requeue(tx, row.id, line=line_of(row.line)._replace(hardware=ANY_GPU).text)
-        elif isinstance(outcome, Result):
-            used_s[account_of(row.line).key] += outcome.device_s
-            judged.append((row, outcome))
-        else:
+        elif isinstance(outcome, Failure):
             _retry(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
+        elif overturning.repeats_overturned(tx.db, outcome):
+            _retry(tx, row, "handed_back", "its worker repeated a result that has been overturned")
+        else:
+            used_s[account_of(row.line).key] += outcome.device_s
+            judged.append((row, outcome.result))
+            codes.append({"wanted": row.number, **outcome.model_dump(include=_OF_THE_CODE)})
     for key, seconds in used_s.items():
         quotas.charge(tx.db, key, seconds)
+    if codes:
+        tx.db.execute(_CHANGE, codes)
     _finish_each(tx, judged)
     return taken
 
@@ -143,6 +151,7 @@ def _finish(tx: Transaction, row: AnyRow, result: Result) -> None:
     elif row.purpose == Purpose.RESCORE:
         _change(tx, row.number, counts=result.verdict.judges_submission)
         changes.note(tx, row.number)
+        overturning.overturn(tx.db, row.shown_evaluation)
 
 
 def _done(result: Result) -> dict[str, object]:
@@ -193,6 +202,8 @@ def _after_confirmation(tx: Transaction, row: AnyRow, second: Result) -> None:
     chosen, result = (
         (row.number, second) if is_usable and second.is_worse_than(first) else (row.confirms, first)
     )
+    if chosen != row.confirms:
+        overturning.overturn(tx.db, row.confirms)
     _change(tx, row.confirms, counts=False)
     _change(tx, chosen, counts=True, confirmed=is_usable)
     if row.submission_status != Status.DONE:

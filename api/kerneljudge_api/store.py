@@ -32,6 +32,7 @@ WITH_RESULT = select(S.number, *_SHOWN, E.result).outerjoin_from(
 """The rows that `as_submission` takes."""
 _AT_ONCE = 10_000  # A statement takes only so many values.
 _ONE = WITH_RESULT.where(S.id == bindparam("id"))
+_CODE = _ONE.with_only_columns(S.number, E.code_is_source, E.extracted_code)
 _PLACE = select(E.line, E.number).where(E.id == bindparam("id"))
 _TAKEN = select(S.idempotency_key).where(S.idempotency_key.in_(bindparam("keys", expanding=True)))
 _END = update(submissions).where(S.number == bindparam("of"))
@@ -99,9 +100,11 @@ def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
 
 
 def with_source(db: Connection, submission: Submission) -> Submission:
-    number = db.execute(select(S.number).where(S.id == submission.id)).scalar_one()
-    fields = request_of(db, number).model_dump(mode="json")
-    return submission.model_copy(update={"source": fields.pop("source"), "request": fields})
+    row = db.execute(_CODE, {"id": submission.id}).one()
+    fields = request_of(db, row.number).model_dump(mode="json")
+    source = fields.pop("source")
+    code = source if row.code_is_source else row.extracted_code
+    return submission.model_copy(update={"source": source, "code": code, "request": fields})
 
 
 def find(db: Connection, idempotency_key: str) -> Submission | None:

@@ -39,7 +39,7 @@ class BatchSummary(Model):
     rejected: int
     cancelled: int
     mean_score: float | None
-    """Of the scores that are not null."""
+    """Of the scores that are not null. Null if the accepted items have none, as in `verify` mode."""
     best_speedup: float | None
 
 

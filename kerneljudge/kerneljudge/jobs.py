@@ -33,6 +33,21 @@ class Job(Model):
     """The first measurement, if this is a would-be leader's second."""
     submission_id: str | None = None
     priority: Priority = Priority.LIVE
+    team: str = ""
+    """The submitter's. Cached results and builds are reused only within a team."""
+
+
+class Judgement(Result):
+    """A worker's result, with the code that it judged. That is stored apart, and is as private as source."""
+
+    code_is_source: bool = False
+    """Whether the request's source was judged as it is."""
+    extracted_code: str | None = None
+    """Otherwise, what was taken out of it, if anything."""
+
+    @property
+    def result(self) -> Result:
+        return Result(**{name: getattr(self, name) for name in Result.model_fields})
 
 
 class Heartbeat(WorkerReport):

@@ -13,6 +13,7 @@ LEAST_MARGIN = 0.005
 """Evaluations of one kernel differ by about this share, however tight the samples of each."""
 
 Device = Literal["cuda", "cpu"]
+Precision = Literal["fp32", "fp16", "bf16"]
 Headers = Literal["thin", "real"]
 GpuBaseline = Literal["eager", "tf32", "compile"]
 """The reference as it stands, with TF32 allowed, and under `torch.compile`."""
@@ -175,7 +176,7 @@ class Result(Model):
     extensions: list[Extension] = []
     phases: Phases | None = None
     cached: bool = False
-    """Whether this repeats the result of an equal submission. Its `phases` are still its own."""
+    """Whether this repeats the result of an equal submission by the same team. Its `phases` are its own."""
     cached_from: str | None = None
     """The id of the evaluation that it repeats."""
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, JsonValue, StringConstra
 
 from kerneljudge.errors import suggestion
 from kerneljudge.model import Model
-from kerneljudge.results import Baseline, GpuBaseline, Result
+from kerneljudge.results import Baseline, GpuBaseline, Precision, Result
 
 MAX_SOURCE_CHARS = 1_000_000
 MAX_WAIT_S = 300
@@ -42,7 +42,7 @@ class SubmissionRequest(Model):
     model_config = ConfigDict(extra="forbid")
 
     source: Source
-    """One Python file that defines `ModelNew` (or else `Model`), or the function that its problem names."""
+    """A Python file that defines `ModelNew` or the problem's function, or a model's reply with one."""
     problem: Label | None = None
     """The name of a problem."""
     reference: Source | None = None
@@ -53,6 +53,8 @@ class SubmissionRequest(Model):
     """`verify` checks the outputs and takes no time."""
     checks: Literal["strict", "kernelbench"] = "strict"
     """`kernelbench` judges by that benchmark's rule alone. It is not ranked."""
+    precision: Precision | None = None
+    """Casts the floating inputs and both modules. If that changes a type of the problem's, it is unranked."""
     require_own_kernel: bool = True
     """Whether a kernel that the submission wrote must run in its calls. Without that it is not ranked."""
     min_own_share: float | None = Field(default=None, ge=0, le=1)
@@ -75,6 +77,15 @@ class SubmissionRequest(Model):
     """Demands a new evaluation, never an earlier result for the same source."""
     compete: bool = True
     """False keeps it off the leaderboard, and so spares a would-be leader its second measurement."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, fields: object) -> object:
+        """Data frames write null for a field that only some of their rows have."""
+        if not isinstance(fields, dict):
+            return fields
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {name: value for name, value in fields.items() if value is not None or name not in optional}
 
     @model_validator(mode="after")
     def _names_one_problem(self) -> Self:
@@ -105,6 +116,7 @@ class Submission(Model):
     """Null if the request sent a `reference`."""
     submitter: str
     tags: list[str]
+    """Empty for a caller who may see only the public fields."""
     created_at: datetime
     finished_at: datetime | None
     result: Result | None
@@ -115,6 +127,8 @@ class Submission(Model):
     """The reason for which a maintainer took it off the leaderboards."""
     source: str | None = None
     """If it was asked for, and the caller may see it."""
+    code: str | None = None
+    """With `source`: the text that was judged, after extraction from a model's reply. Null if none was."""
     request: dict[str, JsonValue] | None = None
     """With `source`: the other fields of its request."""
 

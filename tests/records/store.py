@@ -32,6 +32,7 @@ def work(api, speedups, most=100):
         if speedup := speedups.get(leased.json()["request"]["submitter"]):
             result = {"verdict": "accepted", "message": "", "score": speedup, "ranked": True}
             result |= {"speedup": speedup, "time_us": 100 / speedup}
+        result |= {"code_is_source": True} if speedup else {"extracted_code": "x = 'é'"}
         path = f"/v1/jobs/{leased.json()['id']}/result"
         api.post(path, json=result | alike, headers=WORKER).raise_for_status()
 

@@ -47,7 +47,7 @@ def kernelgym_routes(desk: Desk) -> APIRouter:
     async def find(task_id: str, caller: Caller) -> Submission:
         if (submission := await desk.record.read(store.find, _key(task_id, caller))) is None:
             raise NotFound(f"There is no task with the id {task_id[:100]!r}.")
-        return submission
+        return caller.shown(submission)
 
     @router.get("/health")
     async def kernelgym_health() -> dict[str, JsonValue]:

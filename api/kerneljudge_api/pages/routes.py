@@ -103,7 +103,7 @@ async def submission(request: Request, desk: TheDesk, caller: Visitor, submissio
     return await _rendered(
         request,
         "submission",
-        submission=caller.shown(found, found.submitter),
+        submission=caller.shown(found),
         history=await read_history(desk, caller, found),
         can_sign_in=caller.name is None,
     )

@@ -13,6 +13,7 @@ from kerneljudge_api.desk import Desk
 from kerneljudge_api.limits import LINES_TYPES
 from kerneljudge_api.routes.callers import User
 from kerneljudge_api.routes.parameters import LARGEST, Key, TheDesk, Wait
+from kerneljudge_api.visibility import public_rejection
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
@@ -64,7 +65,8 @@ async def get_batch(
             batch_id, lambda: desk.record.read(batching.has_news, batch_id, after), bool, wait
         )
     batch = await desk.record.read(batching.get, batch_id, after or 0, limit)
-    return batch.model_copy(update={"results": [_shown(caller, item) for item in batch.results]})
+    owner = await desk.record.read(batching.owner_of, batch_id)
+    return batch.model_copy(update={"results": [_shown(caller, item, owner) for item in batch.results]})
 
 
 @router.delete("/{batch_id}")
@@ -88,7 +90,7 @@ async def _check_owns(desk: Desk, caller: Caller, batch_id: str) -> None:
     caller.check_owns(await desk.record.read(batching.owner_of, batch_id))
 
 
-def _shown(caller: Caller, item: BatchItem) -> BatchItem:
+def _shown(caller: Caller, item: BatchItem, owner: str | None) -> BatchItem:
     if item.submission is None:
-        return item
-    return item.model_copy(update={"submission": caller.shown(item.submission, item.submission.submitter)})
+        return item if caller.sees_details(owner) else public_rejection(item)
+    return BatchItem(position=item.position, submission=caller.shown(item.submission))

@@ -32,7 +32,7 @@ class Listing(Selection):
     """The `next` of the page before."""
     limit: int = Field(default=100, ge=1, le=1000)
     source: bool = False
-    """Adds the source of those that the caller may see."""
+    """Adds `source`, `code` and `request` where the caller may see them."""
 
 
 @router.post("/submissions", responses={**_WITH_EXAMPLE, 202: _UNFINISHED})
@@ -60,7 +60,7 @@ async def get_submission(
     """Answers as soon as the submission is done or cancelled, or else when the wait ends."""
     submission = await desk.get(submission_id, wait)
     if not source:
-        return caller.shown(submission, submission.submitter)
+        return caller.shown(submission)
     if not caller.sees_source(submission.submitter):
         raise Forbidden("This token may not see that source. KERNELJUDGE_SOURCE_VISIBILITY says who may.")
     return await desk.record.read(store.with_source, submission)
@@ -108,7 +108,7 @@ async def get_history(submission_id: str, desk: TheDesk, caller: User) -> Submis
 async def get_evaluation(evaluation_id: str, desk: TheDesk, caller: User, wait: Wait = 0) -> Evaluation:
     """One evaluation, such as a replay."""
     evaluation = await await_evaluation(desk, evaluation_id, wait)
-    return caller.shown(evaluation, (await desk.get(evaluation.submission_id)).submitter)
+    return caller.shown_evaluation(evaluation, await desk.get(evaluation.submission_id))
 
 
 @router.get("/queue")
@@ -118,14 +118,15 @@ async def get_queue(desk: TheDesk) -> QueueState:
 
 
 async def read_page(desk: Desk, caller: Caller, listing: Listing) -> SubmissionPage:
-    search, with_source = Search(listing, desk.versions), caller.sees_source if listing.source else None
+    search = Search(listing, desk.versions, caller.where_sees_details())
+    with_source = caller.sees_source if listing.source else None
     page = await desk.record.read(search.page, listing.cursor, listing.limit, with_source)
-    return page.model_copy(update={"items": [caller.shown(item, item.submitter) for item in page.items]})
+    return page.model_copy(update={"items": [caller.shown(item) for item in page.items]})
 
 
 async def read_history(desk: Desk, caller: Caller, submission: Submission) -> SubmissionHistory:
     history = await desk.record.read(moderation.history, submission.id)
-    shown = [caller.shown(evaluation, submission.submitter) for evaluation in history.evaluations]
+    shown = [caller.shown_evaluation(evaluation, submission) for evaluation in history.evaluations]
     return history.model_copy(update={"evaluations": shown})
 
 

@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from kerneljudge.evaluations import Priority
-from kerneljudge.jobs import Attempt, Failure, Health, Heartbeat, Job, Leases, Renewal
-from kerneljudge.results import Result
+from kerneljudge.jobs import Attempt, Failure, Health, Heartbeat, Job, Judgement, Leases, Renewal
 from kerneljudge.submissions import Label
 from kerneljudge_api.foreman import Foreman
 from kerneljudge_api.refusals import Conflict
@@ -79,7 +78,7 @@ async def post_result(
     request: Request,
     key: _KeyId,
     job_id: str,
-    result: Result,
+    result: Judgement,
     worker: _Name = None,
     attempt: Attempt | None = None,
 ) -> None:
