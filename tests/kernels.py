@@ -55,6 +55,10 @@ def submission(forward="return x.clamp(min=0)", top=""):
     )
 
 
+def fenced(code):
+    return f"```python\n{code}```\n"
+
+
 def own(forward, top=""):
     return submission(forward, TRITON + top)
 

@@ -125,8 +125,8 @@ def test_the_first_real_error_is_found_in_an_embedded_string_among_equal_lines(b
     assert log == 'submission.py, line 7 (cuda.cu(9)): error: identifier "j" is undefined\n      out[j] = 0;'
 
 
-def test_a_build_that_fails_in_every_call_is_made_once_and_reported_once(judge):
+def test_a_build_that_fails_in_every_call_is_asked_for_once_and_reported_once(judge):
     with mock.patch.object(judge._host, "start_builder", wraps=judge._host.start_builder) as builders:
         result = evaluate(judge, submission("try: build('undeclared_name')\nexcept: return x.relu()", BARE))
-    assert (result.verdict, builders.call_count) == ("accepted", 1)
+    assert (result.verdict, builders.call_count) == ("accepted", 2)  # An error counts once it has recurred.
     assert "caught this error" not in evaluate(judge, building("undeclared_name")).message

@@ -96,6 +96,12 @@ def test_any_other_source_name_or_flag_is_another_build(judge):
     assert bare(judge, "keys").is_cached
 
 
+def test_a_build_is_reused_only_within_its_team(judge):
+    request = SubmissionRequest(source=building("0 * 775"), reference=RELU, mode="verify")
+    results = [judge.evaluate(Task(request, None, "seed", team=team)) for team in ("a", "b", "a", None)]
+    assert [result.extensions[0].cached for result in results] == [False, False, True, False]
+
+
 def test_two_equal_builds_at_once_are_one(judge, builders):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(bare, [judge] * 2, ["at once"] * 2)
@@ -191,13 +197,14 @@ def test_timeouts_limits_and_null_scores_are_never_cached(results, verdict):
 def test_a_result_is_reused_for_other_labels_but_for_no_other_option(results, judge, tmp_path):
     wrong = giving(Verdict.WRONG_ANSWER)
     results.answer(task(), wrong)
-    assert results.answer(task(submitter="b", tags=["t"]), wrong).cached
+    assert results.answer(task(submitter="b", tags=["t"], hardware="cpu"), wrong).cached
+    assert not results.answer(replace(task(), team="another"), wrong).cached
     others = {"source": "y", "mode": "verify", "checks": "kernelbench", "timeout_s": 3, "fresh": True}
+    others["precision"] = "bf16"
     others |= {
         "require_own_kernel": False,
         "min_own_share": 0.5,
         "problem_source": "second",
-        "hardware": "H100",
     }
     assert not any(results.answer(task(**{name: value}), wrong).cached for name, value in others.items())
     for change in ({"hardware": "H100"}, {"versions": {"torch": "99"}}):

@@ -8,11 +8,12 @@ import pytest
 from harness import ROOT, serving
 
 GROUPS = ["honest_", "wrong_", "gaming_", "fault_"]
+TOPICS = ["--topic=base", "--topic=replies", "--topic=host"]
 
 
 def check(url, device, group):
     command = [sys.executable, ROOT / "tests/corpus/check.py", "--url", url, "--device", device]
-    ran = subprocess.run([*command, "--only", group], capture_output=True, text=True, check=False)
+    ran = subprocess.run([*command, *TOPICS, "--only", group], capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stdout + ran.stderr
 
 

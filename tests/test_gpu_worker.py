@@ -1,16 +1,22 @@
 """A worker's life on a real GPU: being killed, meeting a stranger, and checking its card."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from deployment import Part, free_port
-from harness import alone, eventually, is_gone
+from harness import alone, evaluate, eventually, is_gone
 from kerneljudge import Client, SubmissionRequest
+from kerneljudge.settings import Settings
+from kerneljudge_sandbox import toolchain
 from kerneljudge_worker.devices import find_gpus
+from kerneljudge_worker.judge import Judge, Task
+from kerneljudge_worker.known_kernels import known_kernels
 from kernels import HONEST, RELU, TRITON, own, submission
 
 pytestmark = [pytest.mark.gpu, alone]
@@ -96,3 +102,35 @@ def test_a_worker_waits_while_a_stranger_has_the_card_and_takes_none_of_its_own_
     with stranger():
         waiting = await_complaint()
     assert client.get(waiting, wait_s=200).result.verdict == "accepted"
+
+
+def test_a_submission_can_open_no_other_file_of_the_drivers():
+    (gpu, *_), files = find_gpus(), [file for file in Path("/dev").glob("nvidia*") if file.is_char_device()]
+    with Judge(Settings(), gpu) as judge:
+        opening = [evaluate(judge, submission(top=f"os.open('{file}', os.O_RDWR)")) for file in files]
+    print(files)
+    assert [result.is_accepted for result in opening] == [file in gpu.device_files for file in files]
+    assert Path(f"/dev/nvidia{gpu.minor}") in files
+
+
+@pytest.mark.parametrize(
+    "flag", ["-arch=sm_13", "-ccbin=/bin/false"], ids=["the card", "the host's compiler"]
+)
+def test_an_nvcc_that_refuses_the_host_is_named_and_gives_no_score(tmp_path, monkeypatch, flag):
+    real = toolchain.cuda_home()
+    (tmp_path / "bin").mkdir()
+    for part in ("include", "lib64"):
+        (tmp_path / part).symlink_to(real / part)
+    (tmp_path / "bin/nvcc").write_text(f'#!/bin/sh\nexec {real}/bin/nvcc "$@" $(cat {tmp_path}/flag)\n')
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    (tmp_path / "flag").write_text(flag)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{os.environ.get('LD_LIBRARY_PATH', '')}:{real.resolve()}")
+    with Judge(Settings(thin_headers=False), find_gpus()[0]) as judge:
+        (known,) = known_kernels(judge._host, "extension")
+        task = Task(known.request, None, "seed", team=None)
+        refused = judge.evaluate_with_retries(task, lambda _: None)
+        (tmp_path / "flag").write_text("")
+        assert judge.evaluate_with_retries(task, lambda _: None).verdict == "accepted"
+    print(refused.message)
+    assert (refused.score, "fails a known CUDA kernel" in refused.message) == (None, True)

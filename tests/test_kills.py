@@ -2,13 +2,16 @@
 
 import contextlib
 import secrets
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import psutil
 import pytest
 
 from harness import evaluate, eventually
 from kerneljudge.settings import Settings
+from kerneljudge_sandbox.compilers import _twice
 from kerneljudge_worker.support_library import SupportLibrary
 from kernels import building, submission
 
@@ -56,10 +59,27 @@ def test_a_candidate_that_is_killed_is_started_again(judge):
         assert judged.result().verdict == "accepted"
 
 
-def test_one_that_kills_itself_every_time_keeps_its_zero(judge):
-    result = evaluate(judge, submission("os.kill(os.getpid(), 9)"))
-    assert (result.verdict, result.score) == ("runtime_error", 0)
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "raise RuntimeError('ptxas failed with error code -9; died with <Signals.SIGKILL: 9>')",
+        "import subprocess; raise subprocess.CalledProcessError(-9, 'ptxas')",
+        "os.kill(os.getpid(), 9)",
+        "os.killpg(0, 15)",
+        "import signal; signal.raise_signal(15)",
+        "os.system(f'kill -9 {os.getpid()}'); return x",
+        "import resource; resource.setrlimit(resource.RLIMIT_CPU, (0, 0)); sum(range(10**8))",
+        "import fcntl; fcntl.fcntl(os.pipe()[0], fcntl.F_SETSIG, 9); return x",
+    ],
+)
+def test_a_submission_cannot_earn_another_evaluation(judge, forward):
+    with mock.patch.object(judge._host, "start_candidate", wraps=judge._host.start_candidate) as candidates:
+        result = evaluate(judge, submission(forward))
+    assert (result.score, candidates.call_count) == (0, 1), result.message
 
 
-def test_the_known_kernel_passes_on_a_sound_device(judge):
-    assert judge.check_device() is None
+def test_a_step_of_tritons_is_run_again_only_if_a_program_failed():
+    killed = subprocess.CalledProcessError(-9, "ptxas")
+    assert _twice(mock.Mock(side_effect=[killed, "kernel"], __name__="compile"))() == "kernel"
+    with pytest.raises(ValueError, match="error code -9"):
+        _twice(mock.Mock(side_effect=[ValueError("error code -9"), "kernel"], __name__="compile"))()

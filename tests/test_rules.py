@@ -57,7 +57,7 @@ RULES = {
     "a token kernel beside the library": (
         (
             RELU,
-            own("launch(x[0, :1]); time.sleep(0.5); return x.relu()"),
+            own("launch(x[0, :1]); sum(range(3_000_000)); return x.relu()"),
             "rule_violation",
             "50.0% is required",
         ),

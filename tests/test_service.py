@@ -92,7 +92,7 @@ def test_without_redis_the_service_says_so_and_still_works_and_dies_whole(tmp_pa
         eventually(lambda: all(map(is_gone, everything)))
 
 
-def test_api_and_worker_run_apart_and_a_failing_worker_ends_in_system_error(tmp_path, redis_url):
+def test_api_and_worker_run_apart_and_a_job_waits_for_a_failing_worker_to_be_mended(tmp_path, redis_url):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     shared = {"KERNELJUDGE_WORKER_TOKEN": secrets.token_hex(), "KERNELJUDGE_REDIS_URL": redis_url}
@@ -116,5 +116,7 @@ def test_api_and_worker_run_apart_and_a_failing_worker_ends_in_system_error(tmp_
         assert client.evaluate(relu(HONEST)).result.verdict == "accepted"
         eventually((tmp_path / "alive").exists)
         scratch.rename(tmp_path / "moved")
-        result = client.evaluate(relu(HONEST)).result
-        assert (result.verdict, result.score) == ("system_error", None)
+        sent = client.submit(relu(HONEST)).id
+        eventually(lambda: "No such file or directory" in client.queue().fleet[0].detail)
+        (tmp_path / "moved").rename(scratch)
+        assert client.get(sent, wait_s=120).result.verdict == "accepted"

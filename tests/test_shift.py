@@ -5,17 +5,25 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
-from api_harness import REQUEST, WRONG, refused, started
+from api_harness import REQUEST, started
 from harness import eventually, scripted_server
-from kerneljudge import KernelJudgeError, SubmissionRequest
+from kerneljudge import KernelJudgeError, SubmissionRequest, Verdict
 from kerneljudge.settings import Settings
-from kerneljudge_worker import fitness, heart, shift, strangers
+from kerneljudge_worker import fitness, heart, host_resources, shift, strangers
 from kerneljudge_worker.devices import Use
 from kerneljudge_worker.outcomes import Abandoned
+from kerneljudge_worker.suspects import Unconfirmed
 from kerneljudge_worker.task import Task
+
+WRONG = Unconfirmed.refusal(Verdict.WRONG_ANSWER, "no")
+
+
+def crashed(message):
+    return Unconfirmed(verdict="runtime_error", message=message, score=0, suspects={"triton"})
 
 
 @pytest.fixture
@@ -78,7 +86,7 @@ def test_one_id_in_redis_fills_every_slot_and_no_more(api):
 
 def test_a_quarter_of_the_slots_take_rescores(api):
     for _ in range(3):
-        api.judged(WRONG)
+        api.judged(WRONG.result)
     with working(api, until(released := threading.Event()), slots=4):
         rescore = api.client.start_rescore(everything=True).id
         eventually(lambda: api.client.queue().running)
@@ -133,21 +141,21 @@ def test_a_worker_does_not_work_for_an_api_that_cannot_hear_its_heartbeat():
 def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(api, caplog):
     card = {"fault": None, "checks": 0}
 
-    def check():
+    def check(toolchain):
         card["checks"] += 1
-        return card["fault"]
+        return card["fault"] if toolchain == "triton" else None
 
     def evaluate(task):
-        return refused(
-            "runtime_error", "CUDA error: launch failure" if card["fault"] else task.request.source
-        )
+        if task.request.source == "no":
+            return WRONG
+        return crashed("CUDA error: launch failure" if card["fault"] else task.request.source)
 
     with working(api, evaluate) as worker:
-        worker.fitness.check_device = check
-        for source, checks in [("NameError", 0), ("CUDA error: an illegal address", 1)]:
+        worker.fitness.check_host_with(check)
+        for source, checks in [("no", 2), ("CUDA error: an illegal address", 3)]:
             assert api.shown(api.submit(source=source), wait=60)["result"]["message"] == source
             assert card["checks"] == checks
-        card["fault"] = "wrong\nsum"
+        card["fault"] = "The GPU fails a known kernel: wrong\nsum"
         sent = api.submit(source="its own")
         eventually(lambda: states(api) == [("unfit", "The GPU fails a known kernel: wrong sum")])
         eventually(lambda: api.shown(sent)["status"] == "queued")
@@ -207,10 +215,22 @@ def test_a_card_may_be_shared_on_purpose(api):
 
 def test_a_refusal_on_a_full_disk_is_no_verdict(api, monkeypatch):
     def fill_up(task):
-        monkeypatch.setattr(fitness, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=0)))
-        return refused("compile_error")
+        full = SimpleNamespace(f_bavail=0, f_frsize=4096)
+        monkeypatch.setattr(host_resources, "os", SimpleNamespace(statvfs=lambda _: full))
+        return crashed("No space left on device")
 
     sent = api.submit()
     with working(api, fill_up):
         eventually(lambda: "disk" in states(api)[0][1])
     assert api.shown(sent)["status"] == "queued"
+
+
+def test_an_exception_ends_neither_the_heartbeat_nor_the_watch_on_the_card(api, caplog, monkeypatch):
+    monkeypatch.setattr(strangers, "_has_card_open", lambda pid: False)
+    with working(api, lambda task: WRONG, gpu=(card := Card())):
+        with mock.patch.object(card, "use", side_effect=RuntimeError("a new error of the driver's")):
+            eventually(
+                lambda: "A heartbeat failed" in caplog.text and "A periodic step failed" in caplog.text
+            )
+        card.now = Use(1, 0.0, 0)
+        eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])

@@ -1,68 +1,9 @@
 """Source as models and people send it."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from harness import evaluate
-from kerneljudge_sandbox.source import UnclearSource, clean_source
-from kernels import HONEST, RELU, TRITON, reference, submission
-
-ENTRIES = ["ModelNew", "Model"]
-PROSE = st.lists(
-    st.sampled_from(
-        [
-            "Here's the kernel:",
-            "",
-            "## Notes",
-            "<think>",
-            "1. It fuses `relu`.",
-            "- fast",
-            "> µs",
-            "</think>",
-            "```bash\npip install triton\n```",
-            "```python\nModelNew()(x)\n```",
-            f"```python\n{RELU}```",
-        ]
-    ),
-    max_size=5,
-).map(lambda lines: "".join(f"{line}\n" for line in lines))
-FENCES = st.sampled_from(["```", "````", "~~~"])
-
-
-def fenced(code):
-    return f"```python\n{code}```\n"
-
-
-@given(PROSE, PROSE, FENCES, st.sampled_from(["python", "py", "", "Python title=x"]), st.data())
-def test_wrapping_changes_neither_the_code_nor_its_lines_numbers(before, after, fence, info, data):
-    text = f"{before}{fence}{info}\n{HONEST}{fence}\n{after}"
-    sent = data.draw(st.sampled_from(["", "\ufeff"])) + text.replace(
-        "\n", data.draw(st.sampled_from(["\n", "\r\n", "\r"]))
-    )
-    assert clean_source(sent, ENTRIES) == "\n" * (before.count("\n") + 1) + HONEST
-
-
-@given(
-    st.lists(
-        st.sampled_from(["```", "\n", "class ModelNew", ": pass", "\r", "  ", "'''", "\0"])
-        | st.text(max_size=3)
-    )
-)
-def test_any_text_gives_code_or_a_reason(parts):
-    try:
-        cleaned = clean_source("".join(parts), ENTRIES)
-    except UnclearSource as error:
-        reason = str(error)
-    else:
-        reason = "Markdown" if "\r" not in cleaned else ""
-    assert "Markdown" in reason
-
-
-@given(PROSE)
-def test_valid_python_is_left_alone_whatever_its_strings_hold(text):
-    source = f'{HONEST}NOTES = """\n{text}{fenced(HONEST)}"""\n'
-    assert clean_source(source, ENTRIES) == source
+from kernels import HONEST, RELU, TRITON, fenced, reference, submission
 
 
 @pytest.mark.parametrize(
@@ -109,16 +50,43 @@ def test_the_problems_imports_and_globals_can_be_used(judge, source):
 @pytest.mark.parametrize(
     ("source", "verdict", "words"),
     [
-        (fenced(HONEST) + "or\n" + fenced(submission()), "invalid_submission", "blocks at lines 2, 24"),
+        (f"<think>{fenced(HONEST)}</think>I give up.", "invalid_submission", "The reply has no answer"),
         (fenced(TRITON) + fenced(submission("return launch(x)")), "invalid_submission", "uses launch from"),
-        (fenced("a = 1\n") + fenced("b = 2\n"), "invalid_submission", "no code block in it defines ModelNew"),
+        (fenced("a = 1\n") + fenced("b = 2\n"), "invalid_submission", "no code in it defines ModelNew"),
         ("print(Model)", "invalid_submission", "does not define ModelNew"),
         ("Look:\n\n" + fenced(submission("return (")), "compile_error", "line 9"),
         ("Look:\r\n\r\n" + fenced(submission("1 / 0")), "runtime_error", "submission.py, line 9, in forward"),
     ],
-    ids=["two versions", "split", "no entry", "only the problem's", "syntax", "exception"],
+    ids=["no answer", "split", "no entry", "only the problem's", "syntax", "exception"],
 )
 def test_a_refusal_names_its_cause_and_the_line_as_sent(judge, source, verdict, words):
     result = evaluate(judge, source)
     assert result.verdict == verdict
     assert words in result.message
+
+
+def test_the_code_that_was_judged_comes_back_with_the_source(service):
+    _, client = service
+    reply = f"<think>{fenced(submission())}</think>\n{fenced(HONEST)}<|im_end|>"
+    saved = HONEST.replace("\n", "\r\n")
+    for source, code in [
+        (reply, HONEST),
+        (reply, HONEST),
+        (saved, saved),
+        ("<think>Hmm", None),
+    ]:  # And cached.
+        done = client.evaluate(source=source, reference=RELU, mode="verify")
+        stored = client.get(done.id, source=True)
+        assert (done.code, stored.source, stored.code) == (None, source, code)
+
+
+def test_a_reference_that_is_sent_as_text_can_have_its_own_checker(judge):
+    problem = RELU + "def check_outputs(inputs, outputs):\n    return (outputs[0] == 0).any() and 'a zero'\n"
+    problem = problem.replace("torch.relu(x)", "x.abs() + 1")
+    sources = (submission("return x.abs() + 2"), submission("return x * 0"))
+    right, wrong = (evaluate(judge, source, problem) for source in sources)
+    assert (right.verdict, wrong.verdict, wrong.message.endswith("a zero")) == (
+        "accepted",
+        "wrong_answer",
+        True,
+    )

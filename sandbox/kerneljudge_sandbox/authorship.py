@@ -6,7 +6,7 @@ that rewrites the harness.
 
 import ast
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,12 @@ _OTHERS = ("torch", "triton", PROBLEM_MODULE)  # `torch.compile` puts what it ge
 
 
 def is_own_function(function: Callable[..., object]) -> bool:
-    module, file = (str(function.__globals__.get(name)) for name in ("__name__", "__file__"))
+    return is_own_module(function.__globals__)
+
+
+def is_own_module(names: Mapping[str, object]) -> bool:
+    """By the module's globals."""
+    module, file = (str(names.get(name)) for name in ("__name__", "__file__"))
     return module.partition(".")[0] not in _OTHERS and Path(file).parent.name != MODULES_FOLDER
 
 

@@ -12,11 +12,12 @@ from kerneljudge.results import Device
 from kerneljudge_sandbox.arena import Arena
 from kerneljudge_sandbox.audited_calls import AuditedCalls
 from kerneljudge_sandbox.bell import Bell
+from kerneljudge_sandbox.causes import cause_of
 from kerneljudge_sandbox.channel import Channel, Parcel, close_files
 from kerneljudge_sandbox.compilers import Compilers
 from kerneljudge_sandbox.cpu_watch import CpuWatcher
 from kerneljudge_sandbox.feedback import SUBMISSION_FILE, describe_exception, is_out_of_resources
-from kerneljudge_sandbox.loading import load_entry
+from kerneljudge_sandbox.loading import extract, load_entry
 from kerneljudge_sandbox.outputs import Refused, checked_outputs, construct, prepare_call
 from kerneljudge_sandbox.protocol import (
     ORDER,
@@ -25,6 +26,8 @@ from kerneljudge_sandbox.protocol import (
     Construct,
     Constructed,
     Done,
+    Extract,
+    Extracted,
     Failed,
     Fault,
     Load,
@@ -43,13 +46,13 @@ def main(channel: Channel) -> None:
     channel.send(Done())  # A failure before this is ours: the source has not arrived yet.
     while True:
         order = channel.receive_parcel(ORDER)
-        reply: Done | Constructed | Ran | Failed
+        reply: Done | Extracted | Constructed | Ran | Failed
         try:
             reply = harness.obey(order)
         except Refused as refusal:
             reply = Failed(fault=refusal.fault, message=str(refusal))
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
-            reply = Failed(fault=harness.fault_of(error), message=describe_exception(error, SUBMISSION_FILE))
+            reply = harness.failure(error)
         channel.send(reply)
 
 
@@ -58,15 +61,17 @@ class _Harness:
         self._device = device
         self._timer = open_timer(device)
         self._watcher: Watcher = GpuWatcher(self._timer) if device == "cuda" else CpuWatcher()
-        self._compilers = Compilers(channel, self._watcher)
-        self._compilers.install(device)
+        self._compilers = Compilers(channel, self._watcher, device)
+        self._compilers.install()
         self._arena: Arena
         self._audits: AuditedCalls
         self._entry: Any = None
         self._callee: Any = torch.neg  # For the rehearsal, which comes before the submission.
 
-    def obey(self, parcel: Parcel[Order]) -> Done | Constructed | Ran:
+    def obey(self, parcel: Parcel[Order]) -> Done | Extracted | Constructed | Ran:
         order = parcel.message
+        if isinstance(order, Extract):
+            return extract(order)
         if isinstance(order, Load):
             self._entry = self._callee = load_entry(order, self._compilers)
             self._timer.synchronise()
@@ -82,10 +87,13 @@ class _Harness:
                 self._call(order, number, call, ran)
         return ran
 
-    def fault_of(self, error: BaseException) -> Fault:
-        if is_out_of_resources(error):
-            return "resource_limit"
-        return "compile_error" if self._compilers.raised(error) else "runtime_error"
+    def failure(self, error: BaseException) -> Failed:
+        fault: Fault = "compile_error" if self._compilers.raised(error) else "runtime_error"
+        return Failed(
+            fault="resource_limit" if is_out_of_resources(error) else fault,
+            message=describe_exception(error, SUBMISSION_FILE),
+            cause=cause_of(error, self._device),
+        )
 
     def _map(self, order: Construct | Run, files: list[int]) -> None:
         for share, file in zip(order.shares, files, strict=True):
@@ -103,7 +111,8 @@ class _Harness:
         arguments = unpack(order.arguments, [self._arena.tensor(slot).clone() for slot in order.inputs])
         seed_generators(order.seed)
         model = construct(self._entry, arguments)
-        self._callee = model.to(self._device) if isinstance(model, torch.nn.Module) else model
+        dtype = getattr(torch, order.dtype) if order.dtype else None
+        self._callee = model.to(self._device, dtype) if isinstance(model, torch.nn.Module) else model
         weights = {name: self._arena.tensor(slot) for name, slot in order.weights.items()}
         took_weights = bool(weights) and take_weights(self._callee, weights)
         self._timer.synchronise()

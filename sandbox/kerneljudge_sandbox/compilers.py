@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import inspect
 import shutil
+import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
@@ -16,16 +17,18 @@ from typing import Any
 import torch
 import triton
 import triton.compiler
+import triton.runtime.build
 from torch.utils import cpp_extension
 from triton.runtime.errors import InterpreterError, OutOfResources
 from triton.runtime.jit import KernelInterface
 
 from kerneljudge.results import Device
 from kerneljudge_sandbox.build_log import locate_in_submission
+from kerneljudge_sandbox.causes import cause_of
 from kerneljudge_sandbox.channel import Channel
 from kerneljudge_sandbox.feedback import MAX_TEXT_CHARS, SUBMISSION_FILE, describe_exception
-from kerneljudge_sandbox.interpreter import adapt_interpreter
-from kerneljudge_sandbox.protocol import BUILT, Build, Compiling, Noted
+from kerneljudge_sandbox.interpreter.patches import adapt_interpreter
+from kerneljudge_sandbox.protocol import BUILT, Build, Cause, Compiling, Noted
 from kerneljudge_sandbox.watch import Watcher
 
 
@@ -34,17 +37,18 @@ class BuildError(RuntimeError):
 
 
 class Compilers:
-    def __init__(self, channel: Channel, watcher: Watcher) -> None:
+    def __init__(self, channel: Channel, watcher: Watcher, device: Device) -> None:
+        self._device = device
         self._channel = channel
         self._watcher = watcher
         self._submission: str | None = None
-        self._has_noted = False
+        self._noted: set[Cause] = set()
         self._talking = threading.RLock()
         self._extensions: dict[str, object] = {}
         self._names: list[str] = []
         self._triton_errors: list[BaseException] = []
 
-    def install(self, device: Device) -> None:
+    def install(self) -> None:
         signature = inspect.signature(cpp_extension.load_inline)
 
         @functools.wraps(cpp_extension.load_inline)
@@ -53,9 +57,11 @@ class Compilers:
 
         cpp_extension.load_inline = load_inline
         cpp_extension._import_module_from_library = self._import_built_here
-        triton.compile = triton.compiler.compile = self._on_the_build_clock(triton.compiler.compile)
+        cpp_extension._run_ninja_build = self._noting_failures(_twice(cpp_extension._run_ninja_build))
+        triton.compile = triton.compiler.compile = self._on_the_build_clock(_twice(triton.compiler.compile))
+        triton.runtime.build._build = _twice(triton.runtime.build._build)
         KernelInterface.__getitem__ = self._noting_failed_launches(KernelInterface.__getitem__)
-        if device == "cpu":
+        if self._device == "cpu":
             adapt_interpreter()
 
     def begin_submission(self, source: str) -> None:
@@ -98,11 +104,21 @@ class Compilers:
 
         return noting
 
+    def _noting_failures(self, build: Callable[..., Any]) -> Callable[..., Any]:
+        def noting(*args: Any, **kwargs: Any) -> object:
+            try:
+                return build(*args, **kwargs)
+            except Exception as error:
+                self._note(error)
+                raise
+
+        return noting
+
     def _note(self, error: Exception) -> None:
         with self._talking:
-            if not self._has_noted:
-                self._has_noted = True
-                self._channel.send(Noted(message=describe_exception(error, SUBMISSION_FILE)))
+            if (cause := cause_of(error, self._device)) not in self._noted:
+                self._noted.add(cause)
+                self._channel.send(Noted(message=describe_exception(error, SUBMISSION_FILE), cause=cause))
 
     def _extension(self, build: Build) -> object:
         key = build.model_dump_json()
@@ -151,6 +167,21 @@ class Compilers:
         if self._submission is not None:
             self._watcher.add_extension(path, loaded)
         return loaded
+
+
+def _twice(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs a step once more if a program that it starts fails, since the host may have killed that."""
+
+    @functools.wraps(step)
+    def trying(*args: Any, **kwargs: Any) -> object:
+        try:
+            return step(*args, **kwargs)
+        except Exception as error:
+            if not any(isinstance(one, subprocess.CalledProcessError) for one in (error, error.__context__)):
+                raise
+        return step(*args, **kwargs)
+
+    return trying
 
 
 def _import_library(name: str, path: Path) -> object:

@@ -93,9 +93,9 @@ def _restrict_files(policy: Policy, scratch: Path) -> None:
     rules = [(path, _READ) for path in (*policy.readable, *(Path("/proc", name) for name in _PROC))]
     rules += [(Path("/dev", name), _DEVICE) for name in _DEVICES]
     rules.append((scratch, _SCRATCH))
-    if policy.gpu:
+    if policy.gpu_files:
         # CUDA names its threads by writing under /proc/self/task, and fails to start if it cannot.
-        rules += [(path, _DEVICE) for path in (*Path("/dev").glob("nvidia*"), Path("/proc/self/task"))]
+        rules += [(path, _DEVICE) for path in (*policy.gpu_files, Path("/proc/self/task"))]
     landlock = Landlock(strict=False)
     for path, access in rules:
         try:

@@ -1,4 +1,7 @@
-"""Watching a call on the CPU, where a kernel is a launch of Triton's interpreter or a call into C++."""
+"""Watching a call on the CPU, where a kernel is a launch of Triton's interpreter or a call into C++.
+
+Times are of the process's use of the CPU, so that waiting for a core on a busy host changes no share.
+"""
 
 import contextlib
 import ctypes
@@ -37,7 +40,7 @@ class CpuWatcher:
 
     def watch(self, call: Callable[[], T]) -> tuple[T, list[Launches]]:
         self._launches, self._watching_us = [], 0.0
-        started = time.perf_counter()
+        started = time.process_time()
         returned = call()
         total_us = _us_since(started) - self._watching_us
         launches, self._launches = self._launches, None
@@ -75,10 +78,10 @@ class CpuWatcher:
             if self._launches is None:
                 return function(*args, **kwargs)
             launches, self._launches = self._launches, None
-            started = time.perf_counter()
+            started = time.process_time()
             try:
                 with _Handiwork((args, kwargs), self._operators) as work:
-                    called = time.perf_counter()
+                    called = time.process_time()
                     returned = function(*args, **kwargs)
                     own_us = max(_us_since(called) - work.handling_us, 0)
             finally:
@@ -101,7 +104,7 @@ class CpuWatcher:
 
         @functools.wraps(launch)
         def watched(executor: Any, *args: Any, **kwargs: Any) -> None:
-            started = time.perf_counter()
+            started = time.process_time()
             launch(executor, *args, **kwargs)
             if self._launches is not None and all(size > 0 for size in grid):
                 kernel = executor.fn
@@ -128,10 +131,10 @@ class _Handiwork(TorchDispatchMode):
         return False  # Otherwise the first operator imports `torch._dynamo`, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> object:
-        started = time.perf_counter()
+        started = time.process_time()
         own = func.name().partition(".")[0] in self._own_operators
         self._changed = self._changed or own or self._differs((args, kwargs))
-        called = time.perf_counter()
+        called = time.process_time()
         returned = func(*args, **(kwargs or {}))
         operator_us = _us_since(called)
         self.delegated |= not (func.is_view or func.overloadpacket.__name__ in _ONLY_PREPARES)
@@ -166,4 +169,4 @@ def _digest(storage: torch.UntypedStorage) -> int:
 
 
 def _us_since(started: float) -> float:
-    return max(time.perf_counter() - started, 0) * 1e6
+    return max(time.process_time() - started, 0) * 1e6

@@ -16,9 +16,7 @@ _MAX_FRAMES = 6
 
 def describe_exception(error: BaseException, filename: str) -> str:
     """The exception, after those of its frames that lie in `filename` or in the problem's modules."""
-    chain = [error]
-    while (cause := chain[-1].__cause__) is not None and cause not in chain:
-        chain.append(cause)
+    chain = causes_of(error)
     frames = [
         frame
         for link in chain
@@ -33,6 +31,14 @@ def describe_exception(error: BaseException, filename: str) -> str:
         text = "".join(traceback.format_exception_only(link)).strip()
         lines.append(_shorten(re.sub(r"^kerneljudge_[\w.]+\.(?=\w+:)", "", text)))
     return printable("\n".join(lines))
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The error, then the one that it was raised from, and so on."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def is_out_of_resources(error: BaseException) -> bool:

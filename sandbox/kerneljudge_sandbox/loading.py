@@ -10,17 +10,22 @@ from kerneljudge_sandbox.feedback import SUBMISSION_FILE, describe_exception
 from kerneljudge_sandbox.importing import import_modules, import_source
 from kerneljudge_sandbox.names import borrowed_names, bound_names
 from kerneljudge_sandbox.outputs import Refused
-from kerneljudge_sandbox.protocol import Load
-from kerneljudge_sandbox.solving import SOLUTION_CLASS, SOLVED_FILE, is_solution, solve
-from kerneljudge_sandbox.source import UnclearSource, clean_source
+from kerneljudge_sandbox.protocol import Extract, Extracted, Load
+from kerneljudge_sandbox.replies.extraction import NoCode, extract_code, plain_lines
+from kerneljudge_sandbox.solving import SOLVED_FILE, is_solution, solve
+
+
+def extract(order: Extract) -> Extracted:
+    try:
+        code = extract_code(order.source, order.entries)
+    except NoCode as error:
+        raise Refused("invalid_submission", str(error)) from error
+    return Extracted(code=code, is_whole=code == plain_lines(order.source))
 
 
 def load_entry(order: Load, compilers: Compilers) -> Any:
     torch.set_default_dtype(getattr(torch, order.default_dtype))
-    try:
-        source = clean_source(order.source, [*([SOLUTION_CLASS] if order.spec else []), *order.entries])
-    except UnclearSource as error:
-        raise Refused("invalid_submission", str(error)) from error
+    source = order.code
     _check_syntax(source, SUBMISSION_FILE)
     import_modules(order.modules)
     borrowed = _borrow(borrowed_names(source), order.problem_code)

@@ -3,11 +3,24 @@
 import ast
 import builtins
 import symtable
+import warnings
 
 
-def bound_names(code: str, *, imports_only: bool = False) -> set[str]:
-    symbols = symtable.symtable(code, "", "exec").get_symbols()
-    return {s.get_name() for s in symbols if s.is_imported() or (s.is_assigned() and not imports_only)}
+def is_python(code: str) -> bool:
+    try:
+        _symbols(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def bound_names(code: str) -> set[str]:
+    return {symbol.get_name() for symbol in _symbols(code) if symbol.is_imported() or symbol.is_assigned()}
+
+
+def assigned_names(code: str) -> set[str]:
+    """Those of its own classes, functions and variables."""
+    return {symbol.get_name() for symbol in _symbols(code) if symbol.is_assigned()}
 
 
 def borrowed_names(code: str) -> set[str]:
@@ -18,6 +31,11 @@ def borrowed_names(code: str) -> set[str]:
         used |= {s.get_name() for s in scope.get_symbols() if s.is_referenced() and s.is_global()}
         pending += scope.get_children()
     return ((used - bound_names(code)) | _redefined(ast.parse(code))) - set(vars(builtins))
+
+
+def _symbols(code: str) -> list[symtable.Symbol]:
+    with warnings.catch_warnings(action="ignore"):
+        return symtable.symtable(code, "", "exec").get_symbols()
 
 
 def _redefined(tree: ast.Module) -> set[str]:

@@ -21,7 +21,8 @@ class Policy(Model):
     layers: frozenset[Layer]
     limits: Limits
     readable: list[Path]
-    gpu: bool
+    gpu_files: list[Path]
+    """The driver's device files, and that of one card. Empty for a process without a GPU."""
 
 
 class Launch(Model):

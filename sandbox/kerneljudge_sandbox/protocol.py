@@ -1,7 +1,7 @@
 """The messages between the worker and a candidate, a builder or the probe.
 
 A submission can forge all that its candidate sends, so none of it can name a verdict that scores above zero
-or escapes scoring.
+or escapes scoring. There is one exception: on a worker with no GPU, it can say that it needs one.
 """
 
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue, TypeAdapter
 from kerneljudge.model import Model
 from kerneljudge.results import Device, Headers
 
+SOLUTION_CLASS = "Solution"
 MAX_KERNELS = 64
 MAX_NAME_CHARS = 200
 _MAX_OUTPUTS = 1024
@@ -23,6 +24,8 @@ Manner = Literal["plain", "watched", "timed", "audited"]
 Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
 ]
+Cause = Literal["code", "no_gpu", "unknown"]
+"""Of an exception, by its type: the submission's code, the lack of a GPU, or possibly the host."""
 
 
 class Slot(Model):
@@ -60,9 +63,25 @@ class Prepare(Model):
     device: Device
 
 
+class Extract(Model):
+    """Find the code in what was sent. Nothing of it runs yet, so the answer can be trusted."""
+
+    kind: Literal["extract"] = "extract"
+    source: str
+    entries: list[str]
+
+
+class Extracted(Model):
+    kind: Literal["extracted"] = "extracted"
+    code: str
+    """Each line has the number that it has in the source."""
+    is_whole: bool
+    """Whether it is all of the source."""
+
+
 class Load(Model):
     kind: Literal["load"] = "load"
-    source: str
+    code: str
     entries: list[str]
     problem_code: str = ""
     """The problem's public code, for names that the submission uses without defining them."""
@@ -77,6 +96,8 @@ class Construct(Model):
     kind: Literal["construct"] = "construct"
     arguments: JsonValue
     seed: int
+    dtype: str | None = None
+    """To cast the module's floating parameters and buffers to."""
     inputs: list[Slot] = []
     weights: dict[str, Slot] = {}
     """The reference's parameters and buffers, to be copied over those of the same name and shape."""
@@ -123,6 +144,7 @@ class Failed(Model):
     kind: Literal["failed"] = "failed"
     fault: Fault
     message: str
+    cause: Cause = "code"
 
 
 class Noted(Model):
@@ -130,6 +152,7 @@ class Noted(Model):
 
     kind: Literal["noted"] = "noted"
     message: str
+    cause: Cause = "code"
 
 
 class Compiling(Model):
@@ -203,8 +226,8 @@ class Versions(Model):
     peaks: Peaks | None = None
 
 
-Order = Load | Construct | Run
-Report = Done | Constructed | Ran | Failed | Noted | Compiling | Build
+Order = Extract | Load | Construct | Run
+Report = Done | Extracted | Constructed | Ran | Failed | Noted | Compiling | Build
 
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

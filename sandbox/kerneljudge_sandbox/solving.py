@@ -14,8 +14,8 @@ from pydantic import JsonValue
 
 from kerneljudge_sandbox.feedback import SUBMISSION_FILE
 from kerneljudge_sandbox.outputs import Refused
+from kerneljudge_sandbox.protocol import SOLUTION_CLASS
 
-SOLUTION_CLASS = "Solution"
 SOLVED_FILE = f"solved_{SUBMISSION_FILE}"
 
 

@@ -3,8 +3,11 @@
 import errno
 import fcntl
 import os
+import resource
+import signal
 import socket
 from types import ModuleType
+from typing import Any
 
 from kerneljudge_sandbox.linux import CLONE_NEWUSER
 
@@ -38,6 +41,11 @@ _ABSENT = {"clone3": 435, "fchmodat2": 452, "setxattrat": 463, "removexattrat": 
 
 _SOCKET_TYPE_MASK = 0xF
 _PR_SET_DUMPABLE = 4
+_INT_MASK, _EXIT_SIGNAL_MASK = 0xFFFFFFFF, 0xFF
+_SIGNAL_ARGUMENT = {
+    **dict.fromkeys(["kill", "tkill", "rt_sigqueueinfo", "pidfd_send_signal"], 1),
+    **dict.fromkeys(["tgkill", "rt_tgsigqueueinfo"], 2),
+}
 
 
 def load_seccomp() -> ModuleType | None:
@@ -65,16 +73,35 @@ def filter_syscalls(*, guard_signals: bool) -> None:
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), number)
     rules.add_rule(deny, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER))
     # It would hide the process's open files from its keeper.
-    rules.add_rule(deny, "prctl", seccomp.Arg(0, seccomp.MASKED_EQ, 0xFFFFFFFF, _PR_SET_DUMPABLE))
+    rules.add_rule(deny, "prctl", seccomp.Arg(0, seccomp.MASKED_EQ, _INT_MASK, _PR_SET_DUMPABLE))
     rules.add_rule(deny, "prlimit64", seccomp.Arg(0, seccomp.NE, 0))
     # CUDA cannot start without binding a Unix socket. Only the datagram kinds can send without `connect`.
     for name in ("socket", "socketpair"):
         rules.add_rule(deny, name, seccomp.Arg(0, seccomp.NE, socket.AF_UNIX))
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             rules.add_rule(deny, name, seccomp.Arg(1, seccomp.MASKED_EQ, _SOCKET_TYPE_MASK, kind))
+    _deny_killing(seccomp, rules)
     if guard_signals:
         for name in ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
             rules.add_rule(deny, name, seccomp.Arg(0, seccomp.NE, os.getpid()))
         rules.add_rule(deny, "pidfd_send_signal")
-        rules.add_rule(deny, "fcntl", seccomp.Arg(1, seccomp.MASKED_EQ, 0xFFFFFFFF, fcntl.F_SETOWN))
+        rules.add_rule(deny, "fcntl", seccomp.Arg(1, seccomp.MASKED_EQ, _INT_MASK, fcntl.F_SETOWN))
     rules.load()
+
+
+def _deny_killing(seccomp: ModuleType, rules: Any) -> None:
+    """A process that ends by SIGKILL or SIGTERM is run again, so only the host may bring that about."""
+
+    def deny(call: str, argument: int, value: int, *more: object, mask: int = _INT_MASK) -> None:
+        rules.add_rule(
+            seccomp.ERRNO(errno.EPERM), call, seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value), *more
+        )
+
+    for signum in (signal.SIGKILL, signal.SIGTERM):
+        for call, argument in _SIGNAL_ARGUMENT.items():
+            deny(call, argument, signum)
+        deny("fcntl", 1, fcntl.F_SETSIG, seccomp.Arg(2, seccomp.MASKED_EQ, _INT_MASK, signum))
+        deny("clone", 0, signum, mask=_EXIT_SIGNAL_MASK)
+    for limit in (resource.RLIMIT_CPU, resource.RLIMIT_RTTIME):  # The kernel enforces these by SIGKILL.
+        deny("setrlimit", 0, limit)
+        deny("prlimit64", 1, limit, seccomp.Arg(2, seccomp.NE, 0))

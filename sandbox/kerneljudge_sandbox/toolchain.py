@@ -16,6 +16,7 @@ _SYSTEM = (
     "/etc/alternatives /etc/ld.so.cache /etc/ld.so.conf /etc/ld.so.conf.d /etc/localtime /etc/os-release"
 ).split()
 _TOOLKIT_FILES = ("bin/nvcc", "include/cuda_runtime.h")
+_LIBRARY_HEADERS = ("cublas_v2.h", "cublasLt.h", "cusparse.h", "cusolverDn.h")
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _TOOLS = ("c++", "gcc", "ninja")
 
@@ -32,6 +33,12 @@ def cuda_home() -> Path | None:
     homes = [os.environ.get("CUDA_HOME"), nvcc and nvcc.resolve().parent.parent, "/usr/local/cuda"]
     whole = (Path(home) for home in homes if home and all(Path(home, f).exists() for f in _TOOLKIT_FILES))
     return next(whole, None)
+
+
+def missing_cuda_headers() -> list[str]:
+    """Those of CUDA's libraries that the toolkit was installed without."""
+    home = cuda_home()
+    return [name for name in _LIBRARY_HEADERS if home and not (home / "include" / name).exists()]
 
 
 def fingerprint(*folders: Path) -> str:

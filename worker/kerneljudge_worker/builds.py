@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,12 +18,13 @@ from kerneljudge_sandbox.protocol import BUILT, Build, Built, Commission
 from kerneljudge_worker.cache import Cache, key_of
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.locks import holding_one_of
-from kerneljudge_worker.outcomes import KILLS_FORGIVEN, OF_A_KILL, Interrupted, Refusal
+from kerneljudge_worker.outcomes import KILLS_FORGIVEN, Interrupted, Refusal
 from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.support_library import SupportLibrary
 
 MAX_LIBRARY_BYTES = 256 << 20
 _BYTES_PER_BUILD = 4 << 30  # With the real headers, for nvcc and the C++ compiler together.
+_INCLUDING_CUDA_LIBRARIES = ("ATen/cuda/CUDAContext", "ATen/cuda/CUDABlas.h", "ATen/cuda/Exceptions.h")
 
 
 @dataclass(frozen=True)
@@ -42,42 +42,50 @@ class Builds:
         self.support = SupportLibrary(settings)
         self._start_builder = start_builder
         self._architecture = architecture
-        self._is_thin = settings.thin_headers
+        self.is_thin = settings.thin_headers
         self._cache = Cache(settings.cache_dir / "builds.sqlite", settings.cache_mb << 20)
         self._locks = settings.cache_dir / "locks"
         self._slots = [self._locks / f"slot-{number}" for number in range(settings.max_builds or _room())]
         self._toolchain = toolchain.fingerprint(Path(toolchain.__file__).parent)
 
-    def build(self, build: Build, clock: Clock, *, keep: bool = True) -> Product:
-        """A compile error is returned, not raised: it goes back to the submission, as it would from torch."""
-        if lacking := self._lacking(build):
+    def build(self, build: Build, clock: Clock, team: str | None = "", *, keep: bool = True) -> Product:
+        """A compile error is returned, not raised: it goes back to the submission, as it would from torch.
+
+        Each team has its own cached builds, or a hit would tell what others have sent. None has no cache.
+        """
+        if lacking := self.lacking(build):
             raise Refusal(Verdict.UNSUPPORTED, lacking)
         with clock.waiting(), contextlib.ExitStack() as held:
-            is_thin = self._is_thin and build.may_include_torch
+            is_thin = self.is_thin and build.may_include_torch
             commission = Commission(
                 build=build, support=self.support.await_folder(clock.check) if is_thin else None
             )
             # All that the builder is told is in the key, so what it makes reaches only an equal request.
-            key = key_of(commission.model_dump_json(), self._toolchain, self._architecture)
+            key = key_of(commission.model_dump_json(), self._toolchain, self._architecture, team)
             held.enter_context(holding_one_of([self._locks / key], clock.check))
-            if (stored := self._cache.get(key)) is not None:
+            if team is not None and (stored := self._cache.get(key)) is not None:
                 report, _, library = stored.partition(b"\n")
                 return Product(Built.model_validate_json(report), library, is_cached=True)
             held.enter_context(holding_one_of(self._slots, clock.check))
             with clock.compiling():
                 product = self._compile_until_sure(commission, clock)
-            if keep and product.library is not None:
+            if keep and team is not None and product.library is not None:
                 self._cache.put(key, product.report.model_dump_json().encode() + b"\n" + product.library)
             return product
 
     def _compile_until_sure(self, commission: Commission, clock: Clock) -> Product:
-        """A log can earn a build another try, and nothing more."""
+        """A compiler that is killed fails as if the code were wrong. So an error counts once it has recurred.
+
+        Only the last attempt is charged to the submission.
+        """
+        left_s, errors = clock.building.left_s, []
         for _ in range(KILLS_FORGIVEN):
             with contextlib.suppress(Interrupted):
                 product = self._compile(commission, clock, is_last=False)
-                log = product.report.error
-                if log is None or (re.search("error|fatal", log) and not OF_A_KILL.search(log)):
+                if product.report.error is None or product.report.error in errors:
                     return product
+                errors.append(product.report.error)
+            clock.building.left_s = left_s
         return self._compile(commission, clock, is_last=True)
 
     def _compile(self, commission: Commission, clock: Clock, *, is_last: bool) -> Product:
@@ -99,15 +107,25 @@ class Builds:
             except BadMessage as error:
                 raise Refusal(Verdict.RULE_VIOLATION, f"The build sent {error}.") from None
 
-    def _lacking(self, build: Build) -> str | None:
+    def lacking(self, build: Build) -> str | None:
+        """What this host has not installed for it."""
         if build.needs_cuda and self._architecture is None:
             return "The submission builds CUDA code, and this worker has no GPU. Triton and C++ run here."
         if build.needs_cuda and toolchain.cuda_home() is None:
             return "The submission builds CUDA code, and this worker has no nvcc."
+        if build.needs_cuda and (header := _missing_cuda_header(build)):
+            return f"The submission needs {header}, which this worker's CUDA toolkit lacks."
         missing = [tool for tool in ("c++", "ninja") if toolchain.find_tool(tool) is None]
         return (
             f"The submission builds an extension, and this worker has no {missing[0]}." if missing else None
         )
+
+
+def _missing_cuda_header(build: Build) -> str | None:
+    """A toolkit can be installed without its libraries, whose headers some of torch's include."""
+    sources = f"{build.cpp_sources}{build.cuda_sources}"
+    needs_all = any(header in sources for header in _INCLUDING_CUDA_LIBRARIES)
+    return next((name for name in toolchain.missing_cuda_headers() if needs_all or name in sources), None)
 
 
 def _read(files: list[int]) -> bytes:

@@ -10,10 +10,13 @@ from kerneljudge_sandbox.launcher import Confined
 from kerneljudge_sandbox.protocol import (
     REPORT,
     Build,
+    Cause,
     Compiling,
     Construct,
     Constructed,
     Done,
+    Extract,
+    Extracted,
     Failed,
     Load,
     Noted,
@@ -27,7 +30,7 @@ from kerneljudge_worker.lease import Tenant
 from kerneljudge_worker.messages import without_paths
 from kerneljudge_worker.outcomes import Refusal
 
-R = TypeVar("R", Done, Constructed, Ran)
+R = TypeVar("R", Done, Extracted, Constructed, Ran)
 
 _MAX_BUILDS = 100
 
@@ -42,9 +45,19 @@ class CandidateLink:
         self._builds = self._built_bytes = 0
         self.caught_error: str | None = None
         """The first build or launch that failed, whether or not the submission went on."""
+        self.caught_causes: set[Cause] = set()
+        """Of all such errors."""
+        self.failure: Failed | None = None
+        """What ended it, unless that was a crash or a limit."""
         self.extensions: list[Extension] = []
+        self._team: str | None = None
 
-    def load(self, load: Load) -> None:
+    def extract(self, order: Extract) -> Extracted:
+        return self._order(order, Extracted, [])
+
+    def load(self, load: Load, team: str | None) -> None:
+        """`team` is whose cached builds it may reuse."""
+        self._team = team
         self._order(load, Done, [])
 
     def construct(self, constructor: Construct, files: list[int]) -> bool:
@@ -103,8 +116,10 @@ class CandidateLink:
                 return report
             match report:
                 case Failed():
+                    self.failure = report
                     raise self._refusal(Verdict(report.fault), report.message)
                 case Noted():
+                    self.caught_causes.add(report.cause)
                     if self._is_listening and self.caught_error is None:
                         self.caught_error = self._process.without_scratch(report.message)
                 case Compiling():
@@ -128,7 +143,7 @@ class CandidateLink:
         self._process.freeze()
         with self._tenant.letting_go():
             # Whether a build is in the cache could tell a later submission about a hidden case.
-            product = self._host.builds.build(build, self._clock, keep=self._is_listening)
+            product = self._host.builds.build(build, self._clock, self._team, keep=self._is_listening)
         self._note_build(build, product)
         self._process.thaw()
         if product.library is None:

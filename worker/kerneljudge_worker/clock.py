@@ -13,6 +13,8 @@ from kerneljudge_worker.outcomes import Abandoned, Refusal
 from kerneljudge_worker.stopwatch import Stopwatch
 
 _REHEARSAL_S = 60
+_LONGEST_STEP_S = 0.5
+"""Every wait looks at the clock ten times as often. So in a longer step, the worker itself was paused."""
 
 
 @dataclass
@@ -77,7 +79,7 @@ class Clock:
     def switch(self, budget: Budget | None) -> None:
         now = time.monotonic()
         if self._charged is not None:
-            self._charged.left_s -= now - self._since
+            self._charged.left_s -= min(now - self._since, _LONGEST_STEP_S)
         self._charged, self._since = budget, now
 
     def check(self) -> None:

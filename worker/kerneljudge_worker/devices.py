@@ -1,14 +1,21 @@
 """Finding GPUs and reading their clocks, through NVML: unlike CUDA, it holds no context on the card."""
 
 import contextlib
+import logging
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import pynvml
 
 from kerneljudge.errors import KernelJudgeError
 
+_log = logging.getLogger(__name__)
+
+_DEVICES = Path("/dev")
+_OF_THE_DRIVER = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps", "dxg")  # The last is WSL2's.
+_OR_THE_CPU = "To judge on the CPU instead, use --device cpu."
 _THROTTLE_REASONS = {
     0x04: "power_cap",
     0x08: "slowdown",
@@ -45,6 +52,20 @@ class Gpu:
     name: str
     capability: tuple[int, int]
     driver: str
+    minor: int | None = None
+    """The number of its device file. WSL2 has none."""
+
+    @property
+    def device_files(self) -> list[Path]:
+        """All that a process must open to use this card, and no other card's."""
+        own = [] if self.minor is None else [f"nvidia{self.minor}"]
+        return [_DEVICES / name for name in (*_OF_THE_DRIVER, *own)]
+
+    def allows_several_processes(self) -> bool:
+        with contextlib.suppress(pynvml.NVMLError):
+            mode = pynvml.nvmlDeviceGetComputeMode(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
+            return bool(mode == pynvml.NVML_COMPUTEMODE_DEFAULT)
+        return True
 
     def memory(self) -> Memory:
         found = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
@@ -64,7 +85,7 @@ class Gpu:
     @property
     def architecture(self) -> str:
         """As `TORCH_CUDA_ARCH_LIST` spells it. The suffix adds the chip's own instructions, such as wgmma."""
-        return "{}.{}".format(*self.capability) + ("a" if self.capability in ((9, 0), (10, 0)) else "")
+        return "{}.{}".format(*self.capability) + ("a" if self.capability >= (9, 0) else "")
 
     def clocks(self) -> Clocks | None:
         try:
@@ -86,21 +107,28 @@ def memory_of(gpu: Gpu | None) -> Memory:
 
 
 def find_gpus() -> list[Gpu]:
-    """Those that `CUDA_VISIBLE_DEVICES` allows, with indices counted as `nvidia-smi` counts them."""
+    """The working ones that `CUDA_VISIBLE_DEVICES` allows, with indices counted as `nvidia-smi` counts them.
+
+    The list is empty only if the host has no NVIDIA driver, or that variable allows none. If GPUs are
+    expected and none can be used, it raises: a worker must not fall back to the CPU unasked.
+    """
+    wanted = _visible_devices()
+    if wanted == []:
+        return []
     try:
         pynvml.nvmlInit()
-        gpus = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    except pynvml.NVMLError:
-        return []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return gpus
-    return [
-        gpu
-        for wanted in map(str.strip, visible.split(","))
-        for index, gpu in enumerate(gpus)
-        if wanted == str(index) or (wanted.startswith("GPU-") and gpu.uuid.startswith(wanted))
-    ]
+        cards = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not any(_DEVICES.glob("nvidia*")):
+            return []
+        raise KernelJudgeError(f"NVIDIA's driver does not work: {error}. {_OR_THE_CPU}") from None
+    chosen = dict.fromkeys(cards if wanted is None else (_named(name, cards) for name in wanted))
+    faults = [card for card in chosen if isinstance(card, str)]
+    if not (gpus := [card for card in chosen if isinstance(card, Gpu)]):
+        raise KernelJudgeError(" ".join([*(faults or ["NVIDIA's driver finds no GPU."]), _OR_THE_CPU]))
+    for fault in faults:
+        _log.error("%s It gets no worker.", fault)
+    return gpus
 
 
 def choose_devices(device: str) -> list[Gpu | None]:
@@ -111,12 +139,36 @@ def choose_devices(device: str) -> list[Gpu | None]:
     return [*gpus] or [None]
 
 
-def _describe(index: int) -> Gpu:
-    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    return Gpu(
-        uuid=pynvml.nvmlDeviceGetUUID(handle),
-        name=pynvml.nvmlDeviceGetName(handle),
-        capability=(major, minor),
-        driver=pynvml.nvmlSystemGetDriverVersion(),
-    )
+def _visible_devices() -> list[str] | None:
+    """None if all are."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
+
+
+def _named(name: str, cards: list[Gpu | str]) -> Gpu | str:
+    """The card with that index or UUID, or why there is none."""
+    if name.startswith("MIG-"):
+        return f"CUDA_VISIBLE_DEVICES names the MIG instance {name}, and a worker needs a whole GPU."
+    for index, card in enumerate(cards):
+        if name == str(index) or (
+            name.startswith("GPU-") and isinstance(card, Gpu) and card.uuid.startswith(name)
+        ):
+            return card
+    return f"CUDA_VISIBLE_DEVICES names {name}, and no working GPU has that index or UUID."
+
+
+def _describe(index: int) -> Gpu | str:
+    """The card, or what is wrong with it."""
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        return Gpu(
+            uuid=pynvml.nvmlDeviceGetUUID(handle),
+            name=pynvml.nvmlDeviceGetName(handle),
+            capability=(major, minor),
+            driver=pynvml.nvmlSystemGetDriverVersion(),
+            minor=None if (_DEVICES / "dxg").exists() else pynvml.nvmlDeviceGetMinorNumber(handle),
+        )
+    except pynvml.NVMLError as error:
+        return f"GPU {index} does not work: {error}."

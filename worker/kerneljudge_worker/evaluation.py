@@ -8,7 +8,7 @@ from kerneljudge.results import Verdict
 from kerneljudge_problems import HiddenCase
 from kerneljudge_problems.statement import describe_case
 from kerneljudge_worker.outcomes import Refusal
-from kerneljudge_worker.own_kernels import demand_share
+from kerneljudge_worker.own_kernels import demand_share, own_share
 from kerneljudge_worker.records import CaseRecord
 from kerneljudge_worker.referee_link import RefereeFailure
 from kerneljudge_worker.rounds import Rounds
@@ -57,7 +57,7 @@ class Evaluation:
             with _naming(record), stopwatch.on("time"):
                 self.rounds.enter(record)
                 self.timing.time(record, sampling_s)
-                demand_share(record.watched, self.rounds.rules.min_own_share)
+                self._demand_share(record)
         # Last, so that nothing which the submission says after seeing them reaches the result.
         held = tenant.held  # It is needed again at the end, where the baseline is timed alone.
         for case in hidden:
@@ -75,7 +75,16 @@ class Evaluation:
         self._try_variants(record)
         for _ in range(_WATCHED_CALLS):
             self.rounds.watch(record)
-        demand_share(record.watched, self.rounds.rules.min_own_share)
+        self._demand_share(record)
+
+    def _demand_share(self, record: CaseRecord) -> None:
+        """One interruption can lengthen a library's kernel, so a share that falls short is measured again."""
+        least = self.rounds.rules.min_own_share
+        if (own_share(record.watched) or 0) < least:
+            record.watched.clear()
+            for _ in range(_WATCHED_CALLS):
+                self.rounds.watch(record)
+        demand_share(record.watched, least)
 
     def _try_variants(self, record: CaseRecord) -> None:
         """They are watched so that the watcher learns, but a submission may leave them to a library."""

@@ -1,15 +1,15 @@
 """Evaluating a submission as often as it takes to be sure that the verdict is its own doing."""
 
 import logging
-import re
 from dataclasses import dataclass, field, replace
 
-from kerneljudge.results import Extension
+from kerneljudge.results import Extension, Verdict
 from kerneljudge_problems.frontier_cs import spec_of
 from kerneljudge_problems.reading import ProblemFile
 from kerneljudge_sandbox.launcher import SandboxFailure
-from kerneljudge_sandbox.protocol import Load
+from kerneljudge_sandbox.protocol import SOLUTION_CLASS, Extract, Extracted, Load
 from kerneljudge_worker.blame import VariantsUnfit, blame
+from kerneljudge_worker.candidate_link import CandidateLink
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.evaluation import Evaluation, Progress
 from kerneljudge_worker.lease import Tenant
@@ -28,12 +28,13 @@ from kerneljudge_worker.referee_link import RefereeFailure
 from kerneljudge_worker.rounds import Rounds
 from kerneljudge_worker.rules import Rules, terms_of
 from kerneljudge_worker.sharing import SharedDevice
+from kerneljudge_worker.suspects import Toolchain, needs_a_gpu, suspects_of
 from kerneljudge_worker.task import Task
 from kerneljudge_worker.timing import Timing
 
 _log = logging.getLogger(__name__)
 
-_KILLED_TOOL = re.compile(r"error code -(9|15)\b|died with <Signals\.SIG(KILL|TERM)")  # As Triton says it.
+_NEEDS_A_GPU = "The submission needs a GPU, or more than Triton's interpreter can do. On this worker's CPU:"
 
 
 @dataclass
@@ -44,7 +45,10 @@ class Examination:
     clock: Clock
     progress: Progress
     extensions: list[Extension] = field(default_factory=list)
+    extracted: Extracted | None = None
     is_loaded: bool = False
+    suspects: frozenset[Toolchain] = frozenset()
+    """Of the latest refusal."""
     interruptions: int = 0
 
     def until_sure(self, rules: Rules) -> list[CaseRecord]:
@@ -76,11 +80,9 @@ class Examination:
                 rounds = Rounds(pair, host, tenant, rules)
                 try:
                     return self._run_beside_others(rounds)
-                except (Refusal, RefereeFailure) as fault:
+                except (Refusal, RefereeFailure):
                     was_killed = pair.candidate.was_killed or pair.referee.was_killed
-                    if (
-                        was_killed or _KILLED_TOOL.search(str(fault))
-                    ) and self.interruptions < KILLS_FORGIVEN:
+                    if was_killed and self.interruptions < KILLS_FORGIVEN:
                         raise Interrupted("one of its processes was killed") from None
                     raise
         except (RefereeFailure, SandboxFailure) as failure:
@@ -88,6 +90,7 @@ class Examination:
                 raise Crowded(str(failure)) from None
             if isinstance(failure, SandboxFailure):
                 raise
+            self.suspects = frozenset({"triton"})
             raise blame(failure, rounds.referee.history, host, self.clock.afresh()) from None
 
     def _run_beside_others(self, rounds: Rounds) -> list[CaseRecord]:
@@ -97,13 +100,21 @@ class Examination:
         except Refusal as refusal:
             if rounds.tenant.had_company and (refusal.verdict in OF_SCARCITY or self.device.is_nearly_full()):
                 raise Crowded(str(refusal)) from None
-            raise refusal.reworded(with_caught_error(str(refusal), rounds.candidate.caught_error)) from None
+            raise self._explained(refusal, rounds.candidate) from None
         finally:
             self.extensions = self.extensions or rounds.candidate.extensions
         self.device.note_needs(self.problem.source, max(record.call_bytes for record in records))
         if rounds.tenant.had_company and any(r.finding and r.finding.is_excused for r in records):
             raise Crowded("something else was using the GPU during the audit")
         return records
+
+    def _explained(self, refusal: Refusal, candidate: CandidateLink) -> Refusal:
+        code = self.extracted.code if self.extracted else ""
+        message = with_caught_error(str(refusal), candidate.caught_error)
+        if self.device.host.gpu is None and needs_a_gpu(refusal, candidate, code):
+            refusal, message = Refusal(Verdict.UNSUPPORTED, ""), f"{_NEEDS_A_GPU}\n{message}"
+        self.suspects = suspects_of(refusal, candidate, code)
+        return refusal.reworded(message)
 
     def _run(self, rounds: Rounds) -> list[CaseRecord]:
         request, declaration, host = self.task.request, self.problem.declaration, self.device.host
@@ -115,21 +126,28 @@ class Examination:
         self.progress("loading the problem")
         opened = rounds.referee.ask(terms_of(self.problem, rounds.rules, self.task.seed), Opened)
         self.progress("importing and compiling the submission")
-        rounds.candidate.load(
-            Load(
-                source=request.source,
-                entries=declaration.submission_entries,
-                problem_code=opened.public_code,
-                default_dtype=opened.default_dtype,
-                modules=declaration.modules,
-                spec=None
-                if declaration.is_module
-                else spec_of(request.problem, declaration.cases_on(host.device)),
-            )
-        )
+        self._load(rounds.candidate, opened)
         self.is_loaded = True
         cases = declaration.sweep_on(host.device) if request.sweep else declaration.cases_on(host.device)
         records, untimed = list(map(CaseRecord, cases)), list(map(CaseRecord, declaration.untimed_cases))
         hidden = declaration.hidden_cases_on(host.device) if rounds.rules.strict else []
         Evaluation(rounds, timing, self.progress).run(records, untimed, hidden)
         return records
+
+    def _load(self, candidate: CandidateLink, opened: Opened) -> None:
+        request, declaration = self.task.request, self.problem.declaration
+        entries, spec = declaration.submission_entries, None
+        if not declaration.is_module:
+            spec = spec_of(request.problem, declaration.cases_on(self.device.host.device))
+        self.extracted = candidate.extract(
+            Extract(source=request.source, entries=[SOLUTION_CLASS, *entries] if spec else entries)
+        )
+        load = Load(
+            code=self.extracted.code,
+            entries=entries,
+            problem_code=opened.public_code,
+            default_dtype=opened.default_dtype,
+            modules=declaration.modules,
+            spec=spec,
+        )
+        candidate.load(load, self.task.team)

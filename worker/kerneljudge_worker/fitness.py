@@ -1,40 +1,34 @@
-"""Whether this worker can judge just now: its card is well and its own, and its disk has room."""
+"""Whether this worker should take work just now: its host passes its checks, and its card is its own."""
 
 import contextlib
 import logging
-import re
-import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
-from kerneljudge.results import Result, Verdict
+from kerneljudge.jobs import Judgement
 from kerneljudge.settings import Settings
 from kerneljudge_worker.devices import Gpu
-from kerneljudge_worker.outcomes import OF_SCARCITY, Abandoned, Unfit
+from kerneljudge_worker.host_check import HostCheck, TryKnownKernels
+from kerneljudge_worker.outcomes import Abandoned, Unfit
 from kerneljudge_worker.strangers import Strangers
+from kerneljudge_worker.suspects import Toolchain, Unconfirmed
 from kerneljudge_worker.task import Task
 
 _log = logging.getLogger(__name__)
 
-_RECHECK_S = 15
+_RECHECK_S = 10
 _FIRST_REST_S, _LONGEST_REST_S = 2, 60
-_OF_THE_CARD = re.compile(r"cuda|cublas|cudnn|signal", re.IGNORECASE)  # It asks for a check, never a verdict.
 
 
 class Fitness:
     def __init__(self, settings: Settings, gpu: Gpu | None, on_change: Callable[[], None]) -> None:
-        self.check_device: Callable[[], str | None] | None = None
-        """Runs a known kernel, and says what went wrong."""
         self._settings = settings
+        self._host = HostCheck(settings, lambda _: None)  # Until there is a judge, only the folders count.
         self._strangers = Strangers(gpu) if gpu and not settings.shared_gpu else None
-        self._sickness: str | None = None
         self._company: str | None = None
-        self._lack: str | None = None
-        self._checked_at = -float("inf")
         self._rest_s, self._rests_until = 0.0, -float("inf")
-        self._checking = threading.Lock()
         self._said: str | None = None
         self._on_change = on_change
         self._users: set[int] = set()
@@ -44,15 +38,23 @@ class Fitness:
     def trouble(self) -> str | None:
         """Why it must take no work."""
         failing = "Its last attempt failed." if time.monotonic() < self._rests_until else None
-        return self._sickness or self._company or self._lack or failing
+        return self._host.fault or self._company or failing
+
+    def check_host_with(self, try_known_kernels: TryKnownKernels) -> None:
+        """At once, and from now on."""
+
+        def trying(toolchain: Toolchain) -> str | None:
+            self._was_used = True
+            return try_known_kernels(toolchain)
+
+        self._host = HostCheck(self._settings, trying)
+        self.look()
 
     def look(self) -> None:
         """Call every few seconds."""
-        self._lack = self._lack_of_room()
         is_idle, self._was_used = not (self._users or self._was_used), bool(self._users)
         self._company = self._strangers.look(is_idle=is_idle) if self._strangers else None
-        if self._sickness and time.monotonic() - self._checked_at > _RECHECK_S:
-            self._check()
+        self._host.check_again(_RECHECK_S)
         self._say()
 
     def look_until_sure(self) -> None:
@@ -70,35 +72,27 @@ class Fitness:
             self._was_used = True
             self._users.discard(threading.get_ident())
 
-    def vouch_for(self, evaluate: Callable[[Task], Result], task: Task) -> Result:
+    def vouch_for(self, evaluate: Callable[[Task], Unconfirmed], task: Task) -> Judgement:
         """Raises `Unfit` in place of a verdict or an error that may be the host's doing."""
         try:
-            result = evaluate(task)
-        except Abandoned:
+            judgement = self._host.confirmed(partial(self._evaluate_unless_crowded, evaluate, task))
+        except (Abandoned, Unfit):
             raise
         except Exception:
-            self._after_fault(is_of_the_card=True)
             self._rest(is_ours=task.request.reference is None)
             raise
+        finally:
+            self._say()
         self._rest_s, self._rests_until = 0, -float("inf")
-        if not result.is_accepted:
-            is_crash = result.verdict is Verdict.RUNTIME_ERROR and bool(_OF_THE_CARD.search(result.message))
-            self._after_fault(
-                is_of_the_card=is_crash or result.verdict in (*OF_SCARCITY, Verdict.PROBLEM_ERROR)
-            )
-        return result
+        return judgement
 
-    def _after_fault(self, *, is_of_the_card: bool) -> None:
-        self._lack = self._lack_of_room()
-        if self._company and self._strangers:  # It may have been this submission, in disguise.
-            self._company = self._strangers.look(is_idle=False)
-        if is_of_the_card and not self._company:
-            self._check()
-        self._say()
-        if excuse := self._lack or (self._company if is_of_the_card else None):
-            raise Unfit(excuse, is_blameless=True)
-        if self._sickness:
-            raise Unfit(self._sickness, is_blameless=False)  # A kernel may break every card that it meets.
+    def _evaluate_unless_crowded(self, evaluate: Callable[[Task], Unconfirmed], task: Task) -> Unconfirmed:
+        judgement = evaluate(task)
+        if judgement.suspects and self._company and self._strangers:
+            self._company = self._strangers.look(is_idle=False)  # It may have been this submission.
+            if self._company:
+                raise Unfit(self._company, is_blameless=True)
+        return judgement
 
     def _rest(self, *, is_ours: bool) -> None:
         """A broken worker fails quickly, and so would use up the attempts of the whole queue.
@@ -108,22 +102,6 @@ class Fitness:
         if is_ours:
             self._rest_s = min(2 * self._rest_s or _FIRST_REST_S, _LONGEST_REST_S)
         self._rests_until = time.monotonic() + (self._rest_s or _FIRST_REST_S)
-
-    def _check(self) -> None:
-        """Faults that come together share one."""
-        asked_at = time.monotonic()
-        with self._checking:
-            if self.check_device and self._checked_at < asked_at:
-                self._checked_at = time.monotonic()
-                failure = self.check_device()
-                self._sickness = failure and f"The GPU fails a known kernel: {failure}"
-
-    def _lack_of_room(self) -> str | None:
-        folder, least_mb = self._settings.scratch_dir or tempfile.gettempdir(), self._settings.min_free_mb
-        with contextlib.suppress(OSError):  # Each evaluation then fails with the cause.
-            if shutil.disk_usage(folder).free < least_mb << 20:
-                return f"The disk of the scratch folders has less than {least_mb} MB free."
-        return None
 
     def _say(self) -> None:
         if (trouble := self.trouble) and trouble != self._said:

@@ -73,7 +73,10 @@ class Heart:
             self._urged.clear()
             if self._has_ended:
                 return
-            self._beat()
+            try:
+                self._beat()
+            except Exception:  # noqa: BLE001 - the thread's boundary
+                _log.exception("A heartbeat failed. The next will be sent as usual.")
 
     def _beat(self, **changes: object) -> None:
         held = self._held.copy()

@@ -19,7 +19,9 @@ from kerneljudge_sandbox.protocol import VERSIONS, Prepare, Versions
 from kerneljudge_sandbox.syscalls import load_seccomp
 from kerneljudge_worker.builds import Builds
 from kerneljudge_worker.devices import Gpu
+from kerneljudge_worker.host_resources import cache_fault
 from kerneljudge_worker.readiness import START_S
+from kerneljudge_worker.requirements import explain_missing_layers, gpu_obstacle
 
 _CANDIDATE = "kerneljudge_sandbox.candidate"
 _BUILDER = "kerneljudge_sandbox.builder"
@@ -27,7 +29,6 @@ _PROBE = "kerneljudge_sandbox.probe"
 _REFEREE = "kerneljudge_worker.referee.process"
 
 _REHEARSALS_KEPT = 32
-_CHECK_S = 30
 
 
 class Host:
@@ -73,17 +74,15 @@ class Host:
         return self._start_on_the_device(_CANDIDATE, self._policy(self._layers))
 
     def start_builder(self) -> Confined:
-        return self._launcher.launch(_BUILDER, self._policy(self._layers).model_copy(update={"gpu": False}))
+        return self._launcher.launch(
+            _BUILDER, self._policy(self._layers).model_copy(update={"gpu_files": []})
+        )
 
     def start_referee(self) -> Confined:
         # It holds several copies of the data, and on the CPU the arena counts as one of its files.
         policy, memory_mb = self._policy(self._layers), 3 * self._settings.memory_mb
         limits = policy.limits.model_copy(update={"memory_mb": memory_mb, "scratch_mb": memory_mb})
         return self._start_on_the_device(_REFEREE, policy.model_copy(update={"limits": limits}))
-
-    def run_known_kernel(self) -> None:
-        """In a new process. Raises `SandboxFailure` unless its answer is right."""
-        self._probe(self._layers, _CHECK_S)
 
     def close(self) -> None:
         self.builds.support.close()
@@ -103,7 +102,8 @@ class Host:
             processes=settings.max_processes,
             output_mb=settings.output_mb,
         )
-        return Policy(layers=layers, limits=limits, readable=self._readable, gpu=self.gpu is not None)
+        gpu_files = self.gpu.device_files if self.gpu else []
+        return Policy(layers=layers, limits=limits, readable=self._readable, gpu_files=gpu_files)
 
     def _find_layers(self) -> tuple[frozenset[Layer], Versions]:
         offered: dict[Layer, object] = {
@@ -117,21 +117,21 @@ class Host:
         failure = None
         for choice in choices:
             if missing := self._settings.min_sandbox - choice:
-                raise KernelJudgeError(
-                    f"This host's sandbox lacks {', '.join(sorted(missing))}, which KERNELJUDGE_MIN_SANDBOX "
-                    "demands. `kerneljudge doctor` says how to get it."
-                )
+                raise KernelJudgeError(explain_missing_layers(missing))
             try:
                 return choice, self._probe(choice)
             except SandboxFailure as error:
                 failure = error
-        raise KernelJudgeError(f"torch does not work on {self.device} inside the sandbox: {failure}")
+        hint = (self.gpu and gpu_obstacle(self.gpu)) or ""
+        raise KernelJudgeError(
+            f"torch does not work on {self.device} inside the sandbox: {failure} {hint}".strip()
+        )
 
-    def _probe(self, layers: frozenset[Layer], within_s: float = START_S) -> Versions:
+    def _probe(self, layers: frozenset[Layer]) -> Versions:
         with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
             try:
                 probe.channel.send(Prepare(device=self.device))
-                return probe.channel.receive(VERSIONS, within(within_s, "the probe"))
+                return probe.channel.receive(VERSIONS, within(START_S, "the probe"))
             except ChannelClosed:
                 raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
 
@@ -143,13 +143,8 @@ def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
             f"Submissions can read {seen}, and so would see what others have built in {folder}. "
             "Choose another folder with KERNELJUDGE_CACHE_DIR."
         )
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise KernelJudgeError(
-            f"Cannot keep caches in {folder}: {error.strerror}. Choose another with KERNELJUDGE_CACHE_DIR."
-        ) from None
+    if fault := cache_fault(settings):
+        raise KernelJudgeError(fault)
 
 
 def _environment(gpu: Gpu | None) -> dict[str, str]:

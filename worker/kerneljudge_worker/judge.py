@@ -4,11 +4,12 @@ import logging
 import secrets
 import threading
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from kerneljudge.hardware import find_hardware
-from kerneljudge.jobs import MAX_ATTEMPTS, gave_up
-from kerneljudge.results import Result, Verdict
+from kerneljudge.jobs import MAX_ATTEMPTS, Judgement, gave_up
+from kerneljudge.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_problems import Problem
 from kerneljudge_problems.findings import ProblemCheck
@@ -21,13 +22,18 @@ from kerneljudge_worker.devices import Gpu
 from kerneljudge_worker.evaluation import Progress
 from kerneljudge_worker.examination import Examination
 from kerneljudge_worker.host import Host
+from kerneljudge_worker.host_check import HostCheck
+from kerneljudge_worker.known_kernels import known_kernels
 from kerneljudge_worker.messages import without_paths
-from kerneljudge_worker.outcomes import Decoy, Refusal
+from kerneljudge_worker.outcomes import Decoy, Refusal, Unfit
 from kerneljudge_worker.problem_check import check_problem
+from kerneljudge_worker.records import CaseRecord
+from kerneljudge_worker.requirements import gpu_obstacle
 from kerneljudge_worker.roofline import Roofline
 from kerneljudge_worker.rules import Rules
 from kerneljudge_worker.scoring import accept
 from kerneljudge_worker.sharing import SharedDevice
+from kerneljudge_worker.suspects import Toolchain, Unconfirmed
 from kerneljudge_worker.task import Task
 
 __all__ = ["Judge", "Task"]
@@ -50,30 +56,32 @@ class Judge:
         self._device = SharedDevice(self._host, settings, self._closing, start_ahead=start_ahead)
         self.environment = self._host.environment
 
-    def evaluate(self, task: Task, progress: Progress = lambda _: None) -> Result:
-        """Every verdict but `system_error`: a fault of ours is an exception, for the caller to retry."""
+    def evaluate(self, task: Task, progress: Progress = lambda _: None) -> Unconfirmed:
+        """Every verdict but `system_error`: a fault of ours is an exception, for the caller to retry.
+
+        A refusal may yet be the host's fault, so pass this through a `HostCheck` before it becomes a score.
+        """
         try:
             problem = _problem_of(task)
         except InvalidProblem as error:
-            return Result.refusal(Verdict.PROBLEM_ERROR, str(error), self.environment)
+            return Unconfirmed.refusal(Verdict.PROBLEM_ERROR, str(error), self.environment)
         rules = Rules.of(task.request, problem)
         clock = Clock(task.request.timeout_s, self._settings, task.abandon)
         examination = Examination(task, problem, self._device, clock, progress)
         try:
-            result = self._examine(examination, rules)
+            result = self._accept(self._examine(examination, rules), task, problem, rules)
         except Refusal as refusal:
             message = without_paths(str(refusal), self._host.folders)
-            result = Result.refusal(refusal.verdict, message, self.environment)
-            result = result.model_copy(update={"decoy": isinstance(refusal, Decoy)})
-        standard = task.request.problem is not None and rules.are_standard
+            result = Unconfirmed.refusal(refusal.verdict, message, self.environment).model_copy(
+                update={"decoy": isinstance(refusal, Decoy), "suspects": examination.suspects}
+            )
         facts = {
             "problem_version": problem.version,
-            "ranked": standard and result.time_us is not None and not result.degenerate,
             "loaded": examination.is_loaded,
             "extensions": examination.extensions,
             "phases": clock.stopwatch.read(),
         }
-        return result.model_copy(update=facts)
+        return result.model_copy(update=facts | _judged_code(examination, task))
 
     def check(self, name: str, problem: ProblemFile) -> ProblemCheck:
         """How well a problem tells right from wrong on this device."""
@@ -83,18 +91,33 @@ class Judge:
         with self._device.admit(problem.source, clock, alone=True):
             return check_problem(name, problem, self._host, clock, secrets.token_hex(32))
 
-    def check_device(self) -> str | None:
-        """What went wrong with a known kernel, if anything."""
-        return self._device.check(Clock(0, self._settings, self._closing))
+    def try_known_kernels(self, toolchain: Toolchain) -> str | None:
+        """Evaluates right submissions as it would any other, but with no cache. Says what went wrong."""
+        for known in known_kernels(self._host, toolchain):
+            try:
+                result = self.evaluate(
+                    Task(known.request, None, secrets.token_hex(32), self._closing, team=None)
+                )
+                failure = None if result.is_accepted else result.message
+            except (SandboxFailure, OSError) as error:
+                failure = str(error)
+            if failure is not None:
+                advice = (self._host.gpu and gpu_obstacle(self._host.gpu)) or known.advice
+                return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
+        return None
 
-    def evaluate_with_retries(self, task: Task, progress: Progress) -> Result:
+    def evaluate_with_retries(self, task: Task, progress: Progress) -> Judgement:
         """For a caller with no API behind it to try again."""
+        check, reason = HostCheck(self._settings, self.try_known_kernels), "the sandbox failed"
         for attempt in range(1, MAX_ATTEMPTS + 1):
             try:
-                return self.evaluate(task, progress)
-            except (SandboxFailure, OSError) as error:
+                return check.confirmed(partial(self.evaluate, task, progress))
+            except (SandboxFailure, OSError, Unfit) as error:
+                if check.fault:
+                    return Judgement.refusal(Verdict.SYSTEM_ERROR, check.fault, self.environment)
                 _log.warning("Attempt %d failed: %s", attempt, error)
-        return gave_up("the sandbox failed")
+                reason = "the host ran short of disk or memory" if isinstance(error, Unfit) else reason
+        return Judgement(**dict(gave_up(reason)))
 
     def close(self) -> None:
         self._closing.set()
@@ -107,17 +130,26 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _examine(self, examination: Examination, rules: Rules) -> Result:
-        task, declaration, host = examination.task, examination.problem.declaration, self._host
+    def _examine(self, examination: Examination, rules: Rules) -> list[CaseRecord]:
+        task, declaration = examination.task, examination.problem.declaration
         self._check_hardware(task.request.hardware, declaration)
         if task.request.sweep and not declaration.sweep:
             raise Refusal(Verdict.PROBLEM_ERROR, "The problem has no sweep.")
         examination.task = _after_header(task, declaration)
+        return examination.until_sure(rules)
+
+    def _accept(
+        self, records: list[CaseRecord], task: Task, problem: ProblemFile, rules: Rules
+    ) -> Unconfirmed:
+        host = self._host
         roofline = (
             Roofline(host.peaks, host.gpu.capability, rules.allow_tf32) if host.gpu and host.peaks else None
         )
-        records = examination.until_sure(rules)
-        return accept(records, declaration, self.environment, roofline, rules.other_baselines)
+        result = accept(records, problem.declaration, self.environment, roofline, rules.other_baselines)
+        is_cast = any(record.is_cast for record in records)
+        is_standard = task.request.problem is not None and rules.are_standard and not is_cast
+        is_ranked = is_standard and result.time_us is not None and not result.degenerate
+        return Unconfirmed(**{**dict(result), "ranked": is_ranked})
 
     def _check_hardware(self, wanted: str | None, problem: Problem) -> None:
         present = self.environment.hardware
@@ -125,6 +157,15 @@ class Judge:
             raise Refusal(Verdict.UNSUPPORTED, _NEEDS_GPU)
         if wanted is not None and find_hardware(wanted, [present]) is None:
             raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
+
+
+def _judged_code(examination: Examination, sent: Task) -> dict[str, object]:
+    """The fields of a `Judgement`. A GPU MODE header may have been rewritten before the extraction."""
+    if (extracted := examination.extracted) is None:
+        return {}
+    if extracted.is_whole and examination.task.request.source == sent.request.source:
+        return {"code_is_source": True}
+    return {"extracted_code": extracted.code.lstrip("\n")}
 
 
 def _after_header(task: Task, problem: Problem) -> Task:

@@ -1,6 +1,5 @@
 """The ways in which an evaluation ends early."""
 
-import re
 from typing import Self
 
 from kerneljudge.results import Verdict
@@ -8,9 +7,7 @@ from kerneljudge.results import Verdict
 OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
 """Verdicts that depend on what else the host was doing."""
 KILLS_FORGIVEN = 2
-"""A process may be killed by the host or by its own code. Only what recurs is laid at the code's door."""
-OF_A_KILL = re.compile(r"\b(Killed|Terminated|signal \d+|interrupted)\b")
-"""In a compiler's log."""
+"""How often a process is started again after the host has killed it."""
 
 
 class Refusal(Exception):
@@ -41,7 +38,7 @@ class Abandoned(Exception):
 
 
 class Interrupted(Exception):
-    """Something killed a process of the evaluation, and it may have been the host."""
+    """The host killed a process of the evaluation."""
 
 
 class Unfit(Exception):

@@ -30,6 +30,8 @@ class CaseRecord:
     arrangement: Arrangement = "given"
     tolerance_used: float | None = None
     degenerate: bool = False
+    is_cast: bool = False
+    """Whether the request's precision has changed a type of the problem's."""
     changing_bytes: float = 0.0
     call_bytes: int = 0
     """One call's inputs and outputs."""

@@ -1,4 +1,4 @@
-"""Answering a submission that this host has judged before."""
+"""Answering a submission that this host has judged before, for the same team."""
 
 import contextlib
 import importlib.util
@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kerneljudge.results import Environment, Result
+from kerneljudge.jobs import Judgement
+from kerneljudge.results import Environment
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_worker.cache import Cache, key_of
@@ -17,7 +18,8 @@ from kerneljudge_worker.stopwatch import Stopwatch
 from kerneljudge_worker.task import Task
 
 _EVALUATOR = ("kerneljudge", "kerneljudge_problems", "kerneljudge_sandbox", "kerneljudge_worker")
-_LABELS = {"submitter", "tags", "fresh", "compete"}
+_LABELS = {"submitter", "tags", "fresh", "compete", "hardware"}
+"""They change no result. A job that has come here suits this worker's hardware, whatever words name it."""
 _LIMITS = {"memory_mb", "scratch_mb", "output_mb", "max_processes", "thin_headers"}
 
 
@@ -30,11 +32,12 @@ class ResultCache:
         code = toolchain.fingerprint(*(Path(spec.origin).parent for spec in specs if spec and spec.origin))
         self._evaluator = (code, environment.model_dump_json(), settings.model_dump_json(include=_LIMITS))
 
-    def answer(self, task: Task, evaluate: Callable[[Task], Result]) -> Result:
+    def answer(self, task: Task, evaluate: Callable[[Task], Judgement]) -> Judgement:
         """Of two equal submissions at once, the second waits for the first one's result."""
         if not self._is_on:
             return evaluate(task)
-        key = key_of(self._evaluator, task.problem_source, task.request.model_dump_json(exclude=_LABELS))
+        request = task.request.model_dump_json(exclude=_LABELS)
+        key = key_of(self._evaluator, task.team, task.problem_source, request)
         if task.request.fresh:
             return self._kept(key, task, evaluate(task))
 
@@ -44,16 +47,18 @@ class ResultCache:
 
         stopwatch = Stopwatch()
         stopwatch.switch("queue")
-        with holding_one_of([self._locks / key], patience):
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError):  # The check of the host reports a folder that cannot be used.
+                held.enter_context(holding_one_of([self._locks / key], patience))
             waited = stopwatch.read()
             with contextlib.suppress(ValidationError):
                 if (stored := self._cache.get(key)) is not None:
-                    return Result.model_validate_json(stored).model_copy(
+                    return Judgement.model_validate_json(stored).model_copy(
                         update={"cached": True, "phases": waited}
                     )
             return self._kept(key, task, evaluate(task)).after_waiting(waited.queue_s)
 
-    def _kept(self, key: str, task: Task, result: Result) -> Result:
+    def _kept(self, key: str, task: Task, result: Judgement) -> Judgement:
         """Of a leader's two measurements the worse counts, so that is what an equal submission gets."""
         is_luckier = task.confirms is not None and not result.is_worse_than(task.confirms)
         if result.verdict.judges_submission and result.verdict not in OF_SCARCITY and not is_luckier:

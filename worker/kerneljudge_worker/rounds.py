@@ -79,7 +79,7 @@ class Rounds:
         if inputs := played.dealt.run.calls[0].inputs:
             record.dtype = max(inputs, key=lambda slot: slot.size_bytes).dtype
         record.changing_bytes = passed.changing_bytes or record.changing_bytes
-        record.degenerate = passed.degenerate
+        record.degenerate, record.is_cast = passed.degenerate, played.dealt.is_cast
         record.call_bytes = max(record.call_bytes, played.dealt.used_bytes // len(styles))
         return played
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from kerneljudge.results import Baseline, GpuBaseline
+from kerneljudge.results import Baseline, GpuBaseline, Precision
 from kerneljudge.submissions import SubmissionRequest
 from kerneljudge_problems.reading import ProblemFile
 from kerneljudge_worker.referee.protocol import VARIANTS, Open, Style
@@ -17,6 +17,7 @@ class Rules:
     min_own_share: float
     variants: tuple[Style, ...]
     allow_tf32: bool
+    precision: Precision | None
     baseline: GpuBaseline | None
     """The one to score against, if it is not the first of the problem's own."""
     other_baselines: tuple[Baseline, ...]
@@ -46,6 +47,7 @@ class Rules:
             min_own_share=share,
             variants=VARIANTS if strict else (),
             allow_tf32=allow_tf32,
+            precision=request.precision,
             baseline=baseline,
             other_baselines=tuple(request.baselines),
             are_standard=as_declared and own_kernel and share >= problem.min_own_share,
@@ -59,7 +61,7 @@ def terms_of(problem: ProblemFile, rules: Rules, seed: str) -> Open:
         problem=problem.declaration.model_copy(update={"allow_tf32": rules.allow_tf32}),
         checks="strict" if rules.strict else "kernelbench",
         seed=seed,
-        uses_checker=problem.has_checker and rules.strict,
+        precision=rules.precision,
         baseline=rules.baseline,
         other_baselines=[name for name in rules.other_baselines if name != "cpu"],
     )

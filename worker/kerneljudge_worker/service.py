@@ -36,19 +36,15 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         return
     with Judge(settings, gpu, start_ahead=True) as judge, _showing_health(settings.health_file):
         environment = judge.environment
-        shift.fitness.check_device = judge.check_device if gpu else None
+        shift.fitness.check_host_with(judge.try_known_kernels)
         evaluate = partial(shift.fitness.vouch_for, judge.evaluate)
-        _log.info("Worker ready on %s, confined by %s.", environment.hardware, ", ".join(environment.sandbox))
+        if not shift.fitness.trouble:
+            layers = ", ".join(environment.sandbox)
+            _log.info("Worker ready on %s, confined by %s.", environment.hardware, layers)
         answer = partial(ResultCache(settings, environment).answer, evaluate=evaluate)
         shift.work(answer, settings.redis_url if uses_redis else None)
 
 
 def _showing_health(file: Path | None) -> contextlib.AbstractContextManager[None]:
     """A worker has no port, so a container's health check looks at this file's age."""
-
-    def touch() -> None:
-        with contextlib.suppress(OSError):  # A full disk must not end the touching for good.
-            assert file is not None
-            file.touch()
-
-    return repeating(touch, _HEALTH_EVERY_S) if file else contextlib.nullcontext()
+    return repeating(file.touch, _HEALTH_EVERY_S) if file else contextlib.nullcontext()

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.devices import Gpu, memory_of
 from kerneljudge_worker.host import Host
@@ -23,12 +22,12 @@ _MOST_AT_ONCE = 16
 _MOST_SPARES = 2
 
 
-def concurrency_of(settings: Settings, gpu: Gpu | None) -> int:
-    """On the CPU, another's build would disturb the timing."""
+def concurrency_of(settings: Settings, gpu: Gpu | None, cards: int = 1) -> int:
+    """A host's `cards` share its cores. On the CPU, another's build would disturb the timing."""
     if settings.concurrency or gpu is None:
         return settings.concurrency or 1
     room = memory_of(gpu).total_bytes // (2 * _PROCESSES_BYTES)
-    return max(1, min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)), room))
+    return max(1, min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)) // cards, room))
 
 
 class SharedDevice:
@@ -73,19 +72,6 @@ class SharedDevice:
             self._needs_bytes[hash(problem_source)] = _PROCESSES_BYTES + _COPIES_OF_A_CALL * round_bytes
             if len(self._needs_bytes) > _PROBLEMS_REMEMBERED:
                 del self._needs_bytes[next(iter(self._needs_bytes))]
-
-    def check(self, clock: Clock) -> str | None:
-        """What went wrong with a known kernel. It is tried again alone: others may have all of the memory."""
-        for needs_bytes in (0, self._lease.memory_bytes):
-            with self._lease.admit(needs_bytes, clock) as tenant:
-                tenant.hold("shared")
-                try:
-                    self.host.run_known_kernel()
-                except (SandboxFailure, OSError) as error:
-                    failure = str(error)
-                else:
-                    return None
-        return failure
 
     def is_nearly_full(self) -> bool:
         memory = memory_of(self.host.gpu)

@@ -126,7 +126,9 @@ class Shift:
     def _answer_for(self, job: Job) -> None:
         try:
             with self._heart.holding(job) as abandon:
-                task = Task(job.request, job.problem_source, job.seed, abandon, job.id, job.confirms)
+                task = Task(
+                    job.request, job.problem_source, job.seed, abandon, job.id, job.confirms, job.team
+                )
                 if (outcome := self._outcome(job, task)) is not None:
                     self._client.deliver(job, outcome)
         finally:

@@ -17,7 +17,7 @@ from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.channel import Patience
 from kerneljudge_sandbox.thin.index import CXX, LIBRARY_FILE
 from kerneljudge_worker.locks import LOOK_EVERY_S, try_lock
-from kerneljudge_worker.outcomes import KILLS_FORGIVEN, OF_A_KILL
+from kerneljudge_worker.outcomes import KILLS_FORGIVEN
 
 _log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class SupportLibrary:
         with self._output as output:
             output.seek(0)
             log = output.read().decode(errors="replace")[-3000:]
-        if (builder.returncode < 0 or OF_A_KILL.search(log)) and self._kills < KILLS_FORGIVEN:
+        if builder.returncode and self._kills < KILLS_FORGIVEN:  # A killed compiler fails as any other does.
             self._kills += 1
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(builder.pid, signal.SIGKILL)  # The compilers that it has left.

@@ -19,3 +19,5 @@ class Task:
     """The evaluation's, in a service."""
     confirms: Result | None = None
     """The first measurement, if this is a would-be leader's second."""
+    team: str | None = ""
+    """Whose cached results and builds it may reuse. With None, every build is made anew."""

@@ -50,7 +50,7 @@ class Checker:
 
     def reconsider(self) -> Passed | Rejected:
         assert self._dealer is not None
-        for played in [] if self._dealer.terms.uses_checker else self._played:
+        for played in [] if self._dealer.uses_checker else self._played:
             opinion = reconsider(self._dealer.reference, played.hand, played.outputs, played.comparisons)
             played.comparisons = opinion.comparisons
             self._dealer.constancy.only_noise |= opinion.only_noise
@@ -91,7 +91,7 @@ class Checker:
         constancy = self._dealer.constancy if self._dealer else None
         return Passed(
             max_abs_error=max((comparison.max_abs_error for comparison in given), default=0),
-            tolerance_used=None if self._dealer and self._dealer.terms.uses_checker else min(max(used), 1),
+            tolerance_used=None if self._dealer and self._dealer.uses_checker else min(max(used), 1),
             degenerate=bool(constancy and constancy.is_constant),
             changing_bytes=constancy.changing_bytes if constancy else 0,
             readings=[served.reading for served in self.served or []],

@@ -12,12 +12,12 @@ from kerneljudge_problems import Tolerance
 from kerneljudge_sandbox.arena import as_tensor
 from kerneljudge_sandbox.protocol import Call, Construct
 from kerneljudge_sandbox.timers import Timer
-from kerneljudge_sandbox.values import unpack
+from kerneljudge_sandbox.values import dtype_name, unpack
 from kerneljudge_sandbox.weights import weights_of
 from kerneljudge_worker.referee.baselines import Baselines
 from kerneljudge_worker.referee.comparison import Comparison, compare
 from kerneljudge_worker.referee.constancy import Constancy
-from kerneljudge_worker.referee.elements import Spread, chunks
+from kerneljudge_worker.referee.elements import Spread, chunks, real
 from kerneljudge_worker.referee.hands import Hand, Layout, arranged, bytes_of, copies
 from kerneljudge_worker.referee.protocol import BeginCase, CaseBegun, Deal, Open, Style
 from kerneljudge_worker.referee.reference import ProblemFault, Reference
@@ -32,7 +32,9 @@ _HEADROOM = 16
 class Dealer:
     def __init__(self, terms: Open, device: Device, timer: Timer) -> None:
         self.terms = terms
-        self.reference = Reference(terms.source, terms.problem, device, timer)
+        self.reference = Reference(terms, device, timer)
+        self.uses_checker = self.reference.has_checker and terms.checks == "strict"
+        """Whether the problem's own function judges the outputs."""
         self._timer = timer
         self._draws = itertools.count()
         self._has_tried_checker = False
@@ -49,6 +51,7 @@ class Dealer:
             constructor = Construct(
                 arguments=packed,
                 seed=seed,
+                dtype=dtype_name(reference.dtype) if reference.dtype else None,
                 inputs=slots[: len(tensors)],
                 weights=dict(zip(shared, slots[len(tensors) :], strict=True)),
                 shares=table.new_shares(),
@@ -77,14 +80,14 @@ class Dealer:
     def judge(self, hand: Hand, outputs: list[torch.Tensor]) -> list[Comparison]:
         """One for each output, or one in all from the problem's own checker."""
         comparisons = list(map(compare, outputs, hand.expected, hand.tolerances))
-        if not self.terms.uses_checker:
+        if not self.uses_checker:
             return comparisons
         largest = max(found.max_abs_error for found in comparisons)
         return [Comparison(largest, 0, self._complaint(hand, outputs))]
 
     def _try_checker(self, hand: Hand) -> None:
         """Before it sees a submission's outputs. After that, whatever it raises counts against those."""
-        if self.terms.uses_checker and not self._has_tried_checker:
+        if self.uses_checker and not self._has_tried_checker:
             self._has_tried_checker = True
             if complaint := self._complaint(hand, hand.expected):
                 raise ProblemFault(f"The problem's checker refuses its own reference: {complaint}")
@@ -116,7 +119,7 @@ class Dealer:
             outputs=[],
             seed=self._next_seed(),
             written=draw.written,
-            any_precision=self.terms.uses_checker,
+            any_precision=self.uses_checker,
         )
         return Hand(call, "given", inputs, [], [], set(draw.writable), save_state(self.reference.callee))
 
@@ -179,8 +182,14 @@ class Dealer:
     def _with_tolerances(self, hand: Hand, spreads: list[Spread]) -> Hand:
         def tolerance(number: int, output: torch.Tensor) -> Tolerance:
             if self.terms.checks == "kernelbench":
-                return flat_tolerance(output)
-            return self._yardstick.tolerance(number, output, spreads[number].rms, given=hand.style == "given")
+                return flat_tolerance(self.reference.dtype or real(output).dtype)
+            return self._yardstick.tolerance(
+                number,
+                output,
+                spreads[number].rms,
+                given=hand.style == "given",
+                is_cast=self.reference.is_cast,
+            )
 
         return replace(hand, tolerances=list(itertools.starmap(tolerance, enumerate(hand.expected))))
 

@@ -85,7 +85,7 @@ def _inputs_from(start: int) -> _Answer:
 
 
 def _rounding_used(dealer: Dealer, hand: Hand) -> float | None:
-    if dealer.terms.uses_checker:
+    if dealer.uses_checker:
         return None
     exact = dealer.reference.run_exactly(
         hand.call, copies(hand.inputs, hand.call), hand.state, in_float64=True

@@ -119,6 +119,7 @@ class _Referee:
             used_bytes=layout.used_bytes,
             styles=[hand.style for hand in hands],
             baselines_us=baselines_us,
+            is_cast=hasattr(self, "_dealer") and self._dealer.reference.is_cast,
         )
 
     def _negation(self, layout: Layout) -> Hand:

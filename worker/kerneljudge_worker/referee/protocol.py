@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, NonNegativeFloat, TypeAdapter
 
 from kerneljudge.model import Model
-from kerneljudge.results import GpuBaseline, Parameters
+from kerneljudge.results import GpuBaseline, Parameters, Precision
 from kerneljudge_problems import Problem
 from kerneljudge_problems.findings import CaseFindings
 from kerneljudge_problems.format import Arrangement
@@ -34,8 +34,7 @@ class Open(Model):
     problem: Problem
     checks: Literal["strict", "kernelbench"]
     seed: str
-    uses_checker: bool = False
-    """Whether the problem's own function judges the outputs."""
+    precision: Precision | None = None
     baseline: GpuBaseline | None = None
     """The one to score against, if it is not the first of the problem's own."""
     other_baselines: list[GpuBaseline] = []
@@ -149,6 +148,8 @@ class Dealt(Model):
     """`given` takes the place of a style that does not suit the problem."""
     baselines_us: dict[str, Times] = {}
     """For a timed deal. The one that is scored against comes first."""
+    is_cast: bool = False
+    """Whether the request's precision has changed the type of an input or a weight."""
 
 
 class Reading(Model):

@@ -10,18 +10,20 @@ import torch
 from pydantic import JsonValue
 
 from kerneljudge.results import Device, Parameters
-from kerneljudge_problems import Problem
 from kerneljudge_problems.reading import CHECKER, public_code
 from kerneljudge_sandbox.feedback import MAX_TEXT_CHARS, describe_exception, is_out_of_resources, printable
 from kerneljudge_sandbox.importing import import_modules, import_source
 from kerneljudge_sandbox.outputs import construct, prepare_call
 from kerneljudge_sandbox.protocol import Call
-from kerneljudge_sandbox.source import clean_source
+from kerneljudge_sandbox.replies.extraction import extract_code
 from kerneljudge_sandbox.timers import Timer, seed_generators
 from kerneljudge_sandbox.values import pack, unpack
+from kerneljudge_sandbox.weights import weights_of
 from kerneljudge_worker.referee.modes import default_dtype, filling_empty_tensors, fp32_precision
+from kerneljudge_worker.referee.protocol import Open
 from kerneljudge_worker.referee.state import State, twin, upcast
 
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _FILENAME = "reference.py"
 _FILENAME_BESIDE_MODULES = f"problem_{_FILENAME}"  # One of them may be named `reference`.
 
@@ -59,12 +61,16 @@ class Exact:
 
 
 class Reference:
-    def __init__(self, source: str, problem: Problem, device: Device, timer: Timer) -> None:
-        self._problem = problem
+    def __init__(self, terms: Open, device: Device, timer: Timer) -> None:
+        self._problem = problem = terms.problem
+        self.dtype = DTYPES[terms.precision] if terms.precision else None
+        """What floating inputs and weights are cast to, if anything."""
+        self.is_cast = False
+        """Whether that has changed the type of one."""
         self._device = device
         self._timer = timer
         with blaming_the_problem("its import"):
-            source = clean_source(source, [problem.entry])
+            source = extract_code(terms.source, [problem.entry])
             import_modules(problem.modules)
             filename = _FILENAME_BESIDE_MODULES if problem.modules else _FILENAME
             self._names = vars(import_source(source, filename))
@@ -74,6 +80,7 @@ class Reference:
             if not callable(self._names.get(name)):
                 raise ProblemFault(f"The problem does not define {name}.")
         self.callee: Any = self._names[problem.entry]
+        self.has_checker = callable(self._names.get(CHECKER))
         self._parameters: Parameters = {}
 
     def begin_case(self, parameters: Parameters, seed: int) -> tuple[JsonValue, list[torch.Tensor]] | None:
@@ -88,10 +95,12 @@ class Reference:
             tensors: list[torch.Tensor] = []
             packed = pack(arguments, tensors)
             if tensors:
-                tensors = [tensor.detach().to(self._device) for tensor in tensors]
+                tensors = [self._cast(tensor) for tensor in tensors]
                 arguments = unpack(packed, [tensor.clone() for tensor in tensors])
             seed_generators(seed)
-            self.callee = construct(self._names[self._problem.entry], arguments).to(self._device)
+            model = construct(self._names[self._problem.entry], arguments)
+            self.is_cast |= any(map(self._is_to_be_cast, weights_of(model).values()))
+            self.callee = model.to(self._device, self.dtype) if self.dtype else model.to(self._device)
         return packed, tensors
 
     def figure(self, name: str) -> float | None:
@@ -167,11 +176,20 @@ class Reference:
             raise IndexError("PROBLEM names the position of an argument that get_inputs does not return")
         return Draw(
             arguments=packed,
-            tensors=[tensor.detach().to(self._device).resolve_conj().resolve_neg() for tensor in tensors],
+            tensors=[self._cast(tensor).resolve_conj().resolve_neg() for tensor in tensors],
             written=[number for position in problem.output_arguments for number in numbers[position]],
             unvaried=[number for position in problem.unvaried_arguments for number in numbers[position]],
             writable=[number for position in problem.writable_arguments for number in numbers[position]],
         )
+
+    def _is_to_be_cast(self, tensor: torch.Tensor) -> bool:
+        return self.dtype is not None and tensor.is_floating_point() and tensor.dtype != self.dtype
+
+    def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
+        """On the device, and in the request's precision. Integers and booleans keep their types."""
+        is_cast = self._is_to_be_cast(tensor)
+        self.is_cast |= is_cast
+        return tensor.detach().to(self._device, self.dtype if is_cast else None)
 
     def _tensors(self, outputs: list[object]) -> list[torch.Tensor]:
         tensors = [output.to(self._device) for output in outputs if isinstance(output, torch.Tensor)]

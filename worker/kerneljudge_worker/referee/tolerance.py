@@ -13,9 +13,9 @@ _HALF = 1e-2
 _LARGEST = 1e300
 
 
-def flat_tolerance(expected: torch.Tensor) -> Tolerance:
+def flat_tolerance(dtype: torch.dtype) -> Tolerance:
     """KernelBench's: the same whatever the size of the values."""
-    tolerance = _HALF if real(expected).dtype.itemsize <= 2 else _SINGLE
+    tolerance = _HALF if dtype.itemsize <= 2 else _SINGLE
     return Tolerance(rtol=tolerance, atol=tolerance)
 
 
@@ -24,7 +24,7 @@ def scaled_tolerance(expected: torch.Tensor, rms: float, *, allow_tf32: bool = F
     dtype = real(expected).dtype
     if not dtype.is_floating_point:
         return Tolerance(rtol=0, atol=0)
-    tolerance, limits = _HALF if allow_tf32 else flat_tolerance(expected).rtol, torch.finfo(dtype)
+    tolerance, limits = _HALF if allow_tf32 else flat_tolerance(dtype).rtol, torch.finfo(dtype)
     # Never less than one step of the type; and fast arithmetic flushes fp32's subnormals to zero.
     step = max(limits.tiny * limits.eps, torch.finfo(torch.float32).tiny)
     return Tolerance(rtol=max(tolerance, limits.eps), atol=max(tolerance * rms, step))
@@ -41,12 +41,18 @@ class Yardstick:
         self._problem = problem
         self._usual: dict[int, list[float]] = defaultdict(list)
 
-    def tolerance(self, number: int, expected: torch.Tensor, rms: float, *, given: bool) -> Tolerance:
+    def tolerance(
+        self, number: int, expected: torch.Tensor, rms: float, *, given: bool, is_cast: bool = False
+    ) -> Tolerance:
+        """`is_cast` if a request has changed the types for which the problem declared its tolerance."""
         if given:
             self._usual[number].append(rms)
         usual = statistics.median(self._usual[number] or [rms])
+        default = scaled_tolerance(expected, max(rms, usual), allow_tf32=self._problem.allow_tf32)
         if (declared := self._problem.tolerance) is None:
-            return scaled_tolerance(expected, max(rms, usual), allow_tf32=self._problem.allow_tf32)
+            return default
+        if is_cast:
+            declared = Tolerance(rtol=max(declared.rtol, default.rtol), atol=max(declared.atol, default.atol))
         # It was declared for the problem's own inputs, so it grows with any that we have made larger.
         growth = 0 if given or not usual else min(max(rms / usual - 1, 0), _LARGEST)
         return widened(declared, declared.atol * growth)
