@@ -1,16 +1,20 @@
 """The commands that read and maintain a service's record, with the test as the worker."""
 
 import json
+import os
+import re
 import signal
 import subprocess
 from functools import partial
 
+import pyarrow.parquet
 import pytest
 from typer.testing import CliRunner
 
 from api_harness import REQUEST, WRONG, accepted, started
 from harness import COMMAND, eventually
-from kerneljudge import KernelJudgeError
+from kerneljudge import KernelJudgeError, Result
+from kerneljudge_cli import display
 from kerneljudge_cli.app import app
 from kerneljudge_cli.batch.items import read_items
 from kernels import HONEST, RELU
@@ -142,3 +146,107 @@ def test_a_maintainers_day(api, command):
     assert "stale=True" in command("rescores", "list")
     with pytest.raises(KernelJudgeError, match="can be rolled back"):
         command("rescores", "cancel", rescore)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"), [("--problem", "Did you mean 'mixed_gemm'"), ("--tag", "is left as it is")]
+)
+def test_an_export_that_matches_nothing_destroys_no_file(api, command, tmp_path, option, words):
+    api.judged(WRONG)
+    command("export", "--out", file := tmp_path / "all.jsonl")
+    before = file.read_text()
+    with pytest.raises(KernelJudgeError, match=words):
+        command("export", option, "mixed_gem", "--out", file)
+    assert file.read_text() == before != ""
+
+
+def test_an_output_that_is_a_pipe_or_a_link_stays_one(api, command, tmp_path):
+    api.judged(WRONG)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (link := tmp_path / "link").symlink_to(tmp_path / "target")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        for file in (pipe, link):
+            command("export", "--out", file)
+        assert reader.read() == (tmp_path / "target").read_text() != ""
+    assert (pipe.is_fifo(), link.is_symlink()) == (True, True)
+
+
+def test_a_typo_does_not_replace_a_batchs_results_or_a_kernel(command, tmp_path):
+    (file := tmp_path / "in.jsonl").write_text(json.dumps({"source": "x", "problem": "softmaks"}))
+    (tmp_path / "in.results.jsonl").write_text("earlier")
+    with pytest.raises(KernelJudgeError, match="Did you mean 'softmax'"):
+        command("batch", file, "--problem", "softmaks")
+    command("batch", file)
+    assert (tmp_path / "in.results.earlier.jsonl").read_text() == "earlier"
+    with pytest.raises(KernelJudgeError, match="is an input"):
+        command("submit", "softmax", file, "--result-json", file)
+
+
+def test_a_folders_replies_are_taken_and_what_is_not_is_named(tmp_path, capsys):
+    for name in ("a.py", "b.md", "c.TXT", "README.md", "d.cu", "a_prompt.txt", "__init__.py", ".DS_Store"):
+        (tmp_path / name).write_text("x")
+    assert [item.name for item in read_items(tmp_path, {"problem": "softmax"})] == ["a.py", "b.md", "c.TXT"]
+    assert capsys.readouterr().err.endswith(": README.md, __init__.py, a_prompt.txt, d.cu.\n")
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
+def test_null_is_the_default_and_tags_are_added_up(api, command, tmp_path, name):
+    blank = {"source": "x", "problem": None, "submitter": None, "tags": None, "timeout_s": None}
+    rows = [blank, blank | {"problem": "softmax", "submitter": "own", "tags": ["a", "b"], "timeout_s": 3}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "in.parquet")
+    options = [
+        "--problem=mixed_gemm",
+        "--submitter=me",
+        "--tag=b",
+        "--tag=c",
+        "--precision=bf16",
+        "--no-wait",
+    ]
+    command("batch", tmp_path / name, *options)
+    api.submit(**blank | {"problem": "softmax", "mode": None})
+    sent = [job.request for job in api.work(lambda job: WRONG)]
+    assert [(one.problem, one.submitter, one.tags, one.timeout_s, one.precision) for one in sent] == [
+        ("softmax", "anonymous", [], 120, None),
+        ("mixed_gemm", "me", ["b", "c"], 120, "bf16"),
+        ("softmax", "own", ["a", "b", "c"], 3, "bf16"),
+    ]
+
+
+def test_a_batch_without_times_has_no_mean_score(api, command):
+    batch = api.client.submit_batch([REQUEST | {"mode": "verify"}] * 2).id
+    api.work(lambda job: WRONG, most=1)
+    assert "mean score" not in command("batches", "show", batch)
+    api.work(lambda job: Result(verdict="accepted", message="", score=None))
+    assert api.client.batch(batch).summary.mean_score is None
+
+
+def test_submit_sends_its_precision_and_ignores_the_servers_settings(api, command, monkeypatch):
+    monkeypatch.setenv("KERNELJUDGE_LEASE_S", "not a number")
+    command("submit", "softmax", "example:triton_right", "--precision", "fp16", "--no-wait")
+    assert [job.request.precision for job in api.work(lambda job: WRONG)] == ["fp16"]
+
+
+@pytest.mark.parametrize("name", ["eval", "submit", "batch", "sweep", "disqualify", "backup"])
+def test_a_missing_argument_is_named(name):
+    ran = CliRunner().invoke(app, [name], catch_exceptions=False)
+    assert (ran.exit_code, "Missing argument" in ran.output) == (2, True)
+
+
+@pytest.mark.parametrize(("score", "unbounded", "words"), [(0, -9322, "too slow"), (100, 140, "140 without")])
+def test_a_result_is_readable_at_80_columns(capsys, monkeypatch, score, unbounded, words):
+    monkeypatch.setattr(display.out, "_width", 80)
+    figures = {
+        "time_us": 1_234_567,
+        "baseline_us": 123_456,
+        "tflops": 1e-5,
+        "gb_per_s": 2345,
+        "roofline_share": 1,
+    }
+    result = accepted(0.1, score=score, score_unbounded=unbounded)
+    sizes = [{"batch": 16, "heads": 32, "length": length, "width": length // 2} for length in (4096, 16384)]
+    cases = [result.cases[0].model_copy(update={"parameters": one, **figures}) for one in sizes]
+    display.print_result(result.model_copy(update={"cases": cases}))
+    text = capsys.readouterr().out
+    assert (words in text, "-9322" in text, "With batch=16, heads=32:" in text) == (True, False, True)
+    assert re.search(r"length=16384, width=8192 +1,234,567.0 +123,456.0 +0.1x", text), text

@@ -1,6 +1,8 @@
 import asyncio
 import http.server
 import pickle
+import pydoc
+import re
 import socket
 import threading
 import time
@@ -159,3 +161,19 @@ def test_a_private_authority_is_looked_for_even_on_loopback(tmp_path, monkeypatc
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
     with pytest.raises(KernelJudgeError, match="SSL_CERT_FILE"):
         Client("https://localhost")
+
+
+@pytest.mark.parametrize("client", [Client, AsyncClient])
+def test_help_shows_each_methods_own_arguments(client):
+    text = pydoc.render_doc(client, renderer=pydoc.plaintext)
+    assert "*arguments" not in text
+    assert re.search(
+        r"get\(self, /, submission_id: str, \*, wait_s: float = 0, .*\) -> \S*Submission\n", text
+    )
+    assert all(method.__doc__ for method in vars(client).values() if hasattr(method, "__signature__"))
+
+
+def test_a_client_reads_none_of_the_servers_settings(monkeypatch):
+    monkeypatch.setenv("KERNELJUDGE_SUBMITTER_TOKENS", "not in pairs")
+    with scripted_server((200, {"items": []}, {})) as (url, _), Client(url) as client:
+        assert client.problems() == []

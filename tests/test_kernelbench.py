@@ -1,6 +1,7 @@
 """Importing KernelBench's problems, and judging a run of it."""
 
 import json
+import re
 from pathlib import Path
 
 import pyarrow.parquet
@@ -11,7 +12,7 @@ from kerneljudge import KernelJudgeError, Result, Verdict
 from kerneljudge_cli.batch.metrics import measure, pass_at_k
 from kerneljudge_cli.batch.run_folder import JOURNAL, Sample, find_samples
 from kerneljudge_problems.importers import convert
-from kernels import HONEST, RELU, reference, submission
+from kernels import HONEST, RELU, own, reference, submission
 from shortcuts import run_forked
 
 POSITIVE = reference(inputs="[torch.rand(33, 65)]")
@@ -53,7 +54,7 @@ def test_a_checkout_a_level_and_the_dataset_give_the_same_problems(checkout, tmp
     [
         ("rows.jsonl", '{"code": "x"}', "row 1, level: Field required"),
         ("rows.jsonl", "{", "Cannot read"),
-        ("rows.parquet", "no table", "Cannot read"),
+        ("rows.parquet", "no table", "cannot be read as Parquet"),
         ("notes.txt", "", "is not a KernelBench checkout"),
         ("level1/7_Broken.py", "def (", "Problem kernelbench/1/7, line 1"),
         (
@@ -85,16 +86,19 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     samples = {
         (19, 0): submission("return x.clone()"),
         (19, 1): HONEST,
-        (2, 0): HONEST,
+        (2, 0): own("assert x.dtype == torch.half; return launch(x)"),
         (2, 1): "def (",
         (2, 10): "",
     }
     run, data = write_run(tmp_path / "run", samples), {"KERNELJUDGE_DATA_DIR": str(tmp_path / "data")}
     (run / "eval_results.json").write_text("{}")
+    (run / "generation_config.yaml").write_text("precision: fp16\n")
+    (run / "level_1_problem_3_sample_0_kernel.txt").touch()
     assert "problems import" in run_forked("batch", run, **data).stderr
     run_forked("problems", "import", checkout, **data)
     first = run_forked("batch", run, "--device", "cpu", "--k", 1, "--k", 2, "--json", **data)
     assert first.returncode == 0, first.stderr
+    assert "Skipped, as not named like" in first.stderr
     summary = json.loads(first.stdout)
     assert [summary[rule]["fast_p"]["0"] for rule in ("kernelbench", "strict")] == [2 / 3, 1 / 3]
     assert summary["kernelbench"]["pass_at_k"] == pytest.approx({"1": (1 + 1 / 3) / 2, "2": (1 + 2 / 3) / 2})
@@ -120,7 +124,10 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     write_run(run, {(2, 10): submission("return -x")})
     with serving(tmp_path) as (service, _):
         again = run_forked("batch", run, "--url", service.url)
-    assert "pass@3 " in again.stdout
+    stored = json.loads((run / "pass_at_k_results.json").read_text())["averages"]["avg_pass@3"]
+    assert re.search(rf"pass@3 +{stored:.3f} .* 2 problems with samples", again.stdout), again.stdout
+    assert re.search(r"fast_0 .* all 3 problems, sample 0", again.stdout)
+    assert (stored, "pass@3 is 0 for the 1 with fewer than 3 samples" in again.stdout) == (0.5, True)
     assert "wrong_answer by ours. With inputs of both signs" in again.stdout, again.stderr
     added = {json.loads(line)["file"] for line in (run / JOURNAL).read_text().splitlines()[len(lines) :]}
     assert added == {json.loads(lines[-1])["file"], "level_1_problem_2_sample_10_kernel.py"}

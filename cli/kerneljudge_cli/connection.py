@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from kerneljudge import Client, KernelJudgeError, Result, SubmissionRequest
+from kerneljudge.evaluations import WorkerState
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
-from kerneljudge_cli.display import progress
+from kerneljudge_cli.display import notes, progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +29,16 @@ class Connection:
     revive_workers: Callable[[], None] | None = None
     """None unless the service is our own."""
     _stopping: threading.Event = field(default_factory=threading.Event)
+    _said: str | None = None
+
+    def attend(self) -> None:
+        """Call while waiting. Restarts our own workers, and says why if no worker takes work."""
+        if self.revive_workers:
+            self.revive_workers()
+        reason = None if self.client.health().hardware else why_no_worker(self.client)
+        if reason and reason != self._said:
+            notes.print(f"Waiting: {reason}", style="yellow", soft_wrap=True)
+        self._said = reason
 
     def evaluate(self, request: SubmissionRequest) -> Result:
         """For the work that `each` runs. If that ends early, the submission is cancelled."""
@@ -50,12 +61,16 @@ class Connection:
             while pending:
                 for future in wait(pending, _POLL_S, FIRST_COMPLETED).done:
                     then(pending.pop(future), future.result())
-                if self.revive_workers:
-                    self.revive_workers()
+                self.attend()
         finally:
             self._stopping.set()
             pool.shutdown(cancel_futures=True)
             self._stopping.clear()
+
+
+def why_no_worker(client: Client) -> str:
+    unfit = [worker.detail for worker in client.queue().fleet if worker.state is WorkerState.UNFIT]
+    return f"no worker is fit to judge. {unfit[0]}" if unfit else "no worker is connected yet"
 
 
 @contextlib.contextmanager

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from pydantic import BaseModel
 from rich import box
@@ -19,6 +20,8 @@ from kerneljudge_problems.statement import describe_case
 out = Console(markup=False, highlight=False, emoji=False)
 notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
+_COLUMN_GAP = 3
+_SKIPPED_NAMED = 10
 _OF_IDS = ("Submission", "Evaluation", "Re-score", "Key")  # They are copied, so they stay on one line.
 
 
@@ -61,24 +64,25 @@ def one_line(text: str, chars: int = 300) -> str:
     return printable(text).replace("\n", " ")[:chars]
 
 
+def note_skipped(files: Sequence[Path], reason: str) -> None:
+    if files:
+        more = f" and {len(files) - _SKIPPED_NAMED} more" if len(files) > _SKIPPED_NAMED else ""
+        names = ", ".join(one_line(str(file)) for file in files[:_SKIPPED_NAMED])
+        notes.print(f"Skipped, as {reason}: {names}{more}.", style="yellow", soft_wrap=True)
+
+
 def print_result(result: Result) -> None:
     colour = "green" if result.is_accepted else "red" if result.score == 0 else "yellow"
     score = "no score" if result.score is None else f"score {result.score:.4g}"
     where = f" on {result.environment.hardware}" if result.environment else ""
-    if result.score_unbounded is not None and result.score_unbounded != result.score:
-        score += f" ({result.score_unbounded:.4g} unbounded)"
+    if result.score is not None and (result.score_unbounded or 0) > result.score:
+        score += f" (at its cap; {result.score_unbounded:.4g} without)"
+    elif result.is_accepted and result.score == 0:
+        score += " (right, but too slow for points)"
     out.print(Text.assemble((result.verdict, f"bold {colour}"), f"  {score}{where}"))
     out.print(printable(result.message), soft_wrap=True)
     if result.time_us is not None:
-        cases = table(
-            "Case", "Time, µs", "Baseline, µs", "Speed-up", "TFLOPS", "GB/s", "Roofline", numeric=range(1, 7)
-        )
-        for case in result.cases:
-            figures = (f"{case.time_us:,.1f}", f"{case.baseline_us:,.1f}", _speedups(case))
-            rates = ((case.tflops, ".3g"), (case.gb_per_s, ".4g"), (case.roofline_share, ".0%"))
-            shown = (format(rate, form) if rate else "-" for rate, form in rates)
-            cases.add_row(describe_case(case.parameters) or "-", *figures, *shown)
-        out.print(cases)
+        _print_cases(result.cases)
     if remarks := list(_remarks(result)):
         out.print(" ".join(remarks), style="dim")
 
@@ -119,6 +123,46 @@ def print_overall(board: Overall) -> None:
             rows.add_row(str(entry.rank), entry.submitter, *figures)
         out.print(rows)
     _print_rest(board)
+
+
+def _print_cases(cases: list[CaseResult]) -> None:
+    """What all cases share is said once. Columns that are empty, or do not fit the terminal, are left out."""
+    shared = {
+        name: value
+        for name, value in cases[0].parameters.items()
+        if all(case.parameters.get(name) == value for case in cases)
+    }
+    varied = [
+        {name: value for name, value in case.parameters.items() if name not in shared} for case in cases
+    ]
+    columns = {
+        "Case": [describe_case(parameters) for parameters in varied],
+        "Time, µs": [f"{case.time_us:,.1f}" for case in cases],
+        "Baseline, µs": [f"{case.baseline_us:,.1f}" for case in cases],
+        "Speed-up": list(map(_speedups, cases)),
+        "TFLOPS": [_rate(case.tflops) for case in cases],
+        "GB/s": [_rate(case.gb_per_s) for case in cases],
+        "Roofline": [f"{case.roofline_share:.0%}" if case.roofline_share else "" for case in cases],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    for optional in ("GB/s", "TFLOPS", "Roofline"):
+        widths = (
+            max(map(len, [heading, *"\n".join(cells).split("\n")])) for heading, cells in columns.items()
+        )
+        if sum(width + _COLUMN_GAP for width in widths) - _COLUMN_GAP > out.width:
+            columns.pop(optional, None)
+    rows = table(*columns, numeric=range("Case" in columns, len(columns)))
+    for column in rows.columns:
+        column.no_wrap = column.header != "Case"
+    for row in zip(*columns.values(), strict=True):
+        rows.add_row(*row)
+    if shared:
+        out.print(f"With {describe_case(shared)}:")
+    out.print(rows)
+
+
+def _rate(rate: float | None) -> str:
+    return "" if not rate else "<0.01" if rate < 0.01 else f"{rate:.3g}" if rate < 100 else f"{rate:,.0f}"
 
 
 def _print_rest(board: Leaderboard | Overall) -> None:

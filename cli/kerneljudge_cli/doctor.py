@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 from rich.text import Text
@@ -16,6 +17,9 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli import options
 from kerneljudge_cli.display import out, print_json, progress, table
 from kerneljudge_sandbox import toolchain
+
+if TYPE_CHECKING:
+    from kerneljudge_worker.judge import Judge
 
 
 class Finding(Model):
@@ -69,6 +73,10 @@ def _programs() -> Iterator[Finding]:
     yield _finding(
         "nvcc", toolchain.cuda_home(), "For CUDA submissions. Install the CUDA toolkit and set CUDA_HOME."
     )
+    if toolchain.cuda_home():
+        missing = ", ".join(toolchain.missing_cuda_headers())
+        cure = f"Submissions that need {missing} are `unsupported`. Install the whole CUDA toolkit."
+        yield _finding("CUDA's libraries", not missing and "cuBLAS, cuSPARSE, cuSOLVER", cure)
 
 
 def _worker(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
@@ -77,36 +85,61 @@ def _worker(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding
     yield _finding("worker extra", not missing and "installed", cure, required=True)
     if missing or sys.platform != "linux":
         return
+    yield from _sandbox(settings)
+    yield from _device(settings, show)
+
+
+def _sandbox(settings: Settings) -> Iterator[Finding]:
     from kerneljudge_sandbox.confinement import landlock_abi
     from kerneljudge_sandbox.syscalls import load_seccomp
+    from kerneljudge_worker.requirements import LAYER_ADVICE
+
+    abi, needed = landlock_abi(), settings.min_sandbox
+    yield _finding("Landlock", abi and f"ABI {abi}", LAYER_ADVICE["landlock"], required="landlock" in needed)
+    library = load_seccomp() and "libseccomp"
+    yield _finding("seccomp", library, LAYER_ADVICE["seccomp"], required="seccomp" in needed)
+
+
+def _device(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
     from kerneljudge_worker.devices import choose_devices, find_gpus
     from kerneljudge_worker.judge import Judge
+    from kerneljudge_worker.requirements import gpu_obstacle, least_driver
 
-    gpus = ", ".join(gpu.name for gpu in find_gpus())
-    yield _finding(
-        "GPU", gpus, "Without one, problems run small, on the CPU. A GPU needs NVIDIA's driver 555 or later."
-    )
-    abi, needed = landlock_abi(), settings.min_sandbox
-    cure = "Needs Linux 5.13 or later, with landlock in the kernel's lsm= list."
-    yield _finding("Landlock", abi and f"ABI {abi}", cure, required="landlock" in needed)
-    yield _finding(
-        "seccomp", load_seccomp() and "libseccomp", "Install libseccomp2.", required="seccomp" in needed
-    )
+    try:
+        gpus = find_gpus()
+    except KernelJudgeError as error:
+        yield _finding("GPU", None, str(error), required=settings.device != "cpu")
+    else:
+        obstacle = next(filter(None, map(gpu_obstacle, gpus)), None)
+        found = not obstacle and ", ".join(f"{gpu.name} (driver {gpu.driver})" for gpu in gpus)
+        cure = f"Without one, problems run small, on the CPU. It needs driver {least_driver()} or later."
+        yield _finding("GPU", found, obstacle or cure)
     try:
         with Judge(settings, choose_devices(settings.device)[0]) as judge:
-            environment = judge.environment
+            yield from _trial(judge, settings, show)
     except KernelJudgeError as error:
         yield _finding("trial run", None, str(error), required=True)
-        return
-    cure = "An extra layer. Allow user namespaces; a default container does not."
-    yield _finding(
-        "namespaces", "namespaces" in environment.sandbox and "user, pid, mount, network, IPC", cure
-    )
+
+
+def _trial(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+    """What a worker does as it starts."""
+    from kerneljudge_worker.host_check import TOOLCHAINS, HostCheck
+    from kerneljudge_worker.requirements import LAYER_ADVICE
+
+    environment = judge.environment
+    namespaces = "namespaces" in environment.sandbox and "user, pid, mount, network, IPC"
+    yield _finding("namespaces", namespaces, LAYER_ADVICE["namespaces"])
     versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
     trial = f"on {environment.hardware}, confined by {', '.join(environment.sandbox)}; {versions}"
     yield _finding("trial run", trial, "", required=True)
     if settings.thin_headers and toolchain.find_tool("c++"):
         yield _support_library(settings, show)
+    show("building and running known kernels")
+    check = HostCheck(settings, judge.try_known_kernels)
+    check.check(TOOLCHAINS)
+    yield _finding(
+        "known kernels", not check.fault and "built, run and accepted", check.fault or "", required=True
+    )
 
 
 def _support_library(settings: Settings, show: Callable[[str], None]) -> Finding:

@@ -13,7 +13,14 @@ from kerneljudge import Client, KernelJudgeError, Result, Submission
 from kerneljudge.files import read_source, write_whole
 from kerneljudge.hardware import find_hardware
 from kerneljudge_cli import options
-from kerneljudge_cli.arguments import is_file, make_request, read_submission
+from kerneljudge_cli.arguments import (
+    check_is_no_input,
+    is_file,
+    make_request,
+    problem_fields,
+    read_submission,
+)
+from kerneljudge_cli.connection import why_no_worker
 from kerneljudge_cli.display import notes, out, print_json, print_result, progress
 from kerneljudge_problems import frontier_cs
 from kerneljudge_problems.catalogue import Catalogue
@@ -71,11 +78,12 @@ def evaluate(
     baseline: _Baseline = None,
     report: _Report = None,
     allow_tf32: _AllowTf32 = False,
+    precision: options.Precision = None,
     result_json: _ResultJson = None,
 ) -> None:
     """Judge one kernel here, with no server. Exits with 0 if it is accepted, and 1 if not."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
-    text = _problem_text(problem)
+    text = read_source(Path(problem)) if is_file(problem) else None
     if text is None:
         named, problem_source = {"problem": problem}, Catalogue.of(settings).get(problem).source
     elif declares_problem(text):
@@ -84,6 +92,8 @@ def evaluate(
         named, problem_source = {"reference": text}, None
     own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
+    rules["precision"] = precision and precision.value
+    check_is_no_input(result_json, problem, file)
     source = read_submission(problem, file)
     request = make_request(source=source, **named, **own, **rules, baseline=baseline, baselines=report)
 
@@ -95,7 +105,9 @@ def evaluate(
         progress("starting the sandbox") as show,
         Judge(settings, choose_devices(settings.device)[0]) as judge,
     ):
-        result = judge.evaluate_with_retries(Task(request, problem_source, secrets.token_hex(32)), show)
+        result = judge.evaluate_with_retries(
+            Task(request, problem_source, secrets.token_hex(32)), show
+        ).result
     (print_json if as_json else print_result)(result)
     _finish(result, result_json, quietly=as_json)
 
@@ -123,18 +135,16 @@ def submit(
     baseline: _Baseline = None,
     report: _Report = None,
     allow_tf32: _AllowTf32 = False,
+    precision: options.Precision = None,
     result_json: _ResultJson = None,
 ) -> None:
     """Send one kernel to a service. Exits with 0 if it is accepted, and 1 if not."""
-    text = _problem_text(problem)
-    if text is not None and declares_problem(text):
-        raise KernelJudgeError(
-            f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
-        )
-    named = {"problem": problem} if text is None else {"reference": text}
+    named = problem_fields(problem)
     labels = {"submitter": submitter, "tags": tag, "fresh": fresh, "compete": compete}
     own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
+    rules["precision"] = precision and precision.value
+    check_is_no_input(result_json, problem, file)
     source = read_submission(problem, file)
     request = make_request(
         source=source,
@@ -169,17 +179,12 @@ def follow(client: Client, submission: Submission) -> Submission:
             while not (submission := client.get(submission.id, wait_s=1)).status.is_final:
                 alone = submission.status == "queued" and not client.health().hardware
                 place = f", at place {submission.queue_position}" if submission.queue_position else ""
-                show("queued; no worker is connected yet" if alone else submission.status + place)
+                show(f"queued; {why_no_worker(client)}" if alone else submission.status + place)
     except KeyboardInterrupt:
         with contextlib.suppress(KernelJudgeError):
             notes.print(f"{submission.id} is {client.cancel(submission.id).status}")
         raise
     return submission
-
-
-def _problem_text(problem: str) -> str | None:
-    """None if the argument is a name, not a file."""
-    return read_source(Path(problem)) if is_file(problem) else None
 
 
 def _hardware_in_header(client: Client, source: str) -> str | None:

@@ -15,6 +15,7 @@ from pydantic import SecretStr
 
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError
+from kerneljudge.evaluations import WorkerState
 from kerneljudge.settings import Settings
 from kerneljudge_api.access import as_token
 from kerneljudge_api.server import ApiServer, listen
@@ -43,6 +44,9 @@ class LocalService:
 
     def await_worker(self, client: Client) -> None:
         while not client.health().hardware:
+            fleet = client.queue().fleet
+            if len(fleet) == len(self.workers) and all(one.state is WorkerState.UNFIT for one in fleet):
+                raise KernelJudgeError(fleet[0].detail)
             self.workers.revive()
             time.sleep(0.1)
 

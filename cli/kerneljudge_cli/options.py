@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from kerneljudge.client import Client
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge.settings import Settings
+from kerneljudge.settings import ClientSettings, Settings
 
 INSTALL_WORKER = "In a clone of kerneljudge, run: pip install '.[worker]'"
 _WORKER_MODULES = ("torch", "triton", "numpy", "cuda", "pynvml", "psutil", "py_landlock", "pyseccomp")
@@ -23,9 +23,18 @@ class DeviceChoice(StrEnum):
     CPU = "cpu"
 
 
+class PrecisionChoice(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Url = Annotated[str | None, typer.Option("--url", help="The service; also KERNELJUDGE_URL.", metavar="URL")]
 Device = Annotated[DeviceChoice | None, typer.Option(help="By default a GPU if there is one, else the CPU.")]
+Precision = Annotated[
+    PrecisionChoice | None, typer.Option(help="Cast floating inputs and both modules to this.")
+]
 Redis = Annotated[str | None, typer.Option("--redis", help="Also KERNELJUDGE_REDIS_URL.", metavar="URL")]
 Data = Annotated[
     Path | None, typer.Option("--data", help="Default: ~/.local/share/kerneljudge.", metavar="DIR")
@@ -56,9 +65,8 @@ def load_settings(**given: Any) -> Settings:
 
 
 def client_of(url: str | None, *, as_maintainer: bool = False) -> Client:
-    settings = load_settings(url=url)
-    token = settings.maintainer_token if as_maintainer else None
-    return Client(settings.url, token.get_secret_value() if token else None)
+    token = ClientSettings().maintainer_token if as_maintainer else None
+    return Client(url, token.get_secret_value() if token else None)
 
 
 def names_a_service(settings: Settings) -> bool:

@@ -87,6 +87,8 @@ def submissions(
         page = client.submission_page(
             cursor=cursor, limit=limit, source=False, hardware=hardware, since=since, until=until, **labels
         )
+        if not page.items and problem:
+            _check_is_known(client, problem)
     if as_json:
         return print_json(page)
     rows = table("Submission", "Submitter", "Problem", "Verdict", "Score", numeric=range(4, 5))
@@ -129,6 +131,10 @@ def export(
         for item in client.submissions(source=True, hardware=hardware, since=since, until=until, **labels):
             written.write(item.as_line().encode())
             total, withheld = total + 1, withheld + (item.source is None)
+        if not total and problem:
+            _check_is_known(client, problem)
+        if not total and file and file.is_file() and file.stat().st_size:
+            raise KernelJudgeError(f"No submission matches, so {file} is left as it is.")
     notes.print(
         f"Exported {total}." + (f" This token may not see the source of {withheld}." if withheld else "")
     )
@@ -151,6 +157,12 @@ def queue(url: options.Url = None, as_json: options.AsJson = False) -> None:
         out.print(f"{team or 'Without a name'}: {count:,} waiting.")
     waiting = ", ".join(f"{name} {count}" for name, count in state.waiting.items())
     return out.print(f"Running: {len(state.running)}. Waiting: {waiting}.")
+
+
+def _check_is_known(client: Client, problem: str) -> None:
+    """Raises, with a suggestion, for a name that is neither in the catalogue nor on any submission."""
+    if not client.submission_page(problem=problem, limit=1).items:
+        client.problem(problem)
 
 
 def _show(client: Client, submission_id: str, *, as_json: bool) -> None:

@@ -11,6 +11,7 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_cli.children import start_child, stop_children
 from kerneljudge_worker.devices import Gpu
+from kerneljudge_worker.sharing import concurrency_of
 
 _log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ class Workers:
     def __init__(self, settings: Settings, devices: list[Gpu | None], log: IO[bytes] | None = None) -> None:
         self._settings = settings
         self._log = log
+        self._cards = len(devices)
         self._gave_up_at: dict[Gpu | None, float] = {}
         self._processes = {gpu: self._start(gpu) for gpu in devices}
 
@@ -38,6 +40,9 @@ class Workers:
                 del self._gave_up_at[gpu]
             _log.warning("A worker has died, and another is starting.")
             self._processes[gpu] = self._start(gpu)
+
+    def __len__(self) -> int:
+        return self._cards
 
     def __enter__(self) -> Self:
         return self
@@ -58,6 +63,7 @@ class Workers:
             "KERNELJUDGE_DATABASE_URL": "",
             "KERNELJUDGE_DRAIN_S": "" if settings.drain_s is None else str(settings.drain_s),
             "KERNELJUDGE_SHARED_GPU": str(settings.shared_gpu),
+            "KERNELJUDGE_CONCURRENCY": str(concurrency_of(settings, gpu, self._cards)),
             "KERNELJUDGE_DEVICE": "cuda" if gpu else "cpu",
             "CUDA_VISIBLE_DEVICES": gpu.uuid if gpu else "",
         }

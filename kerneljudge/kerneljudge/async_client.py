@@ -30,7 +30,7 @@ def _sends(build: Callable[P, Call[T]]) -> Callable[Concatenate["AsyncClient", P
     async def method(self: "AsyncClient", /, *arguments: P.args, **options: P.kwargs) -> T:
         return await self._send(build(*arguments, **options))
 
-    method.__doc__, method.__name__ = build.__doc__, build.__name__
+    calls.describe_as(method, build)
     return method
 
 

@@ -1,10 +1,11 @@
 """Each route as a value, which the sync and the async client both send."""
 
+import inspect
 import json
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
@@ -45,6 +46,19 @@ class Call(Generic[T]):
     """Whether the service's work grows with what it has stored, or with the body."""
 
 
+def describe_as(method: Callable[..., object], build: Callable[..., Call[Any]]) -> None:
+    """Gives a client's method the name, docstring and signature of the call that it sends, for `help`."""
+    signature = inspect.signature(build)
+    (answer,) = get_args(signature.return_annotation)
+    parameters = [
+        inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY),
+        *signature.parameters.values(),
+    ]
+    method.__name__, method.__qualname__, method.__doc__ = build.__name__, build.__name__, build.__doc__
+    method.__annotations__ = {**build.__annotations__, "return": answer}
+    vars(method)["__signature__"] = signature.replace(parameters=parameters, return_annotation=answer)
+
+
 def checked(model: type[M], fields: object) -> M:
     """Refuses what the service would refuse, in the same way."""
     try:
@@ -59,16 +73,19 @@ def merged(request: Request | None, fields: Mapping[str, Any]) -> SubmissionRequ
 
 
 def submit(request: Request, *, wait_s: float = 0, idempotency_key: str | None = None) -> Call[Submission]:
+    """Stores a request and queues it. Waits up to `wait_s` for its verdict."""
     body, key = _json(checked(SubmissionRequest, request)), idempotency_key or _new_key()
     return Call("POST", "/v1/submissions", Submission.model_validate_json, body=body, key=key, wait_s=wait_s)
 
 
 def get(submission_id: str, *, wait_s: float = 0, source: bool = False) -> Call[Submission]:
+    """A submission, after waiting up to `wait_s` for its end. `source` adds its source and code."""
     path, params = _path("submissions", submission_id), {"source": source or None}
     return Call("GET", path, Submission.model_validate_json, params, wait_s=wait_s)
 
 
 def cancel(submission_id: str) -> Call[Submission]:
+    """Cancels a submission that is queued or running."""
     return Call("DELETE", _path("submissions", submission_id), Submission.model_validate_json)
 
 
@@ -82,6 +99,7 @@ def submission_page(
 
 
 def history(submission_id: str) -> Call[SubmissionHistory]:
+    """Every evaluation of a submission, and every ruling on it."""
     return Call("GET", _path("submissions", submission_id, "history"), SubmissionHistory.model_validate_json)
 
 
@@ -100,6 +118,7 @@ def batch(batch_id: str, *, after: int | None = None, limit: int = 100, wait_s: 
 
 
 def cancel_batch(batch_id: str) -> Call[Batch]:
+    """Cancels the items that are not done."""
     return Call("DELETE", _path("batches", batch_id), Batch.model_validate_json)
 
 
@@ -109,10 +128,12 @@ def resume_batch(batch_id: str) -> Call[Batch]:
 
 
 def problems() -> Call[list[ProblemSummary]]:
+    """The catalogue."""
     return Call("GET", "/v1/problems", lambda body: ProblemList.model_validate_json(body).items)
 
 
 def problem(name: str, hardware: str | None = None) -> Call[ProblemDetail]:
+    """A problem with its statement, which names that hardware or else the connected workers'."""
     return Call("GET", _path("problems", name), ProblemDetail.model_validate_json, {"hardware": hardware})
 
 
@@ -124,6 +145,7 @@ def leaderboard(
     offset: int = 0,
     limit: int = 100,
 ) -> Call[Leaderboard]:
+    """Each submitter's best. By default, on the hardware with most entries."""
     params = {"hardware": hardware, "version": version, "offset": offset, "limit": limit}
     return Call("GET", _path("leaderboards", problem), Leaderboard.model_validate_json, params)
 
@@ -135,15 +157,18 @@ def records(problem: str, hardware: str | None = None, *, version: str | None = 
 
 
 def overall(hardware: str | None = None, *, offset: int = 0, limit: int = 100) -> Call[Overall]:
+    """One table across all problems."""
     params = {"hardware": hardware, "offset": offset, "limit": limit}
     return Call("GET", "/v1/leaderboards", Overall.model_validate_json, params)
 
 
 def queue() -> Call[QueueState]:
+    """What is running and waiting, and the workers."""
     return Call("GET", "/v1/queue", QueueState.model_validate_json)
 
 
 def health() -> Call[Health]:
+    """The service's state, and the hardware that takes work."""
     return Call("GET", "/healthz", Health.model_validate_json)
 
 
@@ -160,26 +185,32 @@ def rescore(rescore_id: str, *, offset: int = 0, limit: int = 100, wait_s: float
 
 
 def rescores() -> Call[list[Rescore]]:
+    """The latest 100."""
     return Call("GET", "/v1/rescores", lambda body: RescoreList.model_validate_json(body).items)
 
 
 def cancel_rescore(rescore_id: str) -> Call[Rescore]:
+    """Stops a re-score that is running, or rejects one that awaits review."""
     return Call("DELETE", _path("rescores", rescore_id), Rescore.model_validate_json)
 
 
 def publish_rescore(rescore_id: str) -> Call[Rescore]:
+    """Puts the results of a re-score that awaits review in force."""
     return Call("POST", _path("rescores", rescore_id, "publish"), Rescore.model_validate_json, is_slow=True)
 
 
 def roll_back_rescore(rescore_id: str) -> Call[Rescore]:
+    """Puts the earlier results back in force."""
     return Call("POST", _path("rescores", rescore_id, "rollback"), Rescore.model_validate_json, is_slow=True)
 
 
 def disqualify(submission_id: str, reason: str) -> Call[Submission]:
+    """Takes a submission off every board."""
     return _ruling(submission_id, "disqualify", reason)
 
 
 def reinstate(submission_id: str, reason: str) -> Call[Submission]:
+    """Undoes a disqualification."""
     return _ruling(submission_id, "reinstate", reason)
 
 
@@ -190,6 +221,7 @@ def replay(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
 
 
 def evaluation(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
+    """One evaluation, after waiting up to `wait_s` for its end."""
     return Call("GET", _path("evaluations", evaluation_id), Evaluation.model_validate_json, wait_s=wait_s)
 
 
@@ -200,6 +232,7 @@ def create_key(name: str, **fields: Any) -> Call[NewKey]:
 
 
 def keys() -> Call[list[Key]]:
+    """Every key, without its secret."""
     return Call("GET", "/v1/keys", lambda body: KeyList.model_validate_json(body).items)
 
 

@@ -1,4 +1,4 @@
-"""The Python client. `calls` has the arguments of the methods that send one request each."""
+"""The Python client. `calls` defines the methods that send one request each."""
 
 import contextlib
 import time
@@ -25,7 +25,7 @@ def _sends(build: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]
     def method(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
         return self._send(build(*arguments, **options))
 
-    method.__doc__, method.__name__ = build.__doc__, build.__name__
+    calls.describe_as(method, build)
     return method
 
 

@@ -3,11 +3,12 @@
 import codecs
 import contextlib
 import io
+import itertools
 import os
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kerneljudge.errors import KernelJudgeError
 
@@ -45,17 +46,46 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 @contextlib.contextmanager
 def writing_whole(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    """An exception leaves the file as it was. A device or a pipe is written to, not replaced."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                yield file
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        is_special = path.exists() and not path.is_file()
+        with path.open("wb") if is_special else _replacing(path.resolve()) as file:
+            yield file
     except OSError as error:
         raise KernelJudgeError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def move_aside(file: Path) -> Path:
+    """Renames `results.json` to `results.earlier.json`, or to the next such name that is free."""
+    places = (file.with_stem(f"{file.stem}.earlier{number or ''}") for number in itertools.count())
+    try:
+        return file.rename(next(place for place in places if not place.exists()))
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot move {file} aside: {error.strerror}.") from error
+
+
+def read_parquet(path: Path) -> list[dict[str, Any]]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise KernelJudgeError(f"Reading {path} needs pyarrow: pip install pyarrow") from None
+    try:
+        rows: list[dict[str, Any]] = pyarrow.parquet.read_table(pyarrow.BufferReader(_read(path))).to_pylist()
+    except (ValueError, OSError) as error:
+        raise KernelJudgeError(f"{path} cannot be read as Parquet: {error}") from error
+    return rows
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _read(path: Path) -> bytes:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from kerneljudge.calls import Call
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.logs import without_secrets
-from kerneljudge.settings import Settings
+from kerneljudge.settings import ClientSettings
 from kerneljudge.transport import TIMEOUT_S, accepted
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Endpoint:
 
     @classmethod
     def of(cls, url: str | None, token: str | None, retry_s: float | None) -> "Endpoint":
-        settings = Settings()
+        settings = ClientSettings()
         if token is None and settings.token is not None:
             token = settings.token.get_secret_value()
         return cls(url or settings.url, token, retry_s)

@@ -26,15 +26,20 @@ def _default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerneljudge"
 
 
-class Settings(BaseSettings):
-    """docs/running.md describes each field."""
+class ClientSettings(BaseSettings):
+    """All that a client reads, so that a mistake in a server's settings cannot stop it."""
 
     model_config = SettingsConfigDict(env_prefix="KERNELJUDGE_", env_ignore_empty=True, frozen=True)
 
     url: str = "http://127.0.0.1:8000"
     token: SecretStr | None = None
-    submitter_tokens: Annotated[dict[str, SecretStr], NoDecode] = {}
     maintainer_token: SecretStr | None = None
+
+
+class Settings(ClientSettings):
+    """docs/running.md describes each field."""
+
+    submitter_tokens: Annotated[dict[str, SecretStr], NoDecode] = {}
     worker_token: SecretStr | None = None
     source_visibility: Literal["maintainers", "submitter", "everyone"] = "submitter"
     redis_url: str | None = Field(default=None, repr=False)

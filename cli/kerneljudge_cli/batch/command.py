@@ -9,20 +9,21 @@ from typing import Annotated
 import typer
 
 from kerneljudge import Batch, Client, KernelJudgeError
-from kerneljudge.files import read_source
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
-from kerneljudge_cli.arguments import is_file
+from kerneljudge_cli.arguments import problem_fields
 from kerneljudge_cli.batch import following, kernelbench_run
 from kerneljudge_cli.batch.items import Item, read_items
-from kerneljudge_cli.batch.run_folder import find_samples, is_run
+from kerneljudge_cli.batch.run_folder import find_samples, is_run, precision_of_run
 from kerneljudge_cli.connection import connect
 from kerneljudge_cli.display import print_json
 from kerneljudge_cli.judging import Mode
 
 _RUN_TIMEOUT_S = 180.0
 
-_Path = Annotated[Path, typer.Argument(help="A folder of .py files, JSON Lines, or a KernelBench run.")]
+_Path = Annotated[
+    Path, typer.Argument(help="A folder of kernels or replies, JSON Lines, Parquet, or a KernelBench run.")
+]
 _Out = Annotated[Path | None, typer.Option("--out", help="By default beside the input.", metavar="DIR")]
 _Timeout = Annotated[float | None, typer.Option(min=1, max=3600, help="Seconds of running, for each.")]
 
@@ -45,6 +46,7 @@ def batch(
     hardware: options.Hardware = None,
     submitter: Annotated[str | None, typer.Option(help="The name on the leaderboard.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    precision: options.Precision = None,
     problem: _Problem = None,
     mode: _Mode = None,
     wait: _Wait = True,
@@ -62,19 +64,18 @@ def batch(
     """
     settings = options.load_settings(url=url, device=device and device.value, problems_dir=problems)
     terms: dict[str, object] = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh or None}
-    terms |= {"submitter": submitter, "tags": tag}
+    terms |= {"submitter": submitter, "tags": tag, "precision": precision and precision.value}
     if is_run(path) or level is not None or k:
         if problem or mode or not wait:
             raise KernelJudgeError("--problem, --mode and --no-wait do not go with a KernelBench run.")
         terms |= {"timeout_s": timeout or _RUN_TIMEOUT_S, "compete": submitter is not None}
         samples, folder = find_samples(path, level), out_dir or path
+        terms["precision"] = terms["precision"] or precision_of_run(path)
         summary = kernelbench_run.judge_run(settings, samples, folder, terms, (jobs, k or []))
         (print_json if as_json else kernelbench_run.print_summary)(summary)
         raise typer.Exit(1 if summary.without_verdict else 0)
-    terms |= {"mode": mode, "problem": problem}
-    if problem and is_file(problem):
-        terms |= {"problem": None, "reference": read_source(Path(problem))}
-    name = path.resolve().name.removesuffix(".jsonl") + ".results.jsonl"
+    terms |= {"mode": mode, **(problem_fields(problem) if problem else {})}
+    name = path.resolve().name.removesuffix(".jsonl").removesuffix(".parquet") + ".results.jsonl"
     _send(settings, path, terms, (out_dir or path.resolve().parent) / name if wait else None, as_json=as_json)
 
 
@@ -87,6 +88,8 @@ def _send(
         terms = terms | {"compete": False}
     items = read_items(path, {name: value for name, value in terms.items() if value is not None})
     with connect(settings) as service:
+        if terms.get("problem"):
+            service.client.problem(str(terms["problem"]))  # Raises for a mistyped name.
         started = _start(service.client, settings, items, fresh=bool(terms["fresh"]))
         following.finish(service, started, items, file, as_json=as_json)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from kerneljudge import Batch, BatchItem, BatchStatus, KernelJudgeError
-from kerneljudge.files import writing_whole
+from kerneljudge.files import move_aside, writing_whole
 from kerneljudge.progress import progress_bar
 from kerneljudge_cli import options
 from kerneljudge_cli.batch.items import Item
@@ -58,20 +58,8 @@ def finish(
     """Waits for it and writes the file, unless there is none."""
     notes.print(f"The batch is {batch.id}.")
     if file is not None:
-        errors = []
-        with _cancelled_if_interrupted(service, batch), writing_whole(file) as written:
-            for found in _as_they_finish(service, batch):
-                item = items[found.position]
-                line = {
-                    "name": item.name,
-                    **found.model_dump(mode="json"),
-                    "error": item.fault or found.error,
-                }
-                written.write(json.dumps(line).encode() + b"\n")
-                errors += [f"{item.name}: {line['error']}"] if line["error"] else []
-        for error in errors[:_SHOWN_ERRORS]:
-            notes.print(one_line(error), style="yellow", soft_wrap=True)
-        notes.print(f"Wrote {file}.", soft_wrap=True)
+        with _cancelled_if_interrupted(service, batch):
+            _write_results(service, batch, items, file)
         batch = service.client.batch(batch.id, limit=0)
     _print(batch, as_json=as_json)
     raise typer.Exit(1 if batch.summary.rejected or count_unjudged(batch) else 0)
@@ -85,6 +73,23 @@ def count_unjudged(batch: Batch) -> int:
     )
 
 
+def _write_results(service: Connection, batch: Batch, items: Sequence[Item], file: Path) -> None:
+    """A run in which nothing gets a verdict, as after a typo, does not replace an earlier run's results."""
+    errors, has_verdict = [], False
+    with writing_whole(file) as written:
+        for found in _as_they_finish(service, batch):
+            item = items[found.position]
+            line = {"name": item.name, **found.model_dump(mode="json"), "error": item.fault or found.error}
+            written.write(json.dumps(line).encode() + b"\n")
+            errors += [f"{item.name}: {line['error']}"] if line["error"] else []
+            has_verdict |= found.result is not None and found.result.verdict.judges_submission
+        for error in errors[:_SHOWN_ERRORS]:
+            notes.print(one_line(error), style="yellow", soft_wrap=True)
+        if not has_verdict and file.is_file():
+            notes.print(f"The earlier results are now in {move_aside(file)}.", soft_wrap=True)
+    notes.print(f"Wrote {file}.", soft_wrap=True)
+
+
 def _as_they_finish(service: Connection, batch: Batch) -> Iterator[BatchItem]:
     with progress_bar(batch.total, batch.finished) as advance:
         after = 0
@@ -95,8 +100,7 @@ def _as_they_finish(service: Connection, batch: Batch) -> Iterator[BatchItem]:
             if page.status is not BatchStatus.RUNNING and not page.has_more:
                 return
             after = page.cursor
-            if service.revive_workers:
-                service.revive_workers()
+            service.attend()
 
 
 @contextlib.contextmanager
@@ -124,7 +128,8 @@ def _print(batch: Batch, *, as_json: bool) -> None:
             rows.add_row(str(name), str(count))
     if batch.finished:
         out.print(rows)
-    if summary.mean_score is not None:
-        best = f" The best speed-up is {summary.best_speedup:.3g}x." if summary.best_speedup else ""
-        out.print(f"The mean score is {summary.mean_score:.4g}.{best}")
+    if summary.mean_score is not None and summary.best_speedup:  # Without a time, only failures have a score.
+        out.print(
+            f"The mean score is {summary.mean_score:.4g}. The best speed-up is {summary.best_speedup:.3g}x."
+        )
     return None

@@ -33,7 +33,11 @@ class _Difference(Model):
 class Summary(Model):
     level: int
     problems: int
+    """Of the level."""
     samples: int
+    samples_of_problems: list[int]
+    """How many samples each problem has, if it has any."""
+    precision: str | None
     hardware: list[str]
     kernelbench: Metrics
     strict: Metrics
@@ -56,7 +60,9 @@ def judge_run(
     jobs, k = shape
     versions = _versions_of_level(settings, samples)
     keys = {
-        sample: sample.key(versions[sample.problem], terms["hardware"], terms["timeout_s"])
+        sample: sample.key(
+            versions[sample.problem], terms["hardware"], terms["timeout_s"], terms["precision"]
+        )
         for sample in samples
     }
     journal = Journal(folder)
@@ -76,8 +82,8 @@ def judge_run(
     judged = {sample: journal.entries[keys[sample]] for sample in samples}
     ks = sorted(set(k or [1, max(Counter(sample.problem for sample in samples).values())]))
     for moved in write_results(folder, judged, ks):
-        notes.print(f"Another evaluator's results are now in {moved}.", soft_wrap=True)
-    return _summarise(judged, len(versions), ks, folder)
+        notes.print(f"Earlier results are now in {moved}.", soft_wrap=True)
+    return _summarise(judged, len(versions), ks, folder, terms["precision"])
 
 
 def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, str]:
@@ -112,7 +118,9 @@ def _judge(service: Connection, sample: Sample, terms: Mapping[str, object]) -> 
     return theirs, strict
 
 
-def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folder: Path) -> Summary:
+def _summarise(
+    judged: dict[Sample, Judged], problems: int, ks: list[int], folder: Path, precision: str | None
+) -> Summary:
     differences = [
         _Difference(
             file=entry.file,
@@ -127,6 +135,8 @@ def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folde
         level=next(iter(judged)).level,
         problems=problems,
         samples=len(judged),
+        samples_of_problems=list(Counter(sample.problem for sample in judged).values()),
+        precision=precision,
         hardware=sorted({e.strict.environment.hardware for e in judged.values() if e.strict.environment}),
         kernelbench=measure({sample: entry.kernelbench for sample, entry in judged.items()}, problems, ks),
         strict=measure({sample: entry.strict for sample, entry in judged.items()}, problems, ks),
@@ -138,18 +148,21 @@ def _summarise(judged: dict[Sample, Judged], problems: int, ks: list[int], folde
 def print_summary(summary: Summary) -> None:
     both = (summary.kernelbench, summary.strict)
     hardware = " and ".join(summary.hardware) or "no worker"
-    out.print(
-        f"Level {summary.level}: {summary.samples} samples, of {summary.problems} problems, on {hardware}",
-        style="bold",
-    )
-    rows = table("", "KernelBench's rule", "kerneljudge's", numeric=range(1, 3))
-    rows.add_row("correct samples", *(str(metrics.correct) for metrics in both))
+    sampled, precision = summary.samples_of_problems, f", in {summary.precision}" if summary.precision else ""
+    out.print(f"Level {summary.level}: {summary.samples} samples, on {hardware}{precision}", style="bold")
+    rows = table("", "KernelBench's rule", "kerneljudge's", "Out of", numeric=range(1, 3))
+    rows.add_row("correct", *(str(metrics.correct) for metrics in both), f"{summary.samples} samples")
     for p in summary.strict.fast_p:
-        rows.add_row(f"fast_{p}", *(f"{metrics.fast_p[p]:.3f}" for metrics in both))
+        shares = (f"{metrics.fast_p[p]:.3f}" for metrics in both)
+        rows.add_row(f"fast_{p}", *shares, f"all {summary.problems} problems, sample 0")
     for k in summary.strict.pass_at_k:
-        rows.add_row(f"pass@{k}", *(f"{metrics.pass_at_k[k]:.3f}" for metrics in both))
-    rows.add_row("speed-up if correct", *(f"{metrics.speedup:.3g}x" for metrics in both))
+        shares = (f"{metrics.pass_at_k[k]:.3f}" for metrics in both)
+        rows.add_row(f"pass@{k}", *shares, f"{len(sampled)} problems with samples")
+    rows.add_row("speed-up", *(f"{metrics.speedup:.3g}x" for metrics in both), "the correct samples 0")
     out.print(rows)
+    for k in summary.strict.pass_at_k:
+        if short := sum(samples < k for samples in sampled):
+            out.print(f"As in KernelBench, pass@{k} is 0 for the {short} with fewer than {k} samples.")
     for found in summary.differences:
         reason = one_line(found.reason)
         out.print(

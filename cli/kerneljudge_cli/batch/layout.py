@@ -1,14 +1,13 @@
 """The result files that KernelBench's analysis scripts read."""
 
-import itertools
 import json
 from pathlib import Path
 
 from pydantic import JsonValue
 
-from kerneljudge import KernelJudgeError, Result, Verdict
-from kerneljudge.files import write_whole
-from kerneljudge_cli.batch.metrics import pass_at_k, tally
+from kerneljudge import Result, Verdict
+from kerneljudge.files import move_aside, read_lines, write_whole
+from kerneljudge_cli.batch.metrics import mean_pass_at_k, pass_at_k, tally
 from kerneljudge_cli.batch.run_folder import Judged, Sample
 
 _MARK = "kerneljudge"
@@ -16,13 +15,15 @@ _UNMEASURED_MS = -1.0
 
 
 def write_results(folder: Path, judged: dict[Sample, Judged], ks: list[int]) -> list[Path]:
-    """Returns the files of another evaluator's that were moved aside."""
+    """Returns the files that were moved aside: another evaluator's, or any if nothing has a verdict now."""
     entries: dict[str, list[JsonValue]] = {}
     for sample, entry in sorted(judged.items()):
         entries.setdefault(str(sample.problem_id), []).append(_entry(sample, entry))
     counts = tally({sample: entry.kernelbench for sample, entry in judged.items()})
     files = {"eval_results.json": entries, "pass_at_k_results.json": _pass_at_k(counts, ks)}
-    kept = [moved for name in files if (moved := _move_aside(folder / name))]
+    has_verdict = any(entry.kernelbench.verdict.judges_submission for entry in judged.values())
+    present = [folder / name for name in files if (folder / name).exists()]
+    kept = [move_aside(file) for file in present if not (has_verdict and _is_ours(file))]
     for name, content in files.items():
         write_whole(folder / name, json.dumps(content, indent=2) + "\n")
     return kept
@@ -67,26 +68,19 @@ def _pass_at_k(counts: dict[int, tuple[int, int]], ks: list[int]) -> dict[str, o
         }
         for problem_id, (samples, correct) in counts.items()
     }
-    rates = {k: [rate[f"pass@{k}"] for rate in each.values() if f"pass@{k}" in rate] for k in ks}
     return {
-        "averages": {f"avg_pass@{k}": sum(found) / len(counts) for k, found in rates.items()},
+        "averages": {f"avg_pass@{k}": mean_pass_at_k(counts.values(), k) for k in ks},
         "metadata": {
             "total_problems": len(counts),
             "problems_with_samples": len(counts),
             "total_evaluated_samples": sum(samples for samples, _ in counts.values()),
             "total_correct_samples": sum(correct for _, correct in counts.values()),
-            **{f"pass@{k}_count": len(found) for k, found in rates.items()},
+            **{f"pass@{k}_count": sum(samples >= k for samples, _ in counts.values()) for k in ks},
             "evaluator": _MARK,
         },
         "problems": each,
     }
 
 
-def _move_aside(file: Path) -> Path | None:
-    try:
-        if not file.exists() or f'"{_MARK}"'.encode() in file.read_bytes():
-            return None
-        places = (file.with_name(f"{file.stem}.earlier{n or ''}.json") for n in itertools.count())
-        return file.rename(next(place for place in places if not place.exists()))
-    except OSError as error:
-        raise KernelJudgeError(f"Cannot move {file} aside: {error.strerror}.") from error
+def _is_ours(file: Path) -> bool:
+    return any(f'"{_MARK}"' in line for line in read_lines(file))

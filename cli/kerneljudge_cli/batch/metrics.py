@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from statistics import fmean, geometric_mean
 
 from kerneljudge import Result
@@ -18,7 +19,7 @@ class Metrics(Model):
     fast_p: dict[str, float]
     """The share of the level's problems whose sample 0 is correct and more than p times as fast."""
     pass_at_k: dict[int, float]
-    """Averaged over the problems that have samples."""
+    """Over the problems that have samples. One with fewer than k counts as 0."""
     speedup: float
     """The geometric mean over the correct samples 0, or 0 if there is none."""
 
@@ -31,7 +32,7 @@ def measure(results: dict[Sample, Result], problems: int, ks: list[int]) -> Metr
         correct=sum(correct for _, correct in counts),
         without_verdict=sum(not result.verdict.judges_submission for result in results.values()),
         fast_p={f"{p:g}": sum(speedup > p for speedup in speedups) / problems for p in THRESHOLDS},
-        pass_at_k={k: fmean(pass_at_k(n, correct, k) for n, correct in counts) for k in ks},
+        pass_at_k={k: mean_pass_at_k(counts, k) for k in ks},
         speedup=geometric_mean(speedups) if speedups else 0,
     )
 
@@ -42,6 +43,11 @@ def tally(results: dict[Sample, Result]) -> dict[int, tuple[int, int]]:
     for sample, result in sorted(results.items()):
         outcomes[sample.problem_id].append(result.is_accepted)
     return {problem_id: (len(each), sum(each)) for problem_id, each in outcomes.items()}
+
+
+def mean_pass_at_k(counts: Iterable[tuple[int, int]], k: int) -> float:
+    """Of problems, each with its samples and correct samples. One with fewer than k samples counts as 0."""
+    return fmean(pass_at_k(samples, correct, k) if samples >= k else 0 for samples, correct in counts)
 
 
 def pass_at_k(samples: int, correct: int, k: int) -> float:

@@ -6,15 +6,21 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
+import yaml
 from pydantic import ValidationError
 
 from kerneljudge import KernelJudgeError, Result
+from kerneljudge.files import read_source
 from kerneljudge.model import Model
+from kerneljudge.results import Precision
+from kerneljudge_cli.display import note_skipped
 from kerneljudge_problems.importers.kernelbench import name_of
 
 JOURNAL = "kerneljudge_results.jsonl"
 _SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
+_COMPANION = re.compile(r"\..*|__pycache__|.*_prompt\.txt|.*_config\.yaml|.*_results(\.earlier\d*)?\.jsonl?")
 
 
 @dataclass(frozen=True, order=True)
@@ -57,7 +63,9 @@ def is_run(path: Path) -> bool:
 def find_samples(folder: Path, level: int | None) -> list[Sample]:
     if not folder.is_dir():
         raise KernelJudgeError(f"{folder} is not a folder.")
-    matches = ((_SAMPLE.fullmatch(path.name), path) for path in folder.iterdir())
+    matches = [(_SAMPLE.fullmatch(path.name), path) for path in sorted(folder.iterdir())]
+    others = [Path(path.name) for m, path in matches if not m and not _COMPANION.fullmatch(path.name)]
+    note_skipped(others, "not named like level_1_problem_19_sample_0_kernel.py")
     samples = sorted(Sample(int(m[1]), int(m[2]), int(m[3]), path) for m, path in matches if m)
     samples = [sample for sample in samples if level in (None, sample.level)]
     if not samples:
@@ -70,6 +78,24 @@ def find_samples(folder: Path, level: int | None) -> list[Sample]:
             "Choose it with --level, and give each its own --out."
         )
     return samples
+
+
+def precision_of_run(folder: Path) -> str | None:
+    """The one that the samples were generated for, if the run says."""
+    if not (file := folder / "generation_config.yaml").exists():
+        return None
+    try:
+        config = yaml.load(read_source(file), yaml.BaseLoader)  # It ignores tags, such as a Python tuple's.
+    except yaml.YAMLError as error:
+        raise KernelJudgeError(f"{file} is not valid YAML. Mend it, or give --precision.\n{error}") from error
+    precision = str(config.get("precision", "")).lower() if isinstance(config, dict) else ""
+    if precision in ("", "null", "none", "~"):
+        return None
+    if precision not in get_args(Precision):
+        raise KernelJudgeError(
+            f"{file} has the precision {precision[:40]!r}. Give --precision fp32, fp16 or bf16."
+        )
+    return precision
 
 
 class Journal:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge.files import read_source
+from kerneljudge.files import read_parquet, read_source
 from kerneljudge.model import Model
 
 _TABLES = (".parquet", ".jsonl")
@@ -66,11 +66,7 @@ def _tables(path: Path) -> Iterator[_Row]:
 def _records(file: Path) -> object:
     if file.suffix == ".jsonl":
         return [json.loads(line) for line in read_source(file).split("\n") if line.strip()]
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise KernelJudgeError(f"Reading {file} needs pyarrow: pip install pyarrow") from None
-    return pyarrow.parquet.read_table(file).to_pylist()
+    return read_parquet(file)
 
 
 def _titled(row: _Row) -> str:
