@@ -180,3 +180,6 @@ def test_a_job_names_the_team_whose_caches_it_may_use(tmp_path):
         for token in (api.client.create_key("ann", team="vision").secret, "cys"):
             api.post("/v1/submissions", json=REQUEST, headers=bearer(token))
         assert [job.team for job in api.work(lambda job: WRONG)] == ["vision", "cy"]
+        teams = []
+        api.rescored(lambda job: teams.append(job.team) or WRONG, everything=True)
+        assert teams == ["vision", "cy"]

@@ -103,7 +103,10 @@ def _lend(tx: Transaction, askers: Mapping[int, Asker], lease_s: float) -> dict[
 def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
     """The problem's source is there only if it wants a certain version."""
     request, source, first = SubmissionRequest.model_validate_json(row.request), None, None
+    line = row.line
     if row.purpose != Purpose.FIRST:
+        # Re-scores and replays use no team's share, but what they put into the caches is the submitter's.
+        line = tx.db.scalar(select(E.line).where(E.id == row.submission_id))
         request = request.model_copy(update={"fresh": True, "hardware": row.wanted_hardware})
     elif row.attempts > 1:  # The last attempt may have repeated a result that is overturned.
         request = request.model_copy(update={"fresh": True})
@@ -124,7 +127,7 @@ def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
         confirms=Result.model_validate_json(first) if first else None,
         submission_id=row.submission_id,
         priority=row.priority,
-        team=account_of(row.line).team,
+        team=account_of(line).team,
     )
 
 

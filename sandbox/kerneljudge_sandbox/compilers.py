@@ -92,22 +92,12 @@ class Compilers:
         return timed
 
     def _noting_failed_launches(self, with_grid: Callable[..., Any]) -> Callable[..., object]:
-        def noting(kernel: object, grid: object) -> Callable[..., object]:
-            def launch(*args: Any, **kwargs: Any) -> object:
-                try:
-                    return with_grid(kernel, grid)(*args, **kwargs)
-                except Exception as error:
-                    self._note(error)
-                    raise
+        return lambda kernel, grid: self._noting_failures(with_grid(kernel, grid))
 
-            return launch
-
-        return noting
-
-    def _noting_failures(self, build: Callable[..., Any]) -> Callable[..., Any]:
+    def _noting_failures(self, step: Callable[..., Any]) -> Callable[..., Any]:
         def noting(*args: Any, **kwargs: Any) -> object:
             try:
-                return build(*args, **kwargs)
+                return step(*args, **kwargs)
             except Exception as error:
                 self._note(error)
                 raise

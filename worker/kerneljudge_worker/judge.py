@@ -3,6 +3,7 @@
 import logging
 import secrets
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -23,7 +24,7 @@ from kerneljudge_worker.evaluation import Progress
 from kerneljudge_worker.examination import Examination
 from kerneljudge_worker.host import Host
 from kerneljudge_worker.host_check import HostCheck
-from kerneljudge_worker.known_kernels import known_kernels
+from kerneljudge_worker.known_kernels import KnownKernel, known_kernels
 from kerneljudge_worker.messages import without_paths
 from kerneljudge_worker.outcomes import Decoy, Refusal, Unfit
 from kerneljudge_worker.problem_check import check_problem
@@ -93,18 +94,8 @@ class Judge:
 
     def try_known_kernels(self, toolchain: Toolchain) -> str | None:
         """Evaluates right submissions as it would any other, but with no cache. Says what went wrong."""
-        for known in known_kernels(self._host, toolchain):
-            try:
-                result = self.evaluate(
-                    Task(known.request, None, secrets.token_hex(32), self._closing, team=None)
-                )
-                failure = None if result.is_accepted else result.message
-            except (SandboxFailure, OSError) as error:
-                failure = str(error)
-            if failure is not None:
-                advice = (self._host.gpu and gpu_obstacle(self._host.gpu)) or known.advice
-                return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
-        return None
+        with ThreadPoolExecutor() as pool:
+            return next(filter(None, pool.map(self._failure_of, known_kernels(self._host, toolchain))), None)
 
     def evaluate_with_retries(self, task: Task, progress: Progress) -> Judgement:
         """For a caller with no API behind it to try again."""
@@ -129,6 +120,18 @@ class Judge:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _failure_of(self, known: KnownKernel) -> str | None:
+        try:
+            result = self.evaluate(Task(known.request, None, secrets.token_hex(32), self._closing, team=None))
+        except (SandboxFailure, OSError) as error:
+            failure = str(error)
+        else:
+            if result.is_accepted:
+                return None
+            failure = result.message
+        advice = (self._host.gpu and gpu_obstacle(self._host.gpu)) or known.advice
+        return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
 
     def _examine(self, examination: Examination, rules: Rules) -> list[CaseRecord]:
         task, declaration = examination.task, examination.problem.declaration

@@ -31,7 +31,7 @@ class SupportLibrary:
         self.failure: str | None = None
         """Why it could not be built. It is not tried again."""
         self._builder: subprocess.Popen[bytes] | None = None
-        self._kills = 0
+        self._retries = 0
         self._looking = threading.Lock()
         with contextlib.suppress(OSError):  # An image's is read-only.
             os.utime(self.folder)
@@ -52,7 +52,7 @@ class SupportLibrary:
             time.sleep(10 * LOOK_EVERY_S)
 
     def close(self) -> None:
-        self._kills = KILLS_FORGIVEN  # This one is not to be made good.
+        self._retries = KILLS_FORGIVEN  # This one is not to be made good.
         if self._builder is not None and self._builder.poll() is None:
             os.killpg(self._builder.pid, signal.SIGKILL)
             self._builder.wait()
@@ -87,8 +87,10 @@ class SupportLibrary:
         with self._output as output:
             output.seek(0)
             log = output.read().decode(errors="replace")[-3000:]
-        if builder.returncode and self._kills < KILLS_FORGIVEN:  # A killed compiler fails as any other does.
-            self._kills += 1
+        if (
+            builder.returncode and self._retries < KILLS_FORGIVEN
+        ):  # A killed compiler fails as any other does.
+            self._retries += 1
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(builder.pid, signal.SIGKILL)  # The compilers that it has left.
         elif builder.returncode:
