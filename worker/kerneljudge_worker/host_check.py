@@ -40,8 +40,9 @@ class HostCheck:
         for toolchain in () if self._of_folders else toolchains:
             with self._trying[toolchain]:
                 if self._tried_at[toolchain] < since:
-                    self._tried_at[toolchain] = time.monotonic()
+                    started = time.monotonic()
                     self._of_kernels[toolchain] = self._try_known_kernels(toolchain)
+                    self._tried_at[toolchain] = started
 
     def check_again(self, pause_s: float) -> None:
         """The toolchains that failed at least `pause_s` ago, or that have never been tried."""
