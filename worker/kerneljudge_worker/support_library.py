@@ -87,9 +87,8 @@ class SupportLibrary:
         with self._output as output:
             output.seek(0)
             log = output.read().decode(errors="replace")[-3000:]
-        if (
-            builder.returncode and self._retries < KILLS_FORGIVEN
-        ):  # A killed compiler fails as any other does.
+        # Whatever its log says, since a compiler that is killed fails as any other does.
+        if builder.returncode and self._retries < KILLS_FORGIVEN:
             self._retries += 1
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(builder.pid, signal.SIGKILL)  # The compilers that it has left.
