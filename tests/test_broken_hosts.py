@@ -212,6 +212,12 @@ def test_a_crash_is_no_verdict_if_the_host_killed_for_memory_meanwhile(judge, mo
         HostCheck(Settings(), lambda _: None).confirmed(lambda: evaluate(judge, submission("os._exit(1)")))
 
 
+def test_a_python_without_memfd_create_loads_extensions(judge, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # As in conda's builds.
+    result = evaluate(judge, new_build())
+    assert result.verdict == "accepted", result.message
+
+
 def test_a_toolkit_without_its_libraries_refuses_only_what_needs_them(judge, monkeypatch, tmp_path):
     (tmp_path / "include").mkdir()
     monkeypatch.setattr(toolchain, "cuda_home", lambda: tmp_path)

@@ -36,9 +36,13 @@ def open_process(pid: int) -> int:
     return _call("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
 
 
+def file_in_memory(name: str) -> int:
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC_ALLOW_SEALING)
+
+
 def sealed_memory(size_bytes: int) -> int:
     """A file in memory whose size is fixed: if a candidate could shrink it, the referee would crash."""
-    file = _call("memfd_create", b"arena", _MFD_CLOEXEC_ALLOW_SEALING)
+    file = file_in_memory("arena")
     os.ftruncate(file, size_bytes)
     _call("fcntl", file, _F_ADD_SEALS, _F_SEAL_SEAL_SHRINK_GROW)
     return file

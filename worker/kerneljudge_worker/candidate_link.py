@@ -1,10 +1,10 @@
 """The worker's side of a candidate. Trusts nothing that it says, and keeps it frozen between orders."""
 
-import os
 import time
 from typing import TypeVar
 
 from kerneljudge.results import Extension, Verdict
+from kerneljudge_sandbox import linux
 from kerneljudge_sandbox.channel import BadMessage, ChannelClosed
 from kerneljudge_sandbox.launcher import Confined
 from kerneljudge_sandbox.protocol import (
@@ -148,7 +148,7 @@ class CandidateLink:
         self._process.thaw()
         if product.library is None:
             return self._process.channel.send(product.report, patience=self._clock.check)
-        with open(os.memfd_create("library"), "wb") as copy:  # Its own copy, to do with as it likes.
+        with open(linux.file_in_memory("library"), "wb") as copy:  # Its own copy, to do with as it likes.
             copy.write(product.library)
             copy.seek(0)
             return self._process.channel.send(product.report, copy.fileno(), patience=self._clock.check)
