@@ -19,7 +19,7 @@ from triton.language.extra.libdevice import tanh
 
 @triton.jit
 def larger(a, b):
-    return tl.maximum(a, b)
+    return tl.where(a > b, a, b)
 
 @triton.jit
 def kernel(xs, ys, out, scale):
