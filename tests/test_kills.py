@@ -12,6 +12,7 @@ import pytest
 from harness import evaluate, eventually
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox.compilers import _twice
+from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_worker.support_library import SupportLibrary
 from kernels import building, submission
 
@@ -57,6 +58,28 @@ def test_a_candidate_that_is_killed_is_started_again(judge):
         judged = pool.submit(evaluate, judge, submission(top=waiting))
         eventually(lambda: descendant("in-the-middle")).kill()
         assert judged.result().verdict == "accepted"
+
+
+@pytest.mark.parametrize("victim", ["candidate", "builder"])
+def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim):
+    source, name = {
+        "candidate": (submission(top="ctypes.CDLL(None).prctl(15, b'waiting')\ntime.sleep(30)"), "waiting"),
+        "builder": (building("0", f"{SLOW_TO_COMPILE}// {secrets.token_hex()}\n"), "ninja"),
+    }[victim]
+    seen = set()
+
+    def kill_until_done():
+        if (found := descendant(name)) and found.pid not in seen:
+            seen.add(found.pid)
+            with contextlib.suppress(psutil.Error, AttributeError):  # It may have ended, and have no parent.
+                (found if victim == "candidate" else found.parent()).kill()
+        return judged.done()
+
+    with ThreadPoolExecutor(1) as pool:
+        judged = pool.submit(evaluate, judge, source)
+        eventually(kill_until_done)
+    with pytest.raises(SandboxFailure, match="keeps killing"):
+        judged.result()
 
 
 @pytest.mark.parametrize(

@@ -81,14 +81,14 @@ class Builds:
         left_s, errors = clock.building.left_s, []
         for _ in range(KILLS_FORGIVEN):
             with contextlib.suppress(Interrupted):
-                product = self._compile(commission, clock, is_last=False)
+                product = self._compile(commission, clock)
                 if product.report.error is None or product.report.error in errors:
                     return product
                 errors.append(product.report.error)
             clock.building.left_s = left_s
-        return self._compile(commission, clock, is_last=True)
+        return self._compile(commission, clock)
 
-    def _compile(self, commission: Commission, clock: Clock, *, is_last: bool) -> Product:
+    def _compile(self, commission: Commission, clock: Clock) -> Product:
         with self._start_builder() as builder:
             await_ready(builder, "builder")
             try:
@@ -100,8 +100,8 @@ class Builds:
                     close_files(built.files)
             except ChannelClosed:
                 ending = builder.ending()
-                if builder.was_killed and not is_last:
-                    raise Interrupted from None
+                if builder.was_killed:
+                    raise Interrupted("its builder was killed") from None
                 verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.COMPILE_ERROR
                 raise Refusal(verdict, f"The build {ending.describe()}") from None
             except BadMessage as error:

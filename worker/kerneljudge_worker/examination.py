@@ -49,11 +49,11 @@ class Examination:
     is_loaded: bool = False
     suspects: frozenset[Toolchain] = frozenset()
     """Of the latest refusal."""
-    interruptions: int = 0
 
     def until_sure(self, rules: Rules) -> list[CaseRecord]:
         """A disputed time must recur: what else was using the GPU may have stopped before we could see it."""
         is_disputed = alone = False
+        interruptions = 0
         while True:
             try:
                 with self.device.admit(self.problem.source, self.clock.afresh(), alone=alone) as tenant:
@@ -61,8 +61,10 @@ class Examination:
             except VariantsUnfit:
                 rules = replace(rules, variants=())
             except Interrupted as cause:
+                if interruptions == KILLS_FORGIVEN:
+                    raise SandboxFailure("the host keeps killing the evaluation's processes") from None
                 _log.warning("Evaluating again: %s", cause)
-                self.interruptions += 1
+                interruptions += 1
             except Crowded as cause:
                 _log.info("Evaluating again, alone: %s", cause)
                 alone = True
@@ -81,8 +83,7 @@ class Examination:
                 try:
                     return self._run_beside_others(rounds)
                 except (Refusal, RefereeFailure):
-                    was_killed = pair.candidate.was_killed or pair.referee.was_killed
-                    if was_killed and self.interruptions < KILLS_FORGIVEN:
+                    if pair.candidate.was_killed or pair.referee.was_killed:
                         raise Interrupted("one of its processes was killed") from None
                     raise
         except (RefereeFailure, SandboxFailure) as failure:
