@@ -2,35 +2,38 @@
 
 import contextlib
 import secrets
-import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-import psutil
 import pytest
 
 from harness import evaluate, eventually
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.compilers import _twice
 from kerneljudge_sandbox.launcher import SandboxFailure
 from kerneljudge_worker.support_library import SupportLibrary
-from kernels import building, submission
+from kernels import BARE, HONEST, building, submission
+from killing import descendant, killing
+from shortcuts import judge_beside
 
 SLOW_TO_COMPILE = "#include <regex>\n"
+# Like Triton's ptxas, the program is started by the candidate. Here it is a grandchild, and from a thread.
+STARTING_A_PROGRAM = """
+import subprocess, concurrent.futures
+def compile_something():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(subprocess.run, "sleep 1 || exit 1", shell=True, check=True).result()
+"""
 
 
-def descendant(name):
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if process.name() == name:
-                return process
-    return None
+def slow_build():
+    return building("0", f"{SLOW_TO_COMPILE}// {secrets.token_hex()}\n")
 
 
 @pytest.mark.parametrize("victim", ["cc1plus", "ninja", "builder"])
 def test_a_build_that_is_killed_is_made_again(judge, victim):
     with ThreadPoolExecutor(1) as pool:
-        judged = pool.submit(evaluate, judge, building("0", f"{SLOW_TO_COMPILE}// {secrets.token_hex()}\n"))
+        judged = pool.submit(evaluate, judge, slow_build())
         compiler = eventually(lambda: descendant("cc1plus"))
         ninja = next(parent for parent in compiler.parents() if parent.name() == "ninja")
         {"cc1plus": compiler, "ninja": ninja, "builder": ninja.parent()}[victim].kill()
@@ -60,26 +63,49 @@ def test_a_candidate_that_is_killed_is_started_again(judge):
         assert judged.result().verdict == "accepted"
 
 
-@pytest.mark.parametrize("victim", ["candidate", "builder"])
+@pytest.mark.parametrize(
+    ("source", "program"),
+    [
+        (slow_build(), "cc1plus"),
+        (submission(top=f"{STARTING_A_PROGRAM}compile_something()"), "sleep"),
+    ],
+    ids=["of a builder", "of a candidate"],
+)
+def test_a_compiler_that_is_killed_twice_is_no_error_of_the_submissions(judge, source, program):
+    with killing(lambda: descendant(program), times=2) as killed:
+        result = evaluate(judge, source)
+    assert (result.verdict, len(killed)) == ("accepted", 2), result.message
+
+
+@pytest.mark.parametrize("victim", ["candidate", "builder", "compiler", "program whose failure is caught"])
 def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim):
-    source, name = {
-        "candidate": (submission(top="ctypes.CDLL(None).prctl(15, b'waiting')\ntime.sleep(30)"), "waiting"),
-        "builder": (building("0", f"{SLOW_TO_COMPILE}// {secrets.token_hex()}\n"), "ninja"),
+    waiting = "ctypes.CDLL(None).prctl(15, b'waiting')\ntime.sleep(30)"
+    falling_back = "try: compile_something()\nexcept Exception: pass\nreturn x.relu()"
+    source, find = {
+        "candidate": (submission(top=waiting), lambda: descendant("waiting")),
+        "builder": (slow_build(), lambda: descendant("cc1plus") and descendant("ninja").parent()),
+        "compiler": (slow_build(), lambda: descendant("cc1plus")),
+        "program whose failure is caught": (
+            submission(falling_back, STARTING_A_PROGRAM),
+            lambda: descendant("sleep"),
+        ),
     }[victim]
-    seen = set()
+    with killing(find, times=99), pytest.raises(SandboxFailure, match="keeps killing"):
+        evaluate(judge, source)
 
-    def kill_until_done():
-        if (found := descendant(name)) and found.pid not in seen:
-            seen.add(found.pid)
-            with contextlib.suppress(psutil.Error, AttributeError):  # It may have ended, and have no parent.
-                (found if victim == "candidate" else found.parent()).kill()
-        return judged.done()
 
-    with ThreadPoolExecutor(1) as pool:
-        judged = pool.submit(evaluate, judge, source)
-        eventually(kill_until_done)
-    with pytest.raises(SandboxFailure, match="keeps killing"):
-        judged.result()
+def test_a_program_that_was_started_before_a_pause_is_still_watched_after_it(judge):
+    top = f"""{BARE}
+import subprocess
+program = subprocess.Popen("cat || exit 1", shell=True, stdin=subprocess.PIPE)
+build("0")
+ctypes.CDLL(None).prctl(15, b"resumed")
+time.sleep(1)
+program.communicate()
+assert program.returncode == 0
+"""
+    with killing(lambda: descendant("resumed") and descendant("cat"), times=1) as killed:
+        assert (evaluate(judge, submission(top=top)).verdict, len(killed)) == ("accepted", 1)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +119,18 @@ def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim
         "os.system(f'kill -9 {os.getpid()}'); return x",
         "import resource; resource.setrlimit(resource.RLIMIT_CPU, (0, 0)); sum(range(10**8))",
         "import fcntl; fcntl.fcntl(os.pipe()[0], fcntl.F_SETSIG, 9); return x",
+        "os.system('exit 137'); return x",
+        "os.system('sleep 9 &'); os._exit(1)",
+        """
+        if not os.fork():
+            if not os.fork():
+                ctypes.CDLL(None).prctl(1, 9)  # Asks for SIGKILL at its parent's end.
+                time.sleep(9)
+            time.sleep(0.1)
+            os._exit(0)
+        time.sleep(0.3)
+        return x
+        """,
     ],
 )
 def test_a_submission_cannot_earn_another_evaluation(judge, forward):
@@ -101,8 +139,31 @@ def test_a_submission_cannot_earn_another_evaluation(judge, forward):
     assert (result.score, candidates.call_count) == (0, 1), result.message
 
 
-def test_a_step_of_tritons_is_run_again_only_if_a_program_failed():
-    killed = subprocess.CalledProcessError(-9, "ptxas")
-    assert _twice(mock.Mock(side_effect=[killed, "kernel"], __name__="compile"))() == "kernel"
-    with pytest.raises(ValueError, match="error code -9"):
-        _twice(mock.Mock(side_effect=[ValueError("error code -9"), "kernel"], __name__="compile"))()
+@pytest.mark.parametrize(
+    "build",
+    [
+        "build('0', '#error Killed signal terminated program cc1plus')",
+        "build('0', extra_cflags=['; exit 137'])",
+        "build('0', extra_cflags=['; kill -9 $$$$'])",
+        "build('0', extra_cflags=['-fno-such-flag; sleep 9 >/dev/null 2>&1 & exit 1'])",
+    ],
+)
+def test_a_build_cannot_pass_for_one_that_was_killed(judge, build):
+    with mock.patch.object(judge._host, "start_builder", wraps=judge._host.start_builder) as builders:
+        result = evaluate(judge, submission(top=BARE + build))
+    assert (result.verdict, builders.call_count) == ("compile_error", 1), result.message
+
+
+def test_no_tracer_outlives_an_evaluation(judge):
+    assert evaluate(judge, building("0")).verdict == "accepted"
+    eventually(lambda: "tracer" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_a_host_that_forbids_ptrace_still_judges_and_says_what_is_lost(judge, caplog):
+    with (
+        mock.patch("kerneljudge_sandbox.linux.trace", side_effect=PermissionError),
+        judge_beside(judge, Settings()) as untraced,
+    ):
+        assert evaluate(untraced, HONEST).verdict == "accepted"
+    assert (judge.allows_ptrace, untraced.allows_ptrace) == (True, False)
+    assert "Allow ptrace" in caplog.text

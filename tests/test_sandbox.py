@@ -227,6 +227,14 @@ threading.Thread(target=tick, daemon=True).start()
     assert result.verdict == "accepted", result.message
 
 
+@pytest.mark.parametrize(
+    "waking",
+    ["os.kill(os.getpid(), signal.SIGCONT)", "signal.pthread_kill(threading.get_ident(), signal.SIGCONT)"],
+)
+def test_a_candidate_cannot_cancel_its_freezing(sandbox, waking):
+    assert sandbox.denies(f"import signal, threading\n{waking}")
+
+
 def test_a_warm_parent_that_died_is_replaced(lender):
     sandbox = Sandbox(lender)
     with sandbox.judge:

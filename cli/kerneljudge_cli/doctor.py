@@ -124,11 +124,12 @@ def _device(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding
 def _trial(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
     """What a worker does as it starts."""
     from kerneljudge_worker.host_check import TOOLCHAINS, HostCheck
-    from kerneljudge_worker.requirements import LAYER_ADVICE
+    from kerneljudge_worker.requirements import LAYER_ADVICE, PTRACE_ADVICE
 
     environment = judge.environment
     namespaces = "namespaces" in environment.sandbox and "user, pid, mount, network, IPC"
     yield _finding("namespaces", namespaces, LAYER_ADVICE["namespaces"])
+    yield _finding("ptrace", judge.allows_ptrace and "allowed", PTRACE_ADVICE)
     versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
     trial = f"on {environment.hardware}, confined by {', '.join(environment.sandbox)}; {versions}"
     yield _finding("trial run", trial, "", required=True)

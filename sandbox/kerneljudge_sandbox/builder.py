@@ -31,6 +31,7 @@ def main(channel: Channel) -> None:
     else:
         with library:
             channel.send(compiler.path_taken, library.fileno())
+    channel.receive(COMMISSION)  # None comes. A kill of a compiler counts only while this process is alive.
 
 
 class _Compiler:

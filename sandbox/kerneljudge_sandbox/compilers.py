@@ -7,7 +7,6 @@ import functools
 import importlib.util
 import inspect
 import shutil
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
@@ -17,7 +16,6 @@ from typing import Any
 import torch
 import triton
 import triton.compiler
-import triton.runtime.build
 from torch.utils import cpp_extension
 from triton.runtime.errors import InterpreterError, OutOfResources
 from triton.runtime.jit import KernelInterface
@@ -57,9 +55,8 @@ class Compilers:
 
         cpp_extension.load_inline = load_inline
         cpp_extension._import_module_from_library = self._import_built_here
-        cpp_extension._run_ninja_build = self._noting_failures(_twice(cpp_extension._run_ninja_build))
-        triton.compile = triton.compiler.compile = self._on_the_build_clock(_twice(triton.compiler.compile))
-        triton.runtime.build._build = _twice(triton.runtime.build._build)
+        cpp_extension._run_ninja_build = self._noting_failures(cpp_extension._run_ninja_build)
+        triton.compile = triton.compiler.compile = self._on_the_build_clock(triton.compiler.compile)
         KernelInterface.__getitem__ = self._noting_failed_launches(KernelInterface.__getitem__)
         if self._device == "cpu":
             adapt_interpreter()
@@ -157,21 +154,6 @@ class Compilers:
         if self._submission is not None:
             self._watcher.add_extension(path, loaded)
         return loaded
-
-
-def _twice(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs a step once more if a program that it starts fails, since the host may have killed that."""
-
-    @functools.wraps(step)
-    def trying(*args: Any, **kwargs: Any) -> object:
-        try:
-            return step(*args, **kwargs)
-        except Exception as error:
-            if not any(isinstance(one, subprocess.CalledProcessError) for one in (error, error.__context__)):
-                raise
-        return step(*args, **kwargs)
-
-    return trying
 
 
 def _import_library(name: str, path: Path) -> object:

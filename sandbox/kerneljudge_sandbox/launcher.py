@@ -21,6 +21,7 @@ from pydantic import TypeAdapter
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge_sandbox.channel import BadMessage, Channel, ChannelClosed, Patience
 from kerneljudge_sandbox.policy import Ending, Launch, Policy, Started, Unstarted
+from kerneljudge_sandbox.tracing import KILLING_SIGNALS, Tracer
 
 _START: TypeAdapter[Started | Unstarted] = TypeAdapter(Started | Unstarted)
 _ENDING = TypeAdapter(Ending)
@@ -52,9 +53,10 @@ class Confined:
         self.channel = channel
         self.scratch = scratch
         self.was_killed = False
-        """Whether its `ending` was a signal to stop that no limit accounts for."""
+        """Whether the host killed it or, while traced, a descendant. `ending` and `freeze` update this."""
         self._lifeline = lifeline
         self._pid: int | None = None
+        self._tracer: Tracer | None = None
 
     def await_start(self) -> None:
         start = self._lifeline.receive(_START, within(_START_S, "starting a confined process"))
@@ -66,14 +68,21 @@ class Confined:
         """While it waited it may have been killed, or its folder cleared away as an old temporary one."""
         return not self._lifeline.has_message() and self.scratch.is_dir()
 
+    def trace(self) -> bool:
+        """Watches for kills of its descendants, until it is next frozen. False if the host forbids that."""
+        assert self._pid is not None
+        self._tracer = Tracer(self._pid)
+        return self._tracer.is_allowed
+
     def freeze(self) -> None:
+        tracer, self._tracer = self._tracer, None
+        saw_a_kill = tracer is not None and tracer.saw_a_kill
+        if tracer is not None:
+            tracer.stop()
         self._signal(signal.SIGSTOP)
-        deadline = time.monotonic() + _FREEZE_S
-        with contextlib.suppress(psutil.Error):
-            while self._pid is not None and time.monotonic() < deadline:
-                if psutil.Process(self._pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
-                    return
-                time.sleep(0)
+        # Once it has ended, its keeper kills its descendants. So a kill counts only if it is still alive.
+        if self._await_stop() and saw_a_kill:
+            self.was_killed = True
 
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
@@ -88,7 +97,7 @@ class Confined:
                 return self._lifeline.receive(_ENDING, within(_CLEAR_UP_S, "killing a confined process"))
         except ChannelClosed as error:
             raise SandboxFailure("a confined process's keeper died") from error
-        self.was_killed = -ending.status in (signal.SIGKILL, signal.SIGTERM) and not ending.exceeded
+        self.was_killed |= -ending.status in KILLING_SIGNALS and not ending.exceeded
         return ending
 
     def without_scratch(self, text: str) -> str:
@@ -119,6 +128,17 @@ class Confined:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _await_stop(self) -> bool:
+        """False if it has ended, or does not stop in time."""
+        deadline = time.monotonic() + _FREEZE_S
+        with contextlib.suppress(psutil.Error):
+            while self._pid is not None and time.monotonic() < deadline:
+                status = psutil.Process(self._pid).status()
+                if status in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+                    return status == psutil.STATUS_STOPPED
+                time.sleep(0)
+        return False
 
     def _signal(self, signum: int) -> None:
         if self._pid is not None:

@@ -15,6 +15,9 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _SYS_PIDFD_OPEN = 434
+_PTRACE_CONT = 7
+_PTRACE_SEIZE = 0x4206
+_PTRACE_O_TRACE_FORK_VFORK_CLONE = 0x2 | 0x4 | 0x8
 _MFD_CLOEXEC_ALLOW_SEALING = 0x1 | 0x2
 _F_ADD_SEALS = 1033
 _F_SEAL_SEAL_SHRINK_GROW = 0x1 | 0x2 | 0x4
@@ -34,6 +37,16 @@ def adopt_orphans() -> None:
 def open_process(pid: int) -> int:
     """A descriptor that becomes readable when it exits."""
     return _call("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+
+
+def trace(thread_id: int) -> None:
+    """The calling thread becomes its tracer, and that of all the threads and processes that it starts."""
+    _call("ptrace", *map(ctypes.c_long, (_PTRACE_SEIZE, thread_id, 0, _PTRACE_O_TRACE_FORK_VFORK_CLONE)))
+
+
+def resume_traced(thread_id: int, signum: int) -> None:
+    """Delivers the signal, unless that is 0."""
+    _call("ptrace", *map(ctypes.c_long, (_PTRACE_CONT, thread_id, 0, signum)))
 
 
 def file_in_memory(name: str) -> int:

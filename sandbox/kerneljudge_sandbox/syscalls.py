@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from kerneljudge_sandbox.linux import CLONE_NEWUSER
+from kerneljudge_sandbox.tracing import KILLING_SIGNALS
 
 _DENIED = (
     # Reaching outside.
@@ -40,7 +41,7 @@ _IGNORED = (
 _ABSENT = {"clone3": 435, "fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
 
 _SOCKET_TYPE_MASK = 0xF
-_PR_SET_DUMPABLE = 4
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 _INT_MASK, _EXIT_SIGNAL_MASK = 0xFFFFFFFF, 0xFF
 _SIGNAL_ARGUMENT = {
     **dict.fromkeys(["kill", "tkill", "rt_sigqueueinfo", "pidfd_send_signal"], 1),
@@ -80,7 +81,7 @@ def filter_syscalls(*, guard_signals: bool) -> None:
         rules.add_rule(deny, name, seccomp.Arg(0, seccomp.NE, socket.AF_UNIX))
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             rules.add_rule(deny, name, seccomp.Arg(1, seccomp.MASKED_EQ, _SOCKET_TYPE_MASK, kind))
-    _deny_killing(seccomp, rules)
+    _deny_the_hosts_signals(seccomp, rules)
     if guard_signals:
         for name in ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"):
             rules.add_rule(deny, name, seccomp.Arg(0, seccomp.NE, os.getpid()))
@@ -89,18 +90,19 @@ def filter_syscalls(*, guard_signals: bool) -> None:
     rules.load()
 
 
-def _deny_killing(seccomp: ModuleType, rules: Any) -> None:
-    """A process that ends by SIGKILL or SIGTERM is run again, so only the host may bring that about."""
+def _deny_the_hosts_signals(seccomp: ModuleType, rules: Any) -> None:
+    """A process that ends by SIGKILL or SIGTERM is run again, and SIGCONT would cancel its freezing."""
 
     def deny(call: str, argument: int, value: int, *more: object, mask: int = _INT_MASK) -> None:
         rules.add_rule(
             seccomp.ERRNO(errno.EPERM), call, seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value), *more
         )
 
-    for signum in (signal.SIGKILL, signal.SIGTERM):
+    for signum in (*KILLING_SIGNALS, signal.SIGCONT):
         for call, argument in _SIGNAL_ARGUMENT.items():
             deny(call, argument, signum)
         deny("fcntl", 1, fcntl.F_SETSIG, seccomp.Arg(2, seccomp.MASKED_EQ, _INT_MASK, signum))
+        deny("prctl", 0, _PR_SET_PDEATHSIG, seccomp.Arg(1, seccomp.MASKED_EQ, _INT_MASK, signum))
         deny("clone", 0, signum, mask=_EXIT_SIGNAL_MASK)
     for limit in (resource.RLIMIT_CPU, resource.RLIMIT_RTTIME):  # The kernel enforces these by SIGKILL.
         deny("setrlimit", 0, limit)

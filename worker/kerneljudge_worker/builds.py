@@ -18,7 +18,7 @@ from kerneljudge_sandbox.protocol import BUILT, Build, Built, Commission
 from kerneljudge_worker.cache import Cache, key_of
 from kerneljudge_worker.clock import Clock
 from kerneljudge_worker.locks import holding_one_of
-from kerneljudge_worker.outcomes import KILLS_FORGIVEN, Interrupted, Refusal
+from kerneljudge_worker.outcomes import Interrupted, Refusal
 from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.support_library import SupportLibrary
 
@@ -68,44 +68,21 @@ class Builds:
                 return Product(Built.model_validate_json(report), library, is_cached=True)
             held.enter_context(holding_one_of(self._slots, clock.check))
             with clock.compiling():
-                product = self._compile_until_sure(commission, clock)
+                product = self._compile(commission, clock)
             if keep and team is not None and product.library is not None:
                 self._cache.put(key, product.report.model_dump_json().encode() + b"\n" + product.library)
             return product
 
-    def _compile_until_sure(self, commission: Commission, clock: Clock) -> Product:
-        """A compiler that is killed fails as if the code were wrong. So an error counts once it has recurred.
-
-        Only the last attempt is charged to the submission.
-        """
-        left_s, errors = clock.building.left_s, []
-        for _ in range(KILLS_FORGIVEN):
-            with contextlib.suppress(Interrupted):
-                product = self._compile(commission, clock)
-                if product.report.error is None or product.report.error in errors:
-                    return product
-                errors.append(product.report.error)
-            clock.building.left_s = left_s
-        return self._compile(commission, clock)
-
     def _compile(self, commission: Commission, clock: Clock) -> Product:
         with self._start_builder() as builder:
             await_ready(builder, "builder")
+            builder.trace()
             try:
-                builder.channel.send(commission, patience=clock.check)
-                built = builder.channel.receive_parcel(BUILT, clock.check)
-                try:
-                    return Product(built.message, _read(built.files) if built.message.error is None else None)
-                finally:
-                    close_files(built.files)
-            except ChannelClosed:
-                ending = builder.ending()
+                return _await_product(builder, commission, clock)
+            finally:
+                builder.freeze()
                 if builder.was_killed:
-                    raise Interrupted("its builder was killed") from None
-                verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.COMPILE_ERROR
-                raise Refusal(verdict, f"The build {ending.describe()}") from None
-            except BadMessage as error:
-                raise Refusal(Verdict.RULE_VIOLATION, f"The build sent {error}.") from None
+                    raise Interrupted("its builder or a compiler was killed")
 
     def lacking(self, build: Build) -> str | None:
         """What this host has not installed for it."""
@@ -119,6 +96,22 @@ class Builds:
         return (
             f"The submission builds an extension, and this worker has no {missing[0]}." if missing else None
         )
+
+
+def _await_product(builder: Confined, commission: Commission, clock: Clock) -> Product:
+    try:
+        builder.channel.send(commission, patience=clock.check)
+        built = builder.channel.receive_parcel(BUILT, clock.check)
+        try:
+            return Product(built.message, _read(built.files) if built.message.error is None else None)
+        finally:
+            close_files(built.files)
+    except ChannelClosed:
+        ending = builder.ending()
+        verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.COMPILE_ERROR
+        raise Refusal(verdict, f"The build {ending.describe()}") from None
+    except BadMessage as error:
+        raise Refusal(Verdict.RULE_VIOLATION, f"The build sent {error}.") from None
 
 
 def _missing_cuda_header(build: Build) -> str | None:

@@ -42,6 +42,7 @@ class CandidateLink:
         self._tenant = tenant
         self._clock = tenant.clock
         self._is_listening = True
+        self._is_measuring = False
         self._builds = self._built_bytes = 0
         self.caught_error: str | None = None
         """The first build or launch that failed, whether or not the submission went on."""
@@ -90,7 +91,8 @@ class CandidateLink:
         self._process.close()
 
     def _order(self, order: Order, reply: type[R], files: list[int]) -> R:
-        self._process.thaw()
+        self._is_measuring = isinstance(order, Run) and order.manner != "plain"
+        self._thaw()
         try:
             with (
                 self._clock.charging(self._clock.running),
@@ -107,6 +109,12 @@ class CandidateLink:
             raise Refusal(Verdict.RULE_VIOLATION, message) from None
         finally:
             self._process.freeze()
+
+    def _thaw(self) -> None:
+        """It may start compilers, such as Triton's ptxas. Tracing them would disturb a measurement."""
+        self._process.thaw()
+        if not self._is_measuring:
+            self._process.trace()
 
     def _await(self, reply: type[R]) -> R:
         phase, patience = self._clock.stopwatch.phase, self._clock.check
@@ -137,7 +145,7 @@ class CandidateLink:
         if self._tenant.has_overstayed:
             self._process.freeze()
             self._tenant.give_way()
-            self._process.thaw()
+            self._thaw()
 
     def _build(self, build: Build) -> None:
         self._process.freeze()
@@ -145,7 +153,7 @@ class CandidateLink:
             # Whether a build is in the cache could tell a later submission about a hidden case.
             product = self._host.builds.build(build, self._clock, self._team, keep=self._is_listening)
         self._note_build(build, product)
-        self._process.thaw()
+        self._thaw()
         if product.library is None:
             return self._process.channel.send(product.report, patience=self._clock.check)
         with open(linux.file_in_memory("library"), "wb") as copy:  # Its own copy, to do with as it likes.

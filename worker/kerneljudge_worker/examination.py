@@ -82,10 +82,9 @@ class Examination:
                 rounds = Rounds(pair, host, tenant, rules)
                 try:
                     return self._run_beside_others(rounds)
-                except (Refusal, RefereeFailure):
+                finally:  # Even if it was accepted: it may have fallen back on a slower kernel.
                     if pair.candidate.was_killed or pair.referee.was_killed:
-                        raise Interrupted("one of its processes was killed") from None
-                    raise
+                        raise Interrupted("one of its processes was killed")
         except (RefereeFailure, SandboxFailure) as failure:
             if tenant.had_company:
                 raise Crowded(str(failure)) from None

@@ -1,6 +1,7 @@
 """One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
 
 import contextlib
+import logging
 import tempfile
 from collections import deque
 from pathlib import Path
@@ -21,7 +22,9 @@ from kerneljudge_worker.builds import Builds
 from kerneljudge_worker.devices import Gpu
 from kerneljudge_worker.host_resources import cache_fault
 from kerneljudge_worker.readiness import START_S
-from kerneljudge_worker.requirements import explain_missing_layers, gpu_obstacle
+from kerneljudge_worker.requirements import PTRACE_ADVICE, explain_missing_layers, gpu_obstacle
+
+_log = logging.getLogger(__name__)
 
 _CANDIDATE = "kerneljudge_sandbox.candidate"
 _BUILDER = "kerneljudge_sandbox.builder"
@@ -54,12 +57,15 @@ class Host:
         }
         """Those whose paths a message could give away."""
         modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE]
+        self.allows_ptrace = False
         self._launcher = Launcher(modules, _environment(gpu), settings.scratch_dir)
         try:
             self._layers, probed = self._find_layers()
         except BaseException:
             self.close()
             raise
+        if not self.allows_ptrace:
+            _log.warning(PTRACE_ADVICE)
         self.peaks, versions = probed.peaks, probed.versions
         driver = {"driver": gpu.driver} if gpu else {}
         self.environment = Environment(
@@ -129,6 +135,7 @@ class Host:
 
     def _probe(self, layers: frozenset[Layer]) -> Versions:
         with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
+            self.allows_ptrace = probe.trace()
             try:
                 probe.channel.send(Prepare(device=self.device))
                 return probe.channel.receive(VERSIONS, within(START_S, "the probe"))

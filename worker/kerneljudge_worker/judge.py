@@ -56,6 +56,7 @@ class Judge:
         self._closing = threading.Event()
         self._device = SharedDevice(self._host, settings, self._closing, start_ahead=start_ahead)
         self.environment = self._host.environment
+        self.allows_ptrace = self._host.allows_ptrace
 
     def evaluate(self, task: Task, progress: Progress = lambda _: None) -> Unconfirmed:
         """Every verdict but `system_error`: a fault of ours is an exception, for the caller to retry.

@@ -20,6 +20,10 @@ LAYER_ADVICE: dict[Layer, str] = {
     ),
     "namespaces": "Namespaces are an extra layer. Allow user namespaces; a default container does not.",
 }
+PTRACE_ADVICE = (
+    "This host does not let a worker trace its own processes, so a compiler that a program such as earlyoom "
+    "kills is taken for a compile error. Allow ptrace, with kernel.yama.ptrace_scope at 0 or 1."
+)
 _LEAST_DRIVER = 555  # For the events that span a context, with which calls are timed.
 _DRIVER_OF_CUDA = {"13": 580}
 

@@ -1,0 +1,35 @@
+"""Killing an evaluation's processes from outside, as a host that is short of memory does."""
+
+import contextlib
+import threading
+
+import psutil
+
+
+def descendant(name):
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.name() == name:
+                return process
+    return None
+
+
+@contextlib.contextmanager
+def killing(find, times):
+    """Kills each process that `find` gives, up to that many. Gives the set of those that it has killed."""
+    killed, done = set(), threading.Event()
+
+    def keep_killing():
+        while len(killed) < times and not done.wait(0.02):
+            with contextlib.suppress(psutil.Error, AttributeError):  # It ended while it was looked for.
+                if process := find():
+                    process.kill()
+                    killed.add(process.pid)
+
+    killer = threading.Thread(target=keep_killing)
+    killer.start()
+    try:
+        yield killed
+    finally:
+        done.set()
+        killer.join()
