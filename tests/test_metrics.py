@@ -92,7 +92,10 @@ def test_a_reader_of_the_log_who_stalls_holds_up_nobody_and_is_told_what_was_dro
         lines += iter(log.readline, "last\n")
     writer.close()
     os.close(writing)
-    assert lines[-1] == f"{101 - len(lines)} lines of this log were dropped.\n"
+    # There are two notices if the writer took its first line while others were being dropped.
+    notices = [line for line in lines if line.endswith(" lines of this log were dropped.\n")]
+    dropped = sum(int(notice.split()[0]) for notice in notices)
+    assert (lines[-1], lines.count("x" * 100_000 + "\n") + dropped) == (notices[-1], 100)
 
 
 def test_errors_and_settings_do_not_show_the_passwords_in_addresses(tmp_path):
