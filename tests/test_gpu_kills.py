@@ -28,8 +28,10 @@ def slow(x):
         value = tl.sin(value)
     tl.store(x, value)
 
-slow[(1,)](torch.ones(1, device="cuda"))
+def launch_slow():
+    slow[(1,)](torch.ones(1, device="cuda"))
 """
+FROM_THE_SECOND_CALL = "if hasattr(self, 'called'): launch_slow()\nself.called = True\nreturn x.relu()"
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +41,15 @@ def judge():
 
 
 @pytest.mark.parametrize(
-    ("language", "program"), [("cuda", "nvcc"), ("cuda", "cicc"), ("cuda", "ptxas"), ("triton", "ptxas")]
+    ("language", "program"),
+    [("cuda", "nvcc"), ("cuda", "cicc"), ("cuda", "ptxas"), ("triton", "ptxas"), ("later triton", "ptxas")],
 )
 def test_a_gpu_compiler_that_is_killed_twice_is_no_compile_error(judge, language, program):
-    top = {
-        "cuda": f"{BARE}build('0', '// {secrets.token_hex()}', cuda_sources={SLOW_CUDA!r})",
-        "triton": TRITON + SLOW_TRITON,
+    source = {
+        "cuda": submission(top=f"{BARE}build('0', '// {secrets.token_hex()}', cuda_sources={SLOW_CUDA!r})"),
+        "triton": submission(top=f"{TRITON}{SLOW_TRITON}launch_slow()"),
+        "later triton": submission(FROM_THE_SECOND_CALL, TRITON + SLOW_TRITON),
     }[language]
     with killing(lambda: descendant(program), times=2) as killed:
-        result = evaluate(judge, submission(top=top))
+        result = evaluate(judge, source)
     assert (result.verdict, len(killed)) == ("accepted", 2), result.message

@@ -77,6 +77,27 @@ def test_a_compiler_that_is_killed_twice_is_no_error_of_the_submissions(judge, s
     assert (result.verdict, len(killed)) == ("accepted", 2), result.message
 
 
+@pytest.mark.parametrize("manner", ["watched", "timed"])
+def test_a_compiler_that_is_first_needed_in_a_later_call_may_be_killed_too(judge, manner):
+    top = f"""{STARTING_A_PROGRAM}
+from kerneljudge_sandbox.protocol import Compiling
+def compile_once():
+    global compile_once
+    frame = sys._getframe()
+    while frame.f_code.co_name != "_call":
+        frame = frame.f_back
+    if frame.f_locals["order"].manner == "{manner}":
+        compile_once = lambda: None
+        channel = frame.f_locals["self"]._compilers._channel  # As for Triton, which a CPU only interprets.
+        channel.send(Compiling(active=True))
+        compile_something()
+        channel.send(Compiling(active=False))
+"""
+    with killing(lambda: descendant("sleep"), times=1) as killed:
+        result = evaluate(judge, submission("compile_once(); return x.relu()", top), mode="score")
+    assert (result.verdict, len(killed)) == ("accepted", 1), result.message
+
+
 @pytest.mark.parametrize("victim", ["candidate", "builder", "compiler", "program whose failure is caught"])
 def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim):
     waiting = "ctypes.CDLL(None).prctl(15, b'waiting')\ntime.sleep(30)"

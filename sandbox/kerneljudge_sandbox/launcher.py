@@ -71,7 +71,7 @@ class Confined:
     def trace(self) -> bool:
         """Watches for kills of its descendants, until it is next frozen. False if the host forbids that."""
         assert self._pid is not None
-        self._tracer = Tracer(self._pid)
+        self._tracer = self._tracer or Tracer(self._pid)
         return self._tracer.is_allowed
 
     def freeze(self) -> None:

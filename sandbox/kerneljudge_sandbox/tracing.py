@@ -22,7 +22,7 @@ _SIGNAL_MASK = 0xFF
 class Tracer:
     """A thread that traces a process and its descendants, until they have all ended or it is stopped.
 
-    They wait for it when they fork or get a signal, and at no other time.
+    They wait for it only when they get a signal, or start a process or a thread.
     """
 
     def __init__(self, pid: int) -> None:

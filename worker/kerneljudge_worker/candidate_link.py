@@ -42,7 +42,6 @@ class CandidateLink:
         self._tenant = tenant
         self._clock = tenant.clock
         self._is_listening = True
-        self._is_measuring = False
         self._builds = self._built_bytes = 0
         self.caught_error: str | None = None
         """The first build or launch that failed, whether or not the submission went on."""
@@ -91,8 +90,9 @@ class CandidateLink:
         self._process.close()
 
     def _order(self, order: Order, reply: type[R], files: list[int]) -> R:
-        self._is_measuring = isinstance(order, Run) and order.manner != "plain"
-        self._thaw()
+        self._process.thaw()
+        if not (isinstance(order, Run) and order.manner in ("timed", "audited")):
+            self._process.trace()  # It may start compilers. A timed call is traced only once it compiles.
         try:
             with (
                 self._clock.charging(self._clock.running),
@@ -110,12 +110,6 @@ class CandidateLink:
         finally:
             self._process.freeze()
 
-    def _thaw(self) -> None:
-        """It may start compilers, such as Triton's ptxas. Tracing them would disturb a measurement."""
-        self._process.thaw()
-        if not self._is_measuring:
-            self._process.trace()
-
     def _await(self, reply: type[R]) -> R:
         phase, patience = self._clock.stopwatch.phase, self._clock.check
         while True:
@@ -131,6 +125,7 @@ class CandidateLink:
                     if self._is_listening and self.caught_error is None:
                         self.caught_error = self._process.without_scratch(report.message)
                 case Compiling():
+                    self._process.trace()
                     self._clock.switch(self._clock.building if report.active else self._clock.running)
                     self._clock.stopwatch.switch("build" if report.active else phase)
                     patience = self._give_way if report.active else self._clock.check
@@ -145,7 +140,8 @@ class CandidateLink:
         if self._tenant.has_overstayed:
             self._process.freeze()
             self._tenant.give_way()
-            self._thaw()
+            self._process.thaw()
+            self._process.trace()
 
     def _build(self, build: Build) -> None:
         self._process.freeze()
@@ -153,7 +149,8 @@ class CandidateLink:
             # Whether a build is in the cache could tell a later submission about a hidden case.
             product = self._host.builds.build(build, self._clock, self._team, keep=self._is_listening)
         self._note_build(build, product)
-        self._thaw()
+        self._process.thaw()
+        self._process.trace()
         if product.library is None:
             return self._process.channel.send(product.report, patience=self._clock.check)
         with open(linux.file_in_memory("library"), "wb") as copy:  # Its own copy, to do with as it likes.
