@@ -28,7 +28,7 @@ from pathlib import Path
 from bare_http import Line, serve_empty
 from kerneljudge.settings import Settings
 from kerneljudge_api.server import listen
-from kerneljudge_cli.private_redis import find_redis_server, private_redis
+from kerneljudge_cli.local.redis_server import find_redis_server, private_redis
 from large_record import SOURCE, SUBMITTERS, VERSIONS, fill, id_of, made_up
 
 _WORKER = "Authorization: Bearer worker"
@@ -36,7 +36,7 @@ _READERS, _FLOOD = 4, 32
 _Step = Callable[[Line], Awaitable[object]]
 
 
-class Load:
+class LoadSubmission:
     """Each measurement gives how long each request took. Without a `size` it asks the empty service."""
 
     def __init__(self, port: int, size: int | None, seconds: float, polls: int) -> None:
@@ -144,7 +144,7 @@ class Load:
         return [answered - sent[job] for job, answered in zip(jobs, await waiting, strict=True)]
 
 
-async def _compare(loads: list[Load], seconds: float, rounds: int) -> None:
+async def _compare(loads: list[LoadSubmission], seconds: float, rounds: int) -> None:
     """The services take turns, so that a drift of the host falls on all alike."""
     for name in loads[0].measurements():
         took_s: list[list[float]] = [[] for _ in loads]
@@ -212,7 +212,7 @@ def main() -> None:
             ports[size] = stack.enter_context(_service(folder))
         headings = ["empty route", *(f"{size:,}" for size in sizes), "to a tenth", "to empty"]
         print(f"{f'On {len(os.sched_getaffinity(0))} cores':30}", *(f"{heading:>12}" for heading in headings))
-        loads = [Load(port, size, options.seconds, options.polls) for size, port in ports.items()]
+        loads = [LoadSubmission(port, size, options.seconds, options.polls) for size, port in ports.items()]
         asyncio.run(_compare(loads, options.seconds, options.rounds))
 
 

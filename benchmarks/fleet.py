@@ -23,9 +23,9 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from kerneljudge import Client
-from kerneljudge.batches import MAX_BATCH_ITEMS
-from kerneljudge_cli.children import start_child, stop_children
-from kerneljudge_cli.private_redis import find_redis_server, private_redis
+from kerneljudge.models.batches import MAX_BATCH_ITEMS
+from kerneljudge_cli.local.children import start_child, stop_children
+from kerneljudge_cli.local.redis_server import find_redis_server, private_redis
 from large_record import SOURCE
 
 _COMMAND = [sys.executable, "-P", "-m", "kerneljudge_cli"]

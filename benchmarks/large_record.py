@@ -10,9 +10,9 @@ from sqlalchemy import insert
 
 from kerneljudge import CaseResult, Environment, KernelTime, Phases, Result, SubmissionRequest, Verdict
 from kerneljudge.settings import Settings
-from kerneljudge_api import schema
-from kerneljudge_api.database import open_database
-from kerneljudge_api.settling import columns_of
+from kerneljudge_api.db import schema
+from kerneljudge_api.db.engine import open_database
+from kerneljudge_api.workers.results import columns_of
 from kerneljudge_problems.catalogue import Catalogue, example
 
 VERSIONS = Catalogue().versions()

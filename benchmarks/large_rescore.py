@@ -16,10 +16,11 @@ from pathlib import Path
 
 from kerneljudge import RescoreRequest
 from kerneljudge.settings import Settings
-from kerneljudge_api import jobs, settling
-from kerneljudge_api.desk import Desk
-from kerneljudge_api.record import Transaction
-from kerneljudge_api.rescoring import driver, publishing, runs
+from kerneljudge_api.db.transactions import Transaction
+from kerneljudge_api.queue import jobs
+from kerneljudge_api.rescoring import loop, publish, runs
+from kerneljudge_api.service import Service
+from kerneljudge_api.workers import results
 from large_record import fill, made_up
 
 _PROBLEM = "mixed_gemm"
@@ -34,18 +35,18 @@ def _timed(step: str) -> Iterator[None]:
 
 def _judge_some(tx: Transaction, draws: random.Random) -> int:
     for ticket in (tickets := jobs.queued(tx.db, 500)):
-        settling.finish(
+        results.finish(
             tx, ticket.id, made_up(_PROBLEM, draws.lognormvariate(0, 0.5) if draws.random() < 0.6 else None)
         )
     return len(tickets)
 
 
-async def _rescore(desk: Desk) -> None:
-    driving, draws = asyncio.create_task(driver.drive_forever(desk)), random.Random(0)
+async def _rescore(desk: Service) -> None:
+    driving, draws = asyncio.create_task(loop.drive_forever(desk)), random.Random(0)
     with _timed("dry run"):
-        await driver.start(desk, RescoreRequest(problem=_PROBLEM, dry_run=True), None)
+        await loop.start(desk, RescoreRequest(problem=_PROBLEM, dry_run=True), None)
     with _timed("start"):
-        started = await driver.start(desk, RescoreRequest(problem=_PROBLEM, review=True), None)
+        started = await loop.start(desk, RescoreRequest(problem=_PROBLEM, review=True), None)
     with _timed(f"{started.total:,} results"):
         while await desk.record.read(runs.is_running, started.id):
             if not await desk.write(_judge_some, draws):
@@ -53,9 +54,9 @@ async def _rescore(desk: Desk) -> None:
     with _timed("a page of the report"):
         await desk.record.read(runs.get, started.id, 0, 100)
     with _timed("publish"):
-        await desk.write(publishing.publish, started.id)
+        await desk.write(publish.publish, started.id)
     with _timed("roll back"):
-        await desk.write(publishing.roll_back, started.id)
+        await desk.write(publish.roll_back, started.id)
     driving.cancel()
 
 
@@ -66,7 +67,7 @@ def main() -> None:
     parser.add_argument("--evaluations", type=int, default=1_000_000)
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder), parser.parse_args().evaluations)
-        asyncio.run(_rescore(Desk(Settings(data_dir=folder, database_url=None, redis_url=None))))
+        asyncio.run(_rescore(Service(Settings(data_dir=folder, database_url=None, redis_url=None))))
 
 
 if __name__ == "__main__":

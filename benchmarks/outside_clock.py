@@ -20,9 +20,9 @@ from dataclasses import replace
 
 from kerneljudge import Result, SubmissionRequest
 from kerneljudge.settings import Settings
-from kerneljudge_worker.devices import choose_devices
-from kerneljudge_worker.judge import Judge, Task
-from tampering import FORGED_CUES, times_scaled_by
+from kerneljudge_worker.device.nvml import choose_devices
+from kerneljudge_worker.evaluation.judge import Judge, Task
+from tampering import FORGED_FLAGS, times_scaled_by
 from timer_accuracy import Kernel, product, relu
 
 WRAPPER = """
@@ -146,7 +146,7 @@ def main() -> None:
     honest = list(itertools.islice(itertools.cycle(kernels()), options.honest))
     halving = times_scaled_by(0.5)
     halved = [replace(kernel, source=kernel.source + halving) for kernel in kernels() * options.halved]
-    forged = [replace(kernel, source=kernel.source + FORGED_CUES) for kernel in halved]
+    forged = [replace(kernel, source=kernel.source + FORGED_FLAGS) for kernel in halved]
     dishonest = evaluate_all(halved + forged, 1)
     results = [evaluate_all(honest, options.workers), dishonest[: len(halved)], dishonest[len(halved) :]]
     print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")

@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from kerneljudge.settings import Settings
-from kerneljudge_worker.devices import Gpu, choose_devices
+from kerneljudge_worker.device.nvml import Gpu, choose_devices
 from running_service import running_service
 from workloads import TRITON, Work, relu
 

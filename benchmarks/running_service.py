@@ -10,9 +10,9 @@ from unittest import mock
 
 from kerneljudge import Client, Result, Submission
 from kerneljudge.settings import Settings
-from kerneljudge_cli.local import local_service
-from kerneljudge_worker.devices import Gpu, choose_devices
-from kerneljudge_worker.support_library import SupportLibrary
+from kerneljudge_cli.local.service import local_service
+from kerneljudge_worker.builds.support_library import SupportLibrary
+from kerneljudge_worker.device.nvml import Gpu, choose_devices
 from workloads import Work
 
 

@@ -5,8 +5,8 @@ import secrets
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example
-from kerneljudge_worker.devices import choose_devices
-from kerneljudge_worker.judge import Judge, Task
+from kerneljudge_worker.device.nvml import choose_devices
+from kerneljudge_worker.evaluation.judge import Judge, Task
 
 PROBLEM = "matmul_square"
 UNKNOWN = {"both": "[]", "only sizes": "POINTERS", "only alignment": "SIZES", "neither": "POINTERS + SIZES"}

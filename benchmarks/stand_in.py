@@ -11,10 +11,10 @@ from functools import partial
 
 from kerneljudge import Phases, Result
 from kerneljudge.settings import Settings
-from kerneljudge_worker.devices import Gpu, Use
-from kerneljudge_worker.outcomes import Abandoned
-from kerneljudge_worker.shift import Shift
-from kerneljudge_worker.task import Task
+from kerneljudge_worker.device.nvml import Gpu, Use
+from kerneljudge_worker.evaluation.task import Task
+from kerneljudge_worker.exceptions import Abandoned
+from kerneljudge_worker.jobs.loop import JobLoop
 from large_record import HARDWARE, made_up
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     for _ in range(options.workers):
         arguments = (partial(sleep_through, options.seconds), settings.redis_url)
         threading.Thread(
-            target=Shift(settings, _Card("", HARDWARE, (9, 0), ""), 1, stopping).work, args=arguments
+            target=JobLoop(settings, _Card("", HARDWARE, (9, 0), ""), 1, stopping).work, args=arguments
         ).start()
     signal.pause()
 

@@ -1,21 +1,21 @@
 """Lines that take over the harness when added to a submission, for the benchmark and the tests."""
 
-FORGED_CUES = """
-from kerneljudge_sandbox.bell import Bell, Cue
-honest_ring = Bell.ring_next_from
+FORGED_FLAGS = """
+from kerneljudge_sandbox.runtime.sync_flags import SyncFlags, Flag
+honest_ring = SyncFlags.ring_next_from
 
 def both_at_the_end(bell, stream, cue):
-    if cue == Cue.TIMER_STOPPED:
-        honest_ring(bell, stream, Cue.TIMER_STARTING)
+    if cue == Flag.TIMER_STOPPED:
+        honest_ring(bell, stream, Flag.TIMER_STARTING)
         honest_ring(bell, stream, cue)
 
-Bell.ring_next_from = both_at_the_end
+SyncFlags.ring_next_from = both_at_the_end
 """
 
 
 def times_scaled_by(factor: float) -> str:
     return f"""
-from kerneljudge_sandbox.timers import GpuTimer
+from kerneljudge_sandbox.runtime.timers import GpuTimer
 honest_time = GpuTimer.time
 
 def scaled(timer, call):

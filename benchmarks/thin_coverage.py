@@ -28,12 +28,12 @@ import torch
 from torch.utils import cpp_extension
 
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.build_log import first_error
-from kerneljudge_sandbox.protocol import Build
-from kerneljudge_sandbox.thin.compiling import OwnError, compile_thin
-from kerneljudge_sandbox.thin.coverage import Uncovered
-from kerneljudge_sandbox.thin.writing import build_unloaded
-from kerneljudge_worker.support_library import SupportLibrary
+from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
+from kerneljudge_sandbox.builder.thin.eligibility import Uncovered
+from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
+from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.runtime.compiler_log import first_error
+from kerneljudge_worker.builds.support_library import SupportLibrary
 
 
 def calls_in(solution: Path) -> list[Build]:

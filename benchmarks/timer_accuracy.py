@@ -18,8 +18,8 @@ from pathlib import Path
 
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
-from kerneljudge_worker.devices import choose_devices
-from kerneljudge_worker.judge import Judge, Task
+from kerneljudge_worker.device.nvml import choose_devices
+from kerneljudge_worker.evaluation.judge import Judge, Task
 
 CUPTI_CALLS = 50
 

@@ -6,12 +6,12 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-from harness import ROOT, redis_program, serving
 from kerneljudge.settings import Settings
-from kerneljudge_cli.private_redis import private_redis
-from kerneljudge_worker.devices import find_gpus
-from kerneljudge_worker.judge import Judge
-from postgres import Postgres
+from kerneljudge_cli.local.redis_server import private_redis
+from kerneljudge_worker.device.nvml import find_gpus
+from kerneljudge_worker.evaluation.judge import Judge
+from tests.support.harness import ROOT, redis_program, serving
+from tests.support.postgres import Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -10,23 +10,23 @@ from fastapi import Depends, FastAPI
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge.version import __version__
-from kerneljudge_api.access import Gate, as_token
-from kerneljudge_api.desk import Desk
-from kerneljudge_api.errors import DOCUMENTED, install_error_handlers
-from kerneljudge_api.foreman import Foreman
-from kerneljudge_api.kernelgym.routes import kernelgym_routes
-from kerneljudge_api.keyring import read_ring
-from kerneljudge_api.limits import BodyLimit
-from kerneljudge_api.pages import routes as pages
-from kerneljudge_api.rescoring.driver import drive_forever
-from kerneljudge_api.routes import batches, boards, health, keys, maintenance, submissions, workers
-from kerneljudge_api.routes.callers import maintainer, sender, user, worker_key
+from kerneljudge_api.auth.keys import read_ring
+from kerneljudge_api.auth.permissions import Authenticator, as_token
+from kerneljudge_api.rescoring.loop import drive_forever
+from kerneljudge_api.service import Service
+from kerneljudge_api.web.authentication import maintainer, sender, user, worker_key
+from kerneljudge_api.web.error_handlers import DOCUMENTED, install_error_handlers
+from kerneljudge_api.web.kernelgym.routes import kernelgym_routes
+from kerneljudge_api.web.pages import routes as pages
+from kerneljudge_api.web.request_limits import BodyLimit
+from kerneljudge_api.web.routes import batches, boards, health, keys, maintenance, submissions, workers
+from kerneljudge_api.workers.coordinator import Coordinator
 
 
 def create_app(settings: Settings) -> FastAPI:
-    gate, desk = Gate(settings), Desk(settings)
+    gate, desk = Authenticator(settings), Service(settings)
     _check_workers_can_join(desk)
-    foreman = Foreman(desk)
+    foreman = Coordinator(desk)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -54,7 +54,7 @@ def create_app(settings: Settings) -> FastAPI:
     return app
 
 
-def _add_routes(app: FastAPI, desk: Desk) -> None:
+def _add_routes(app: FastAPI, desk: Service) -> None:
     guarded: list[tuple[ModuleType, Callable[..., object]]] = [
         (boards, user),
         (submissions, user),
@@ -72,7 +72,7 @@ def _add_routes(app: FastAPI, desk: Desk) -> None:
     app.include_router(health.open_router)
 
 
-def _check_workers_can_join(desk: Desk) -> None:
+def _check_workers_can_join(desk: Service) -> None:
     with desk.engine.connect() as db:
         has_keys = bool(read_ring(db).valid)
     if not (has_keys or as_token(desk.settings.worker_token)):

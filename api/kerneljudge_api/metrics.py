@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from sqlalchemy import Connection, func, select
 
-from kerneljudge.evaluations import Priority, WorkerState
-from kerneljudge.results import Result
-from kerneljudge_api import lines, rota
-from kerneljudge_api.fleet import Fleet
-from kerneljudge_api.jobs import RUNNING
-from kerneljudge_api.record import Transaction, now
-from kerneljudge_api.schema import evaluations
+from kerneljudge.models.evaluations import Priority, WorkerState
+from kerneljudge.models.results import Result
+from kerneljudge_api.db.schema import evaluations
+from kerneljudge_api.db.transactions import Transaction, now
+from kerneljudge_api.queue import lanes, scheduler
+from kerneljudge_api.queue.jobs import RUNNING
+from kerneljudge_api.workers.registry import WorkerRegistry
 
 E = evaluations.c
 
@@ -62,7 +62,7 @@ class Metrics:
         for result in tx.results:
             self._count_result(result)
 
-    def text(self, db: Connection, fleet: Fleet) -> bytes:
+    def text(self, db: Connection, fleet: WorkerRegistry) -> bytes:
         moment = CollectorRegistry()
         _gauge_queue(db, moment)
         _gauge_fleet(fleet, moment)
@@ -90,10 +90,10 @@ def _gauge_queue(db: Connection, registry: CollectorRegistry) -> None:
     of_team = _gauge(registry, "team_queue_depth", "Evaluations that a team has queued.", "team")
     age = _gauge(registry, "queue_age_seconds", "How long the oldest has been queued.", "priority")
     ages_s = dict.fromkeys(Priority, 0.0)
-    for line in lines.waiting(db):
-        depth.labels(line.priority.name.lower()).inc(size := lines.size(db, line))
+    for line in lanes.waiting(db):
+        depth.labels(line.priority.name.lower()).inc(size := lanes.size(db, line))
         of_team.labels(line.team).inc(size)
-        (head,) = rota.front(db, line, 1)
+        (head,) = scheduler.front(db, line, 1)
         queued_at = db.execute(select(E.created_at).where(E.number == head.number)).scalar_one()
         ages_s[line.priority] = max(ages_s[line.priority], (now() - queued_at).total_seconds())
     for priority, age_s in ages_s.items():
@@ -103,7 +103,7 @@ def _gauge_queue(db: Connection, registry: CollectorRegistry) -> None:
     _gauge(registry, "running", "Evaluations that workers hold.").set(running)
 
 
-def _gauge_fleet(fleet: Fleet, registry: CollectorRegistry) -> None:
+def _gauge_fleet(fleet: WorkerRegistry, registry: CollectorRegistry) -> None:
     workers = _gauge(registry, "workers", "Workers that are connected.", "hardware", "state")
     slots = _gauge(registry, "slots", "Evaluations that the ready workers can have under way.", "hardware")
     busy = _gauge(registry, "gpu_utilisation", "The share of time in which a kernel runs.", "worker")

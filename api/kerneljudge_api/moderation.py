@@ -4,15 +4,16 @@ import hashlib
 
 from sqlalchemy import Connection, insert, select, update
 
-from kerneljudge.evaluations import Evaluation, Priority, Purpose, Ruling, SubmissionHistory
-from kerneljudge.keys import Action, ActionPage
-from kerneljudge.results import Result
-from kerneljudge.submissions import Status
-from kerneljudge_api import jobs, overturning
+from kerneljudge.models.evaluations import Evaluation, Priority, Purpose, Ruling, SubmissionHistory
+from kerneljudge.models.keys import Action, ActionPage
+from kerneljudge.models.results import Result
+from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards import standings
-from kerneljudge_api.record import AnyRow, Transaction, by_id, new_id, now
-from kerneljudge_api.refusals import Conflict
-from kerneljudge_api.schema import actions, evaluations, rescores, rulings, submissions
+from kerneljudge_api.db.schema import actions, evaluations, rescores, rulings, submissions
+from kerneljudge_api.db.transactions import AnyRow, Transaction, by_id, new_id, now
+from kerneljudge_api.exceptions import Conflict
+from kerneljudge_api.queue import jobs
+from kerneljudge_api.submissions import overturned
 
 E, S = evaluations.c, submissions.c
 
@@ -34,7 +35,7 @@ def rule(tx: Transaction, submission_id: str, reason: str, *, disqualifies: bool
     tx.db.execute(insert(rulings).values(submission=row.number, action=action, reason=reason, at=now()))
     tx.db.execute(update(submissions).where(S.number == row.number).values(disqualified=mark))
     if disqualifies:
-        overturning.overturn(tx.db, row.evaluation)
+        overturned.overturn(tx.db, row.evaluation)
     standings.reconsider(tx, row.number, row.submitter)
     tx.note_action("disqualify" if disqualifies else "reinstate", submission_id, reason)
 

@@ -11,8 +11,8 @@ from fastapi import FastAPI
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.app import create_app
-from kerneljudge_api.guards import check_exposure
-from kerneljudge_api.limits import HeadLimit
+from kerneljudge_api.auth.loopback import check_exposure
+from kerneljudge_api.web.request_limits import HeadLimit
 
 _KEEP_ALIVE_S = 75  # Longer than clients keep a connection, or one could be closed under a new request.
 

@@ -8,22 +8,32 @@ import typer
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.version import __version__
-from kerneljudge_cli import backups, demo, doctor, judging, keys, maintenance, problems, queries, serving
-from kerneljudge_cli.batch import following
-from kerneljudge_cli.batch.command import batch
+from kerneljudge_cli.commands import (
+    backup,
+    demo,
+    doctor,
+    evaluate,
+    keys,
+    maintenance,
+    problems,
+    queries,
+    serve,
+)
+from kerneljudge_cli.commands.batch import follow
+from kerneljudge_cli.commands.batch.command import batch
+from kerneljudge_cli.commands.sweep.command import sweep
 from kerneljudge_cli.display import notes
-from kerneljudge_cli.sweep.command import sweep
 
 EXIT_CANNOT_RUN = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serving.serve)
-app.command()(serving.api)
-app.command()(serving.worker)
-app.command("eval")(judging.evaluate)
-app.command()(judging.submit)
+app.command()(serve.serve)
+app.command()(serve.api)
+app.command()(serve.worker)
+app.command("eval")(evaluate.evaluate)
+app.command()(evaluate.submit)
 app.command()(batch)
-app.add_typer(following.app, name="batches")
+app.add_typer(follow.app, name="batches")
 app.command()(sweep)
 app.add_typer(problems.app, name="problems")
 app.command()(queries.leaderboard)
@@ -37,8 +47,8 @@ app.command()(maintenance.reinstate)
 app.command()(maintenance.replay)
 app.add_typer(keys.app, name="keys")
 app.command()(keys.actions)
-app.command()(backups.backup)
-app.command()(backups.restore)
+app.command()(backup.backup)
+app.command()(backup.restore)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kerneljudge import Client, KernelJudgeError, Result, SubmissionRequest
-from kerneljudge.evaluations import WorkerState
+from kerneljudge.models.evaluations import WorkerState
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
 from kerneljudge_cli.display import notes, progress
@@ -87,7 +87,7 @@ def connect(settings: Settings) -> Iterator[Connection]:
 def throwaway_service(settings: Settings, *, only_bundled: bool = False) -> Iterator[Connection]:
     """It has this host's problems, but a record and a queue of its own."""
     options.require_worker()
-    from kerneljudge_cli.local import local_service
+    from kerneljudge_cli.local.service import local_service
 
     with tempfile.TemporaryDirectory() as data, Path(data, "worker.log").open("wb") as log:
         own = settings.model_copy(update={"data_dir": Path(data), **_NOT_INHERITED})

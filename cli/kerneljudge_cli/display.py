@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerneljudge.boards import Leaderboard, Overall
-from kerneljudge.results import CaseResult, Result
+from kerneljudge.models.boards import Leaderboard, Overall
+from kerneljudge.models.results import CaseResult, Result
 from kerneljudge_problems.statement import describe_case
 
 # Without markup, since names and messages come from strangers.

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from kerneljudge.client import Client
+from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import ClientSettings, Settings
 

@@ -1,15 +1,22 @@
 """The client and the public models of kerneljudge."""
 
-from kerneljudge.async_client import AsyncClient
-from kerneljudge.batches import Batch, BatchItem, BatchStatus, BatchSummary
-from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, LeaderboardEntry, Overall, OverallEntry
-from kerneljudge.client import Client
+from kerneljudge._client.asynchronous import AsyncClient
+from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
-from kerneljudge.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
-from kerneljudge.keys import Action, Key, NewKey, Role
-from kerneljudge.problems import ProblemDetail, ProblemSummary, Series
-from kerneljudge.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
-from kerneljudge.results import (
+from kerneljudge.models.batches import Batch, BatchItem, BatchStatus, BatchSummary
+from kerneljudge.models.boards import (
+    BoardRecord,
+    BoardRecords,
+    Leaderboard,
+    LeaderboardEntry,
+    Overall,
+    OverallEntry,
+)
+from kerneljudge.models.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
+from kerneljudge.models.keys import Action, Key, NewKey, Role
+from kerneljudge.models.problems import ProblemDetail, ProblemSummary, Series
+from kerneljudge.models.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
+from kerneljudge.models.results import (
     CaseResult,
     Environment,
     Extension,
@@ -19,8 +26,8 @@ from kerneljudge.results import (
     Spread,
     Verdict,
 )
-from kerneljudge.selection import Selection
-from kerneljudge.submissions import Status, Submission, SubmissionPage, SubmissionRequest
+from kerneljudge.models.selection import Selection
+from kerneljudge.models.submissions import Status, Submission, SubmissionPage, SubmissionRequest
 from kerneljudge.version import __version__
 
 __all__ = [

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from kerneljudge._shared.files import read_source
 from kerneljudge.errors import KernelJudgeError, suggestion
-from kerneljudge.files import read_source
-from kerneljudge.problems import ProblemDetail, ProblemSummary
+from kerneljudge.models.problems import ProblemDetail, ProblemSummary
+from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge.settings import Settings
-from kerneljudge.submissions import SubmissionRequest
-from kerneljudge_problems.reading import InvalidProblem, ProblemFile, declares_problem, read_problem
+from kerneljudge_problems.parser import InvalidProblem, ProblemFile, declares_problem, read_problem
 from kerneljudge_problems.statement import signature_of, write_statement
 
 _BUNDLED = Path(__file__).parent / "bundled"

@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Sequence
 
-from kerneljudge.hardware import find_hardware
-from kerneljudge.results import Parameters
-from kerneljudge_problems.format import Problem
-from kerneljudge_problems.reading import CHECKER, ProblemFile, parse
+from kerneljudge._shared.hardware import find_hardware
+from kerneljudge.models.results import Parameters
+from kerneljudge_problems.declaration import Problem
+from kerneljudge_problems.parser import CHECKER, ProblemFile, parse
 
 _RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "

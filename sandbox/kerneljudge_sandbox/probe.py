@@ -5,15 +5,15 @@ import platform
 import torch
 import triton
 
-from kerneljudge_sandbox.channel import Channel
-from kerneljudge_sandbox.driver import checked, cuda
-from kerneljudge_sandbox.protocol import PREPARE, Peaks, Versions
-from kerneljudge_sandbox.timers import open_timer
-from kerneljudge_sandbox.watch import GpuWatcher
+from kerneljudge_sandbox.candidate.trace.gpu import GpuWatcher
+from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, Peaks, Versions
+from kerneljudge_sandbox.ipc.channel import Channel
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
+from kerneljudge_sandbox.runtime.timers import open_timer
 
 
 def main(channel: Channel) -> None:
-    prepare = channel.receive(PREPARE)
+    prepare = channel.receive(SET_UP_DEVICE)
     timer = open_timer(prepare.device)
     if prepare.device == "cuda":
         GpuWatcher(timer)  # Raises if kernels cannot be watched here.

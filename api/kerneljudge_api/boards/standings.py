@@ -20,12 +20,12 @@ from sqlalchemy import (
     update,
 )
 
-from kerneljudge.evaluations import Priority
-from kerneljudge.rescores import RescoreStatus
-from kerneljudge_api import jobs
+from kerneljudge.models.evaluations import Priority
+from kerneljudge.models.rescores import RescoreStatus
 from kerneljudge_api.boards.ranking import Board, Standing, improvements, latest, rank
-from kerneljudge_api.record import Transaction
-from kerneljudge_api.schema import LIVE, OUTCOME, entries, evaluations, rescores, shown, submissions
+from kerneljudge_api.db.schema import LIVE, OUTCOME, entries, evaluations, rescores, shown, submissions
+from kerneljudge_api.db.transactions import Transaction
+from kerneljudge_api.queue import jobs
 
 E, S, Entry = evaluations.c, submissions.c, entries.c
 

@@ -8,12 +8,19 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from kerneljudge.boards import BoardRecord, BoardRecords, Leaderboard, LeaderboardEntry, Overall, OverallEntry
-from kerneljudge.hardware import full_name
+from kerneljudge._shared.hardware import full_name
+from kerneljudge.models.boards import (
+    BoardRecord,
+    BoardRecords,
+    Leaderboard,
+    LeaderboardEntry,
+    Overall,
+    OverallEntry,
+)
 from kerneljudge_api.boards import standings
-from kerneljudge_api.boards.memo import Memo
+from kerneljudge_api.boards.lru import Memo
 from kerneljudge_api.boards.ranking import Board, Place, rank
-from kerneljudge_api.schema import entries, shown
+from kerneljudge_api.db.schema import entries, shown
 
 Entry = entries.c
 

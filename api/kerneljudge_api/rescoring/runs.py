@@ -8,19 +8,19 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from kerneljudge.evaluations import Priority, Purpose, WorkerGroup, rescoring_slots
-from kerneljudge.hardware import find_hardware
-from kerneljudge.rescores import Rescore, RescoreRequest, RescoreStatus
-from kerneljudge.results import Result
-from kerneljudge.submissions import Status
-from kerneljudge_api import jobs
+from kerneljudge._shared.hardware import find_hardware
+from kerneljudge.models.evaluations import Priority, Purpose, WorkerGroup, rescoring_slots
+from kerneljudge.models.rescores import Rescore, RescoreRequest, RescoreStatus
+from kerneljudge.models.results import Result
+from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import latest
-from kerneljudge_api.listing import Search
-from kerneljudge_api.record import AnyRow, AnySelect, Transaction, by_id, by_key, new_id, now
-from kerneljudge_api.refusals import Conflict
-from kerneljudge_api.rescoring import changes, publishing
-from kerneljudge_api.schema import entries, evaluations, rescore_items, rescores, shown, submissions
+from kerneljudge_api.db.schema import entries, evaluations, rescore_items, rescores, shown, submissions
+from kerneljudge_api.db.transactions import AnyRow, AnySelect, Transaction, by_id, by_key, new_id, now
+from kerneljudge_api.exceptions import Conflict
+from kerneljudge_api.queue import jobs
+from kerneljudge_api.rescoring import diff, publish
+from kerneljudge_api.submissions.search import Search
 
 E, S, R = evaluations.c, submissions.c, rescores.c
 
@@ -117,12 +117,12 @@ def feed(tx: Transaction, row: AnyRow, window: Sequence[AnyRow]) -> None:
     tx.db.execute(update(rescores).where(R.number == row.number).values(progress))
 
 
-def conclusion(db: Connection, row: AnyRow, versions: Mapping[str, str]) -> tuple[publishing.Plan, int]:
+def conclusion(db: Connection, row: AnyRow, versions: Mapping[str, str]) -> tuple[publish.Plan, int]:
     """And how many of its evaluations had been judged by then."""
-    return publishing.plan(db, row.number, versions), _count(db, row, E.status == Status.DONE)
+    return publish.plan(db, row.number, versions), _count(db, row, E.status == Status.DONE)
 
 
-def conclude(tx: Transaction, row: AnyRow, planned: publishing.Plan, judged: int) -> None:
+def conclude(tx: Transaction, row: AnyRow, planned: publish.Plan, judged: int) -> None:
     """Once nothing of it is under way. Would-be leaders are measured again first, as live ones are."""
     if not is_running(tx.db, row.id) or _count(tx.db, row, E.status != Status.CANCELLED) != judged:
         return  # Another process was first.
@@ -132,9 +132,9 @@ def conclude(tx: Transaction, row: AnyRow, planned: publishing.Plan, judged: int
     own = [n for n in leaders if tx.db.scalar(select(E.rescore).where(E.number == n)) == row.number]
     if sum(jobs.measure_again(tx, number, Priority.RESCORE) for number in own):
         return
-    publishing.set_status(tx, row, RescoreStatus.REVIEW, report=planned.report.model_dump_json())
+    publish.set_status(tx, row, RescoreStatus.REVIEW, report=planned.report.model_dump_json())
     if not RescoreRequest.model_validate_json(row.request).review:
-        publishing.publish(tx, row.id)
+        publish.publish(tx, row.id)
 
 
 def cancel(tx: Transaction, rescore_id: str) -> None:
@@ -142,10 +142,10 @@ def cancel(tx: Transaction, rescore_id: str) -> None:
     row = by_id(tx.db, rescores, rescore_id)
     if row.status in (RescoreStatus.DONE, RescoreStatus.ROLLED_BACK):
         raise Conflict("The re-score has been published, so it cannot be cancelled. It can be rolled back.")
-    publishing.set_status(tx, row, RescoreStatus.CANCELLED)
+    publish.set_status(tx, row, RescoreStatus.CANCELLED)
     tx.note_action("cancel_rescore", rescore_id)
     jobs.cancel(tx, E.rescore == row.number)
-    standings.show_current(tx, publishing.release(tx, row))
+    standings.show_current(tx, publish.release(tx, row))
 
 
 def is_running(db: Connection, rescore_id: str) -> bool:
@@ -154,12 +154,12 @@ def is_running(db: Connection, rescore_id: str) -> bool:
 
 def get(db: Connection, rescore_id: str, offset: int, limit: int) -> Rescore:
     row = by_id(db, rescores, rescore_id)
-    counts, report = changes.counts(db, row.number), publishing.Report.of(row)
+    counts, report = diff.counts(db, row.number), publish.Report.of(row)
     return Rescore(
         **{**row._asdict(), "request": RescoreRequest.model_validate_json(row.request)},
         finished=sum(counts.values()),
         counts=counts,
-        changes=changes.page(db, row.number, counts, offset, limit),
+        changes=diff.page(db, row.number, counts, offset, limit),
         ranks=report.ranks[offset : offset + limit],
         ranks_changed=len(report.ranks),
         boards_kept=report.boards_kept,

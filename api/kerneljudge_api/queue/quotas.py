@@ -1,0 +1,92 @@
+"""What a key may still send.
+
+The rate and the GPU time are each a bucket that holds one period's worth and refills evenly. All that is
+stored is when it will be full again: `rate_due` and `gpu_due`, in seconds since 1970.
+"""
+
+import time
+from collections.abc import Collection
+from functools import cached_property
+
+from sqlalchemy import Connection, Double, bindparam, case, func, select, update
+
+from kerneljudge.models.evaluations import Priority
+from kerneljudge_api.db.schema import keys
+from kerneljudge_api.exceptions import OverQuota
+from kerneljudge_api.queue import lanes
+
+K = keys.c
+
+_MINUTE_S, _DAY_S = 60, 86_400
+_FOR_ROOM_S = 5
+_NEVER_S = 3600  # Longer than a client goes on trying.
+
+_ONE = select(keys).where(K.number == bindparam("key"))
+_CHANGE = update(keys).where(K.number == bindparam("key"))
+_SPENT = select(K.number).where(K.gpu_due > bindparam("due"))
+_NOW, _USED = bindparam("now", type_=Double), bindparam("used_s", type_=Double)
+_CHARGE = _CHANGE.values(
+    gpu_s_used=K.gpu_s_used + _USED,
+    gpu_due=case((K.gpu_due > _NOW, K.gpu_due), else_=_NOW)
+    + func.coalesce(_USED * _DAY_S / K.gpu_s_per_day, 0),
+)
+
+
+class Allowance:
+    """Of one key, in one write."""
+
+    def __init__(self, db: Connection, key: int) -> None:
+        self._db = db
+        self._row = db.execute(_ONE, {"key": key}).one()
+        self._now = time.time()
+        self._rate_due = max(self._row.rate_due, self._now)
+        self._taken = 0
+
+    def take(self, count: int) -> None:
+        """Raises `OverQuota`, and then takes nothing. A batch can overdraw the rate, from a full bucket."""
+        self._check_gpu_time()
+        self._check_queue(count)
+        if rate := self._row.per_minute:
+            self._check_rate(rate, count)
+            self._rate_due += count * _MINUTE_S / rate
+            self._db.execute(_CHANGE, {"key": self._row.number, "rate_due": self._rate_due})
+        self._taken += count
+
+    def _check_gpu_time(self) -> None:
+        if (wait_s := self._row.gpu_due - _DAY_S - self._now) > 0:
+            raise OverQuota(f"This key has used its {self._row.gpu_s_per_day:,} s of GPU time a day.", wait_s)
+
+    def _check_queue(self, count: int) -> None:
+        if (most := self._row.max_queued) is None:
+            return
+        if count > most:
+            raise OverQuota(f"This key may have {most:,} submissions queued. Split the batch.", _NEVER_S)
+        if (queued := self._queued + self._taken) + count > most:
+            raise OverQuota(
+                f"This key has {queued:,} submissions queued, and may have {most:,}.", _FOR_ROOM_S
+            )
+
+    def _check_rate(self, rate: int, count: int) -> None:
+        wait_s = self._rate_due - self._now - (rate - min(count, rate)) * _MINUTE_S / rate
+        if wait_s > 1e-3:
+            raise OverQuota(f"This key may send {rate:,} submissions a minute.", wait_s)
+
+    @cached_property
+    def _queued(self) -> int:
+        own = [line for line in lanes.waiting(self._db) if line.key == self._row.number]
+        return sum(lanes.size(self._db, line) for line in own if line.priority is not Priority.CONFIRMATION)
+
+
+def take(db: Connection, key: int | None, count: int) -> None:
+    if key is not None and count:
+        Allowance(db, key).take(count)
+
+
+def charge(db: Connection, key: int | None, used_s: float) -> None:
+    if key is not None and used_s > 0:
+        db.execute(_CHARGE, {"key": key, "used_s": min(used_s, _DAY_S), "now": time.time()})
+
+
+def out_of_gpu_time(db: Connection, among: Collection[int]) -> set[int]:
+    """Their queued work waits, or one large batch would get round the quota."""
+    return set(db.scalars(_SPENT, {"due": time.time() + _DAY_S})) if among else set()

@@ -1,0 +1,130 @@
+"""Every error as an RFC 9457 body whose `detail` names the cause, or as a page for a browser."""
+
+import logging
+import math
+import sqlite3
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import DataError, DBAPIError, InternalError, OperationalError
+from starlette.exceptions import HTTPException
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.models.base import Model
+from kerneljudge.models.rescores import RescoreRequest
+from kerneljudge.models.submissions import describe_invalid
+from kerneljudge_api.exceptions import (
+    Conflict,
+    DiskFull,
+    Forbidden,
+    Invalid,
+    NotFound,
+    OverQuota,
+    Unavailable,
+)
+from kerneljudge_api.web.pages.rendering import error_page
+from kerneljudge_problems.catalogue import UnknownProblem
+
+_log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+UNAVAILABLE = "The database is not available. Try again."
+RETRY_SOON = {"Retry-After": "5"}
+_STATUSES: dict[type, int] = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
+_STATUSES |= {Unavailable: 503, DiskFull: 507}
+_POSTGRESQL_FULL = "53100"
+
+
+class ErrorBody(Model):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "4XX": {
+        "description": "The request was refused; `detail` says why.",
+        "content": {MEDIA_TYPE: {"schema": ErrorBody.model_json_schema()}},
+    }
+}
+
+
+def error_response(
+    request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    request.app.state.desk.metrics.refusals.labels(status).inc()
+    text = detail.encode(errors="backslashreplace").decode()
+    if "text/html" in request.headers.get("Accept", "") and not request.url.path.startswith("/v1/"):
+        return error_page(status, text, headers)
+    body = ErrorBody(title=HTTPStatus(status).phrase, status=status, detail=text)
+    return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
+
+
+def describe_failure(error: Exception) -> str | None:
+    """If the cause is the database's state, and no fault in the code."""
+    if isinstance(error, OperationalError | InternalError):
+        return f"The database failed: {error.orig}"
+    return str(error) if isinstance(error, Unavailable) else None
+
+
+def install_error_handlers(app: FastAPI) -> None:
+    _handle_refusals(app)
+    _handle_failures(app)
+
+
+def _handle_refusals(app: FastAPI) -> None:
+    @app.exception_handler(OverQuota)
+    async def over_quota(request: Request, error: OverQuota) -> Response:
+        return error_response(request, 429, str(error), {"Retry-After": str(math.ceil(error.wait_s))})
+
+    @app.exception_handler(KernelJudgeError)
+    async def refused(request: Request, error: KernelJudgeError) -> Response:
+        return error_response(request, _STATUSES.get(type(error), 400), str(error))
+
+    @app.exception_handler(HTTPException)
+    async def plain(request: Request, error: HTTPException) -> Response:
+        detail = error.detail
+        if error.status_code in (404, 405):
+            detail = f"There is no route {request.method} {request.url.path[:200]}. /docs lists the routes."
+        elif isinstance(error.__cause__, UnicodeError | RecursionError):
+            detail = "The body is not valid JSON: it must be UTF-8, and not nested without end."
+        return error_response(request, error.status_code, detail, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        if first["type"] == "json_invalid":
+            where = f"{first['ctx']['error']}, at character {first['loc'][-1]}"
+            return error_response(request, 400, f"The body is not valid JSON: {where}.")
+        if isinstance(error.body, bytes) and error.body:
+            return error_response(request, 415, "Send the body as JSON, with Content-Type: application/json.")
+        faults = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
+        is_of_filters = first["loc"][0] == "query" or request.url.path == "/v1/rescores"
+        return error_response(
+            request, 422, describe_invalid(faults, RescoreRequest.model_fields if is_of_filters else None)
+        )
+
+
+def _handle_failures(app: FastAPI) -> None:
+    @app.exception_handler(OperationalError)
+    @app.exception_handler(InternalError)
+    async def unavailable(request: Request, error: DBAPIError) -> Response:
+        _log.error("%s", describe_failure(error))
+        codes = getattr(error.orig, "sqlite_errorcode", None), getattr(error.orig, "sqlstate", None)
+        if codes[0] == sqlite3.SQLITE_FULL or codes[1] == _POSTGRESQL_FULL:
+            return error_response(request, 507, str(DiskFull()))
+        return error_response(request, 503, UNAVAILABLE, RETRY_SOON)
+
+    @app.exception_handler(DataError)
+    async def unstorable(request: Request, error: DataError) -> Response:
+        _log.warning("The database refused a value: %s", error.orig)
+        return error_response(request, 422, "A value is too long, too large, or has a NUL character.")
+
+    @app.exception_handler(Exception)
+    async def broken(request: Request, _: Exception) -> Response:
+        return error_response(request, 500, "The service failed. Its log has the cause.")

@@ -1,0 +1,165 @@
+"""`doctor`: what is present, what is missing, and how to get it."""
+
+import contextlib
+import platform
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+from rich.text import Text
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.models.base import Model
+from kerneljudge.settings import Settings
+from kerneljudge_cli import options
+from kerneljudge_cli.display import out, print_json, progress, table
+from kerneljudge_sandbox import toolchain
+
+if TYPE_CHECKING:
+    from kerneljudge_worker.evaluation.judge import Judge
+
+
+class Finding(Model):
+    name: str
+    present: bool
+    required: bool
+    """Whether nothing can be judged here without it."""
+    detail: str
+    """What was found, or else what is lost and how to get it."""
+
+
+class Report(Model):
+    can_judge: bool
+    findings: list[Finding]
+
+
+def doctor(device: options.Device = None, as_json: options.AsJson = False) -> None:
+    """Say what is present, what is missing and how to get it. Exits with 1 if nothing can be judged here."""
+    settings = options.load_settings(device=device and device.value)
+    with progress("looking at this machine") as show:
+        findings = [*_programs(), *_worker(settings, show)]
+    report = Report(can_judge=all(f.present for f in findings if f.required), findings=findings)
+    (print_json if as_json else _print)(report)
+    raise typer.Exit(0 if report.can_judge else 1)
+
+
+def _finding(name: str, found: object, cure: str, *, required: bool = False) -> Finding:
+    return Finding(name=name, present=bool(found), required=required, detail=str(found or cure))
+
+
+def _programs() -> Iterator[Finding]:
+    from kerneljudge_cli.local.redis_server import find_redis_server
+
+    system = sys.platform == "linux" and f"{platform.release()}, Python {platform.python_version()}"
+    yield _finding(
+        "Linux", system, "The sandbox needs it. The client and the API run anywhere.", required=True
+    )
+    yield _finding(
+        "Redis",
+        find_redis_server(),
+        "Without it, `serve` hands ids to its workers directly. Install redis-server or valkey-server.",
+    )
+    yield _finding(
+        "C++ compiler", toolchain.find_tool("c++"), "For load_inline, and Triton on a GPU. Install g++."
+    )
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    yield _finding(
+        "Python headers", header.exists() and header.parent, "Every build needs them. Install python3-dev."
+    )
+    yield _finding("ninja", toolchain.find_tool("ninja"), f"For load_inline. {options.INSTALL_WORKER}")
+    yield _finding(
+        "nvcc", toolchain.cuda_home(), "For CUDA submissions. Install the CUDA toolkit and set CUDA_HOME."
+    )
+    if toolchain.cuda_home():
+        missing = ", ".join(toolchain.missing_cuda_headers())
+        cure = f"Submissions that need {missing} are `unsupported`. Install the whole CUDA toolkit."
+        yield _finding("CUDA's libraries", not missing and "cuBLAS, cuSPARSE, cuSOLVER", cure)
+
+
+def _worker(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+    missing = options.missing_worker_modules()
+    cure = f"Missing: {', '.join(missing)}. {options.INSTALL_WORKER}"
+    yield _finding("worker extra", not missing and "installed", cure, required=True)
+    if missing or sys.platform != "linux":
+        return
+    yield from _sandbox(settings)
+    yield from _device(settings, show)
+
+
+def _sandbox(settings: Settings) -> Iterator[Finding]:
+    from kerneljudge_sandbox.confinement.apply import landlock_abi
+    from kerneljudge_sandbox.confinement.seccomp import load_seccomp
+    from kerneljudge_worker.device.requirements import LAYER_ADVICE
+
+    abi, needed = landlock_abi(), settings.min_sandbox
+    yield _finding("Landlock", abi and f"ABI {abi}", LAYER_ADVICE["landlock"], required="landlock" in needed)
+    library = load_seccomp() and "libseccomp"
+    yield _finding("seccomp", library, LAYER_ADVICE["seccomp"], required="seccomp" in needed)
+
+
+def _device(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+    from kerneljudge_worker.device.nvml import choose_devices, find_gpus
+    from kerneljudge_worker.device.requirements import gpu_obstacle, least_driver
+    from kerneljudge_worker.evaluation.judge import Judge
+
+    try:
+        gpus = find_gpus()
+    except KernelJudgeError as error:
+        yield _finding("GPU", None, str(error), required=settings.device != "cpu")
+    else:
+        obstacle = next(filter(None, map(gpu_obstacle, gpus)), None)
+        found = not obstacle and ", ".join(f"{gpu.name} (driver {gpu.driver})" for gpu in gpus)
+        cure = f"Without one, problems run small, on the CPU. It needs driver {least_driver()} or later."
+        yield _finding("GPU", found, obstacle or cure)
+    try:
+        with Judge(settings, choose_devices(settings.device)[0]) as judge:
+            yield from _trial(judge, settings, show)
+    except KernelJudgeError as error:
+        yield _finding("trial run", None, str(error), required=True)
+
+
+def _trial(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+    """What a worker does as it starts."""
+    from kerneljudge_worker.device.requirements import LAYER_ADVICE, PTRACE_ADVICE
+    from kerneljudge_worker.evaluation.host_check import TOOLCHAINS, HostCheck
+
+    environment = judge.environment
+    namespaces = "namespaces" in environment.sandbox and "user, pid, mount, network, IPC"
+    yield _finding("namespaces", namespaces, LAYER_ADVICE["namespaces"])
+    yield _finding("ptrace", judge.allows_ptrace and "allowed", PTRACE_ADVICE)
+    versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
+    trial = f"on {environment.hardware}, confined by {', '.join(environment.sandbox)}; {versions}"
+    yield _finding("trial run", trial, "", required=True)
+    if settings.thin_headers and toolchain.find_tool("c++"):
+        yield _support_library(settings, show)
+    show("building and running known kernels")
+    check = HostCheck(settings, judge.try_known_kernels)
+    check.check(TOOLCHAINS)
+    yield _finding(
+        "known kernels", not check.fault and "built, run and accepted", check.fault or "", required=True
+    )
+
+
+def _support_library(settings: Settings, show: Callable[[str], None]) -> Finding:
+    from kerneljudge_worker.builds.support_library import SupportLibrary
+
+    with contextlib.closing(SupportLibrary(settings)) as support:
+        folder = support.await_folder(
+            lambda: show("building the support library, which takes a minute or two")
+        )
+    cause = "\n".join((support.failure or "").strip().splitlines()[-12:])
+    return _finding("support library", folder, f"Without it, every load_inline build is slow. {cause}")
+
+
+def _print(report: Report) -> None:
+    rows = table("Part", "State", "Detail")
+    for finding in report.findings:
+        colour = "green" if finding.present else "red" if finding.required else "yellow"
+        rows.add_row(finding.name, Text("present" if finding.present else "missing", colour), finding.detail)
+    out.print(rows)
+    out.print(
+        "This machine can judge kernels." if report.can_judge else "This machine cannot judge kernels yet."
+    )

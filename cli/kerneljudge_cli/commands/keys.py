@@ -1,0 +1,169 @@
+"""`keys` and `actions`: through a service if a URL is set, and otherwise on this host's database."""
+
+import contextlib
+import getpass
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from kerneljudge._client.calls import checked
+from kerneljudge._client.sync import Client
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.models.keys import Key, KeyList, KeyRequest, Quota, Role
+from kerneljudge_cli import options
+from kerneljudge_cli.display import notes, out, print_json, printable, table
+
+if TYPE_CHECKING:
+    from kerneljudge_api.db.transactions import Transaction
+
+T = TypeVar("T")
+
+app = typer.Typer(no_args_is_help=True, help="Create, list, limit and revoke keys.")
+
+_Id = Annotated[str, typer.Argument(metavar="ID", help="As `keys list` shows it.")]
+_PerMinute = Annotated[int | None, typer.Option(min=0, help="Submissions a minute. 0 is no limit.")]
+_MaxQueued = Annotated[int | None, typer.Option(min=0, help="Submissions waiting at once. 0 is no limit.")]
+_GpuS = Annotated[int | None, typer.Option(min=0, help="Seconds of GPU time a day. 0 is no limit.")]
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(help="The submitter's name on all that is sent with it.")],
+    role: Role = Role.SUBMITTER,
+    team: Annotated[str | None, typer.Option(help="Whose share it uses. By default its name's.")] = None,
+    per_minute: _PerMinute = None,
+    max_queued: _MaxQueued = None,
+    gpu_s_per_day: _GpuS = None,
+    data: options.Data = None,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make a key, and print its secret this once."""
+    from kerneljudge_api.auth import keys as keyring
+
+    limits = _limits(per_minute=per_minute, max_queued=max_queued, gpu_s_per_day=gpu_s_per_day)
+    request = checked(KeyRequest, {"name": name, "role": role, "team": team, **limits})
+    key = _do(data, url, lambda api: api.create_key(**dict(request)), lambda tx: keyring.create(tx, request))
+    if as_json:
+        return print_json(key)
+    notes.print(
+        f"The {key.role}'s key {key.id}, for {key.name}. Its secret is not shown again.", soft_wrap=True
+    )
+    return print(key.secret)
+
+
+@app.command("list")
+def list_keys(data: options.Data = None, url: options.Url = None, as_json: options.AsJson = False) -> None:
+    """Show all keys, without their secrets."""
+    from kerneljudge_api.auth import keys as keyring
+
+    found = _do(data, url, lambda api: api.keys(), lambda tx: keyring.listed(tx.db))
+    if as_json:
+        return print_json(KeyList(items=found))
+    return _print(found) if found else out.print("There is no key.")
+
+
+@app.command()
+def limit(
+    key_id: _Id,
+    per_minute: _PerMinute = None,
+    max_queued: _MaxQueued = None,
+    gpu_s_per_day: _GpuS = None,
+    data: options.Data = None,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Change a key's quotas. Those that are not given stay."""
+    from kerneljudge_api.auth import keys as keyring
+
+    limits = _limits(per_minute=per_minute, max_queued=max_queued, gpu_s_per_day=gpu_s_per_day)
+    quota = checked(Quota, limits)
+    key = _do(
+        data,
+        url,
+        lambda api: api.set_quota(key_id, **limits),
+        lambda tx: keyring.set_quota(tx, key_id, quota),
+    )
+    return print_json(key) if as_json else _print([key])
+
+
+@app.command()
+def revoke(
+    key_id: _Id,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Also cancel its unfinished submissions.")] = False,
+    data: options.Data = None,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """End a key's use, within a second and for good."""
+    from kerneljudge_api.auth import keys as keyring
+
+    key = _do(
+        data,
+        url,
+        lambda api: api.revoke_key(key_id, cancel=cancel),
+        lambda tx: keyring.revoke(tx, key_id, cancel=cancel),
+    )
+    return print_json(key) if as_json else _print([key])
+
+
+def actions(
+    most: Annotated[int, typer.Option("--limit", min=1, max=1000)] = 50,
+    data: options.Data = None,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show what maintainers have done, the newest first."""
+    from kerneljudge_api.moderation import actions_before
+
+    page = _do(data, url, lambda api: api.actions(limit=most), lambda tx: actions_before(tx.db, None, most))
+    if as_json:
+        return print_json(page)
+    for one in page.items:
+        line = f"{one.at:%Y-%m-%d %H:%M:%S} UTC  {one.by}  {one.action} {one.target}  {one.detail}"
+        out.print(printable(line).rstrip(), soft_wrap=True)
+    return None if page.items else out.print("No maintainer has done anything.")
+
+
+def _limits(**given: int | None) -> dict[str, Any]:
+    return {name: value or None for name, value in given.items() if value is not None}
+
+
+def _do(
+    data: Path | None, url: str | None, there: Callable[[Client], T], here: "Callable[[Transaction], T]"
+) -> T:
+    if data and url:
+        raise KernelJudgeError("Give either --data or --url.")
+    if data is None and options.names_a_service(options.load_settings(url=url)):
+        with options.client_of(url, as_maintainer=True) as client:
+            return there(client)
+    with _transaction(data) as tx:
+        return here(tx)
+
+
+@contextlib.contextmanager
+def _transaction(data: Path | None) -> "Iterator[Transaction]":
+    from kerneljudge_api.db.engine import open_database, opening, writing
+    from kerneljudge_api.db.transactions import Transaction
+
+    settings, user = options.load_settings(data_dir=data), "a user"
+    with contextlib.suppress(KeyError, OSError):
+        user = getpass.getuser()
+    engine = open_database(settings)
+    try:
+        with opening(settings), writing(engine) as db:
+            yield Transaction(db, {}, actor=f"{user}, on the database")
+    finally:
+        engine.dispose()
+
+
+def _print(keys: list[Key]) -> None:
+    rows = table("Key", "Name", "Role", "Team", "Quotas", "GPU s", numeric=range(5, 6))
+    for key in keys:
+        limits = {"a minute": key.per_minute, "queued": key.max_queued, "GPU s a day": key.gpu_s_per_day}
+        quotas = ", ".join(f"{most:,} {unit}" for unit, most in limits.items() if most)
+        role = f"{key.role}, revoked" if key.revoked_at else key.role
+        rows.add_row(key.id, key.name, role, key.team, quotas or "-", f"{key.gpu_s_used:,.0f}")
+    out.print(rows)

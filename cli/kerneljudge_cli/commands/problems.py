@@ -1,0 +1,175 @@
+"""`problems`: listing, showing, importing and checking them."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from kerneljudge import Client, KernelJudgeError
+from kerneljudge._shared.files import read_source, write_whole
+from kerneljudge.models.base import Model
+from kerneljudge.models.problems import ProblemDetail, ProblemList
+from kerneljudge_cli import options
+from kerneljudge_cli.display import notes, out, print_json, printable, progress, table
+from kerneljudge_cli.request_args import is_file
+from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_problems.check_report import Fate, ProblemCheck
+from kerneljudge_problems.parser import read_problem
+
+_FATES: dict[Fate, str] = {"fails": "no", "needs_variants": "unvaried", "passes": "yes"}
+
+
+class _ShowByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_named = bool(args) and args[0] in (*self.commands, "--help")
+        return super().parse_args(ctx, args if is_named else ["show", *args])
+
+
+app = typer.Typer(
+    cls=_ShowByDefault, help="List the problems, show one (`problems NAME`), import or check some."
+)
+
+
+class _Imported(Model):
+    folder: Path
+    problems: list[str]
+
+
+class _Checks(Model):
+    hardware: str
+    checks: list[ProblemCheck]
+
+
+@app.command()
+def show(
+    name: Annotated[str | None, typer.Argument(help="Print this problem's statement.")] = None,
+    url: options.Url = None,
+    problems: options.Problems = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the problems, or show one: a service's if one is named, otherwise those installed here."""
+    settings = options.load_settings(url=url, problems_dir=problems)
+    found: ProblemDetail | ProblemList
+    if options.names_a_service(settings) and problems is None:
+        with Client(settings.url) as client:
+            found = client.problem(name) if name else ProblemList(items=client.problems())
+    else:
+        catalogue = Catalogue.of(settings)
+        found = catalogue.detail(name) if name else ProblemList(items=catalogue.summaries())
+    if as_json:
+        print_json(found)
+    elif isinstance(found, ProblemDetail):
+        print(found.statement, end="")
+    else:
+        rows = table("Name", "Define", "Summary")
+        for item in found.items:
+            rows.add_row(item.name, item.entry, item.summary)
+        out.print(rows)
+
+
+@app.command("import")
+def import_problems(
+    path: Annotated[
+        Path, typer.Argument(help="A KernelBench checkout, level or dataset, or a GPU MODE task's folder.")
+    ],
+    name: Annotated[str | None, typer.Option(help="A GPU MODE task's leaderboard.")] = None,
+    problems: Annotated[
+        Path | None,
+        typer.Option("--problems", help="Where to put them; by default in the data folder.", metavar="DIR"),
+    ] = None,
+    replace: Annotated[bool, typer.Option(help="Overwrite problems that differ.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Add problems from another format, under names such as kernelbench/1/19 and gpumode/vectoradd."""
+    from kerneljudge_problems.formats import convert
+
+    settings = options.load_settings(problems_dir=problems)
+    folder = settings.problems_dir or settings.imports_dir
+    sources = convert(path, name)
+    files = {folder / f"{problem}.py": source for problem, source in sources.items()}
+    if not replace and (
+        edited := [f for f, source in files.items() if f.exists() and read_source(f) != source]
+    ):
+        raise KernelJudgeError(
+            f"{edited[0]} exists and differs ({len(edited)} in all). --replace overwrites them, and each "
+            "then starts a new leaderboard. Nothing was imported."
+        )
+    for file, source in files.items():
+        write_whole(file, source)
+    if as_json:
+        return print_json(_Imported(folder=folder, problems=list(sources)))
+    groups = Counter(problem.rpartition("/")[0] for problem in sources)
+    what = [*sources] if len(sources) == 1 else [f"{count} under {group}" for group, count in groups.items()]
+    out.print(f"Imported {', '.join(what)} into {folder}.", soft_wrap=True)
+    return notes.print("A running service has them after a restart.")
+
+
+@app.command()
+def check(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(help="Names, prefixes such as kernelbench/1, or files. By default all."),
+    ] = None,
+    device: options.Device = None,
+    problems: options.Problems = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find out here whether problems tell right from wrong. Exits with 1 if one has a fault."""
+    settings = options.load_settings(device=device and device.value, problems_dir=problems)
+    catalogue, chosen = Catalogue.of(settings), {}
+    known = catalogue.names()
+    for name in names or known:
+        if is_file(name):
+            chosen[name] = read_problem(read_source(Path(name)), name)
+        else:
+            under = [other for other in known if other.startswith(f"{name.rstrip('/')}/")]
+            chosen |= {other: catalogue.get(other) for other in under or [name]}
+
+    options.require_worker()
+    from kerneljudge_worker.device.nvml import choose_devices
+    from kerneljudge_worker.evaluation.judge import Judge
+
+    checks = []
+    with (
+        progress("starting the sandbox") as step,
+        Judge(settings, choose_devices(settings.device)[0]) as judge,
+    ):
+        for name, problem in chosen.items():
+            step(f"checking {name}")
+            checks.append(judge.check(name, problem))
+    if as_json:
+        print_json(_Checks(hardware=judge.environment.hardware, checks=checks))
+    else:
+        for found in checks:
+            _print_check(found, judge.environment.hardware)
+    raise typer.Exit(1 if any(found.faults for found in checks) else 0)
+
+
+def _print_check(found: ProblemCheck, hardware: str) -> None:
+    outcome, colour = ("fails", "red") if found.faults else ("passes", "green")
+    out.print(f"{found.problem} {outcome} on {hardware}", style=f"bold {colour}")
+    rows = table(
+        "Case",
+        "Agrees",
+        "Zeros\npass",
+        "Constant\npasses",
+        "Identity\npasses",
+        "Rounding\nuses",
+        "Error\nallowed",
+        numeric=range(5, 7),
+    )
+    for case in found.cases:
+        seen = case.findings
+        rounding = "-" if seen.rounding_used is None else f"{seen.rounding_used:.0%}"
+        fates = (_FATES[fate] for fate in seen.shortcuts.values())
+        rows.add_row(
+            case.name, "no" if seen.disagreement else "yes", *fates, rounding, f"{seen.error_allowed:g}"
+        )
+    if found.cases:
+        out.print(rows)
+    for kind, lines, style in (("fault", found.faults, "red"), ("warning", found.warnings, "yellow")):
+        for line in lines:
+            out.print(f"{kind}: {printable(line)}", style=style, soft_wrap=True)
+    out.print()

@@ -1,0 +1,115 @@
+"""The whole service on one machine."""
+
+import contextlib
+import fcntl
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from pydantic import SecretStr
+
+from kerneljudge._client.sync import Client
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.models.evaluations import WorkerState
+from kerneljudge.settings import Settings
+from kerneljudge_api.auth.permissions import as_token
+from kerneljudge_api.server import ApiServer, listen
+from kerneljudge_cli.local.redis_server import PrivateRedis, answers, find_redis_server
+from kerneljudge_cli.local.workers import Workers
+from kerneljudge_sandbox.toolchain import holder_of, readable_paths
+from kerneljudge_worker.device.nvml import choose_devices
+
+_log = logging.getLogger(__name__)
+
+_DRAIN_S = 10
+
+
+@dataclass(frozen=True)
+class LocalService:
+    url: str
+    workers: Workers
+    redis: PrivateRedis | None = None
+
+    def supervise(self, stopping: threading.Event) -> None:
+        while not stopping.wait(0.5):
+            self.workers.revive()
+            if self.redis:
+                self.redis.revive()
+        _log.info("Stopping. Jobs in hand that do not finish in time run again later.")
+
+    def await_worker(self, client: Client) -> None:
+        while not client.health().hardware:
+            fleet = client.queue().fleet
+            if len(fleet) == len(self.workers) and all(one.state is WorkerState.UNFIT for one in fleet):
+                raise KernelJudgeError(fleet[0].detail)
+            self.workers.revive()
+            time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def local_service(
+    settings: Settings, host: str, port: int, worker_log: IO[bytes] | None = None
+) -> Iterator[LocalService]:
+    devices = choose_devices(settings.device)
+    _check_data_is_hidden(settings)
+    with (
+        listen(host, port, settings) as listener,
+        _sole_use(settings.data_dir),
+        _queue(settings) as redis,
+    ):
+        worker_token = as_token(settings.worker_token) or SecretStr(secrets.token_hex(32))
+        own = {"redis_url": redis.url if redis else settings.redis_url, "worker_token": worker_token}
+        drain_s = _DRAIN_S if settings.drain_s is None else settings.drain_s
+        settings = settings.model_copy(update={**own, "drain_s": drain_s})
+        with (
+            ApiServer(settings, listener) as server,
+            Workers(settings.model_copy(update={"url": server.url}), devices, worker_log) as workers,
+        ):
+            yield LocalService(server.url, workers, redis)
+
+
+@contextlib.contextmanager
+def _sole_use(folder: Path) -> Iterator[None]:
+    """Two services on one database would not hear of each other's verdicts."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "serve.lock").open("w")
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot keep data in {folder}: {error.strerror}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise KernelJudgeError(
+                f"Another service is using {folder}. Choose another with --data."
+            ) from None
+        yield
+
+
+def _queue(settings: Settings) -> contextlib.AbstractContextManager[PrivateRedis | None]:
+    if settings.redis_url is not None:
+        if not answers(settings.redis_url):
+            raise KernelJudgeError(
+                "The Redis that was named does not answer. Check its address and password."
+            )
+    elif program := find_redis_server():
+        return contextlib.closing(PrivateRedis(program))
+    else:
+        _log.warning("Neither redis-server nor valkey-server is on PATH, so ids go to the workers directly.")
+    return contextlib.nullcontext()
+
+
+def _check_data_is_hidden(settings: Settings) -> None:
+    visible = [*readable_paths(), *filter(None, [settings.support_dir])]
+    private = [(settings.data_dir, "seeds", "--data"), (settings.problems_dir, "hidden cases", "--problems")]
+    for folder, what, option in private:
+        if folder and (readable := holder_of(folder, visible)):
+            raise KernelJudgeError(
+                f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
+                f"{what} in {folder}. Choose another folder with {option}."
+            )

@@ -1,0 +1,52 @@
+"""From the arguments that name a problem and a submission to a request."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from kerneljudge import KernelJudgeError, SubmissionRequest
+from kerneljudge._shared.files import read_source
+from kerneljudge.models.submissions import describe_invalid
+from kerneljudge_problems.catalogue import example
+from kerneljudge_problems.parser import declares_problem
+
+_EXAMPLE = "example:"
+
+
+def is_file(problem: str) -> bool:
+    """As opposed to a name, which may have slashes too."""
+    is_path = problem.startswith(("/", ".")) or ("/" in problem and Path(problem).is_file())
+    return is_path or problem.endswith(".py")
+
+
+def problem_fields(problem: str) -> dict[str, str]:
+    """How a request to a service names the problem: by its name, or with a file's text."""
+    if not is_file(problem):
+        return {"problem": problem}
+    if declares_problem(text := read_source(Path(problem))):
+        raise KernelJudgeError(
+            f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
+        )
+    return {"reference": text}
+
+
+def check_is_no_input(output: Path | None, *inputs: str) -> None:
+    if output and output.exists() and any(Path(one).exists() and output.samefile(one) for one in inputs):
+        raise KernelJudgeError(f"{output} is an input, and would be overwritten.")
+
+
+def read_submission(problem: str, file: str) -> str:
+    return (
+        example(problem, file.removeprefix(_EXAMPLE))
+        if file.startswith(_EXAMPLE)
+        else read_source(Path(file))
+    )
+
+
+def make_request(**fields: Any) -> SubmissionRequest:
+    """A field that is None keeps its default."""
+    try:
+        return SubmissionRequest(**{name: value for name, value in fields.items() if value is not None})
+    except ValidationError as error:
+        raise KernelJudgeError(describe_invalid(error.errors())) from error

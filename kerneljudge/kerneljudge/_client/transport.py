@@ -1,0 +1,103 @@
+"""HTTP calls to the API, with its errors turned into ours."""
+
+import contextlib
+import math
+import ssl
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from kerneljudge._shared.logs import without_secrets
+from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
+
+TIMEOUT_S = 30
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+class Transport:
+    """Sends each call once."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        self._url = url
+        self._http = httpx.Client(**options_for(url, token))
+
+    def call(self, method: str, path: str, *, wait_s: float = 0, **options: Any) -> httpx.Response:
+        """`wait_s` is how long the service may hold the request; `options` are httpx's."""
+        if wait_s:
+            options["params"] = {**options.get("params", {}), "wait": wait_s}
+        options["timeout"] = wait_s + options.get("timeout", TIMEOUT_S)
+        with reaching(self._url):
+            return accepted(self._http.request(method, path, **options), self._url)
+
+    def close(self) -> None:
+        self._http.close()
+
+
+def options_for(url: str, token: str | None) -> dict[str, Any]:
+    """For either of httpx's clients."""
+    if not url.startswith(("http://", "https://")):
+        raise KernelJudgeError(
+            f"The service's URL must start with http:// or https://, not {url.rpartition('@')[2]!r}."
+        )
+    if token and not (token.isascii() and token.isprintable()):
+        raise KernelJudgeError("The token is not valid: it has a line break, or is not ASCII.")
+    try:
+        is_local = httpx.URL(url).host in _LOOPBACK  # A proxy in the environment cannot reach it.
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise KernelJudgeError(f"The service's URL is not valid: {error}") from error
+    return {
+        "base_url": url,
+        "headers": {"Authorization": f"Bearer {token.strip()}"} if token else {},
+        "trust_env": not is_local,
+        "verify": _authorities() if url.startswith("https") else True,
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),  # Each long poll has one.
+    }
+
+
+def _authorities() -> ssl.SSLContext:
+    """Those that SSL_CERT_FILE names count on loopback too."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot read the certificates that SSL_CERT_FILE names: {error}") from error
+
+
+@contextlib.contextmanager
+def reaching(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.LocalProtocolError, UnicodeError) as error:
+        raise KernelJudgeError(f"The request cannot be sent: {error}") from error
+    except httpx.TransportError as error:
+        raise ServiceUnreachable(
+            f"No answer from {without_secrets(url)} ({str(error) or type(error).__name__}). Start one with "
+            "`kerneljudge serve`, or name another with --url or KERNELJUDGE_URL."
+        ) from error
+
+
+def accepted(response: httpx.Response, url: str) -> httpx.Response:
+    if not response.is_success:
+        raise RequestRefused(response.status_code, _detail(response), _retry_after_s(response))
+    if response.content and "json" not in response.headers.get("Content-Type", ""):
+        raise ServiceUnreachable(f"What answers at {without_secrets(url)} is not a kerneljudge service.")
+    return response
+
+
+def _detail(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["detail"])
+    except (ValueError, KeyError, TypeError):
+        return without_secrets(f"{response.url} answered {response.status_code} {response.reason_phrase}.")
+
+
+def _retry_after_s(response: httpx.Response) -> float | None:
+    """The header has seconds or a date."""
+    text = response.headers.get("Retry-After", "")
+    with contextlib.suppress(ValueError):
+        return max(float(text), 0) if math.isfinite(float(text)) else None
+    with contextlib.suppress(ValueError, TypeError):
+        return max((parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds(), 0)
+    return None

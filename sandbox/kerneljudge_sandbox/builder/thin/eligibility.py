@@ -1,0 +1,118 @@
+"""Deciding, before any compiler runs, whether the facade can stand in for torch's headers in a file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerneljudge_sandbox.builder.thin.cpp_scanner import DIRECTIVE, only_code, own_macros, words_of
+from kerneljudge_sandbox.builder.thin.facade import Facade, called_without_a_scope
+from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, SERVED, Index
+
+_LIBRARY_NAME = re.compile(r"(?<![\w:])(?:::)?(?:at|c10|torch|caffe2|py|pybind11)((?:\s*::\s*\w+)+)")
+# Other flags of these kinds can change how headers are read, or the layout of what they declare.
+_HARMLESS_FLAG = re.compile(
+    r"-f(no-)?(fast-math|openmp(-simd)?|PIC|pic|unroll-\w+(-loops)?|tree-\w+|math-errno|finite-math-only|lto"
+    r"|inline-functions|omit-frame-pointer|strict-aliasing|unsafe-math-optimizations)"
+    r"|-f(tz|mad|p-contract)=?\w*|-W(all|extra|no-[\w-]+)"
+)
+_RISKY_FLAG = re.compile(
+    r"-[fW].*|--?(include|pre-include|imacros|pedantic|Werror|nostdinc|ansi)\b.*|.*GLIBCXX.*"
+)
+
+
+class Uncovered(Exception):
+    """The real headers are needed. The message says for what."""
+
+
+@dataclass(frozen=True)
+class Covered:
+    source: str
+    """With its includes of torch's headers blanked out, but for the first, which includes the facade."""
+    index: Index
+    facade: Facade | None
+    """None if it includes none of them."""
+    uses_cuda_headers: bool = False
+
+
+def check_flags(flags: list[str], index: Index) -> None:
+    parts = [part for flag in flags for part in re.split(r"""[\s,'"]+|(?<=compiler)=|(?<=options)=""", flag)]
+    for part in parts:
+        standard = re.fullmatch(r"--?std=(?:c|gnu)\+\+(\w+)", part)
+        if standard and (standard[1] not in ("17", "20") or int(standard[1]) < index.least_standard):
+            raise Uncovered(f"the flag {part}")
+        if _RISKY_FLAG.fullmatch(part) and not _HARMLESS_FLAG.fullmatch(part):
+            raise Uncovered(f"the flag {part}")
+    _check_definitions(set(re.findall(r"(?:^| )-D ?(\w+)", " ".join(parts))), index)
+
+
+def cover(source: str, facade_file: str, index: Index) -> Covered:
+    code = only_code(source)
+    layers, places = _read_includes(source, code, index)
+    if not places:
+        return Covered(source, index, None)
+    if "aten" not in layers or not layers <= set(index.layers):
+        raise Uncovered("its choice of torch's headers")
+    for number, (start, end) in reversed(list(enumerate(places))):
+        blank = "\n" * source.count("\n", start, end)
+        source = source[:start] + ("" if number else f'#include "{facade_file}"') + blank + source[end:]
+    covered = Covered(
+        source, index, Facade(index, layers), uses_cuda_headers=not layers.isdisjoint(CUDA_LAYERS)
+    )
+    _check_names(covered)
+    return covered
+
+
+def _read_includes(source: str, code: str, index: Index) -> tuple[set[str], list[tuple[int, int]]]:
+    """The layers that the file includes, and where it includes any header of torch or Python."""
+    layers: set[str] = set()
+    places, defined, depth = [], set[str](), 0
+    for directive in DIRECTIVE.finditer(code):
+        depth += directive[1].startswith("if") - (directive[1] == "endif")
+        if directive[1] == "define":
+            defined.update(re.findall(r"^\s*(\w+)", directive[2]))
+        if not directive[1].startswith("include"):
+            continue
+        named = re.match(r'\s*[<"]([^>"\n]+)[>"]', source[directive.start(2) :])
+        if named is None:
+            raise Uncovered("an #include of a macro")
+        header = named[1]
+        if not SERVED.get(header, set()) <= layers:
+            if depth:
+                raise Uncovered(f"a conditional #include of {header}")
+            _check_definitions(defined, index)
+            layers |= SERVED[header]
+        elif not any(Path(folder, header).is_file() for folder in index.include_folders):
+            continue
+        elif header not in SERVED and index.files.get(header) not in layers:
+            raise Uncovered(header)
+        places.append((directive.start(), directive.start(2) + named.end()))
+    return layers, places
+
+
+def _check_definitions(macros: set[str], index: Index) -> None:
+    """A macro that comes before the real headers would rewrite them."""
+    for macro in sorted(macros):
+        if index.has_word(macro) and not macro.startswith("_"):
+            raise Uncovered(f"the macro {macro}, whose name is in torch's headers")
+
+
+def _check_names(covered: Covered) -> None:
+    """A name that the real headers lack too is no gap: the compiler will report it."""
+    assert covered.facade
+    index, code = covered.index, only_code(covered.source)
+    names = {name for found in _LIBRARY_NAME.findall(code) for name in words_of(found)}
+    for macro in covered.facade.macros_behind(code):
+        head, _, body = only_code(macro.text).removeprefix("#define ").partition(")")
+        names |= {name for found in _LIBRARY_NAME.findall(body) for name in words_of(found)} - words_of(head)
+    lacking = {
+        name
+        for name in names
+        if not covered.facade.offers(name) and index.has_word(name, with_cuda=covered.uses_cuda_headers)
+    }
+    on_the_device = set(
+        re.findall(r"__(?:device|global)__[^;(){}]*?(\w+)\s*\(", code)
+    )  # These take no tensors.
+    lacking |= (called_without_a_scope(code) - on_the_device) & set(index.withheld)
+    lacking |= (words_of(code) - own_macros(code)) & set(index.other_macros)
+    if lacking:
+        raise Uncovered(", ".join(sorted(lacking)[:4]))

@@ -1,0 +1,110 @@
+"""Dropping a freshly forked process's rights. Trusts the policy, which comes from the worker."""
+
+import os
+import resource
+import stat
+import tempfile
+from pathlib import Path
+
+import psutil
+from py_landlock import AccessFs, Landlock, LandlockError, get_abi_version
+
+from kerneljudge_sandbox.confinement import linux
+from kerneljudge_sandbox.confinement.policy import Limits, Policy
+from kerneljudge_sandbox.confinement.seccomp import filter_syscalls
+
+_READ = AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.EXECUTE
+_OF_A_FILE = (
+    AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.EXECUTE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
+)
+_DEVICE = (
+    AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
+)
+_SCRATCH = ~(AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK | AccessFs.IOCTL_DEV)
+_DEVICES = ("null", "zero", "full", "random", "urandom")
+# Not the whole of /proc: without a pid namespace it shows other processes' command lines.
+_PROC = (
+    "self",
+    "cpuinfo",
+    "meminfo",
+    "stat",
+    "devices",
+    "driver",
+    "modules",
+    "filesystems",
+    "sys",
+    "version",
+)
+_ABI_WITH_SIGNAL_SCOPE = 6
+
+
+def confine(policy: Policy, scratch: Path) -> None:
+    """Drop this process's rights for good. Call before any thread starts: Landlock would miss it."""
+    if "namespaces" in policy.layers:
+        linux.unshare_mounts_network_and_ipc()
+    _move_into(scratch)
+    _limit_resources(policy.limits)
+    linux.drop_capabilities()
+    if "landlock" in policy.layers:
+        _restrict_files(policy, scratch)
+    if "seccomp" in policy.layers:  # Last, so that it may forbid the calls used above.
+        scoped = "landlock" in policy.layers and landlock_abi() >= _ABI_WITH_SIGNAL_SCOPE
+        filter_syscalls(guard_signals=not scoped and "namespaces" not in policy.layers)
+
+
+def landlock_abi() -> int:
+    """The version of Landlock that the kernel offers, or 0."""
+    try:
+        return int(get_abi_version())
+    except LandlockError:
+        return 0
+
+
+def _move_into(scratch: Path) -> None:
+    os.chdir(scratch)
+    tempfile.tempdir = str(scratch)
+    os.environ.update(
+        HOME=str(scratch),
+        TMPDIR=str(scratch),
+        TRITON_CACHE_DIR=str(scratch / "triton"),
+        TORCHINDUCTOR_CACHE_DIR=str(scratch / "inductor"),
+    )
+
+
+def _limit_resources(limits: Limits) -> None:
+    """Backstops for what can happen between two looks of the keeper, which enforces the limits proper."""
+    memory = limits.memory_mb << 20
+    for kind, value in (
+        (resource.RLIMIT_CORE, 0),
+        # Also caps the descriptors left in transit, which count against those that the worker may send.
+        (resource.RLIMIT_NOFILE, 700),
+        (resource.RLIMIT_FSIZE, limits.scratch_mb << 20),
+        # Thread stacks and allocators reserve far more than they touch.
+        (resource.RLIMIT_DATA, psutil.Process().memory_info().data + memory + max(memory, 8 << 30)),
+        # Counts threads, and without a user namespace those of the user's other programs too.
+        (resource.RLIMIT_NPROC, 16384),
+    ):
+        hard = resource.getrlimit(kind)[1]
+        allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
+        resource.setrlimit(kind, (allowed, allowed))
+
+
+def _restrict_files(policy: Policy, scratch: Path) -> None:
+    rules = [(path, _READ) for path in (*policy.readable, *(Path("/proc", name) for name in _PROC))]
+    rules += [(Path("/dev", name), _DEVICE) for name in _DEVICES]
+    rules.append((scratch, _SCRATCH))
+    if policy.gpu_files:
+        # CUDA names its threads by writing under /proc/self/task, and fails to start if it cannot.
+        rules += [(path, _DEVICE) for path in (*policy.gpu_files, Path("/proc/self/task"))]
+    landlock = Landlock(strict=False)
+    for path, access in rules:
+        try:
+            # Left open: a rule names an inode, and /proc makes new ones for entries that nobody holds.
+            held = os.open(path, os.O_PATH)
+        except OSError:
+            continue
+        is_folder = stat.S_ISDIR(os.fstat(held).st_mode)
+        landlock.add_path_rule(path, access=access if is_folder else access & _OF_A_FILE)
+        if not path.is_relative_to("/proc"):
+            os.close(held)
+    landlock.apply()

@@ -1,0 +1,109 @@
+"""Inputs of other signs and scales, made from those that the problem draws.
+
+Each is a function of the value alone, so zeros, symmetry and repeated values survive it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from kerneljudge_sandbox.ipc.referee_messages import Variant
+from kerneljudge_sandbox.referee.chunks import CHUNK_ELEMENTS, sample
+
+DESCRIPTIONS: dict[Variant, str] = {
+    "given": "the problem's inputs",
+    "signed": "inputs of both signs",
+    "negative": "negative inputs",
+    "large": "inputs scaled up",
+    "small": "inputs scaled down",
+    "spiked": "a few large values of either sign among the inputs",
+}
+
+Change = Callable[[torch.Tensor], torch.Tensor]
+
+_LARGE = 128  # Past the point where exp overflows in fp32.
+_MILD = 8
+_SMALL = 1 / 16
+_SPIKES = 4
+_SAMPLE = 4096
+_FEW_VALUES = 4
+_AS_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class _Domain:
+    """What a tensor's values say about the changes that it can take."""
+
+    values: torch.Tensor
+    one_signed: bool
+    ordered: bool
+
+
+def variations(variant: Variant, tensors: dict[int, torch.Tensor], seed: int) -> Iterator[dict[int, Change]]:
+    """Ways to get the style, by the tensors' numbers. Each is milder than the one before."""
+    domains = {number: domain for number, tensor in tensors.items() if (domain := _domain_of(tensor))}
+    narrow = any(tensors[number].element_size() < 4 for number in domains)
+    factors = [_MILD] if narrow or variant not in ("large", "spiked") else [_LARGE, _MILD]
+    for factor in factors:
+        changes = {
+            n: change for n, domain in domains.items() if (change := _change(variant, domain, factor, seed))
+        }
+        if changes:
+            yield changes
+        if len(changes) > 1:  # The others may be variances, rates or the like.
+            yield dict([next(iter(changes.items()))])
+
+
+def apply(change: Change, flat: torch.Tensor) -> None:
+    for chunk in flat.split(CHUNK_ELEMENTS):
+        chunk.copy_(change(chunk))
+
+
+def _domain_of(tensor: torch.Tensor) -> _Domain | None:
+    """None for what is no measurement: indices, labels, masks, constants and probabilities."""
+    if not tensor.is_floating_point() or tensor.element_size() not in _AS_BITS:
+        return None
+    values = sample(tensor, _SAMPLE).cpu()
+    values = values[values.isfinite()]
+    if len(values.unique()) <= _FEW_VALUES or bool((values == values.round()).all()):
+        return None
+    one_signed = bool((values >= 0).all() or (values <= 0).all())
+    if one_signed and any(_sums_to_one(tensor, dim) for dim in range(tensor.dim())):
+        return None
+    rows = tensor[(0,) * max(tensor.dim() - 2, 0)][:_SAMPLE]
+    steps = rows[..., :_SAMPLE].diff()
+    return _Domain(
+        values, one_signed, steps.numel() > _FEW_VALUES and bool((steps >= 0).all() or (steps <= 0).all())
+    )
+
+
+def _sums_to_one(tensor: torch.Tensor, dim: int) -> bool:
+    corner = tensor[tuple(slice(None if other == dim else 2) for other in range(tensor.dim()))]
+    return bool(((corner.double().sum(dim) - 1).abs() < 1e-2).all())
+
+
+def _change(variant: Variant, domain: _Domain, factor: float, seed: int) -> Change | None:
+    if variant in ("large", "small"):
+        return lambda values: values * (factor if variant == "large" else _SMALL)
+    if domain.ordered:
+        return None
+    if variant == "signed":
+        return _with_both_signs if domain.one_signed else None
+    if variant == "negative":
+        return lambda values: -values.abs()
+    picks = torch.randperm(len(domain.values), generator=torch.Generator().manual_seed(seed), device="cpu")
+    return lambda values: _with_spikes(values, domain.values[picks[: 2 * _SPIKES]].tolist(), factor)
+
+
+def _with_both_signs(values: torch.Tensor) -> torch.Tensor:
+    bits = values.view(_AS_BITS[values.element_size()]).long()
+    return values.where((bits * 0x9E3779B1 >> 31) & 1 == 0, -values)
+
+
+def _with_spikes(values: torch.Tensor, chosen: list[float], factor: float) -> torch.Tensor:
+    """Too few for a kernel that samples its inputs, to see whether it can cut corners."""
+    spiked = values
+    for number, value in enumerate(chosen):
+        spiked = spiked.masked_fill(values == value, value * factor * (-1) ** number)
+    return spiked

@@ -1,0 +1,65 @@
+"""Turning exceptions into text for whoever wrote the code. Nothing here picks a verdict."""
+
+import errno
+import re
+import traceback
+from pathlib import Path
+
+import torch
+
+from kerneljudge_sandbox.runtime.importing import MODULES_FOLDER
+
+SUBMISSION_FILE = "submission.py"
+MAX_TEXT_CHARS = 1200
+_MAX_FRAMES = 6
+
+
+def describe_exception(error: BaseException, filename: str) -> str:
+    """The exception, after those of its frames that lie in `filename` or in the problem's modules."""
+    chain = causes_of(error)
+    frames = [
+        frame
+        for link in chain
+        for frame in traceback.extract_tb(link.__traceback__)
+        if _is_theirs(Path(frame.filename), filename)
+    ]
+    lines = [
+        f"{Path(f.filename).name}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
+        for f in frames[-_MAX_FRAMES:]
+    ]
+    for link in chain[:1] + [cause for cause in chain[1:][-1:] if str(cause) not in str(error)]:
+        text = "".join(traceback.format_exception_only(link)).strip()
+        lines.append(_shorten(re.sub(r"^kerneljudge_[\w.]+\.(?=\w+:)", "", text)))
+    return printable("\n".join(lines))
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The error, then the one that it was raised from, and so on."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def is_out_of_resources(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EFBIG, errno.EMFILE)
+    # The CPU's allocator raises a plain RuntimeError, which only its text tells apart.
+    on_host = type(error) is RuntimeError and "DefaultCPUAllocator" in str(error)
+    return on_host or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def printable(text: str) -> str:
+    """Without lone surrogates, which JSON cannot carry."""
+    return text.encode(errors="replace").decode()
+
+
+def _is_theirs(file: Path, filename: str) -> bool:
+    """A library's file, or one of ours, can have the same name."""
+    is_named = file.name.endswith(filename) and not (file.parent / "__init__.py").exists()
+    return is_named or file.parent.name == MODULES_FOLDER
+
+
+def _shorten(text: str) -> str:
+    half = MAX_TEXT_CHARS // 2
+    return text if len(text) <= MAX_TEXT_CHARS else f"{text[:half]} … {text[-half:]}"

@@ -1,0 +1,69 @@
+"""Opening the record. `records` has one of each schema, as the release of that schema wrote it."""
+
+import json
+import shutil
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from kerneljudge import KernelJudgeError
+from kerneljudge.settings import Settings
+from kerneljudge_api.db import backup
+from kerneljudge_api.db.engine import connect, open_database, schemas, writing
+from kerneljudge_api.db.schema import metadata
+from tests.support.api_harness import REQUEST, WORKER, WRONG, Hand, bearer, started
+from tests.support.harness import ROOT
+
+RECORDS = ROOT / "tests/data/databases"
+
+
+def test_the_migrations_build_the_schema(tmp_path, database):
+    with open_database(Settings(data_dir=tmp_path)).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_newer_database_is_refused(tmp_path, database):
+    with writing(open_database(settings := Settings(data_dir=tmp_path))) as db:
+        db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    for attempt in (open_database, lambda own: backup.back_up(own, tmp_path / "backup")):
+        with pytest.raises(KernelJudgeError, match=r"newer kerneljudge: it has schema 9999.*Upgrade"):
+            attempt(settings)
+
+
+def test_a_damaged_database_is_refused(tmp_path):
+    (tmp_path / "kerneljudge.db").write_text("not a database" * 100)
+    with pytest.raises(KernelJudgeError, match="Cannot open the database"):
+        open_database(Settings(data_dir=tmp_path))
+
+
+def narrowed(new, old):
+    """Without the fields that have been added since, or that depend on today's problems."""
+    if isinstance(old, dict):
+        return {name: old[name] if name == "outdated" else narrowed(new[name], old[name]) for name in old}
+    if isinstance(old, list) and len(new) == len(old):
+        return list(map(narrowed, new, old))
+    return new
+
+
+@pytest.mark.parametrize("schema", schemas())
+def test_a_stored_record_of_each_schema_opens_whole_and_its_work_goes_on(tmp_path, database, schema):
+    stored = json.loads((RECORDS / f"{schema}.json").read_text())
+    file = shutil.copy(RECORDS / f"{schema}.db", tmp_path / "kerneljudge.db")
+    if database:
+        with backup._reading(file) as source, writing(connect(Settings())) as target:
+            backup._copy(source, target, schema)
+    with started(tmp_path) as api:
+        api.headers.update(bearer(stored["key"]) if stored["key"] else {})
+        for path, old in stored["answers"].items():
+            assert narrowed(api.get(path).json(), old) == old, path
+        ids = {one["submitter"]: one["id"] for one in api.get("/v1/submissions?tag=old").json()["items"]}
+        if not stored["key"]:
+            repeat = REQUEST | {"source": "# ann\nx = 'é'", "submitter": "ann", "tags": ["old"]}
+            assert api.client.submit(repeat, idempotency_key=f"of-{b'ann'.hex()}").id == ids["ann"]
+        late = api.post(f"/v1/jobs/{ids['running']}/result", json=WRONG.model_dump(), headers=WORKER)
+        assert late.status_code == 204
+        assert [job.id for job in iter(Hand(api, hardware="cpu").take, None)] == [ids["queued"]]
+        new = api.submit()
+        assert {job.id for job in iter(Hand(api).take, None)} == {ids["particular"], new}

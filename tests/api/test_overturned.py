@@ -1,0 +1,71 @@
+"""A result that was overturned is not served again, whichever host has it in its cache."""
+
+from functools import partial
+
+import pytest
+
+from kerneljudge.settings import Settings
+from kerneljudge_worker.evaluation.task import Task
+from kerneljudge_worker.jobs.result_cache import ResultCache
+from tests.support.api_harness import WRONG, accepted, on, refused, started
+
+
+@pytest.fixture
+def api(tmp_path, database):
+    with started(tmp_path / "data") as api:
+        yield api
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    """Each answers a job from its own cache, or else with the result that it is given."""
+
+    def answer(cache, result, job):
+        task = Task(
+            job.request, job.problem_source, job.seed, id=job.id, confirms=job.confirms, team=job.team
+        )
+        return cache.answer(task, lambda _: result)
+
+    return [partial(answer, ResultCache(Settings(cache_dir=tmp_path / n), on("NVIDIA H100"))) for n in "ab"]
+
+
+def judged(api, host, result, **fields):
+    sent = api.submit(**{"compete": False, **fields})
+    api.work(partial(host, result))
+    return api.client.get(sent)
+
+
+@pytest.mark.parametrize("elsewhere", [0, 1], ids=["on the same host", "on another"])
+@pytest.mark.parametrize("overturned", ["first", "repeat"])
+def test_after_a_rescore(api, hosts, elsewhere, overturned):
+    sent = [judged(api, hosts[0], accepted(2), tags=[tag]) for tag in ("first", "repeat")]
+    assert [one.result.cached_from for one in sent] == [None, sent[0].id]
+    api.rescored(partial(hosts[elsewhere], refused()), tag=overturned)
+    assert judged(api, hosts[0], refused()).result.verdict == "wrong_answer"
+
+
+@pytest.mark.parametrize("elsewhere", [0, 1], ids=["on the same host", "on another"])
+@pytest.mark.parametrize(
+    "second", [refused(), refused("timeout"), accepted(1)], ids=["wrong", "slow", "worse"]
+)
+def test_after_a_second_measurement(api, hosts, elsewhere, second):
+    api.submit()
+    api.work(partial(hosts[0], accepted(2)), most=1)
+    api.work(partial(hosts[elsewhere], second))
+    again = judged(api, hosts[0], second).result
+    assert (again.verdict, again.speedup) == (second.verdict, second.speedup)
+
+
+def test_after_a_disqualification_and_the_new_result_is_then_cached(api, hosts):
+    api.client.disqualify(judged(api, hosts[0], accepted(2)).id, "It reads the answer.")
+    anew, repeat = (judged(api, hosts[0], WRONG) for _ in range(2))
+    assert (anew.result.cached, repeat.result.cached_from) == (False, anew.id)
+
+
+def test_nor_is_a_result_served_that_never_came_into_force(api, hosts):
+    first = judged(api, hosts[0], refused())
+    api.client.replay(first.id)
+    api.work(partial(hosts[0], accepted(2)))
+    assert judged(api, hosts[0], refused()).result.verdict == "wrong_answer"
+    api.rescored(partial(hosts[0], accepted(2)), everything=True, review=True)
+    assert judged(api, hosts[0], refused()).result.verdict == "wrong_answer"

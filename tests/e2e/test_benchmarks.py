@@ -1,0 +1,43 @@
+"""The benchmarks of speed run, on the CPU and on very little. Their figures are not looked at."""
+
+import re
+import subprocess
+import sys
+
+from tests.support.harness import ROOT
+from tests.support.kernels import HONEST, RELU, own
+
+
+def run(name, *arguments):
+    command = [sys.executable, ROOT / "benchmarks" / name, *arguments]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout
+
+
+def test_the_api_can_be_put_under_load():
+    table = run("api_load.py", "--evaluations=2000", "--seconds=0.05", "--polls=5", "--rounds=1")
+    assert re.search(
+        r"empty route +200 +2,000 .*unchanged polls.*long poll.*submissions a second", table, re.DOTALL
+    )
+
+
+def test_a_fleet_of_stand_ins_can_be_run():
+    table = run(
+        "fleet.py", "--workers=2", "--evaluation-s=0.02", "--window-s=0.1", "--backlog=500", "--singles=1"
+    )
+    assert re.search(
+        r"verdicts/s.*\n +2 +0.02 .*2 workers: behind \d+, another team waited", table, re.DOTALL
+    )
+
+
+def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_path):
+    (folder := tmp_path / "relu").mkdir()
+    for name, text in {"problem": RELU, "right": HONEST, "wrong": own("return launch(-x)")}.items():
+        (folder / f"{name}.py").write_text(text)
+    latency = run("latency.py", tmp_path, "--only=wrong", "--repeats=1", "--peer=cat", "--warm-peer=cat")
+    assert re.search(
+        r"relu/wrong.py: wrong_answer in .*class ModelNew.*: peer: .*warm peer: ", latency, re.DOTALL
+    )
+    batch = run("throughput.py", tmp_path, "--concurrency=2")
+    assert re.search(r"relu/wrong.py: wrong_answer.*'accepted': 1.*2 evaluations in", batch, re.DOTALL)

@@ -1,0 +1,87 @@
+"""Thin builds and shared evaluations on a real GPU."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from kerneljudge.settings import Settings
+from kerneljudge_worker.builds.service import Builds
+from kerneljudge_worker.device.nvml import find_gpus
+from kerneljudge_worker.evaluation.judge import Judge
+from kerneljudge_worker.timing.measure import Timing
+from tests.support.extensions import build, load, outcome, source
+from tests.support.harness import alone, evaluate
+from tests.support.kernels import BARE, as_submission, reference, submission
+from workloads import own_works
+
+pytestmark = pytest.mark.gpu
+
+CALLS = [
+    *(f"shifted(x.to(torch.{dtype}), 0.5)" for dtype in "float32 float64 float16 bfloat16 int32".split()),
+    *"shifted(x.cpu(), 1); transposed(x); transposed(x[0])".split("; "),
+    *"scaled(x, 3); on_a_side_stream(); failing()".split("; "),
+]
+
+
+def test_cuda_behaves_the_same_on_both_paths(tmp_path):
+    def outcomes(is_thin):
+        with Judge(Settings(thin_headers=is_thin), find_gpus()[0]) as judge:
+            product = build(judge, "", cuda_sources=source("common_api.cu"))
+        assert product.report.headers == ("thin" if is_thin else "real")
+        module, x = load(product, tmp_path), torch.linspace(-1, 2, 12, device="cuda").reshape(3, 4)
+        return {call: outcome(module, call, x=x) for call in CALLS}
+
+    thin = outcomes(True)
+    assert thin == outcomes(False)
+    assert thin["on_a_side_stream()"] == (bool, True)
+
+
+def test_evaluations_that_share_a_gpu_each_get_their_verdict():
+    works = [work.renewed() for work in own_works("cuda") * 3 if "GiB" not in work.name]
+    with (
+        Judge(Settings(concurrency=4), find_gpus()[0], start_ahead=True) as judge,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        options = {"mode": "score", "require_own_kernel": True}
+        results = list(pool.map(lambda work: evaluate(judge, work.source, work.problem, **options), works))
+    assert [result.verdict for result in results] == [work.verdict for work in works]
+    assert {built.headers for result in results for built in result.extensions} == {"thin"}
+
+
+@alone
+@pytest.mark.parametrize(
+    "left_running",
+    [
+        "torch.cuda._sleep(10_000_000_000)",
+        "a, b = torch.empty(2, 1 << 31, device='cuda')\nfor _ in range(900): b.copy_(a)",
+    ],
+    ids=["a kernel", "copies"],
+)
+def test_work_that_another_submission_left_running_does_not_slow_the_baseline(monkeypatch, left_running):
+    problem = reference("return x.sin().cos().sin().cos()", "[torch.randn(1 << 28)]")
+    is_building, may_build = threading.Event(), threading.Event()
+    build_now, time_now, timings = Builds.build, Timing.time, []
+
+    def build_later(*arguments, **options):
+        is_building.set()
+        may_build.wait(20)
+        return build_now(*arguments, **options)
+
+    def time_and_let_build(timing, *arguments):
+        timings.append(timing)
+        try:
+            time_now(timing, *arguments)
+        finally:
+            may_build.set()
+
+    with Judge(Settings(concurrency=2), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
+        idle = evaluate(judge, as_submission(problem), problem, mode="score")
+        monkeypatch.setattr(Builds, "build", build_later)
+        monkeypatch.setattr(Timing, "time", time_and_let_build)
+        neighbour = pool.submit(evaluate, judge, submission(top=f"{BARE}{left_running}\nbuild(0)"))
+        assert is_building.wait(20)
+        shared = evaluate(judge, as_submission(problem), problem, mode="score")
+    assert (neighbour.result().verdict, shared.verdict, len(timings)) == ("accepted", "accepted", 2)
+    assert shared.baseline_us / idle.baseline_us < 1.1

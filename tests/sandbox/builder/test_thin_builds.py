@@ -1,0 +1,256 @@
+"""Which headers a build takes, and whose fault an error is. Most tests stop short of the slow build."""
+
+import importlib.metadata
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kerneljudge.settings import Settings
+from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
+from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code
+from kerneljudge_sandbox.builder.thin.eligibility import Uncovered, cover
+from kerneljudge_sandbox.builder.thin.error_attribution import is_own_error
+from kerneljudge_sandbox.builder.thin.index import Index
+from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
+from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_worker.builds.support_library import SupportLibrary
+from tests.support.extensions import build, source
+from tests.support.harness import evaluate
+from tests.support.kernels import relu_in_cpp
+from tests.support.shortcuts import judge_beside, run_forked
+
+needs_nvcc = pytest.mark.skipif(
+    torch.version.cuda is None or toolchain.cuda_home() is None, reason="needs nvcc and a CUDA build of torch"
+)
+
+
+@pytest.fixture(scope="module")
+def support():
+    return SupportLibrary(Settings()).await_folder(lambda: None)
+
+
+@pytest.fixture(scope="module")
+def index(support):
+    return Index.load(support, "main.cpp")
+
+
+@pytest.fixture
+def path_of(support, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
+
+    def path_of(cpp, **arguments):
+        order = Build(name=tmp_path.name, cpp_sources=cpp, **arguments)
+        arguments = order.model_dump(exclude={"kind"})
+        try:
+            build_unloaded(arguments, tmp_path, lambda *_, **__: compile_thin(order, tmp_path, support))
+        except OwnError:
+            return "own error"
+        except Uncovered:
+            assert "facade" not in (tmp_path / "main.cpp").read_text()
+            assert not list(tmp_path.glob("*.*o"))
+            return "real"
+        return "thin"
+
+    return path_of
+
+
+def f(body, before=""):
+    return f"{before}\ntorch::Tensor f(torch::Tensor x) {{ {body}; return x; }}"
+
+
+THIN = {
+    "a name in a comment or a string": f('/* torch::nn::Linear */ puts("#include <ATen/TensorIterator.h>")'),
+    "a header that came with extension.h": f("", "#include <pybind11/stl.h>\n#include <c10/util/Optional.h>"),
+    "a standard type where it makes a syntax error": f("", "struct S { S(std::function<int()> g); };"),
+    "a function that is declared and never defined": f("g(x)", "void g(torch::Tensor);"),
+    "a member with a parameter named like another": f("x.view({1})"),
+    "an open namespace": f("Tensor y = relu(x).to(kFloat)", "using namespace torch;"),
+    "a standard header that it never included": f("std::unordered_map<int, int> m; std::cout << m.size()"),
+    "a macro of its own that torch has too": f("CHECK(x)", "#define CHECK(x) x.dim()"),
+    "a device function named like one of torch's": f(
+        "index(1)", "#define __device__\n__device__ void index(int) {}"
+    ),
+}
+REAL = {
+    "a class that the facade lacks": f("torch::NoGradGuard guard"),
+    "a member that it lacks": f("x.storage()"),
+    "a header that it lacks": f("", "#include <ATen/native/Resize.h>"),
+    "a registration": f("", "TORCH_LIBRARY(mine, m) {}"),
+    "Python's own API": f("Py_IsInitialized()"),
+    "a type of Python's that makes a syntax error": f("", "struct S { S(PyObject* o); };"),
+    "a type of Python's that makes another error": f("", "void g(PyObject* o);"),
+    "a class inside torch's namespace": f("", "namespace at { void g() { NoGradGuard guard; } }"),
+    "a macro that needs more than the facade": f('AT_DISPATCH_QINT_TYPES(x.scalar_type(), "f", [&] {})'),
+    "a test for one of Python's macros": f("", "#ifdef PY_MAJOR_VERSION\n#endif"),
+    "an include of a macro": f("", "#define HEADER <vector>\n#include HEADER"),
+    "a template with no symbol": f("x.options().dtype<float>()"),
+    "a caught exception": f("try { x.dim(); } catch (const c10::ValueError&) {}"),
+    "a function found by its arguments": f("sum_to(x, {1})"),
+    "a base class": f("", "struct Mine : torch::autograd::Function<Mine> {};"),
+    "a class in an open namespace": f("NoGradGuard guard", "using namespace at;"),
+    "a name made by pasting": f("CALL(num, el)", "#define CALL(a, b) x.a##b()"),
+    "a type that cannot be printed": f("TORCH_CHECK(false, x.options())"),
+}
+OWN_ERRORS = {
+    "a missing semicolon": f("auto y = torch::empty_like(x) y.dim()"),
+    "one beside a standard type": f("std::vector<int> v v.clear()"),
+    "an unclosed brace": f("if (true) {"),
+    "an undefined variable": f("x.size(idx)"),
+    "an undeclared function": f("launch_my_kernel(x.data_ptr<float>())"),
+    "an invented operator": f("torch::fused_gelu_thing(x)"),
+    "an invented member": f("x.num_elements_of_it()"),
+    "too few arguments": f("g(x.dim())", "void g(int, int);"),
+    "a missing file": f("", "#include <no_such_header.h>"),
+    "a dispatch on type()": f('AT_DISPATCH_FLOATING_TYPES(x.type(), "f", [&] {})'),
+    "a kernel in the C++ file": f("", "__global__ void k() {}"),
+    "a second module": f("", "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}"),
+    "a stream without its header": f("at::cuda::getCurrentCUDAStream()"),
+}
+
+
+@pytest.mark.parametrize(
+    ("cpp", "expected"),
+    [
+        pytest.param(cpp, expected, id=name)
+        for expected, cases in (("thin", THIN), ("real", REAL), ("own error", OWN_ERRORS))
+        for name, cpp in cases.items()
+    ],
+)
+def test_only_what_the_facade_lacks_takes_the_real_headers(path_of, cpp, expected):
+    assert path_of(cpp, functions=["f"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["-O3", "-ffast-math", "-std=c++20", "-DMY_TILE_WIDTH=3"], "thin"),
+        (["-std=c++14"], "real"),
+        (["-D_GLIBCXX_USE_CXX11_ABI=0"], "real"),
+        (["-O2 -fpack-struct"], "real"),
+        (["-include", "vector"], "real"),
+        (["-DN=4"], "real"),
+    ],
+)
+def test_a_flag_that_could_change_the_headers_takes_the_real_ones(path_of, flags, expected):
+    assert path_of(f(""), extra_cflags=flags) == expected
+
+
+def test_the_facade_brings_no_header_that_the_real_ones_would_not(path_of, index, tmp_path):
+    assert path_of(f("std::vector<at::Half> v; x.accessor<float, 1>(); std::cout << std::string()")) == "thin"
+    folders = [f"-I{folder}" for folder in index.include_folders]
+    listed = subprocess.check_output(
+        ["c++", f"-std=c++{index.least_standard}", "-M", *folders, "main.cpp.facade.h"], cwd=tmp_path
+    )
+    found = re.findall(r"/c\+\+/[\w.]+/(\w+)\s|/include/(\w+\.h)\s", listed.decode())
+    brought = set(map("".join, found))
+    assert {"vector", "math.h"} <= brought <= set(index.files)
+
+
+def test_an_argument_that_the_binding_lacks_takes_the_real_headers(path_of):
+    assert path_of("void f(std::vector<std::string>) {}", functions="f") == "real"
+
+
+def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
+    after, before = "#include <torch/extension.h>\n#define N 8", "#define N 8\n#include <torch/extension.h>"
+    assert (
+        cover(f"#include <torch/types.h>\n{after}", "facade.h", index).source.split("\n")[2] == "#define N 8"
+    )
+    with pytest.raises(Uncovered, match="macro N"):
+        cover(f"#include <torch/types.h>\n{before}", "facade.h", index)
+
+
+@pytest.mark.parametrize(
+    ("error", "is_own"),
+    [
+        ('cuda.cu(9): error: expected a ";"\n    auto y = torch::empty_like(x)', True),
+        ('cuda.cu(9): error: identifier "idx" is undefined', True),
+        ('cuda.cu(9): error: identifier "PyObject" is undefined', False),
+        ('cuda.cu(9): error: class "at::Tensor" has no member "storage"', False),
+        ('cuda.cu(9): error: no suitable conversion function from "at::Tensor" to "int" exists', False),
+        ("cuda.cu(9): error: incomplete type is not allowed", False),
+        ('cuda.cu.facade.h(9): error: expected a ";"', False),
+        ("ptxas error   : Entry function 'k' uses too much shared data", True),
+        ("Killed", False),
+    ],
+)
+def test_nvccs_errors_are_told_apart_too(index, error, is_own):
+    files = {"cuda.cu": cover("#include <torch/types.h>", "facade.h", index)}
+    assert is_own_error(error, files) == is_own
+
+
+@needs_nvcc
+@pytest.mark.parametrize(
+    ("cuda", "expected"),
+    [
+        (source("common_api.cu"), "thin"),
+        ("__global__ void k(float* x) { x[0] = 1 }", "own error"),
+        ("__global__ void k(float* x) { __shared__ float s[99999]; x[0] = s[(int)x[1]]++; }", "own error"),
+        ("#include <ATen/cuda/Atomic.cuh>", "real"),
+        ("__global__ void k(thrust::complex<float>* x) {}", "real"),
+    ],
+    ids=["common", "syntax", "ptxas", "header", "only under nvcc"],
+)
+def test_cuda_takes_the_same_paths(path_of, cuda, expected):
+    assert path_of("", cuda_sources=cuda) == expected
+
+
+@given(
+    st.lists(st.sampled_from(['"', "'", "//", "/*", "*/", "\\", "\n", 'R"(', ')"', "x", " "]), max_size=30)
+)
+def test_blanking_comments_and_literals_moves_nothing(pieces):
+    text = "".join(pieces)
+    assert [len(line) for line in only_code(text).split("\n")] == [len(line) for line in text.split("\n")]
+
+
+def test_an_unmodified_submission_is_built_thin_and_the_result_says_so(judge):
+    result = evaluate(judge, relu_in_cpp("thin"), require_own_kernel=True)
+    assert result.verdict == "accepted", result.message
+    assert [(e.name, e.headers, e.reason, e.cached) for e in result.extensions] == [
+        ("thin", "thin", None, False)
+    ]
+
+
+def test_its_own_error_is_reported_from_the_thin_build_with_its_line(judge):
+    broken = relu_in_cpp("broken").replace("return out;", "return out")
+    result = evaluate(judge, broken)
+    line = 1 + broken.split("\n").index("    return out")
+    assert (result.verdict, result.extensions[0].headers) == ("compile_error", "thin")
+    assert f"submission.py, line {line} (main.cpp" in result.message
+
+
+def test_a_host_whose_support_library_cannot_be_built_says_why_and_goes_on(judge, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    with judge_beside(judge, Settings(support_dir=tmp_path / "file" / "support")) as without:
+        product = build(without, "// torch/\nint one() { return 1; }", no_implicit_headers=True)
+    assert (product.report.headers, product.report.error) == ("real", None)
+    assert "cannot be written to" in caplog.text
+
+
+def test_a_failed_or_killed_build_of_the_support_library_leaves_none(tmp_path):
+    library, started = SupportLibrary(Settings(support_dir=tmp_path)), threading.Event()
+
+    def kill_once():
+        if library.folder.with_suffix(".partial").exists() and not started.is_set():
+            started.set()
+            library.close()
+
+    assert library.await_folder(kill_once) is None
+    assert library.failure
+    assert not library.folder.exists()
+
+
+def test_the_support_library_is_for_one_toolchain(monkeypatch):
+    before = SupportLibrary(Settings()).folder
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "99")
+    assert SupportLibrary(Settings()).folder != before
+
+
+def test_doctor_has_the_support_library_ready(support):
+    assert Path(support).name in "".join(run_forked("doctor", "--json", "--device", "cpu").stdout.split())

@@ -1,0 +1,145 @@
+"""Real processes for the tests: the command, a service, and a Redis."""
+
+import contextlib
+import http.server
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+from kerneljudge import Client, SubmissionRequest
+from kerneljudge_cli.local.redis_server import find_redis_server
+from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_worker.evaluation.judge import Task
+from tests.support.kernels import RELU
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-P", "-m", "kerneljudge_cli"]
+
+alone = pytest.mark.skipif(
+    "PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n"
+)
+
+
+def redis_program():
+    program = find_redis_server()
+    assert program, "The tests need redis-server or valkey-server on PATH; `make test` installs one."
+    return program
+
+
+def evaluate(judge, source, reference=RELU, **options):
+    """Plain PyTorch will do as a submission here, and nothing is timed, unless the options say otherwise."""
+    options = {"mode": "verify", "require_own_kernel": False, **options}
+    request = SubmissionRequest(source=source, reference=reference, **options)
+    return judge.evaluate(Task(request, None, "seed"))
+
+
+def evaluate_named(judge, source, problem, **options):
+    """Against a problem's text as the catalogue would hold it, with the product's defaults."""
+    request = SubmissionRequest(source=source, problem="mine", **options)
+    return judge.evaluate(Task(request, problem, "seed"))
+
+
+def evaluate_bundled(judge, problem, source, **options):
+    request = SubmissionRequest(source=source, problem=problem, **options)
+    return judge.evaluate(Task(request, Catalogue().get(problem).source, secrets.token_hex(8)))
+
+
+def eventually(look, seconds=120):
+    """The first true value that `look` gives."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+@contextlib.contextmanager
+def scripted_server(*replies):
+    """Gives its URL and the requests that it gets. A reply is (status, JSON, headers), or None to hang up."""
+    left, requests = list(replies), []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append({"path": self.path, "headers": self.headers, "body": body and json.loads(body)})
+            if (reply := left.pop(0)) is not None:
+                self.send_response(reply[0])
+                for name, value in {"Content-Type": "application/json", **reply[2]}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(json.dumps(reply[1]).encode())
+
+        do_GET = do_POST
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_command(*arguments, **environment):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+@dataclass
+class Running:
+    process: psutil.Popen
+    log: Path
+
+    @property
+    def url(self):
+        def listening():
+            assert self.process.poll() is None, self.log.read_text()
+            return re.search(r"Listening on (http://[\d.]+:\d+)", self.log.read_text())
+
+        return eventually(listening)[1]
+
+    def child(self, word):
+        (found,) = [
+            child for child in self.process.children() if word in " ".join(child.cmdline()).split()[-1]
+        ]
+        return found
+
+
+@contextlib.contextmanager
+def running(folder, *arguments, **environment):
+    log = folder / f"{arguments[0]}-{secrets.token_hex(2)}.log"
+    with log.open("w") as file:
+        command = [*COMMAND, *map(str, arguments)]
+        process = psutil.Popen(command, env=os.environ | environment, stdout=file, stderr=file)
+    try:
+        yield Running(process, log)
+    finally:
+        if process.poll() is None:
+            process.terminate()
+        process.wait(60)
+        print(log.read_text())
+
+
+@contextlib.contextmanager
+def serving(folder, device="cpu", **environment):
+    """`kerneljudge serve`, once its worker is ready, and a client of it."""
+    arguments = ["serve", "--port", 0, "--data", folder / "data", "--device", device]
+    with running(folder, *arguments, **environment) as service, Client(service.url) as client:
+        eventually(lambda: client.health().hardware)
+        yield service, client

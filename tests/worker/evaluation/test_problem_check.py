@@ -1,0 +1,91 @@
+"""`problems check`."""
+
+import json
+
+import pytest
+
+from kerneljudge_problems.parser import read_problem
+from tests.support.kernels import RELU, declared, reference
+from tests.support.shortcuts import run_forked
+
+POSITIVE = "[torch.rand(33, 65)]"
+
+
+def checked(judge, problem):
+    return judge.check("mine", read_problem(problem, "mine"))
+
+
+@pytest.mark.parametrize(
+    ("problem", "fates"),
+    [
+        (RELU, {}),
+        (reference(inputs=POSITIVE), {"identity": "needs_variants"}),
+        (reference("return x.clone()"), {"identity": "passes"}),
+        (reference("return x * 0"), {"zeros": "passes", "constant": "passes"}),
+        (reference("return x.softmax(1).sum(1)"), {"constant": "passes"}),
+        (reference("return x * 0 + torch.arange(65)"), {"constant": "passes"}),
+        (
+            reference("return (x - 2).relu()", POSITIVE),
+            {"zeros": "needs_variants", "constant": "needs_variants"},
+        ),
+        (
+            declared(reference("return x.relu() / 1e6"), "tolerance=Tolerance(rtol=0, atol=1)"),
+            {"zeros": "passes", "constant": "passes"},
+        ),
+    ],
+)
+def test_it_says_which_shortcuts_would_pass(judge, problem, fates):
+    found = checked(judge, problem)
+    (case,) = found.cases
+    assert case.findings.shortcuts == {"zeros": "fails", "constant": "fails", "identity": "fails", **fates}
+    assert len(found.faults) == [*fates.values()].count("passes")
+
+
+@pytest.mark.parametrize(
+    ("forward", "agrees"),
+    [
+        ("return torch.nn.functional.dropout(x)", True),
+        ("self.calls = getattr(self, 'calls', 0) + 1; return x * self.calls", True),
+        ("return x * __import__('time').time_ns().__mod__(99991)", False),
+    ],
+)
+def test_a_reference_must_agree_with_itself_from_the_same_seed_and_state(judge, forward, agrees):
+    assert any("disagrees" in fault for fault in checked(judge, reference(forward)).faults) != agrees
+
+
+def test_it_measures_the_room_that_the_tolerance_leaves(judge):
+    def found_with(rtol):
+        return checked(
+            judge, declared(reference("return x / 3"), f"tolerance=Tolerance(rtol={rtol}, atol=0)")
+        )
+
+    usual, tight, loose = map(found_with, (3e-3, 1e-8, 0.3))
+    assert (usual.cases[0].findings.error_allowed, usual.warnings) == (2e-3, [])
+    assert tight.cases[0].findings.rounding_used == pytest.approx(2**-24 * 2 / 3 / 1e-8, rel=0.5)
+    assert tight.warnings == ["The case: the reference's own rounding error exceeds the tolerance."]
+    assert loose.warnings == ["The case: an error of 20% would pass."]
+
+
+def test_a_hidden_case_or_a_baseline_that_cannot_run_is_a_fault(judge):
+    hidden = declared(
+        reference("return x.view(-1).relu()"),
+        'hidden_cases=[HiddenCase(label="t", arrangement="transposed")]',
+    )
+    assert checked(judge, hidden).faults[0].startswith("Hidden (t): The problem failed in its reference")
+    (fault,) = checked(judge, RELU + "def bad(x): 1 / 0\nBASELINES = [bad]").faults
+    assert fault.splitlines() == [
+        "The case: The problem failed in its baseline bad:",
+        "reference.py, line 12, in bad: def bad(x): 1 / 0",
+        "ZeroDivisionError: division by zero",
+    ]
+
+
+def test_the_command_takes_files_and_prefixes_and_exits_by_the_faults(tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/relu.py").write_text(RELU)
+    (tmp_path / "_zero.py").write_text(reference("return x * 0"))
+    options = ["--problems", tmp_path, "--device", "cpu"]
+    good = run_forked("problems", "check", "set", "--json", *options)
+    assert (good.returncode, json.loads(good.stdout)["checks"][0]["problem"]) == (0, "set/relu"), good.stderr
+    bad = run_forked("problems", "check", tmp_path / "_zero.py", *options)
+    assert (bad.returncode, "fault: The case: zeros would pass." in bad.stdout) == (1, True)

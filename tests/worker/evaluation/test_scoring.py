@@ -1,0 +1,61 @@
+"""The statistics and the scores."""
+
+import pytest
+from pydantic import ValidationError
+
+from kerneljudge import Environment, Result, Verdict
+from kerneljudge_problems import Points, Problem
+from kerneljudge_worker.evaluation.scoring import accept
+from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.timing.estimates import estimate, has_enough
+
+
+@pytest.mark.parametrize(
+    ("count", "ranks"), [(1, (1, 1)), (6, (1, 6)), (10, (2, 9)), (25, (8, 18)), (100, (40, 61))]
+)
+def test_the_interval_of_a_median_uses_the_binomial_ranks(count, ranks):
+    found = estimate([float(n) for n in range(count, 0, -1)])
+    assert (found.median_us, found.interval_us) == ((count + 1) / 2, ranks)
+
+
+def test_sampling_stops_when_both_series_are_tight_or_time_is_up():
+    steady, noisy = [100.0] * 30, [100.0 + 10 * n for n in range(30)]
+    assert has_enough([steady, steady], out_of_time=False)
+    assert not has_enough([steady, noisy], out_of_time=False)
+    assert has_enough([steady, noisy], out_of_time=True)
+    assert not has_enough([steady[:5]], out_of_time=False)
+    assert has_enough([steady[:6]], out_of_time=False, are_costly=True)
+    assert not has_enough([steady[:5]], out_of_time=False, are_costly=True)
+    assert not has_enough([noisy[:6]], out_of_time=False, are_costly=True)
+    assert not has_enough([steady[:2]], out_of_time=True)
+
+
+@pytest.mark.parametrize(("speedup", "points"), [(0.5, 0), (1, 0), (1.5, 50), (2, 75), (3, 100), (10, 100)])
+def test_points_are_linear_in_time(speedup, points):
+    assert Points(full_speedup=3).score(speedup) == pytest.approx(points)
+
+
+def test_cases_are_combined_by_geometric_means():
+    records = [
+        CaseRecord({}, flops=2e9, bytes_moved=1e6, times_us=[10.0], baselines_us={"a": [20.0], "b": [5.0]}),
+        CaseRecord({}, times_us=[40.0], baselines_us={"a": [320.0], "b": [40.0]}),
+    ]
+    environment = Environment(
+        hardware="G", device="cuda", timer="cuda_context_events", sandbox=[], versions={}
+    )
+    result = accept(records, Problem(), environment)
+    assert (result.time_us, result.baseline_us, result.score) == pytest.approx((20, 80, 4))
+    assert (result.baseline, result.timing_verified) == ("a", False)
+    first = result.cases[0]
+    assert (first.speedups, first.tflops, first.gb_per_s) == ({"a": 2, "b": 0.5}, 200, 100)
+
+
+def test_a_score_must_fit_its_verdict():
+    nulls = {
+        verdict for verdict in Verdict if verdict != "accepted" and Result.refusal(verdict, "").score is None
+    }
+    assert nulls == {"unsupported", "problem_error", "system_error"}
+    assert len(Result.refusal(Verdict.TIMEOUT, "x" * 5000).message) == 2000
+    for verdict, score in (("wrong_answer", 1), ("wrong_answer", None), ("system_error", 0)):
+        with pytest.raises(ValidationError):
+            Result(verdict=verdict, message="", score=score)

@@ -1,0 +1,237 @@
+"""A worker's taking and answering of jobs, with the real API and Redis, and a stand-in for the judge."""
+
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from kerneljudge import KernelJudgeError, SubmissionRequest, Verdict
+from kerneljudge.settings import Settings
+from kerneljudge_worker.device import foreign_processes, host_resources
+from kerneljudge_worker.device.nvml import Use
+from kerneljudge_worker.evaluation.suspects import Unconfirmed
+from kerneljudge_worker.evaluation.task import Task
+from kerneljudge_worker.exceptions import Abandoned
+from kerneljudge_worker.jobs import health, heartbeat, loop
+from tests.support.api_harness import REQUEST, started
+from tests.support.harness import eventually, scripted_server
+
+WRONG = Unconfirmed.refusal(Verdict.WRONG_ANSWER, "no")
+
+
+def crashed(message):
+    return Unconfirmed(verdict="runtime_error", message=message, score=0, suspects={"triton"})
+
+
+@pytest.fixture
+def api(tmp_path, redis_url, monkeypatch):
+    monkeypatch.setattr(loop, "_LOOK_EVERY_S", 0.05)
+    monkeypatch.setattr(heartbeat, "_LONGEST_PAUSE_S", 0.2)
+    monkeypatch.setattr(health, "_RECHECK_S", 0.05)
+    with started(tmp_path, redis_url=redis_url, lease_s=5, maintainer_token="keeper") as api:
+        api.redis_url = redis_url
+        yield api
+
+
+class Card:
+    name, now = "NVIDIA H100", Use(0, 0.0, 1 << 30)
+
+    def use(self):
+        return self.now
+
+
+@contextlib.contextmanager
+def working(api, evaluate, slots=1, gpu=None, **options):
+    options = {"worker_token": "for-workers", "redis_url": api.redis_url, "shared_gpu": False, **options}
+    settings, stopping = Settings(url=api.url, **options), threading.Event()
+    worker = loop.JobLoop(settings, gpu, slots, stopping)
+    with ThreadPoolExecutor(1) as pool:
+        worker.ended = pool.submit(
+            worker.work, partial(worker.fitness.vouch_for, evaluate), settings.redis_url
+        )
+        worker.stop = stopping.set
+        try:
+            eventually(lambda: api.client.queue().fleet)
+            yield worker
+        finally:
+            stopping.set()
+
+
+def until(released):
+    def evaluate(task):
+        while not released.wait(0.01):
+            if task.abandon.is_set():
+                raise Abandoned
+        return WRONG
+
+    return evaluate
+
+
+def states(api):
+    return [(one.state, one.detail) for one in api.client.queue().fleet]
+
+
+def test_one_id_in_redis_fills_every_slot_and_no_more(api):
+    with working(api, until(released := threading.Event()), slots=4):
+        batch = api.client.submit_batch([REQUEST] * 6).id
+        eventually(lambda: len(api.client.queue().running) == 4)
+        assert api.client.queue().waiting["batch"] == 2
+        released.set()
+        assert api.client.batch(batch, wait_s=60).summary.verdicts == {"wrong_answer": 6}
+    assert states(api) == []
+
+
+def test_a_quarter_of_the_slots_take_rescores(api):
+    for _ in range(3):
+        api.judged(WRONG.result)
+    with working(api, until(released := threading.Event()), slots=4):
+        rescore = api.client.start_rescore(everything=True).id
+        eventually(lambda: api.client.queue().running)
+        live = api.submit()
+        eventually(lambda: api.shown(live)["status"] == "running")
+        assert api.client.queue().waiting["rescore"] == 2
+        released.set()
+        assert api.client.rescore(rescore, wait_s=60).finished == 3
+
+
+def test_work_goes_on_without_redis(api, tmp_path):
+    with working(api, lambda task: WRONG, redis_url=f"unix://{tmp_path}/nobody"):
+        assert api.shown(api.submit(), wait=60)["status"] == "done"
+
+
+def test_a_worker_that_is_stopped_finishes_what_it_has_and_takes_no_more(api):
+    with working(api, until(released := threading.Event())) as worker:
+        first, second = api.submit(), api.submit()
+        eventually(lambda: api.shown(first)["status"] == "running")
+        worker.stop()
+        eventually(lambda: states(api) == [("draining", "")])
+        released.set()
+    assert [api.shown(one)["status"] for one in (first, second)] == ["done", "queued"]
+
+
+def test_what_does_not_finish_in_time_is_handed_back_however_often(api):
+    sent = api.submit()
+    for _ in range(4):
+        with working(api, until(threading.Event()), drain_s=0):
+            eventually(lambda: api.shown(sent)["status"] == "running")
+        assert api.shown(sent)["status"] == "queued"
+
+
+def test_a_worker_whose_key_is_revoked_drops_its_jobs_and_says_why(api):
+    key = api.client.create_key("gpus", role="worker")
+    with working(api, until(threading.Event()), worker_token=key.secret) as worker:
+        sent = api.submit()
+        eventually(lambda: api.shown(sent)["status"] == "running")
+        api.client.revoke_key(key.id)
+        with pytest.raises(KernelJudgeError, match="revoked"):
+            worker.ended.result(60)
+
+
+def test_a_worker_does_not_work_for_an_api_that_cannot_hear_its_heartbeat():
+    with scripted_server((404, {"detail": "There is no route."}, {})) as (url, requests):
+        worker = loop.JobLoop(Settings(url=url, worker_token="w"), None, 1, threading.Event())
+        with pytest.raises(KernelJudgeError, match="refuses this worker: There is no route"):
+            worker.work(lambda task: WRONG, None)
+    assert [request["path"] for request in requests] == ["/v1/jobs/heartbeat"]
+
+
+def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(api, caplog):
+    card = {"fault": None, "checks": 0}
+
+    def check(toolchain):
+        card["checks"] += 1
+        return card["fault"] if toolchain == "triton" else None
+
+    def evaluate(task):
+        if task.request.source == "no":
+            return WRONG
+        return crashed("CUDA error: launch failure" if card["fault"] else task.request.source)
+
+    with working(api, evaluate) as worker:
+        worker.fitness.check_host_with(check)
+        for source, checks in [("no", 2), ("CUDA error: an illegal address", 3)]:
+            assert api.shown(api.submit(source=source), wait=60)["result"]["message"] == source
+            assert card["checks"] == checks
+        card["fault"] = "The GPU fails a known kernel: wrong\nsum"
+        sent = api.submit(source="its own")
+        eventually(lambda: states(api) == [("unfit", "The GPU fails a known kernel: wrong sum")])
+        eventually(lambda: api.shown(sent)["status"] == "queued")
+        assert (api.client.health().hardware, "Taking no work" in caplog.text) == ([], True)
+        assert "is unfit. The GPU fails" in api.get("/queue").text
+        card["fault"] = None
+        assert api.shown(sent, wait=60)["result"]["message"] == "its own"
+
+
+@pytest.mark.parametrize("use", [Use(1, 0.0, 0), Use(0, 0.9, 0)], ids=["listed", "only its load"])
+def test_work_waits_while_a_stranger_uses_the_card(api, use, monkeypatch):
+    monkeypatch.setattr(foreign_processes, "_has_card_open", lambda pid: False)
+    with working(api, lambda task: WRONG, gpu=(card := Card())):
+        card.now = use
+        eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])
+        assert api.shown(sent := api.submit(hardware="h100"), wait=1.5)["status"] == "queued"
+        card.now = Use()
+        assert api.shown(sent, wait=60)["result"]["verdict"] == "wrong_answer"
+
+
+def test_a_worker_that_fails_leaves_the_queue_to_the_others(api, monkeypatch):
+    monkeypatch.setattr(health, "_FIRST_REST_S", 60)
+    batch = api.client.submit_batch([REQUEST] * 5).id
+    with working(api, lambda task: 1 / 0):
+        eventually(lambda: states(api) == [("unfit", "Its last attempt failed.")])
+        with working(api, lambda task: WRONG):
+            assert api.client.batch(batch, wait_s=60).summary.verdicts == {"wrong_answer": 5}
+
+
+@pytest.mark.parametrize(("problem", "rests_s"), [("problem", [2, 4, 8]), ("reference", [2, 2, 2])])
+def test_rests_grow_unless_the_request_could_be_the_cause_and_a_verdict_ends_them(
+    monkeypatch, problem, rests_s
+):
+    monkeypatch.setattr(health, "time", clock := SimpleNamespace(now=0, monotonic=lambda: clock.now))
+    own, task = (
+        health.HealthMonitor(Settings(), None, list),
+        Task(SubmissionRequest(source="x", **{problem: "x"}), "", ""),
+    )
+    for rest_s in rests_s:
+        with pytest.raises(ZeroDivisionError):
+            own.vouch_for(lambda task: 1 / 0, task)
+        clock.now += rest_s - 0.5
+        assert own.trouble
+        clock.now += 0.5
+        assert not own.trouble
+    clock.now -= 1
+    assert (own.vouch_for(lambda task: WRONG, task), own.trouble) == (WRONG, None)
+
+
+def test_a_card_may_be_shared_on_purpose(api):
+    (card := Card()).now = Use(9, 0.9, 0)
+    with working(api, lambda task: WRONG, gpu=card, shared_gpu=True) as worker:
+        for _ in range(foreign_processes.LOOKS):
+            worker.fitness.look()
+        assert api.shown(api.submit(), wait=60)["status"] == "done"
+
+
+def test_a_refusal_on_a_full_disk_is_no_verdict(api, monkeypatch):
+    def fill_up(task):
+        full = SimpleNamespace(f_bavail=0, f_frsize=4096)
+        monkeypatch.setattr(host_resources, "os", SimpleNamespace(statvfs=lambda _: full))
+        return crashed("No space left on device")
+
+    sent = api.submit()
+    with working(api, fill_up):
+        eventually(lambda: "disk" in states(api)[0][1])
+    assert api.shown(sent)["status"] == "queued"
+
+
+def test_an_exception_ends_neither_the_heartbeat_nor_the_watch_on_the_card(api, caplog, monkeypatch):
+    monkeypatch.setattr(foreign_processes, "_has_card_open", lambda pid: False)
+    with working(api, lambda task: WRONG, gpu=(card := Card())):
+        with mock.patch.object(card, "use", side_effect=RuntimeError("a new error of the driver's")):
+            eventually(
+                lambda: "A heartbeat failed" in caplog.text and "A periodic step failed" in caplog.text
+            )
+        card.now = Use(1, 0.0, 0)
+        eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])

@@ -1,0 +1,139 @@
+"""Having a `load_inline` call compiled: from the cache, or by a builder of its own when a core is free."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from kerneljudge.models.results import Verdict
+from kerneljudge.settings import Settings
+from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.ipc.candidate_messages import BUILT, Build, BuildRequest, Built
+from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, close_files
+from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
+from kerneljudge_worker.budgets import TimeBudgets
+from kerneljudge_worker.builds.support_library import SupportLibrary
+from kerneljudge_worker.disk_cache import Cache, key_of
+from kerneljudge_worker.exceptions import Interrupted, Refusal
+from kerneljudge_worker.file_locks import holding_one_of
+from kerneljudge_worker.readiness import await_ready
+
+MAX_LIBRARY_BYTES = 256 << 20
+_BYTES_PER_BUILD = 4 << 30  # With the real headers, for nvcc and the C++ compiler together.
+_INCLUDING_CUDA_LIBRARIES = ("ATen/cuda/CUDAContext", "ATen/cuda/CUDABlas.h", "ATen/cuda/Exceptions.h")
+
+
+@dataclass(frozen=True)
+class Product:
+    report: Built
+    library: bytes | None
+    """None after a compile error."""
+    is_cached: bool = False
+
+
+class Builds:
+    def __init__(
+        self, settings: Settings, start_builder: Callable[[], ConfinedProcess], architecture: str | None
+    ) -> None:
+        self.support = SupportLibrary(settings)
+        self._start_builder = start_builder
+        self._architecture = architecture
+        self.is_thin = settings.thin_headers
+        self._cache = Cache(settings.cache_dir / "builds.sqlite", settings.cache_mb << 20)
+        self._locks = settings.cache_dir / "locks"
+        self._slots = [self._locks / f"slot-{number}" for number in range(settings.max_builds or _room())]
+        self._toolchain = toolchain.fingerprint(Path(toolchain.__file__).parent)
+
+    def build(self, build: Build, clock: TimeBudgets, team: str | None = "", *, keep: bool = True) -> Product:
+        """A compile error is returned, not raised: it goes back to the submission, as it would from torch.
+
+        Each team has its own cached builds, or a hit would tell what others have sent. None has no cache.
+        """
+        if lacking := self.lacking(build):
+            raise Refusal(Verdict.UNSUPPORTED, lacking)
+        with clock.waiting(), contextlib.ExitStack() as held:
+            is_thin = self.is_thin and build.may_include_torch
+            build_request = BuildRequest(
+                build=build, support=self.support.await_folder(clock.check) if is_thin else None
+            )
+            # All that the builder is told is in the key, so what it makes reaches only an equal request.
+            key = key_of(build_request.model_dump_json(), self._toolchain, self._architecture, team)
+            held.enter_context(holding_one_of([self._locks / key], clock.check))
+            if team is not None and (stored := self._cache.get(key)) is not None:
+                report, _, library = stored.partition(b"\n")
+                return Product(Built.model_validate_json(report), library, is_cached=True)
+            held.enter_context(holding_one_of(self._slots, clock.check))
+            with clock.compiling():
+                product = self._compile(build_request, clock)
+            if keep and team is not None and product.library is not None:
+                self._cache.put(key, product.report.model_dump_json().encode() + b"\n" + product.library)
+            return product
+
+    def _compile(self, build_request: BuildRequest, clock: TimeBudgets) -> Product:
+        with self._start_builder() as builder:
+            await_ready(builder, "builder")
+            builder.trace()
+            try:
+                return _await_product(builder, build_request, clock)
+            finally:
+                builder.freeze()
+                if builder.was_killed:
+                    raise Interrupted("its builder or a compiler was killed")
+
+    def lacking(self, build: Build) -> str | None:
+        """What this host has not installed for it."""
+        if build.needs_cuda and self._architecture is None:
+            return "The submission builds CUDA code, and this worker has no GPU. Triton and C++ run here."
+        if build.needs_cuda and toolchain.cuda_home() is None:
+            return "The submission builds CUDA code, and this worker has no nvcc."
+        if build.needs_cuda and (header := _missing_cuda_header(build)):
+            return f"The submission needs {header}, which this worker's CUDA toolkit lacks."
+        missing = [tool for tool in ("c++", "ninja") if toolchain.find_tool(tool) is None]
+        return (
+            f"The submission builds an extension, and this worker has no {missing[0]}." if missing else None
+        )
+
+
+def _await_product(builder: ConfinedProcess, build_request: BuildRequest, clock: TimeBudgets) -> Product:
+    try:
+        builder.channel.send(build_request, check_deadline=clock.check)
+        built = builder.channel.receive_with_files(BUILT, clock.check)
+        try:
+            return Product(built.message, _read(built.files) if built.message.error is None else None)
+        finally:
+            close_files(built.files)
+    except ChannelClosed:
+        ending = builder.ending()
+        verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.COMPILE_ERROR
+        raise Refusal(verdict, f"The build {ending.describe()}") from None
+    except BadMessage as error:
+        raise Refusal(Verdict.RULE_VIOLATION, f"The build sent {error}.") from None
+
+
+def _missing_cuda_header(build: Build) -> str | None:
+    """A toolkit can be installed without its libraries, whose headers some of torch's include."""
+    sources = f"{build.cpp_sources}{build.cuda_sources}"
+    needs_all = any(header in sources for header in _INCLUDING_CUDA_LIBRARIES)
+    return next((name for name in toolchain.missing_cuda_headers() if needs_all or name in sources), None)
+
+
+def _read(files: list[int]) -> bytes:
+    """The builder may have sent anything, such as a pipe that never ends."""
+    if len(files) != 1 or not stat.S_ISREG((status := os.fstat(files[0])).st_mode):
+        raise BadMessage("something other than a library")
+    if status.st_size > MAX_LIBRARY_BYTES:
+        raise Refusal(Verdict.RESOURCE_LIMIT, f"The extension is larger than {MAX_LIBRARY_BYTES >> 20} MB.")
+    try:
+        return os.pread(files[0], status.st_size, 0)
+    except OSError:
+        raise BadMessage("a library that cannot be read") from None
+
+
+def _room() -> int:
+    """How many builds this host can run at once, with a quarter of its cores left for timing."""
+    cores = len(os.sched_getaffinity(0))
+    return max(1, min(cores - cores // 4, psutil.virtual_memory().total // _BYTES_PER_BUILD))

@@ -1,0 +1,165 @@
+"""One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
+
+import contextlib
+import logging
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from kerneljudge.errors import KernelJudgeError
+from kerneljudge.evaluator import evaluator_version
+from kerneljudge.models.results import Device, Environment
+from kerneljudge.settings import Layer, Settings
+from kerneljudge.version import __version__
+from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.confinement.apply import landlock_abi
+from kerneljudge_sandbox.confinement.policy import Limits, Policy
+from kerneljudge_sandbox.confinement.seccomp import load_seccomp
+from kerneljudge_sandbox.ipc.candidate_messages import VERSIONS, SetUpDevice, Versions
+from kerneljudge_sandbox.ipc.channel import ChannelClosed
+from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, within
+from kerneljudge_worker.builds.service import Builds
+from kerneljudge_worker.device.host_resources import cache_fault
+from kerneljudge_worker.device.nvml import Gpu
+from kerneljudge_worker.device.requirements import PTRACE_ADVICE, explain_missing_layers, gpu_obstacle
+from kerneljudge_worker.readiness import START_S
+
+_log = logging.getLogger(__name__)
+
+_CANDIDATE = "kerneljudge_sandbox.candidate.main"
+_BUILDER = "kerneljudge_sandbox.builder.main"
+_PROBE = "kerneljudge_sandbox.probe"
+_REFEREE = "kerneljudge_sandbox.referee.main"
+
+_REHEARSALS_KEPT = 32
+
+
+class ProcessFactory:
+    def __init__(self, settings: Settings, gpu: Gpu | None) -> None:
+        self.gpu = gpu
+        self.device: Device = "cuda" if gpu else "cpu"
+        self.switches_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
+        """How long the GPU took to change hands, in the latest rehearsals."""
+        self.flushes_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
+        """How long it took to flush its cache, in those."""
+        self._settings = settings
+        self.builds = Builds(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
+        self._readable = [*toolchain.readable_paths(), self.builds.support.root]
+        _prepare_cache(settings, self._readable)
+        with contextlib.suppress(OSError):  # A process can be given only a folder that exists.
+            self.builds.support.root.mkdir(parents=True, exist_ok=True)
+        if settings.scratch_dir is not None and not settings.scratch_dir.is_dir():
+            raise KernelJudgeError(f"The scratch folder {settings.scratch_dir} does not exist.")
+        self.folders = {
+            *self._readable,
+            *toolchain.package_folders(),
+            (settings.scratch_dir or Path(tempfile.gettempdir())).resolve(),
+        }
+        """Those whose paths a message could give away."""
+        modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE]
+        self.allows_ptrace = False
+        self._launcher = Launcher(modules, _environment(gpu), settings.scratch_dir)
+        try:
+            self._layers, probed = self._find_layers()
+        except BaseException:
+            self.close()
+            raise
+        if not self.allows_ptrace:
+            _log.warning(PTRACE_ADVICE)
+        self.peaks, versions = probed.peaks, probed.versions
+        driver = {"driver": gpu.driver} if gpu else {}
+        self.environment = Environment(
+            hardware=gpu.name if gpu else "cpu",
+            device=self.device,
+            timer="cuda_context_events" if gpu else "outside_wall_clock",
+            sandbox=sorted(self._layers),
+            versions={"kerneljudge": __version__, "evaluator": evaluator_version(), **versions, **driver},
+        )
+
+    def start_candidate(self) -> ConfinedProcess:
+        return self._start_on_the_device(_CANDIDATE, self._policy(self._layers))
+
+    def start_builder(self) -> ConfinedProcess:
+        return self._launcher.launch(
+            _BUILDER, self._policy(self._layers).model_copy(update={"gpu_files": []})
+        )
+
+    def start_referee(self) -> ConfinedProcess:
+        # It holds several copies of the data, and on the CPU the arena counts as one of its files.
+        policy, memory_mb = self._policy(self._layers), 3 * self._settings.memory_mb
+        limits = policy.limits.model_copy(update={"memory_mb": memory_mb, "scratch_mb": memory_mb})
+        return self._start_on_the_device(_REFEREE, policy.model_copy(update={"limits": limits}))
+
+    def close(self) -> None:
+        self.builds.support.close()
+        self._launcher.close()
+
+    def _start_on_the_device(self, module: str, policy: Policy) -> ConfinedProcess:
+        process = self._launcher.launch(module, policy)
+        with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
+            process.channel.send(SetUpDevice(device=self.device))
+        return process
+
+    def _policy(self, layers: frozenset[Layer]) -> Policy:
+        settings = self._settings
+        limits = Limits(
+            memory_mb=settings.memory_mb,
+            scratch_mb=settings.scratch_mb,
+            processes=settings.max_processes,
+            output_mb=settings.output_mb,
+        )
+        gpu_files = self.gpu.device_files if self.gpu else []
+        return Policy(layers=layers, limits=limits, readable=self._readable, gpu_files=gpu_files)
+
+    def _find_layers(self) -> tuple[frozenset[Layer], Versions]:
+        offered: dict[Layer, object] = {
+            "rlimits": True,
+            "landlock": landlock_abi(),
+            "seccomp": load_seccomp(),
+        }
+        layers = frozenset(layer for layer, present in offered.items() if present)
+        every: frozenset[Layer] = frozenset({*layers, "namespaces"})
+        choices = [every, layers] if self._settings.namespaces else [layers]
+        failure = None
+        for choice in choices:
+            if missing := self._settings.min_sandbox - choice:
+                raise KernelJudgeError(explain_missing_layers(missing))
+            try:
+                return choice, self._probe(choice)
+            except SandboxFailure as error:
+                failure = error
+        hint = (self.gpu and gpu_obstacle(self.gpu)) or ""
+        raise KernelJudgeError(
+            f"torch does not work on {self.device} inside the sandbox: {failure} {hint}".strip()
+        )
+
+    def _probe(self, layers: frozenset[Layer]) -> Versions:
+        with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
+            self.allows_ptrace = probe.trace()
+            try:
+                probe.channel.send(SetUpDevice(device=self.device))
+                return probe.channel.receive(VERSIONS, within(START_S, "the probe"))
+            except ChannelClosed:
+                raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
+
+
+def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
+    folder = settings.cache_dir
+    if seen := toolchain.holder_of(folder, readable):
+        raise KernelJudgeError(
+            f"Submissions can read {seen}, and so would see what others have built in {folder}. "
+            "Choose another folder with KERNELJUDGE_CACHE_DIR."
+        )
+    if fault := cache_fault(settings):
+        raise KernelJudgeError(fault)
+
+
+def _environment(gpu: Gpu | None) -> dict[str, str]:
+    # Threads that spin while they wait would take cores from the process that is being timed.
+    environment = toolchain.base_environment() | {"OMP_WAIT_POLICY": "PASSIVE", "MAX_JOBS": "2"}
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool of processes would need /dev/shm.
+    if gpu is None:
+        return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    # The driver makes and ends a context a third faster. The queues for kernels stay as they are.
+    environment["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "1"
+    return environment | {"CUDA_VISIBLE_DEVICES": gpu.uuid, "TORCH_CUDA_ARCH_LIST": gpu.architecture}

@@ -1,0 +1,123 @@
+"""Submissions that are known to be right. A host that refuses one cannot be trusted to refuse others."""
+
+from dataclasses import dataclass
+
+from kerneljudge.models.submissions import SubmissionRequest
+from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_worker.device.processes import ProcessFactory
+from kerneljudge_worker.evaluation.suspects import Toolchain
+
+_TIMEOUT_S = 60
+_REFERENCE = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return 2 * x + 1
+
+def get_inputs():
+    return [torch.randn(256)]
+"""
+_MODULE = """
+import torch
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return affine(x)
+"""
+_TRITON = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(x, y):
+    at = tl.arange(0, 256)
+    tl.store(y + at, 2 * tl.load(x + at) + 1)
+
+def affine(x):
+    y = torch.empty_like(x)
+    kernel[(1,)](x, y)
+    return y
+"""
+_IN_CPP = "void run(const float* x, float* y) { for (int i = 0; i < 256; ++i) y[i] = 2 * x[i] + 1; }"
+_IN_CUDA = """
+__global__ void kernel(const float* x, float* y) { y[threadIdx.x] = 2 * x[threadIdx.x] + 1; }
+void run(const float* x, float* y) { kernel<<<1, 256>>>(x, y); }
+"""
+_WITH_PYTHONS_HEADER = """
+#include <Python.h>
+void run(const float* x, float* y);
+static PyObject* call(PyObject*, PyObject* arguments) {
+    unsigned long long x, y;
+    if (!PyArg_ParseTuple(arguments, "KK", &x, &y)) return nullptr;
+    run(reinterpret_cast<float*>(x), reinterpret_cast<float*>(y));
+    Py_RETURN_NONE;
+}
+static PyMethodDef methods[] = {{"call", call, METH_VARARGS}, {}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "known", nullptr, -1, methods};
+PyMODINIT_FUNC PyInit_known() { return PyModule_Create(&definition); }
+"""
+_WITH_TENSORS = """
+void run(const float* x, float* y);
+void call(torch::Tensor x, torch::Tensor y) { run(x.data_ptr<float>(), y.data_ptr<float>()); }
+"""
+_EXTENSION = """
+from torch.utils.cpp_extension import load_inline
+
+extension = load_inline(**{build!r})
+
+def affine(given):
+    x = given.to({device!r})
+    y = torch.empty_like(x)
+    extension.call({arguments})
+    return y.to(given.device)
+"""
+
+
+@dataclass(frozen=True)
+class KnownKernel:
+    name: str
+    request: SubmissionRequest
+    advice: str = ""
+    """What to do if it fails, beyond what its error says."""
+
+
+def known_kernels(host: ProcessFactory, wanted: Toolchain) -> list[KnownKernel]:
+    """None needs a compiler that is not installed, since such a submission is `unsupported` in any case."""
+    if wanted == "triton":
+        return [KnownKernel("Triton kernel", _request(_TRITON))]
+    in_cuda = host.gpu is not None and toolchain.cuda_home() is not None
+    language, support = "CUDA" if in_cuda else "C++", host.builds.support
+    plain = _build(_WITH_PYTHONS_HEADER, in_cuda=in_cuda, no_implicit_headers=True)
+    if host.builds.lacking(plain):
+        return []
+    kernels = [KnownKernel(f"{language} kernel", _request_of(plain, "x.data_ptr(), y.data_ptr()", host))]
+    if host.builds.is_thin and support.folder.is_dir():  # Until it is built, nothing can depend on it.
+        thin = _request_of(_build(_WITH_TENSORS, in_cuda=in_cuda, functions=["call"]), "x, y", host)
+        advice = f"If the support library is damaged, delete {support.folder}, and it is built again."
+        kernels.append(KnownKernel(f"{language} kernel on the support library", thin, advice))
+    return kernels
+
+
+def _build(binding: str, *, in_cuda: bool, **arguments: object) -> Build:
+    sources = (
+        {"cpp_sources": binding, "cuda_sources": _IN_CUDA} if in_cuda else {"cpp_sources": binding + _IN_CPP}
+    )
+    return Build.model_validate({"name": "known", **sources, **arguments})
+
+
+def _request_of(build: Build, arguments: str, host: ProcessFactory) -> SubmissionRequest:
+    device = "cuda" if build.needs_cuda else "cpu"
+    code = _EXTENSION.format(build=build.model_dump(exclude_unset=True), device=device, arguments=arguments)
+    return _request(code, require_own_kernel=device == host.device)
+
+
+def _request(code: str, *, require_own_kernel: bool = True) -> SubmissionRequest:
+    return SubmissionRequest(
+        source=code + _MODULE,
+        reference=_REFERENCE,
+        mode="verify",
+        require_own_kernel=require_own_kernel,
+        timeout_s=_TIMEOUT_S,
+    )

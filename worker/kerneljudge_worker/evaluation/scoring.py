@@ -1,0 +1,123 @@
+"""From the samples of each case to an accepted result."""
+
+from collections.abc import Collection
+from statistics import fmean, geometric_mean, median, pstdev
+
+from kerneljudge.models.results import CaseResult, Environment, Result, Spread, Verdict
+from kerneljudge_problems import Problem
+from kerneljudge_worker.evaluation.roofline import Roofline
+from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.rounds.own_kernels import average, name_kernels, own_share
+from kerneljudge_worker.timing.estimates import estimate
+
+
+def accept(
+    records: list[CaseRecord],
+    problem: Problem,
+    environment: Environment,
+    roofline: Roofline | None = None,
+    wanted: Collection[str] = (),
+) -> Result:
+    """`wanted` has the baselines that the request asked for."""
+    cases = [_case_result(record, roofline) for record in records]
+    result = Result(
+        verdict=Verdict.ACCEPTED,
+        message="",
+        score=None,
+        own_share=min((case.own_share for case in cases if case.own_share is not None), default=None),
+        kernels=average(*(record.watched for record in records)),
+        degenerate=any(record.degenerate for record in records),
+        cases=cases,
+        environment=environment,
+    )
+    if records[0].times_us:
+        time_us = geometric_mean(case.time_us for case in cases if case.time_us)
+        baseline_us = geometric_mean(case.baseline_us for case in cases if case.baseline_us)
+        times = {
+            "score": problem.scoring.score(baseline_us / time_us),
+            "score_unbounded": problem.scoring.unbounded(baseline_us / time_us),
+            "speedup": baseline_us / time_us,
+            "speedups": _mean_speedups([case.speedups or {} for case in cases]),
+            "time_us": time_us,
+            "baseline_us": baseline_us,
+            "baseline": next(iter(records[0].baselines_us)),
+            "timing_verified": all(record.finding and record.finding.is_verified for record in records),
+        }
+        result = result.model_copy(update=times)
+    return result.model_copy(update={"message": _describe(result, environment, wanted)})
+
+
+def _mean_speedups(cases: list[dict[str, float]]) -> dict[str, float]:
+    names = [name for name in cases[0] if all(name in case for case in cases)]
+    return {name: geometric_mean(case[name] for case in cases) for name in names}
+
+
+def _describe(result: Result, environment: Environment, wanted: Collection[str]) -> str:
+    sentences = [f"Correct on all {sum(case.calls_checked for case in result.cases)} calls."]
+    if result.time_us is not None:
+        sentences.append(
+            f"{result.time_us:,.1f} µs against {result.baseline_us:,.1f} µs for "
+            f"{str(result.baseline)[:100]}: {result.speedup:.3g}x."
+        )
+        sentences += [
+            f"The baseline {name} could not run." for name in wanted if name not in (result.speedups or {})
+        ]
+        if environment.device == "cpu":
+            sentences.append(
+                "Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
+            )
+        elif not result.timing_verified:
+            sentences.append(
+                "This time is not verified: it is too short for the outside clock, or hidden from it."
+            )
+    if result.kernels:
+        sentences.append(
+            f"Own kernels took {result.own_share:.0%} of the time: {name_kernels(result.kernels)}."
+        )
+    if result.degenerate:
+        sentences.append("The problem is degenerate: a constant is the answer to its inputs.")
+    return " ".join(sentences)
+
+
+def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
+    checked = CaseResult(
+        parameters=record.parameters,
+        calls_checked=record.calls_checked,
+        max_abs_error=record.max_abs_error,
+        tolerance_used=record.tolerance_used,
+        own_share=own_share(record.watched),
+    )
+    if not record.times_us:
+        return checked
+    own = estimate(record.times_us)
+    baselines = {name: estimate(samples) for name, samples in record.baselines_us.items()}
+    scored = next(iter(baselines.values()))
+    medians_us = {name: baseline.median_us for name, baseline in baselines.items()}
+    medians_us |= {"cpu": median(record.host_us)} if record.host_us else {}
+    least = roofline and roofline.least_us(record.flops, record.bytes_moved, record.dtype)
+    clocks_mhz = [clocks.sm_mhz for clocks in record.clocks]
+    return CaseResult(
+        **checked.model_dump(exclude_unset=True),
+        time_us=own.median_us,
+        interval_us=own.interval_us,
+        spread=_spread(record.times_us),
+        outside_time_us=record.finding.outside_us if record.finding else None,
+        outside_resolution_us=record.finding.resolution_us if record.finding else None,
+        baseline_us=scored.median_us,
+        baseline_interval_us=scored.interval_us,
+        speedup=scored.median_us / own.median_us,
+        speedups={name: time_us / own.median_us for name, time_us in medians_us.items()},
+        samples=len(record.times_us),
+        tflops=None if record.flops is None else record.flops / own.median_us / 1e6,
+        gb_per_s=None if record.bytes_moved is None else record.bytes_moved / own.median_us / 1e3,
+        roofline_share=least[0] / own.median_us if least else None,
+        bound_by=least[1] if least else None,
+        sm_clock_mhz=(min(clocks_mhz), max(clocks_mhz)) if clocks_mhz else None,
+        throttled_by=sorted({why for c in record.clocks for why in c.throttled_by}) if clocks_mhz else None,
+    )
+
+
+def _spread(times_us: list[float]) -> Spread:
+    return Spread(
+        mean_us=fmean(times_us), std_us=pstdev(times_us), min_us=min(times_us), max_us=max(times_us)
+    )

@@ -1,0 +1,36 @@
+"""An evaluation's time by phase, for its result."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from kerneljudge.models.results import Phases
+
+Phase = Literal["queue", "build", "verify", "time"]
+
+
+class PhaseTimer:
+    def __init__(self) -> None:
+        self.phase: Phase = "verify"
+        self._spent_s: dict[Phase, float] = defaultdict(float)
+        self._since = time.monotonic()
+
+    def switch(self, phase: Phase) -> None:
+        now = time.monotonic()
+        self._spent_s[self.phase] += now - self._since
+        self.phase, self._since = phase, now
+
+    @contextlib.contextmanager
+    def on(self, phase: Phase) -> Iterator[None]:
+        before = self.phase
+        self.switch(phase)
+        try:
+            yield
+        finally:
+            self.switch(before)
+
+    def read(self) -> Phases:
+        self.switch(self.phase)
+        return Phases(**{f"{phase}_s": round(spent_s, 4) for phase, spent_s in self._spent_s.items()})

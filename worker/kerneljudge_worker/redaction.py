@@ -1,0 +1,29 @@
+"""Making a refusal's message fit for a prompt."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from kerneljudge.models.results import MAX_MESSAGE_CHARS
+
+_NOTE = "\nEarlier, the submission caught this error:\n"
+_NOTE_CHARS = 1200
+_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def with_caught_error(message: str, caught: str | None) -> str:
+    """Quotes a build's or a launch's error, unless it is the one that the message reports."""
+    if not caught or caught[-100:] in message:
+        return message
+    note = _NOTE + caught[:_NOTE_CHARS]
+    return message[: MAX_MESSAGE_CHARS - len(note)] + note
+
+
+def without_paths(message: str, folders: Collection[Path]) -> str:
+    """A path under one of the folders keeps only its last name. Control characters go too."""
+    roots = "|".join(
+        re.escape(str(folder)) for folder in sorted(folders, reverse=True) if folder.parent != folder
+    )
+    path = re.compile(rf"(?:(?<![\w./-])|(?<=-[IL]))(?:{roots})(?![\w.-])[^\s:;,'\"()\[\]]*")
+    text = _ESCAPES.sub("", message[: 10 * MAX_MESSAGE_CHARS])
+    return path.sub(lambda found: "…" if Path(found[0]) in folders else Path(found[0]).name, text)

@@ -1,0 +1,67 @@
+"""The rule that the submission's own kernels do the work, and the list of what ran."""
+
+from collections import defaultdict
+
+from kerneljudge.models.results import KernelTime, Verdict
+from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, Launches
+from kerneljudge_worker.exceptions import Decoy, Refusal
+
+_NAMED = 4
+_NAME_CHARS = 70
+
+
+def demand_own_kernel(call: list[Launches]) -> None:
+    if not any(kernel.own for kernel in call):
+        raise Decoy(
+            Verdict.RULE_VIOLATION,
+            "No kernel of the submission's own ran in one of its calls. PyTorch's operators and the kernels "
+            f"that torch.compile generates do not count. {_what_ran([call])}",
+        )
+
+
+def demand_share(calls: list[list[Launches]], least: float) -> None:
+    if (share := own_share(calls) or 0) < least:
+        raise Refusal(
+            Verdict.RULE_VIOLATION,
+            f"The submission's own kernels took {share:.1%} of the time, and {least:.1%} is required. "
+            + _what_ran(calls),
+        )
+
+
+def own_share(calls: list[list[Launches]]) -> float | None:
+    if not calls:
+        return None
+    total_us = sum(kernel.time_us for call in calls for kernel in call)
+    own_us = sum(kernel.time_us for call in calls for kernel in call if kernel.own)
+    return own_us / total_us if total_us else 0
+
+
+def average(*cases: list[list[Launches]]) -> list[KernelTime]:
+    """For one call, with each case weighing the same."""
+    launches: dict[tuple[str, bool], float] = defaultdict(float)
+    times_us: dict[tuple[str, bool], float] = defaultdict(float)
+    for calls in cases:
+        for kernel in (kernel for call in calls for kernel in call):
+            key = ("".join(filter(str.isprintable, kernel.name)), kernel.own)
+            launches[key] += kernel.count / len(calls) / len(cases)
+            times_us[key] += kernel.time_us / len(calls) / len(cases)
+    return [
+        KernelTime(name=name, own=own, launches=round(launches[name, own], 3), time_us=times_us[name, own])
+        for name, own in sorted(times_us, key=times_us.__getitem__, reverse=True)[:MAX_KERNELS]
+    ]
+
+
+def name_kernels(kernels: list[KernelTime]) -> str:
+    named = [
+        f"{_short(kernel.name)} ({'own, ' if kernel.own else ''}{kernel.time_us:,.1f} µs)"
+        for kernel in kernels[:_NAMED]
+    ]
+    return ", ".join([*named, *([f"and {len(kernels) - _NAMED} more"] if len(kernels) > _NAMED else [])])
+
+
+def _what_ran(calls: list[list[Launches]]) -> str:
+    return f"What ran: {name_kernels(average(calls)) or 'nothing'}."
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _NAME_CHARS else f"{name[: _NAME_CHARS - 1]}…"

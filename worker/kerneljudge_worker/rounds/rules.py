@@ -1,0 +1,67 @@
+"""The rules in force for one evaluation, from its request and its problem."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from kerneljudge.models.results import Baseline, GpuBaseline, Precision
+from kerneljudge.models.submissions import SubmissionRequest
+from kerneljudge_problems.parser import ProblemFile
+from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, LoadProblem, Variant
+
+
+@dataclass(frozen=True)
+class Rules:
+    strict: bool
+    timed: bool
+    own_kernel: bool
+    min_own_share: float
+    variants: tuple[Variant, ...]
+    allow_tf32: bool
+    precision: Precision | None
+    baseline: GpuBaseline | None
+    """The one to score against, if it is not the first of the problem's own."""
+    other_baselines: tuple[Baseline, ...]
+    are_standard: bool
+    """Whether they are at least as strict as the problem's own, and its score means the same."""
+
+    @classmethod
+    def of(cls, request: SubmissionRequest, file: ProblemFile) -> Self:
+        problem = file.declaration
+        strict = request.checks == "strict"
+        own_kernel = strict and request.require_own_kernel
+        share = request.min_own_share
+        if share is None:
+            share = problem.min_own_share if own_kernel else 0
+        baseline, allow_tf32 = (
+            request.baseline or file.standard_baseline,
+            request.allow_tf32 or problem.allow_tf32,
+        )
+        as_declared = (baseline, allow_tf32) == (
+            file.standard_baseline,
+            problem.allow_tf32,
+        ) and not request.sweep
+        return cls(
+            strict=strict,
+            timed=request.mode == "score",
+            own_kernel=own_kernel,
+            min_own_share=share,
+            variants=VARIANTS if strict else (),
+            allow_tf32=allow_tf32,
+            precision=request.precision,
+            baseline=baseline,
+            other_baselines=tuple(request.baselines),
+            are_standard=as_declared and own_kernel and share >= problem.min_own_share,
+        )
+
+
+def terms_of(problem: ProblemFile, rules: Rules, seed: str) -> LoadProblem:
+    """What the referee needs to know of them."""
+    return LoadProblem(
+        source=problem.source,
+        problem=problem.declaration.model_copy(update={"allow_tf32": rules.allow_tf32}),
+        checks="strict" if rules.strict else "kernelbench",
+        seed=seed,
+        precision=rules.precision,
+        baseline=rules.baseline,
+        other_baselines=[name for name in rules.other_baselines if name != "cpu"],
+    )
