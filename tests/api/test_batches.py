@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kerneljudge import RequestRefused
-from kerneljudge.evaluator import evaluator_version
+from kerneljudge.version import EVALUATOR_VERSION
 from tests.support.api_harness import REQUEST, WRONG, accepted, assert_refused, on, refused, started
 from tests.support.harness import eventually
 
@@ -118,7 +118,7 @@ def test_resuming_runs_what_was_cancelled_or_got_no_verdict_even_after_a_restart
 
 
 def test_submissions_are_found_by_each_filter(api):
-    current = {"environment": on("NVIDIA A100", evaluator=evaluator_version())}
+    current = {"environment": on("NVIDIA A100", evaluator=EVALUATOR_VERSION)}
     a = api.judged(accepted(2, **current), submitter="a", tags=["run", "run", "step 1"])
     b = api.judged(refused(version="old"), submitter="b", tags=["run"])
     c = api.submit(problem="softmax", submitter="a")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from kerneljudge._shared.hardware import full_name
-from kerneljudge.evaluator import evaluator_version
 from kerneljudge.models.selection import Selection
 from kerneljudge.models.submissions import SubmissionPage
+from kerneljudge.version import EVALUATOR_VERSION
 from kerneljudge_api.db.schema import batch_items, batches, submissions, tags
 from kerneljudge_api.db.transactions import AnySelect
 from kerneljudge_api.submissions import store
@@ -74,7 +74,7 @@ class Search:
         if wanted.until:
             yield S.created_at < wanted.until
         if wanted.stale:
-            yield S.verdict.is_not(None) & S.evaluator.is_distinct_from(evaluator_version())
+            yield S.verdict.is_not(None) & S.evaluator.is_distinct_from(EVALUATOR_VERSION)
         if wanted.outdated:
             current = [f"{name}@{version}" for name, version in self.versions.items()]
             is_served = (S.problem + "").in_(self.versions)  # Not by its index, or each page would sort all.

@@ -10,6 +10,8 @@ from kerneljudge.models.results import Result, Verdict
 from kerneljudge.models.submissions import SubmissionRequest
 
 MAX_ATTEMPTS = 3
+RELEASE_HEADER = "KernelJudge-Release"
+"""Carries `RELEASE` in each request of a worker, and in each answer that the API gives to one."""
 
 Attempt = Annotated[int, Field(ge=0, le=1_000_000)]
 
@@ -88,6 +90,12 @@ class Health(Model):
     """`redis` or `direct`."""
     hardware: list[str]
     """What the workers that are connected run on."""
+
+
+def release_mismatch(*, api: str | None, worker: str | None) -> str:
+    """The message for an API and a worker of different releases. None is a release that sends no header."""
+    api, worker = (f"release {name[:100]}" if name else "an older release" for name in (api, worker))
+    return f"The API runs {api}, but the worker runs {worker}. Install the same release on both."
 
 
 def gave_up(reason: str, attempts: int = MAX_ATTEMPTS) -> Result:

@@ -7,10 +7,9 @@ from collections import deque
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge.evaluator import evaluator_version
 from kerneljudge.models.results import Device, Environment
 from kerneljudge.settings import Layer, Settings
-from kerneljudge.version import __version__
+from kerneljudge.version import EVALUATOR_VERSION, __version__
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.confinement.apply import landlock_abi
 from kerneljudge_sandbox.confinement.policy import Limits, Policy
@@ -73,7 +72,7 @@ class ProcessFactory:
             device=self.device,
             timer="cuda_context_events" if gpu else "outside_wall_clock",
             sandbox=sorted(self._layers),
-            versions={"kerneljudge": __version__, "evaluator": evaluator_version(), **versions, **driver},
+            versions={"kerneljudge": __version__, "evaluator": EVALUATOR_VERSION, **versions, **driver},
         )
 
     def start_candidate(self) -> ConfinedProcess:

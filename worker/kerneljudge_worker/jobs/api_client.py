@@ -11,7 +11,8 @@ from kerneljudge._shared.logs import about
 from kerneljudge.errors import RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Result
-from kerneljudge.models.worker_protocol import Failure, Health, Heartbeat, Job, Leases
+from kerneljudge.models.worker_protocol import RELEASE_HEADER, Failure, Health, Heartbeat, Job, Leases
+from kerneljudge.version import RELEASE
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class JobClient:
         return self._call("POST", route, json=body.model_dump(mode="json"), **options)
 
     def _call(self, method: str, route: str, **options: Any) -> bytes:
-        return self._transport.call(method, f"/v1/jobs/{route}", **{"timeout": _TIMEOUT_S, **options}).content
+        options = {"timeout": _TIMEOUT_S, "headers": {RELEASE_HEADER: RELEASE}, **options}
+        return self._transport.call(method, f"/v1/jobs/{route}", **options).content
 
 
 def about_job(job: Job, **fields: object) -> dict[str, object]:
