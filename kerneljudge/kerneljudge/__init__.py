@@ -1,4 +1,9 @@
-"""The client and the public models of kerneljudge."""
+"""The Python client of kerneljudge, and the models of its requests and answers.
+
+Start with `Client`, or `AsyncClient` under asyncio. The names in `__all__` are public, and the modules that
+define them are internal. This package runs in the caller's process. The API, the workers and the sandbox
+import its models too, so it never imports torch.
+"""
 
 from kerneljudge._client.asynchronous import AsyncClient
 from kerneljudge._client.sync import Client

@@ -1,33 +1,37 @@
-"""Exceptions that a user can act on. A wrong kernel is never one of them: it is a verdict."""
+"""The exceptions that a user can act on. A wrong kernel never raises one: it gets a verdict."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class KernelJudgeError(Exception):
-    """Its text names the cause and, where there is one, the cure."""
+    """The base class of kerneljudge's errors. The message names the cause and, if there is one, the fix."""
 
 
 class ServiceUnreachable(KernelJudgeError):
-    """No answer came from the service, however often the client tried."""
+    """The error raised when no kerneljudge service answered, even after retries."""
 
 
 class RequestRefused(KernelJudgeError):
-    """The service answered with an error."""
+    """The error raised when the service, or the client's own validation, rejects a request.
+
+    `status` is the HTTP status code, and `retry_after_s` the seconds to wait before a retry, if the service
+    named any.
+    """
 
     def __init__(self, status: int, detail: str, retry_after_s: float | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.retry_after_s = retry_after_s
-        """How long the service asked to be left alone."""
+        """The seconds that the service asked the client to wait before it tries again."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """So that it can cross from a process of a pool to its parent."""
+        """Makes the error picklable, so that it can pass from a process pool to its parent."""
         return type(self), (self.status, str(self), self.retry_after_s)
 
 
 def suggestion(mistyped: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error about `mistyped`, or nothing if no known name is close."""
+    """Returns a "Did you mean" sentence to append to an error, or "" if no known name is close enough."""
     names = sorted(known)
     wanted = mistyped[:200].lower()
     close = get_close_matches(wanted, names, n=1) or [name for name in names if wanted and wanted in name]

@@ -1,3 +1,5 @@
+"""`Client` and `AsyncClient`: their errors, retries, concurrency and help."""
+
 import asyncio
 import http.server
 import pickle
@@ -31,7 +33,7 @@ def test_no_answer_says_how_to_start_a_service(silent_url):
         client.problems()
 
 
-def test_a_refusal_has_its_status_and_cause(service):
+def test_a_rejected_request_has_its_status_and_cause(service):
     with pytest.raises(RequestRefused, match="Did you mean 'mixed_gemm'") as refusal:
         service[1].problem("mixed")
     assert refusal.value.status == 404
@@ -71,15 +73,15 @@ def evaluate_async(url, **options):
     return asyncio.run(run())
 
 
-both = pytest.mark.parametrize("evaluate", [evaluate_sync, evaluate_async])
+both_clients = pytest.mark.parametrize("evaluate", [evaluate_sync, evaluate_async])
 
 
 def test_both_clients_have_the_same_methods():
     assert {n for n in vars(Client) if n[0] != "_"} == {n for n in vars(AsyncClient) if n[0] != "_"}
 
 
-@both
-def test_a_lost_answer_is_asked_for_again_under_the_same_key(evaluate):
+@both_clients
+def test_a_lost_answer_is_retried_with_the_same_idempotency_key(evaluate):
     queued = (202, SUBMISSION | {"status": "queued", "result": None}, {})
     with scripted_server(None, (503, {}, {}), queued, None, queued, DONE) as (url, requests):
         assert evaluate(url).result.verdict == "wrong_answer"
@@ -98,8 +100,8 @@ def test_retry_after_is_honoured_in_seconds_and_as_a_date(monkeypatch):
     assert (pauses[0], 100 < pauses[1] <= 200, pauses[2] < 1) == (17, True, True)
 
 
-@both
-def test_what_will_not_pass_is_raised_at_once(evaluate):
+@both_clients
+def test_an_error_that_a_retry_cannot_fix_is_raised_at_once(evaluate):
     later = (429, {"detail": "Tomorrow."}, {"Retry-After": "86400"})
     with scripted_server(later, (401, {"detail": "No."}, {}), (200, {"a": 1}, {}), None) as (url, requests):
         with pytest.raises(RequestRefused, match="Tomorrow") as refusal:
@@ -113,7 +115,7 @@ def test_what_will_not_pass_is_raised_at_once(evaluate):
     assert (len(requests), pickle.loads(pickle.dumps(refusal.value)).retry_after_s) == (4, 86400)
 
 
-@both
+@both_clients
 def test_a_wait_outlasts_a_restart_of_the_service(tmp_path, evaluate):
     with ThreadPoolExecutor(1) as pool:
         with started(tmp_path) as api:
@@ -124,7 +126,7 @@ def test_a_wait_outlasts_a_restart_of_the_service(tmp_path, evaluate):
             assert waiting.result(60).result == WRONG
 
 
-def test_many_are_bounded_and_come_back_in_order_with_the_bad_ones_in_place(tmp_path, capsys):
+def test_evaluate_many_limits_concurrency_and_keeps_order_and_invalid_items(tmp_path, capsys):
     requests = [REQUEST | {"tags": [str(number)]} for number in range(7)]
     requests[1:3] = [REQUEST | {"source": ""}, REQUEST | {"problem": "absent"}]
     with started(tmp_path) as api, ThreadPoolExecutor(1) as pool:
@@ -139,12 +141,12 @@ def test_many_are_bounded_and_come_back_in_order_with_the_bad_ones_in_place(tmp_
     assert "judged 7 of 7" in capsys.readouterr().err
 
 
-def test_a_wrong_token_stops_many_with_a_plain_error(tmp_path):
+def test_a_wrong_token_stops_evaluate_many_with_a_plain_error(tmp_path):
     with started(tmp_path, token="right") as api, pytest.raises(RequestRefused, match="token is missing"):
         api.client.evaluate_many([REQUEST] * 5)
 
 
-def test_giving_up_cancels_what_was_sent(tmp_path):
+def test_cancelling_the_task_cancels_its_submissions(tmp_path):
     async def run(api):
         async with AsyncClient(api.url) as client:
             task = asyncio.create_task(client.evaluate_many([REQUEST] * 9, concurrency=3))
@@ -157,7 +159,7 @@ def test_giving_up_cancels_what_was_sent(tmp_path):
         assert asyncio.run(run(api)) == ["cancelled"] * 3
 
 
-def test_a_private_authority_is_looked_for_even_on_loopback(tmp_path, monkeypatch):
+def test_ssl_cert_file_is_read_even_for_loopback(tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
     with pytest.raises(KernelJudgeError, match="SSL_CERT_FILE"):
         Client("https://localhost")

@@ -1,5 +1,18 @@
-"""Each route as a value, which the sync and the async client both send."""
+"""The API's routes, each as a function that describes a request without sending it.
 
+`Client` and `AsyncClient` have the same methods, and differ only in how they wait. So each route is written
+once, here, as a function that returns a `Call`, and each client turns that function into a method:
+
+    submit = _method_for(calls.submit)
+
+`client.submit(request)` then runs `calls.submit(request)`, sends the `Call` with retries, and returns the
+parsed answer. The method takes its parameters and its docstring from the function, which is why the
+docstrings below describe what the method does.
+
+To add a route, write its function here and add one such line to each client.
+"""
+
+import functools
 import inspect
 import json
 import secrets
@@ -25,42 +38,55 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 Request = SubmissionRequest | Mapping[str, Any]
-"""A request, or its fields."""
+"""A `SubmissionRequest`, or a mapping of its fields."""
 
 
 @dataclass(frozen=True)
 class Call(Generic[T]):
-    """Each is safe to send twice: it changes nothing the second time, or it has an idempotency key."""
+    """A description of one HTTP request, and of how to parse its answer into a `T`.
+
+    The clients send a call again if its answer is lost, so it must be safe to repeat: either it changes
+    nothing the second time, or it has an idempotency key. `create_key` states its one caveat.
+    """
 
     method: str
     path: str
     parse: Callable[[bytes], T]
+    """Turns the body of a successful answer into the method's return value."""
     params: Mapping[str, Any] = field(default_factory=dict)
-    """Those that are None are left out."""
+    """The query parameters. Those that are None are left out."""
     body: bytes | None = None
     media_type: str = "application/json"
     key: str | None = None
+    """The value of the `Idempotency-Key` header, which stays the same in every retry."""
     wait_s: float = 0
-    """How long the service may hold it."""
+    """The seconds for which the service may hold the request open before it answers (a long poll)."""
     is_slow: bool = False
-    """Whether the service's work grows with what it has stored, or with the body."""
+    """Whether the call needs a long timeout, because its work grows with the body or with the stored data."""
 
 
 def describe_as(method: Callable[..., object], build: Callable[..., Call[Any]]) -> None:
-    """Gives a client's method the name, docstring and signature of the call that it sends, for `help`."""
+    """Makes a client's generated method look like the function `build` of this module.
+
+    `help` then shows that function's docstring and parameters, with `self` added and `Call[T]` replaced by
+    `T`, and `inspect.getsource` shows its code.
+    """
     signature = inspect.signature(build)
     (answer,) = get_args(signature.return_annotation)
     parameters = [
         inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY),
         *signature.parameters.values(),
     ]
-    method.__name__, method.__qualname__, method.__doc__ = build.__name__, build.__name__, build.__doc__
+    functools.update_wrapper(method, build)
     method.__annotations__ = {**build.__annotations__, "return": answer}
     vars(method)["__signature__"] = signature.replace(parameters=parameters, return_annotation=answer)
 
 
 def checked(model: type[M], fields: object) -> M:
-    """Refuses what the service would refuse, in the same way."""
+    """Validates `fields` as `model`.
+
+    If they are invalid, raises the 422 that the service would answer with.
+    """
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -68,72 +94,101 @@ def checked(model: type[M], fields: object) -> M:
 
 
 def merged(request: Request | None, fields: Mapping[str, Any]) -> SubmissionRequest:
+    """Returns the validated request that has the fields of `request`, overridden by `fields`."""
     given = request.model_dump(exclude_unset=True) if isinstance(request, BaseModel) else request or {}
     return checked(SubmissionRequest, {**given, **fields} if isinstance(given, Mapping) else given)
 
 
 def submit(request: Request, *, wait_s: float = 0, idempotency_key: str | None = None) -> Call[Submission]:
-    """Stores a request and queues it. Waits up to `wait_s` for its verdict."""
-    body, key = _json(checked(SubmissionRequest, request)), idempotency_key or _new_key()
+    """Sends a submission to be judged, and returns it as soon as it is done or `wait_s` seconds have passed.
+
+    `request` is a `SubmissionRequest` or a mapping of its fields. `wait_s` is at most 300; to wait however
+    long the verdict takes, use `evaluate`. Sending the same request with the same `idempotency_key` again
+    returns the first submission. By default each call makes a new key.
+    """
+    body, key = _json(checked(SubmissionRequest, request)), idempotency_key or _new_idempotency_key()
     return Call("POST", "/v1/submissions", Submission.model_validate_json, body=body, key=key, wait_s=wait_s)
 
 
 def get(submission_id: str, *, wait_s: float = 0, source: bool = False) -> Call[Submission]:
-    """A submission, after waiting up to `wait_s` for its end. `source` adds its source and code."""
+    """Returns a submission, after waiting up to `wait_s` seconds for it to be done or cancelled.
+
+    With `source`, it includes its source, the code that was judged and the rest of its request, if the caller
+    may see them.
+    """
     path, params = _path("submissions", submission_id), {"source": source or None}
     return Call("GET", path, Submission.model_validate_json, params, wait_s=wait_s)
 
 
 def cancel(submission_id: str) -> Call[Submission]:
-    """Cancels a submission that is queued or running."""
+    """Cancels a submission that is queued or running, and returns it.
+
+    Raises `RequestRefused` if it is done.
+    """
     return Call("DELETE", _path("submissions", submission_id), Submission.model_validate_json)
 
 
 def submission_page(
     *, cursor: int | None = None, limit: int = 100, source: bool = False, **filters: Any
 ) -> Call[SubmissionPage]:
-    """The newest first. `filters` are the fields of `Selection`."""
+    """Returns one page of up to `limit` submissions, the newest first. `submissions` goes through all pages.
+
+    `filters` are the fields of `Selection`. `cursor` is the previous page's `next`. With `source`, each
+    submission includes its source if the caller may see it.
+    """
     params = checked(Selection, filters).model_dump(mode="json", exclude_defaults=True)
     params |= {"cursor": cursor, "limit": limit, "source": source or None}
     return Call("GET", "/v1/submissions", SubmissionPage.model_validate_json, params)
 
 
 def history(submission_id: str) -> Call[SubmissionHistory]:
-    """Every evaluation of a submission, and every ruling on it."""
+    """Returns every evaluation of a submission, and every maintainer's ruling on it."""
     return Call("GET", _path("submissions", submission_id, "history"), SubmissionHistory.model_validate_json)
 
 
 def submit_batch(requests: Iterable[Request | str], *, idempotency_key: str | None = None) -> Call[Batch]:
-    """A request may also be a line of JSON. One that is refused is reported by its position."""
-    body, key = b"\n".join(map(_line, requests)), idempotency_key or _new_key()
+    """Sends up to 10,000 requests as one batch, and returns the batch without waiting for its results.
+
+    Each request is a `SubmissionRequest`, a mapping of its fields or a line of JSON. An invalid one does not
+    fail the batch: it becomes an item with an `error`, at its position. Sending the same requests with the
+    same `idempotency_key` again returns the first batch. `batch_results` yields the results.
+    """
+    body, key = b"\n".join(map(_batch_line, requests)), idempotency_key or _new_idempotency_key()
     if len(body) > MAX_BATCH_BYTES:
         raise RequestRefused(413, f"The batch is larger than {MAX_BATCH_BYTES >> 20} MiB. Split it.")
     return Call("POST", "/v1/batches", Batch.model_validate_json, {}, body, JSON_LINES, key, is_slow=True)
 
 
 def batch(batch_id: str, *, after: int | None = None, limit: int = 100, wait_s: float = 0) -> Call[Batch]:
-    """Waits for a result that follows `after` or, without that, for the batch's end."""
+    """Returns a batch's progress and summary, with a page of up to `limit` results.
+
+    `after` is 0 or the previous page's `cursor`. The call waits up to `wait_s` seconds for a result that
+    follows `after` or, if `after` is not given, for the end of the batch.
+    """
     params = {"after": after, "limit": limit}
     return Call("GET", _path("batches", batch_id), Batch.model_validate_json, params, wait_s=wait_s)
 
 
 def cancel_batch(batch_id: str) -> Call[Batch]:
-    """Cancels the items that are not done."""
+    """Cancels the items of a batch that are not done, and returns the batch."""
     return Call("DELETE", _path("batches", batch_id), Batch.model_validate_json)
 
 
 def resume_batch(batch_id: str) -> Call[Batch]:
-    """Submits again the items that were cancelled or got no verdict of their own."""
+    """Submits again the items that were cancelled or failed through no fault of theirs. Returns the batch."""
     return Call("POST", _path("batches", batch_id, "resume"), Batch.model_validate_json, is_slow=True)
 
 
 def problems() -> Call[list[ProblemSummary]]:
-    """The catalogue."""
+    """Returns a summary of every problem that the service has."""
     return Call("GET", "/v1/problems", lambda body: ProblemList.model_validate_json(body).items)
 
 
 def problem(name: str, hardware: str | None = None) -> Call[ProblemDetail]:
-    """A problem with its statement, which names that hardware or else the connected workers'."""
+    """Returns a problem with its cases and a statement that is ready to use in a prompt.
+
+    The statement names `hardware`, or by default the hardware of the connected workers.
+    """
     return Call("GET", _path("problems", name), ProblemDetail.model_validate_json, {"hardware": hardware})
 
 
@@ -145,114 +200,158 @@ def leaderboard(
     offset: int = 0,
     limit: int = 100,
 ) -> Call[Leaderboard]:
-    """Each submitter's best. By default, on the hardware with most entries."""
+    """Returns a problem's leaderboard: each submitter's best result, up to `limit` entries from `offset`.
+
+    `hardware` is words from a GPU's name, such as "H100", and defaults to the hardware with the most entries.
+    `version` selects the board of an earlier version of the problem.
+    """
     params = {"hardware": hardware, "version": version, "offset": offset, "limit": limit}
     return Call("GET", _path("leaderboards", problem), Leaderboard.model_validate_json, params)
 
 
 def records(problem: str, hardware: str | None = None, *, version: str | None = None) -> Call[BoardRecords]:
-    """A board's best result over time."""
+    """Returns the history of a leaderboard's best result.
+
+    The arguments select a board as in `leaderboard`.
+    """
     params = {"hardware": hardware, "version": version}
     return Call("GET", _path("records", problem), BoardRecords.model_validate_json, params)
 
 
 def overall(hardware: str | None = None, *, offset: int = 0, limit: int = 100) -> Call[Overall]:
-    """One table across all problems."""
+    """Returns the ranking across all problems on one hardware, up to `limit` entries from `offset`."""
     params = {"hardware": hardware, "offset": offset, "limit": limit}
     return Call("GET", "/v1/leaderboards", Overall.model_validate_json, params)
 
 
 def queue() -> Call[QueueState]:
-    """What is running and waiting, and the workers."""
+    """Returns the evaluations that are running and queued, and the state of the workers."""
     return Call("GET", "/v1/queue", QueueState.model_validate_json)
 
 
 def health() -> Call[Health]:
-    """The service's state, and the hardware that takes work."""
+    """Returns the service's status and version, and the hardware of the workers that are taking jobs."""
     return Call("GET", "/healthz", Health.model_validate_json)
 
 
 def start_rescore(**fields: Any) -> Call[Rescore]:
-    """`fields` are those of `RescoreRequest`."""
+    """Starts judging stored submissions again, and returns the re-score without waiting. For maintainers.
+
+    `fields` are those of `RescoreRequest`, such as `problem="softmax"` or `stale=True`.
+    """
     body = _json(checked(RescoreRequest, fields))
-    return Call("POST", "/v1/rescores", Rescore.model_validate_json, body=body, key=_new_key(), is_slow=True)
+    return Call(
+        "POST",
+        "/v1/rescores",
+        Rescore.model_validate_json,
+        body=body,
+        key=_new_idempotency_key(),
+        is_slow=True,
+    )
 
 
 def rescore(rescore_id: str, *, offset: int = 0, limit: int = 100, wait_s: float = 0) -> Call[Rescore]:
-    """Waits until it is no longer running."""
+    """Returns a re-score, after waiting up to `wait_s` seconds for it to stop running. For maintainers.
+
+    `offset` and `limit` select the page of its `changes` and `ranks`.
+    """
     params = {"offset": offset, "limit": limit}
     return Call("GET", _path("rescores", rescore_id), Rescore.model_validate_json, params, wait_s=wait_s)
 
 
 def rescores() -> Call[list[Rescore]]:
-    """The latest 100."""
+    """Returns the latest 100 re-scores, the newest first, without their reports. For maintainers."""
     return Call("GET", "/v1/rescores", lambda body: RescoreList.model_validate_json(body).items)
 
 
 def cancel_rescore(rescore_id: str) -> Call[Rescore]:
-    """Stops a re-score that is running, or rejects one that awaits review."""
+    """Stops a re-score that is running, or rejects one that awaits review. For maintainers."""
     return Call("DELETE", _path("rescores", rescore_id), Rescore.model_validate_json)
 
 
 def publish_rescore(rescore_id: str) -> Call[Rescore]:
-    """Puts the results of a re-score that awaits review in force."""
+    """Makes the results of a re-score that awaits review the current ones. For maintainers."""
     return Call("POST", _path("rescores", rescore_id, "publish"), Rescore.model_validate_json, is_slow=True)
 
 
 def roll_back_rescore(rescore_id: str) -> Call[Rescore]:
-    """Puts the earlier results back in force."""
+    """Restores the results that a published re-score replaced. For maintainers."""
     return Call("POST", _path("rescores", rescore_id, "rollback"), Rescore.model_validate_json, is_slow=True)
 
 
 def disqualify(submission_id: str, reason: str) -> Call[Submission]:
-    """Takes a submission off every board."""
-    return _ruling(submission_id, "disqualify", reason)
+    """Takes a submission off every leaderboard, and returns it. For maintainers.
+
+    Anyone who can see the submission can read `reason`.
+    """
+    return _ruling_call(submission_id, "disqualify", reason)
 
 
 def reinstate(submission_id: str, reason: str) -> Call[Submission]:
-    """Undoes a disqualification."""
-    return _ruling(submission_id, "reinstate", reason)
+    """Undoes a submission's disqualification, records `reason` and returns the submission.
+
+    For maintainers.
+    """
+    return _ruling_call(submission_id, "reinstate", reason)
 
 
 def replay(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
-    """Runs it again with its seed, on its version of the problem. It changes no result."""
+    """Runs an evaluation again with the same seed and version of the problem. For maintainers.
+
+    Returns the new evaluation, after waiting up to `wait_s` seconds for it to end. The submission's result
+    does not change.
+    """
     path = _path("evaluations", evaluation_id, "replay")
-    return Call("POST", path, Evaluation.model_validate_json, key=_new_key(), wait_s=wait_s)
+    return Call("POST", path, Evaluation.model_validate_json, key=_new_idempotency_key(), wait_s=wait_s)
 
 
 def evaluation(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
-    """One evaluation, after waiting up to `wait_s` for its end."""
+    """Returns an evaluation, after waiting up to `wait_s` seconds for it to be done or cancelled."""
     return Call("GET", _path("evaluations", evaluation_id), Evaluation.model_validate_json, wait_s=wait_s)
 
 
 def create_key(name: str, **fields: Any) -> Call[NewKey]:
-    """`fields` are those of `KeyRequest`. A lost answer leaves a key whose secret nobody has."""
+    """Creates an API key, and returns it with its secret, which is shown only this once. For maintainers.
+
+    `fields` are `role`, `team` and the quotas of `set_quota`. If an answer is lost and the call is retried,
+    an extra key is left whose secret nobody has.
+    """
     body = _json(checked(KeyRequest, {"name": name, **fields}))
     return Call("POST", "/v1/keys", NewKey.model_validate_json, body=body)
 
 
 def keys() -> Call[list[Key]]:
-    """Every key, without its secret."""
+    """Returns every API key, without its secret. For maintainers."""
     return Call("GET", "/v1/keys", lambda body: KeyList.model_validate_json(body).items)
 
 
 def set_quota(key_id: str, **limits: int | None) -> Call[Key]:
-    """`limits` are the fields of `Quota`. Those that are left out stay as they are."""
+    """Changes a key's quotas, and returns the key. For maintainers.
+
+    `limits` are `per_minute`, `max_queued` and `gpu_s_per_day`. None removes a limit, and one that is left
+    out stays as it is.
+    """
     body = _json(checked(Quota, limits))
     return Call("POST", _path("keys", key_id, "quota"), Key.model_validate_json, body=body)
 
 
 def revoke_key(key_id: str, *, cancel: bool = False) -> Call[Key]:
-    """With `cancel`, also what was sent with it and is not done."""
+    """Revokes a key, and returns it. For maintainers.
+
+    With `cancel`, the unfinished submissions that were sent with the key are cancelled too.
+    """
     return Call("DELETE", _path("keys", key_id), Key.model_validate_json, {"cancel": cancel}, is_slow=True)
 
 
 def actions(*, cursor: int | None = None, limit: int = 100) -> Call[ActionPage]:
-    """What maintainers have done, the newest first."""
+    """Returns one page of up to `limit` maintainers' actions, the newest first. For maintainers.
+
+    `cursor` is the previous page's `next`.
+    """
     return Call("GET", "/v1/actions", ActionPage.model_validate_json, {"cursor": cursor, "limit": limit})
 
 
-def _ruling(submission_id: str, action: str, reason: str) -> Call[Submission]:
+def _ruling_call(submission_id: str, action: str, reason: str) -> Call[Submission]:
     body = _json(checked(Reason, {"reason": reason}))
     return Call(
         "POST", _path("submissions", submission_id, action), Submission.model_validate_json, body=body
@@ -263,7 +362,11 @@ def _json(model: BaseModel) -> bytes:
     return json.dumps(model.model_dump(mode="json", exclude_unset=True)).encode()
 
 
-def _line(request: Request | str) -> bytes:
+def _batch_line(request: Request | str) -> bytes:
+    """Returns a request as one line of a batch.
+
+    What cannot be sent becomes `null`, which keeps its position.
+    """
     if isinstance(request, str):
         return request.encode(errors="surrogatepass").replace(b"\n", b" ").strip() or b"null"
     if isinstance(request, SubmissionRequest):
@@ -274,10 +377,14 @@ def _line(request: Request | str) -> bytes:
         return b"null"
 
 
-def _new_key() -> str:
+def _new_idempotency_key() -> str:
     return secrets.token_hex(16)
 
 
 def _path(collection: str, name: str, action: str = "") -> str:
+    """Returns the URL path of a named object.
+
+    An empty name becomes "-", or it would address the collection.
+    """
     path = f"/v1/{collection}/{quote(name, safe='', errors='replace') or '-'}"
     return f"{path}/{action}" if action else path

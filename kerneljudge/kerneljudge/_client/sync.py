@@ -1,4 +1,4 @@
-"""The Python client. `calls` defines the methods that send one request each."""
+"""`Client`, the blocking client. Its methods that send a single request are defined in `calls`."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ import httpx
 from anyio.from_thread import start_blocking_portal
 
 from kerneljudge._client import calls
-from kerneljudge._client.asynchronous import PARTING_S, POLL_S, AsyncClient
+from kerneljudge._client.asynchronous import CANCEL_TIMEOUT_S, LONG_POLL_S, AsyncClient
 from kerneljudge._client.calls import Call, Request
 from kerneljudge._client.retry import Endpoint
 from kerneljudge._client.transport import options_for, reaching
@@ -21,7 +21,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _sends(build: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+def _method_for(build: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    """Returns a method that passes its arguments to `build`, sends that call and returns its answer."""
+
     def method(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
         return self._send(build(*arguments, **options))
 
@@ -30,10 +32,18 @@ def _sends(build: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]
 
 
 class Client:
-    """`url` and `token` default to `KERNELJUDGE_URL` and `KERNELJUDGE_TOKEN`.
+    """A client of a kerneljudge service.
 
-    A call that gets no answer, or is told to come back later, is repeated for `retry_s`. By default that is
-    five minutes, but one second for a service that has never been reached.
+        with Client() as client:
+            submission = client.evaluate(problem="softmax", source=text)
+            print(submission.result.verdict, submission.result.score)
+
+    `url` and `token` default to `KERNELJUDGE_URL` and `KERNELJUDGE_TOKEN`. A wrong kernel is a result, and
+    never an exception. An invalid or forbidden request raises `RequestRefused`.
+
+    A request that gets no answer, or is told to come back later, is retried for `retry_s` seconds. The
+    default is five minutes, or one second if this client has never reached the service. If there is still no
+    answer, `ServiceUnreachable` is raised.
     """
 
     def __init__(
@@ -42,56 +52,62 @@ class Client:
         self._endpoint = Endpoint.of(url, token, retry_s)
         self._http = httpx.Client(**options_for(self._endpoint.url, self._endpoint.token))
 
-    submit = _sends(calls.submit)
-    get = _sends(calls.get)
-    cancel = _sends(calls.cancel)
-    submission_page = _sends(calls.submission_page)
-    history = _sends(calls.history)
-    submit_batch = _sends(calls.submit_batch)
-    batch = _sends(calls.batch)
-    cancel_batch = _sends(calls.cancel_batch)
-    resume_batch = _sends(calls.resume_batch)
-    problems = _sends(calls.problems)
-    problem = _sends(calls.problem)
-    leaderboard = _sends(calls.leaderboard)
-    records = _sends(calls.records)
-    overall = _sends(calls.overall)
-    queue = _sends(calls.queue)
-    health = _sends(calls.health)
-    start_rescore = _sends(calls.start_rescore)
-    rescore = _sends(calls.rescore)
-    rescores = _sends(calls.rescores)
-    cancel_rescore = _sends(calls.cancel_rescore)
-    publish_rescore = _sends(calls.publish_rescore)
-    roll_back_rescore = _sends(calls.roll_back_rescore)
-    disqualify = _sends(calls.disqualify)
-    reinstate = _sends(calls.reinstate)
-    replay = _sends(calls.replay)
-    evaluation = _sends(calls.evaluation)
-    create_key = _sends(calls.create_key)
-    keys = _sends(calls.keys)
-    set_quota = _sends(calls.set_quota)
-    revoke_key = _sends(calls.revoke_key)
-    actions = _sends(calls.actions)
+    # Each of these methods has the parameters and the docstring of the function that it names.
+    submit = _method_for(calls.submit)
+    get = _method_for(calls.get)
+    cancel = _method_for(calls.cancel)
+    submission_page = _method_for(calls.submission_page)
+    history = _method_for(calls.history)
+    submit_batch = _method_for(calls.submit_batch)
+    batch = _method_for(calls.batch)
+    cancel_batch = _method_for(calls.cancel_batch)
+    resume_batch = _method_for(calls.resume_batch)
+    problems = _method_for(calls.problems)
+    problem = _method_for(calls.problem)
+    leaderboard = _method_for(calls.leaderboard)
+    records = _method_for(calls.records)
+    overall = _method_for(calls.overall)
+    queue = _method_for(calls.queue)
+    health = _method_for(calls.health)
+    start_rescore = _method_for(calls.start_rescore)
+    rescore = _method_for(calls.rescore)
+    rescores = _method_for(calls.rescores)
+    cancel_rescore = _method_for(calls.cancel_rescore)
+    publish_rescore = _method_for(calls.publish_rescore)
+    roll_back_rescore = _method_for(calls.roll_back_rescore)
+    disqualify = _method_for(calls.disqualify)
+    reinstate = _method_for(calls.reinstate)
+    replay = _method_for(calls.replay)
+    evaluation = _method_for(calls.evaluation)
+    create_key = _method_for(calls.create_key)
+    keys = _method_for(calls.keys)
+    set_quota = _method_for(calls.set_quota)
+    revoke_key = _method_for(calls.revoke_key)
+    actions = _method_for(calls.actions)
 
     def evaluate(self, request: Request | None = None, **fields: Any) -> Submission:
-        """Submit a request, or its fields, and return once it is done. An interruption cancels it."""
+        """Submits a kernel, waits until it is done or cancelled, and returns the submission with its result.
+
+        Pass a `SubmissionRequest`, its fields as keywords, or both, in which case the keywords win. A
+        keyboard interrupt cancels the submission.
+        """
         submission = self.submit(calls.merged(request, fields))
         try:
             while not submission.status.is_final:
-                submission = self.get(submission.id, wait_s=POLL_S)
+                submission = self.get(submission.id, wait_s=LONG_POLL_S)
         except KeyboardInterrupt:
             with contextlib.suppress(httpx.TransportError):
-                self._http.delete(calls.cancel(submission.id).path, timeout=PARTING_S)
+                self._http.delete(calls.cancel(submission.id).path, timeout=CANCEL_TIMEOUT_S)
             raise
         return submission
 
     def evaluate_many(
         self, requests: Iterable[Request], *, concurrency: int = 32, progress: bool | None = None
     ) -> list[BatchItem]:
-        """An item for each request, in their order. A request that is refused has an `error`.
+        """Evaluates many requests, at most `concurrency` at once, and returns an item for each, in order.
 
-        At most `concurrency` are under way at once. By default progress is shown on a terminal alone.
+        An invalid request does not stop the others: its item has an `error`. By default, progress is shown
+        only on a terminal or in a notebook. `progress` turns it on or off everywhere.
         """
         endpoint, listed = self._endpoint, list(requests)
 
@@ -100,20 +116,28 @@ class Client:
                 client._endpoint = endpoint
                 return await client.evaluate_many(listed, concurrency=concurrency, progress=progress)
 
-        with start_blocking_portal() as portal:  # On a thread, since a notebook's already runs a loop.
+        # On another thread, because in a notebook this thread already runs an event loop.
+        with start_blocking_portal() as portal:
             return portal.call(evaluate_all)
 
     def batch_results(self, batch_id: str, *, after: int = 0) -> Iterator[BatchItem]:
-        """Each item as it finishes, until the batch has ended."""
+        """Yields each item of a batch as it finishes, until the batch ends.
+
+        `after` is a `cursor` to resume at.
+        """
         while True:
-            page = self.batch(batch_id, after=after, wait_s=POLL_S)
+            page = self.batch(batch_id, after=after, wait_s=LONG_POLL_S)
             yield from page.results
             if page.status is not BatchStatus.RUNNING and not page.has_more:
                 return
             after = page.cursor
 
     def submissions(self, *, source: bool = False, **filters: Any) -> Iterator[Submission]:
-        """All that match, the newest first. `filters` are the fields of `Selection`."""
+        """Yields every submission that matches `filters`, the newest first.
+
+        `filters` are the fields of `Selection`. With `source`, each submission includes its source if the
+        caller may see it.
+        """
         cursor = None
         while True:
             page = self.submission_page(cursor=cursor, source=source, **filters)
@@ -122,6 +146,7 @@ class Client:
                 return
 
     def close(self) -> None:
+        """Closes the client's connections. Leaving a `with` block does the same."""
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -131,6 +156,7 @@ class Client:
         self.close()
 
     def _send(self, call: Call[T]) -> T:
+        """Sends a call, with retries, and returns its parsed answer."""
         endpoint, pause_s = self._endpoint, self._endpoint.pauses()
         while True:
             try:

@@ -8,12 +8,13 @@ _COLUMNS += "submission_id submitted_at problem problem_version hardware".split(
 
 
 def board_csv(board: Leaderboard | Overall) -> str:
+    """Returns a leaderboard or the overall table as CSV, with a row for each entry."""
     if isinstance(board, Overall):
         rows = ([*entry.model_dump().values(), board.hardware] for entry in board.entries)
         return as_csv([*OverallEntry.model_fields, "hardware"], rows)
-    alike, lines = board.model_dump(exclude={"entries"}), list[list[Cell]]()
+    board_fields, lines = board.model_dump(exclude={"entries"}), list[list[Cell]]()
     for entry in board.entries:
         low, high = entry.speedup_interval or (None, None)
-        cells = {**alike, **entry.model_dump(mode="json"), "speedup_low": low, "speedup_high": high}
+        cells = {**board_fields, **entry.model_dump(mode="json"), "speedup_low": low, "speedup_high": high}
         lines.append([cells[name] for name in _COLUMNS])
     return as_csv(_COLUMNS, lines)

@@ -1,27 +1,32 @@
-"""Matching what a user calls a GPU against what its driver calls it."""
+"""Matching a user's name for a GPU, such as "h100", against the name that its driver reports."""
 
 import re
 from collections.abc import Iterable
 
 ANY_GPU = "any GPU"
+"""The hardware name that matches every GPU, but not the CPU."""
 
 
 def find_hardware(wanted: str, names: Iterable[str]) -> str | None:
-    """The name equal to `wanted`, or else the first that has all of its words, whatever their case."""
+    """Returns the name that equals `wanted`, or else the first that has all of its words. Case is ignored."""
     matches = [name for name in names if _matches(name, wanted)]
     return next((name for name in matches if _words(name) == _words(wanted)), matches[0] if matches else None)
 
 
 def full_name(wanted: str, names: Iterable[str]) -> str:
-    """The name that `find_hardware` gives, or `wanted` as it is if there is none."""
+    """Returns the name that `find_hardware` finds, or `wanted` itself if it finds none."""
     return find_hardware(wanted, names) or wanted
 
 
 def suits(name: str, wanted: str, known: Iterable[str]) -> bool:
-    """Whether `name` has the words. If they are all of a `known` name, no longer one will do."""
+    """Returns whether the hardware `name` satisfies a request for `wanted`, by having all of its words.
+
+    If `wanted` is the whole name of some `known` hardware, only that matches: a request for "NVIDIA H100"
+    then does not go to an "NVIDIA H100 PCIe".
+    """
     words = _words(wanted)
-    is_whole = any(words == _words(other) for other in known)
-    return _matches(name, wanted) and (words == _words(name) or not is_whole)
+    is_full_name = any(words == _words(other) for other in known)
+    return _matches(name, wanted) and (words == _words(name) or not is_full_name)
 
 
 def _matches(name: str, wanted: str) -> bool:

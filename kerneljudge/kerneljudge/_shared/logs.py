@@ -1,4 +1,4 @@
-"""The log of a service: lines of text or of JSON, with no secret in them."""
+"""Logging for the API and the workers: text or JSON lines, with secrets masked, written without blocking."""
 
 import contextlib
 import json
@@ -6,88 +6,123 @@ import logging
 import os
 import queue
 import re
-import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
+from logging.handlers import QueueHandler, QueueListener
 
 from pydantic import SecretStr
 
 from kerneljudge.models.keys import SECRET
 from kerneljudge.settings import Settings
 
-_HIDDEN = "***"
-_SECRETS = re.compile(rf"(?<=://)[^/\s]+(?=@)|(?<=password=)[^&\s'\"]+|{SECRET.pattern}")
-_SHORTEST_SECRET = 8  # A shorter one could be a part of any word.
-_MOST_WAITING = 100_000
-_PARTING_S = 2
+_MASK = "***"
+_SECRET_PATTERN = re.compile(rf"(?<=://)[^/\s]+(?=@)|(?<=password=)[^&\s'\"]+|{SECRET.pattern}")
+_MIN_SECRET_CHARS = 8  # Masking a shorter token would also mask parts of ordinary words.
+_MAX_QUEUED_RECORDS = 100_000
+_FLUSH_TIMEOUT_S = 2
 
 
 def without_secrets(text: str) -> str:
-    """Keys, and the credentials in addresses."""
-    return _SECRETS.sub(_HIDDEN, text)
+    """Returns the text with API keys, and the credentials in URLs, masked."""
+    return _SECRET_PATTERN.sub(_MASK, text)
 
 
 def about(**fields: object) -> dict[str, object]:
-    """For a record's `extra`."""
+    """Returns the `extra` argument that attaches these fields to a log record.
+
+    Those that are None are omitted.
+    """
     return {"fields": {name: value for name, value in fields.items() if value is not None}}
 
 
 class Formatter(logging.Formatter):
+    """A log formatter that writes text or JSON, and masks keys, credentials and the settings' tokens."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._is_json = settings.log_format == "json"
         tokens = [*dict(settings).values(), *settings.submitter_tokens.values()]
         secrets = [token.get_secret_value() for token in tokens if isinstance(token, SecretStr)]
-        self._secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+        self._secrets = [secret for secret in secrets if len(secret) >= _MIN_SECRET_CHARS]
 
     def format(self, record: logging.LogRecord) -> str:
-        message, fields = self._cleaned(super().format(record)), getattr(record, "fields", {})
-        fields = {name: self._cleaned(v) if isinstance(v, str) else v for name, v in fields.items()}
+        message, fields = self._masked(super().format(record)), getattr(record, "fields", {})
+        fields = {name: self._masked(v) if isinstance(v, str) else v for name, v in fields.items()}
         if not self._is_json:
             pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
             return " ".join([self.formatTime(record, "%H:%M:%S"), message, *pairs])
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         return json.dumps({"time": at, "level": record.levelname.lower(), "message": message, **fields})
 
-    def _cleaned(self, text: str) -> str:
+    def _masked(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, _HIDDEN)
+            text = text.replace(secret, _MASK)
         return without_secrets(text)
 
 
-class Writer(logging.Handler):
-    """Writes from a thread, so that a reader who has stalled costs lines of the log and not the service."""
+class Writer(QueueHandler):
+    """A log handler that never blocks: it queues each record for a thread to write to a file descriptor.
 
-    def __init__(self, file: int, most_waiting: int = _MOST_WAITING) -> None:
-        super().__init__()
-        self._file, self._most_waiting, self._dropped = file, most_waiting, 0
-        self._waiting: queue.SimpleQueue[logging.LogRecord | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._write_all, daemon=True)
-        self._thread.start()
+    If the log's reader stalls and `most_waiting` records are queued, further ones are dropped. The next line
+    that fits is preceded by a count of them.
+    """
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._waiting.qsize() >= self._most_waiting:
+    def __init__(self, file: int, most_waiting: int = _MAX_QUEUED_RECORDS) -> None:
+        self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        super().__init__(self._records)
+        self._max_queued, self._dropped = most_waiting, 0
+        self._listener = _DescriptorListener(self._records, file, self.format)
+        self._listener.start()
+
+    def prepare(self, record: logging.LogRecord) -> logging.LogRecord:
+        """Leaves formatting to the listener. Here, an error in it would print the record with its secrets."""
+        return record
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        if self._records.qsize() >= self._max_queued:
             self._dropped += 1
             return
         if dropped := self._dropped:
             self._dropped = 0
-            said = {"msg": f"{dropped:,} lines of this log were dropped.", "levelname": "WARNING"}
-            self._waiting.put(logging.makeLogRecord(said))
-        self._waiting.put(record)
+            notice = {"msg": f"{dropped:,} lines of this log were dropped.", "levelname": "WARNING"}
+            super().enqueue(logging.makeLogRecord(notice))
+        super().enqueue(record)
 
     def close(self) -> None:
-        self._waiting.put(None)
-        self._thread.join(_PARTING_S)
+        self._listener.stop()
         super().close()
 
-    def _write_all(self) -> None:
-        for record in iter(self._waiting.get, None):
-            with contextlib.suppress(Exception):  # There is nowhere to report it, as when the disk is full.
-                line = f"{self.format(record)}\n".encode(errors="backslashreplace")
-                while line:
-                    line = line[os.write(self._file, line) :]
+
+class _DescriptorListener(QueueListener):
+    """The thread that formats queued records and writes them to a file descriptor.
+
+    It uses no `StreamHandler`: a stalled write would hold that handler's lock, which `logging` takes at exit.
+    """
+
+    def __init__(
+        self,
+        records: queue.SimpleQueue[logging.LogRecord],
+        descriptor: int,
+        format_record: Callable[[logging.LogRecord], str],
+    ) -> None:
+        super().__init__(records)
+        self._descriptor, self._format_record = descriptor, format_record
+
+    def handle(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(Exception):  # There is nowhere to report it, as when the disk is full.
+            line = f"{self._format_record(record)}\n".encode(errors="backslashreplace")
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+
+    def stop(self) -> None:
+        """Waits briefly for the queued records to be written. The base class would wait for ever."""
+        self.enqueue_sentinel()
+        if self._thread is not None:
+            self._thread.join(_FLUSH_TIMEOUT_S)
 
 
 def start_logging(settings: Settings) -> None:
+    """Sends this process's log records and warnings to standard error, in the format of the settings."""
     handler = Writer(2)
     handler.setFormatter(Formatter(settings))
     logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -1,4 +1,4 @@
-"""Leaderboards as the API shows them."""
+"""Leaderboards, their records over time, and the overall table, as the API returns them."""
 
 from datetime import datetime
 
@@ -6,72 +6,112 @@ from kerneljudge.models.base import Model
 
 
 class LeaderboardEntry(Model):
+    """One submitter's best submission on a leaderboard."""
+
     rank: int
-    """Entries that cannot be told apart share it."""
+    """The entry's rank, from 1. Entries whose measurements cannot be told apart share a rank."""
     submitter: str
+    """The submitter's name."""
     submission_id: str
+    """The id of the submission."""
     score: float
+    """The submission's score, by the problem's scoring rule."""
     speedup: float
+    """The baseline's time divided by the submission's."""
     time_us: float
+    """The time of one call in microseconds, as the geometric mean over the cases."""
     timing_verified: bool
+    """Whether a clock outside the submission's process confirmed its time in every case."""
     submitted_at: datetime
+    """When the submission was sent."""
     speedup_interval: tuple[float, float] | None = None
+    """The lowest and highest speed-up that the 95% intervals of the measurements allow."""
     confirmed: bool = False
-    """Whether it was measured twice. The figures are then the worse ones."""
+    """Whether the submission was measured twice. If so, the figures are those of the worse measurement."""
 
 
 class Leaderboard(Model):
-    """Each submitter's best, by score and then by speed-up, for one version of a problem on one hardware."""
+    """The ranking for one version of a problem on one kind of hardware.
+
+    It holds each submitter's best submission, ordered by score and then by speed-up.
+    """
 
     problem: str
+    """The problem's name."""
     problem_version: str
+    """The version of the problem that the entries were judged on."""
     hardware: str | None
-    """Null if nothing is ranked yet and none was asked for."""
+    """The name of the hardware. Null if nothing is ranked yet and the request named no hardware."""
     available_hardware: list[str]
-    """Every hardware that has a board for this version, the one with most entries first."""
+    """All hardware that has a board for this version, starting with the one that has the most entries."""
     entries: list[LeaderboardEntry]
+    """One page of entries, the best first."""
     total: int = 0
-    """Entries on all pages."""
+    """The number of entries on all pages."""
     outdated: bool = False
     """Whether the problem has been edited since this version."""
     available_versions: list[str] = []
+    """The versions of the problem that have a board."""
 
 
 class BoardRecord(Model):
-    """An entry that was the best of its board when it came."""
+    """A submission that was the best on its leaderboard when it arrived."""
 
     submitter: str
+    """The submitter's name."""
     submission_id: str
+    """The id of the submission."""
     score: float
+    """The submission's score, by the problem's scoring rule."""
     speedup: float
+    """The baseline's time divided by the submission's."""
     at: datetime
+    """When the submission was judged."""
 
 
 class BoardRecords(Model):
+    """The history of a leaderboard's best result."""
+
     problem: str
+    """The problem's name."""
     problem_version: str
+    """The version of the problem that the board is for."""
     hardware: str | None
+    """The name of the hardware. Null if nothing is ranked yet and the request named no hardware."""
     records: list[BoardRecord]
-    """The oldest first."""
+    """Each submission that set a record, the oldest first."""
 
 
 class OverallEntry(Model):
+    """One submitter's standing across all problems."""
+
     rank: int
+    """The submitter's rank by points, from 1."""
     submitter: str
+    """The submitter's name."""
     points: float
-    """For each problem, its speed-up as a share of the leader's. Entries that tie get the same."""
+    """The sum over problems of the submitter's speed-up as a share of the leader's.
+
+    Entries that tie on a board get the same points for it.
+    """
     problems: int
+    """The number of boards on which the submitter has an entry."""
     first_places: int
+    """The number of boards on which the submitter has rank 1."""
     speedup: float
-    """The geometric mean over its problems."""
+    """The geometric mean of the submitter's speed-ups on those boards."""
 
 
 class Overall(Model):
-    """All problems' boards on one hardware."""
+    """The overall table: a ranking across all problems' leaderboards on one kind of hardware."""
 
     hardware: str | None
+    """The name of the hardware. Null if nothing is ranked yet and the request named no hardware."""
     available_hardware: list[str]
+    """All hardware that has at least one board."""
     problems: int
-    """How many have a board on this hardware."""
+    """The number of problems that have a board on this hardware."""
     total: int
+    """The number of entries on all pages."""
     entries: list[OverallEntry]
+    """One page of entries, the best first."""

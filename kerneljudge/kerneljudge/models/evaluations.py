@@ -1,4 +1,4 @@
-"""Each time that a submission was judged, what maintainers ruled on it, and what is waiting."""
+"""Evaluations (each one judging of a submission), maintainers' rulings, and the state of the queue."""
 
 from datetime import datetime
 from enum import IntEnum, StrEnum
@@ -12,14 +12,20 @@ from kerneljudge.models.submissions import Label, Status, check_label
 
 
 class Purpose(StrEnum):
+    """Why an evaluation was run."""
+
     FIRST = "first"
+    """The evaluation that every new submission gets."""
     CONFIRMATION = "confirmation"
+    """A second measurement of a submission that would lead its leaderboard."""
     RESCORE = "rescore"
+    """Part of a re-score that a maintainer started."""
     REPLAY = "replay"
+    """A repeat of an earlier evaluation with the same seed. It changes no result."""
 
 
 class Priority(IntEnum):
-    """Of one team's evaluations, a worker takes the oldest of the lowest number."""
+    """The order within one team's queued evaluations: the lowest value first, and then the oldest."""
 
     CONFIRMATION = 0
     LIVE = 1
@@ -28,24 +34,39 @@ class Priority(IntEnum):
 
 
 def rescoring_slots(slots: int) -> int:
-    """How many of a worker's may take re-scores. With all, live work would wait for those under way."""
+    """Returns how many of a worker's slots may run re-scores at once.
+
+    If all of them could, new submissions would have to wait for the re-scores in progress.
+    """
     return max(1, slots // 4)
 
 
 class Evaluation(Model):
+    """One judging of a submission. Confirmations, re-scores and replays each add one to the first."""
+
     id: str
+    """The evaluation's id. A submission's first evaluation has the submission's id."""
     submission_id: str
+    """The id of the submission that is judged."""
     purpose: Purpose
+    """Why the evaluation was run."""
     status: Status
+    """Whether the evaluation is queued, running, done or cancelled."""
     rescore_id: str | None
+    """The id of the re-score that the evaluation belongs to, if any."""
     is_current: bool
-    """Whether this is the result that the submission shows."""
+    """Whether this evaluation's result is the one that the submission shows."""
     created_at: datetime
+    """When the evaluation was queued."""
     finished_at: datetime | None
+    """When the evaluation ended. Null until then."""
     result: Result | None
+    """The verdict and measurements. Null until the status is `done`."""
 
 
 class Reason(Model):
+    """The body of a request to disqualify or reinstate a submission."""
+
     model_config = ConfigDict(extra="forbid")
 
     reason: Annotated[
@@ -53,71 +74,97 @@ class Reason(Model):
         StringConstraints(strip_whitespace=True, min_length=1, max_length=2000),
         AfterValidator(check_label),
     ]
-    """Whoever can see the submission can read it."""
+    """The maintainer's reason. Anyone who can see the submission can read it."""
 
 
 class Ruling(Model):
+    """A maintainer's decision to disqualify or reinstate a submission."""
+
     action: Literal["disqualified", "reinstated"]
+    """What the maintainer did."""
     reason: str
+    """The reason that the maintainer gave."""
     at: datetime
+    """When the decision was made."""
 
 
 class SubmissionHistory(Model):
-    """The oldest first."""
+    """All evaluations of a submission, and all maintainers' rulings on it."""
 
     evaluations: list[Evaluation]
+    """The evaluations, the oldest first."""
     rulings: list[Ruling]
+    """The rulings, the oldest first."""
 
 
 class QueueItem(Model):
+    """An evaluation that is queued or running."""
+
     submission_id: str
+    """The id of the submission that is judged."""
     problem: str | None
+    """The problem's name. Null if the request sent a `reference`."""
     submitter: str
+    """The submitter's name."""
     purpose: Purpose
+    """Why the evaluation is run."""
     queued_at: datetime
+    """When the evaluation was queued."""
 
 
 class WorkerGroup(Model):
-    """The connected workers of one hardware."""
+    """The connected workers that have the same hardware."""
 
     hardware: str
+    """The GPU's name, or `cpu`."""
     workers: int
+    """The number of workers."""
     slots: int
-    """How many evaluations they can have under way at once."""
+    """The number of evaluations that these workers can run at once."""
 
 
 class WorkerState(StrEnum):
+    """The state of a worker. It takes new jobs only while it is `ready`."""
+
     READY = "ready"
     UNFIT = "unfit"
+    """Unhealthy: the worker has failed a health check."""
     DRAINING = "draining"
+    """Shutting down, and finishing the jobs that it has."""
     STOPPED = "stopped"
 
 
 class WorkerReport(Model):
-    """What a worker says of itself."""
+    """A worker's description of itself, as of its last heartbeat."""
 
     name: Label
+    """The worker's name."""
     hardware: Label
+    """The GPU's name, or `cpu`."""
     slots: int = Field(ge=1, le=1024)
+    """The number of evaluations that the worker can run at once."""
     state: WorkerState = WorkerState.READY
-    """It takes work only while it is `ready`."""
+    """The worker's state. It takes new jobs only while it is `ready`."""
     detail: Annotated[str, Field(max_length=1000), AfterValidator(check_label)] = ""
-    """Why it is `unfit`."""
+    """Why the worker is unhealthy, if its state is `unfit`."""
     gpu_utilisation: float | None = Field(default=None, ge=0, le=1)
+    """How busy the GPU is, from 0 to 1. Null if unknown."""
     gpu_memory_bytes: int | None = Field(default=None, ge=0, le=1 << 50)
-    """In use."""
+    """The GPU memory in use, in bytes. Null if unknown."""
 
 
 class QueueState(Model):
+    """A snapshot of the queue and the workers."""
+
     waiting: dict[str, int]
-    """How many evaluations are queued, for each priority in its order."""
+    """The number of queued evaluations at each priority, the most urgent priority first."""
     running: list[QueueItem]
-    """At most 100."""
+    """The evaluations that are running, up to 100."""
     next: list[QueueItem]
-    """The first 100 in the queue."""
+    """The first 100 evaluations in the queue."""
     workers: list[WorkerGroup]
-    """Those that take work."""
+    """The workers that are taking jobs, grouped by hardware."""
     fleet: list[WorkerReport] = []
-    """Each worker that is connected, in whatever state."""
+    """Every connected worker, whatever its state."""
     teams: dict[str, int] = {}
-    """How many evaluations each team has queued. Callers without a name of their own are the team ""."""
+    """The number of queued evaluations of each team. Callers without a name of their own are the team ""."""

@@ -1,4 +1,4 @@
-"""Keys, their quotas, and the log of what maintainers have done."""
+"""API keys, their quotas, and the log of maintainers' actions."""
 
 import re
 from datetime import datetime
@@ -12,69 +12,91 @@ from kerneljudge.models.submissions import Label
 
 PREFIX = "kj_"
 SECRET = re.compile(PREFIX + "[0-9a-f]{48}")
-"""The form of every key's, so that a scanner or a log's filter can tell one."""
+"""The pattern of every key's secret, by which a secret scanner or a log filter can recognise one."""
 
 _Amount = Annotated[int, Field(ge=1, le=10**9)] | None
 
 
 class Role(StrEnum):
+    """What a key may do: send submissions, maintain the service, or take jobs and report verdicts."""
+
     SUBMITTER = "submitter"
     MAINTAINER = "maintainer"
     WORKER = "worker"
 
 
 class Quota(Model):
-    """Null is no limit."""
+    """The limits on a key's use. Null means no limit."""
 
     model_config = ConfigDict(extra="forbid")
 
     per_minute: _Amount = None
-    """Submissions. Each item of a batch is one."""
+    """The most submissions per minute. Each item of a batch counts as one."""
     max_queued: _Amount = None
-    """Submissions that may wait at once."""
+    """The most submissions that may be queued at once."""
     gpu_s_per_day: _Amount = None
-    """Seconds of verifying and timing."""
+    """The most seconds of verifying and timing per day."""
 
 
 class KeyRequest(Quota):
+    """A request to create a key."""
+
     name: Label
-    """The submitter's name on all that is sent with it."""
+    """The submitter's name, which is set on everything that is sent with the key."""
     role: Role = Role.SUBMITTER
+    """What the key may do."""
     team: Label | None = None
-    """The keys of a team have one share of the workers between them. By default it is the name."""
+    """The key's team, by default its name. All keys of a team have one share of the workers between them."""
 
 
 class Key(KeyRequest):
+    """An API key, without its secret."""
+
     model_config = ConfigDict(extra="ignore")
 
     id: str
+    """The key's id, which is not secret."""
     created_at: datetime
+    """When the key was created."""
     revoked_at: datetime | None
+    """When the key was revoked. Null while it is valid."""
     gpu_s_used: float
-    """Since it was created."""
+    """The seconds of verifying and timing that the key has used since it was created."""
 
 
 class NewKey(Key):
+    """A key that has just been created, with its secret."""
+
     secret: str = Field(repr=False)
-    """It is shown this once. The service keeps only its hash."""
+    """The bearer token to send. It is shown only this once, since the service stores only its hash."""
 
 
 class KeyList(Model):
+    """A list of keys."""
+
     items: list[Key]
+    """The keys, without their secrets."""
 
 
 class Action(Model):
+    """An entry in the log of what maintainers have done."""
+
     at: datetime
+    """When the action was taken."""
     by: str
-    """The key's name and id, or else the kind of access."""
+    """Who took the action: the key's name and id, or else the kind of access."""
     action: str
+    """The kind of action, such as `cancel_batch`."""
     target: str
-    """The id of what it was done to."""
+    """The id of the object that was acted on."""
     detail: str
+    """More about the action. It may be empty."""
 
 
 class ActionPage(Model):
+    """One page of the log of maintainers' actions."""
+
     items: list[Action]
-    """The newest first."""
+    """The actions, the newest first."""
     next: int | None
     """The `cursor` of the next page, or null if this is the last."""

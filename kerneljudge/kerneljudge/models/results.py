@@ -1,4 +1,4 @@
-"""What an evaluation answers."""
+"""The result of an evaluation: its verdict, score and measurements."""
 
 from enum import StrEnum
 from statistics import geometric_mean
@@ -10,175 +10,246 @@ from kerneljudge.models.base import Model
 
 MAX_MESSAGE_CHARS = 2000
 LEAST_MARGIN = 0.005
-"""Evaluations of one kernel differ by about this share, however tight the samples of each."""
+"""The relative difference to expect between evaluations of one kernel, however tight each one's samples."""
 
 Device = Literal["cuda", "cpu"]
 Precision = Literal["fp32", "fp16", "bf16"]
 Headers = Literal["thin", "real"]
+"""What an extension was compiled against: our thin headers, or torch's real ones."""
 GpuBaseline = Literal["eager", "tf32", "compile"]
-"""The reference as it stands, with TF32 allowed, and under `torch.compile`."""
+"""How the reference is run as a baseline: as it is, with TF32 allowed, or under `torch.compile`."""
 Baseline = Literal[GpuBaseline, "cpu"]
 Parameters = dict[str, bool | int | float | str | list[int]]
+"""One case of a problem: the keyword arguments of its `get_inputs`."""
 
 
 class Verdict(StrEnum):
+    """The outcome of judging a submission.
+
+    `unsupported`, `problem_error` and `system_error` are not the submission's fault, and have no score. Every
+    other verdict but `accepted` scores 0.
+    """
+
     ACCEPTED = "accepted"
+    """The outputs were right in every call."""
     WRONG_ANSWER = "wrong_answer"
+    """An output had the wrong values, shape, dtype or device."""
     COMPILE_ERROR = "compile_error"
+    """The Python file, a `load_inline` extension or a Triton kernel did not compile."""
     RUNTIME_ERROR = "runtime_error"
+    """The submission raised an exception, crashed, used an illegal address or exited."""
     RULE_VIOLATION = "rule_violation"
+    """The submission broke a rule, for example by running no kernel of its own or by changing an input."""
     TIMEOUT = "timeout"
+    """Running or compiling took too long."""
     RESOURCE_LIMIT = "resource_limit"
+    """The submission exceeded a limit on memory, processes, scratch space, output or extensions."""
     INVALID_SUBMISSION = "invalid_submission"
+    """The required class or function is missing, a header is faulty, or it is unclear which code is meant."""
     UNSUPPORTED = "unsupported"
+    """No worker has the requested hardware, or the worker lacks the compiler."""
     PROBLEM_ERROR = "problem_error"
+    """The problem's own code failed."""
     SYSTEM_ERROR = "system_error"
+    """The service failed in every attempt."""
 
     @property
     def blames_submission(self) -> bool:
+        """Whether the verdict is a refusal that is the submission's own fault, and so scores 0."""
         return self not in ("accepted", "unsupported", "problem_error", "system_error")
 
     @property
     def judges_submission(self) -> bool:
-        """Whether it says anything of the submission, for it or against it."""
+        """Whether the verdict says anything about the submission: it is accepted, or it is at fault."""
         return self is Verdict.ACCEPTED or self.blames_submission
 
 
 class Environment(Model):
-    """Where a result was obtained."""
+    """The hardware and software on which a result was obtained."""
 
     hardware: str
-    """The GPU's name, or `cpu`. Each has its own leaderboard."""
+    """The GPU's name, or `cpu`. Each name has its own leaderboards."""
     device: Device
+    """The kind of device that ran the submission."""
     timer: Literal["cuda_context_events", "outside_wall_clock"]
+    """The method of timing: CUDA events on a GPU, or a wall clock outside the submission's process on a CPU.
+    """
     sandbox: list[str]
-    """The layers of confinement that were in force."""
+    """The layers of confinement that were active, such as `landlock` and `seccomp`."""
     versions: dict[str, str]
-    """Of kerneljudge and its `evaluator`, Python, torch and Triton, and on a GPU of CUDA and the driver."""
+    """The versions of kerneljudge, its `evaluator`, Python, torch, Triton and, on a GPU, CUDA and the driver.
+    """
 
 
 class KernelTime(Model):
-    """A kernel that was seen to run during the submission's calls."""
+    """A kernel that ran during the submission's calls, and the time that it took."""
 
     name: str
+    """The kernel's name."""
     own: bool
-    """Whether the submission wrote it, rather than a library or `torch.compile`."""
+    """Whether the submission wrote the kernel, rather than a library or `torch.compile`."""
     launches: float
-    """In one call, on average."""
+    """The average number of launches in one call."""
     time_us: float
-    """Of those launches together."""
+    """The total time of those launches, in microseconds."""
 
 
 class Extension(Model):
-    """One `load_inline` call of the submission's."""
+    """A C++ or CUDA extension that the submission built with `load_inline`."""
 
     name: str
+    """The name that the submission gave the extension."""
     headers: Headers
-    """`thin` if it was compiled against the facade, `real` if against torch's own headers."""
+    """`thin` if it was compiled against the thin headers, or `real` if against torch's own, which is slower.
+    """
     reason: str | None = None
-    """What the real headers were needed for."""
+    """What the extension needed torch's real headers for. Null if it did not need them."""
     cached: bool = False
-    """Whether it had been built before."""
+    """Whether an earlier build was reused."""
 
 
 class Phases(Model):
-    """Where the time from submission to verdict went."""
+    """A breakdown of the time from submission to verdict."""
 
     queue_s: float = 0
-    """Waiting for a worker, for a turn to compile or for the device."""
+    """Seconds spent waiting for a worker, for a turn to compile or for the device."""
     build_s: float = 0
-    """Compiling extensions and Triton kernels."""
+    """Seconds spent compiling extensions and Triton kernels."""
     verify_s: float = 0
-    """Starting the processes, loading the submission and checking it."""
+    """Seconds spent starting the processes, loading the submission and checking its outputs."""
     time_s: float = 0
-    """Timing it and its baseline, and auditing that time."""
+    """Seconds spent timing the submission and its baseline, and auditing that time."""
 
 
 class Spread(Model):
-    """Of a case's timed calls."""
+    """Statistics of the times of a case's timed calls."""
 
     mean_us: float
+    """The mean, in microseconds."""
     std_us: float
+    """The standard deviation, in microseconds."""
     min_us: float
+    """The time of the fastest call, in microseconds."""
     max_us: float
+    """The time of the slowest call, in microseconds."""
 
 
 class CaseResult(Model):
-    """One size of a problem that the submission passed. What was not measured is null."""
+    """The measurements for one case (one input size) that the submission passed.
+
+    Whatever was not measured is null.
+    """
 
     parameters: Parameters
+    """The case's parameters, such as its sizes."""
     calls_checked: int
+    """The number of calls whose outputs were checked."""
     max_abs_error: float
+    """The largest absolute difference between an output element and the reference's."""
     tolerance_used: float | None = None
-    """The largest error as a share of what was allowed for its element."""
+    """The largest error as a share of the tolerance for its element."""
     own_share: float | None = None
-    """The share of the device's time that the submission's own kernels took."""
+    """The share of the device's time, from 0 to 1, that the submission's own kernels took."""
     time_us: PositiveFloat | None = None
-    """Median time of one call."""
+    """The median time of one call, in microseconds."""
     interval_us: tuple[float, float] | None = None
-    """95% confidence interval of `time_us`; the samples' range if there are fewer than six."""
+    """The 95% confidence interval of `time_us`, or the range of the samples if there are fewer than six."""
     spread: Spread | None = None
+    """The mean, standard deviation and range of the timed calls."""
     outside_time_us: float | None = None
-    """One call by the clock outside the submission's process."""
+    """The time of one call by the clock outside the submission's process, in microseconds."""
     outside_resolution_us: float | None = None
-    """By how much a call's GPU work could exceed `time_us` before that clock would object."""
+    """The microseconds by which a call's GPU work could exceed `time_us` without that clock detecting it."""
     baseline_us: PositiveFloat | None = None
+    """The median time of one call of the baseline, in microseconds."""
     baseline_interval_us: tuple[float, float] | None = None
+    """The 95% confidence interval of `baseline_us`."""
     speedup: PositiveFloat | None = None
+    """The baseline's time divided by the submission's."""
     speedups: dict[str, PositiveFloat] | None = None
-    """The speed-up over each baseline that was timed, by name. The one scored against comes first."""
+    """The speed-up over each baseline that was timed, by name.
+
+    The baseline that is scored against is first.
+    """
     samples: int | None = None
+    """The number of timing samples that `time_us` is the median of."""
     tflops: float | None = None
+    """The rate of arithmetic, in 10^12 floating-point operations per second."""
     gb_per_s: float | None = None
+    """The rate of memory traffic, in 10^9 bytes per second."""
     roofline_share: float | None = None
-    """The least time that the card's peak rates allow for the case's work, as a share of `time_us`."""
+    """The shortest time that the GPU's peak rates allow for the case's work, as a share of `time_us`."""
     bound_by: Literal["compute", "memory"] | None = None
-    """Which of the two rates sets that least time."""
+    """Which peak rate, arithmetic or memory bandwidth, sets that shortest time."""
     sm_clock_mhz: tuple[int, int] | None = None
-    """Lowest and highest clock seen while timing."""
+    """The lowest and highest GPU clock frequency seen while timing, in MHz."""
     throttled_by: list[str] | None = None
-    """Why the GPU lowered its clock while timing; empty if it did not."""
+    """The reasons why the GPU lowered its clock frequency while timing. Empty if it did not."""
 
 
 class Result(Model):
-    """A verdict and its measurements. Over several cases, times and speed-up are geometric means."""
+    """A verdict with its score and measurements.
+
+    Over several cases, times and speed-ups are geometric means. Whatever was not measured is null.
+    """
 
     verdict: Verdict
+    """Whether the submission was accepted and, if not, the kind of failure."""
     message: str = Field(max_length=MAX_MESSAGE_CHARS)
+    """What happened, for a person or a model to read.
+
+    Its wording may change, so programs should use `verdict`.
+    """
     score: float | None
-    """By the problem's rule if accepted and timed, 0 for the submission's own fault, otherwise null."""
+    """The score by the problem's rule if accepted and timed, 0 if the submission is at fault, otherwise null.
+
+    A training loop should skip null scores, and not count them as 0.
+    """
     score_unbounded: float | None = None
-    """If accepted and timed: the score before the problem's rule limits it."""
+    """The score before the problem's rule limits it to a range. Null unless accepted and timed."""
     speedup: PositiveFloat | None = None
+    """The baseline's time divided by the submission's. Above 1, the submission is faster."""
     time_us: PositiveFloat | None = None
+    """The time of one call of the submission, in microseconds."""
     baseline_us: PositiveFloat | None = None
+    """The time of one call of the baseline, in microseconds."""
     baseline: str | None = None
     """The name of the baseline that `speedup` and `score` are measured against."""
     speedups: dict[str, PositiveFloat] | None = None
     """The speed-up over each baseline that could be timed in every case, by name."""
     timing_verified: bool | None = None
-    """Whether a clock outside the submission's process saw and resolved each case's time."""
+    """Whether, in every case, a clock outside the submission's process agreed with the time and resolved it.
+    """
     own_share: float | None = None
-    """The share of the device's time that the submission's own kernels took, in its lowest case."""
+    """The share of the device's time that the submission's own kernels took, in the case where it is lowest.
+    """
     kernels: list[KernelTime] = []
-    """The slowest first, averaged over the cases."""
+    """The kernels that ran, the slowest first, with figures averaged over the cases."""
     loaded: bool = False
-    """Whether the submission's file was imported and had its entry. If not, it never ran a call."""
+    """Whether the submission was imported and defined the required class or function.
+
+    If not, it was never called.
+    """
     decoy: bool = False
-    """Whether it was refused because a call with right outputs ran no kernel of its own."""
+    """Whether the submission was refused because a call gave right outputs but ran no kernel of its own."""
     degenerate: bool = False
-    """Whether a constant is the answer to the problem's inputs. Such a result is not ranked."""
+    """Whether a constant is the right answer for the problem's inputs. Such a result is not ranked."""
     ranked: bool = False
     """Whether the result can appear on a leaderboard."""
     problem_version: str | None = None
+    """The version of the problem that the submission was judged on."""
     cases: list[CaseResult] = []
+    """The measurements for each scored case, if the submission was accepted."""
     environment: Environment | None = None
+    """The hardware and software that judged the submission. Null if no worker did."""
     extensions: list[Extension] = []
+    """The extensions that the submission built with `load_inline`."""
     phases: Phases | None = None
+    """A breakdown of the time from submission to verdict."""
     cached: bool = False
-    """Whether this repeats the result of an equal submission by the same team. Its `phases` are its own."""
+    """Whether the result was copied from an identical submission by the same team. `phases` is not copied."""
     cached_from: str | None = None
-    """The id of the evaluation that it repeats."""
+    """The id of the evaluation that a cached result was copied from."""
 
     @model_validator(mode="after")
     def _score_follows_verdict(self) -> Self:
@@ -192,15 +263,20 @@ class Result(Model):
 
     @property
     def is_accepted(self) -> bool:
+        """Whether the verdict is `accepted`."""
         return self.verdict is Verdict.ACCEPTED
 
     @property
     def device_s(self) -> float:
-        """The time of verifying and timing, in which it had the device or a share of it."""
+        """The seconds of verifying and timing, during which the evaluation held or shared the device."""
         return max(self.phases.verify_s + self.phases.time_s, 0) if self.phases else 0
 
     def speedup_interval(self) -> tuple[float, float] | None:
-        """From the 95% intervals of the cases' times and baselines, each taken at its far end."""
+        """Returns the lowest and highest plausible speed-up, or None if the submission was not timed.
+
+        The bounds combine the opposite ends of the 95% intervals of each case's time and its baseline's. Each
+        is at least 0.5% away from `speedup`.
+        """
         if self.speedup is None:
             return None
         lows, highs = [], []
@@ -213,20 +289,26 @@ class Result(Model):
         return min(low, self.speedup * (1 - LEAST_MARGIN)), max(high, self.speedup * (1 + LEAST_MARGIN))
 
     def is_worse_than(self, other: "Result") -> bool:
-        """For two measurements of one submission. One that lacks a score is not worse."""
+        """Compares two measurements of one submission by score, then speed-up.
+
+        False if either has no score.
+        """
         if self.score is None or other.score is None:
             return False
         return (self.score, self.speedup or 0) < (other.score, other.speedup or 0)
 
     def after_waiting(self, waited_s: float) -> Self:
-        """With that much more time in the queue."""
+        """Returns a copy with `waited_s` seconds added to its time in the queue."""
         phases = self.phases or Phases()
         phases = phases.model_copy(update={"queue_s": round(phases.queue_s + waited_s, 4)})
         return self.model_copy(update={"phases": phases})
 
     @classmethod
     def refusal(cls, verdict: Verdict, message: str, environment: Environment | None = None) -> Self:
-        """Any result but an accepted one, with the score that goes with its verdict."""
+        """Builds a result for any verdict but `accepted`, with that verdict's score.
+
+        A long message is cut.
+        """
         if len(message) > MAX_MESSAGE_CHARS:
             message = message[: MAX_MESSAGE_CHARS - 1] + "…"
         score = 0.0 if verdict.blames_submission else None

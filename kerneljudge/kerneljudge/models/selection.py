@@ -1,4 +1,4 @@
-"""Choosing stored submissions, to list, export or re-score them."""
+"""The filters that select stored submissions to list, export or re-score."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -21,26 +21,34 @@ _Time = Annotated[datetime, AfterValidator(_in_utc)]
 
 
 class Selection(Model):
-    """All that is given must hold. What concerns a result means the one that the submission shows now."""
+    """Filters on stored submissions. A submission must match all that are given.
+
+    Filters on the result look at the submission's current result.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
     problem: Label | None = None
+    """Only submissions to the problem with this name."""
     version: Label | None = None
-    """The version of the problem that it was judged on."""
+    """Only submissions that were judged on this version of their problem."""
     hardware: Label | None = None
-    """Words of the name of the hardware that it was judged on."""
+    """Only submissions that were judged on hardware with these words in its name, such as `H100`."""
     submitter: Label | None = None
+    """Only submissions by this submitter."""
     verdict: Verdict | None = None
+    """Only submissions with this verdict."""
     status: Status | None = None
+    """Only submissions with this status."""
     tag: Label | None = None
+    """Only submissions that have this tag."""
     batch: Label | None = None
-    """The id of the batch that it came in."""
+    """Only submissions that were sent in the batch with this id."""
     since: _Time | None = None
-    """Submitted at or after this date or time, in UTC unless it has a zone."""
+    """Only submissions sent at or after this date or time, which is in UTC unless it has a time zone."""
     until: _Time | None = None
-    """Submitted before it."""
+    """Only submissions sent before this date or time, which is in UTC unless it has a time zone."""
     stale: bool = False
-    """Only those judged by another version of the evaluator than the service's."""
+    """Only submissions that were judged by another version of the evaluator than the service runs."""
     outdated: bool = False
-    """Only those judged on another version of their problem than its current one."""
+    """Only submissions that were judged on another version of their problem than the current one."""

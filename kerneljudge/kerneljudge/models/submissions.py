@@ -1,4 +1,4 @@
-"""What a caller sends, and the record that it gets back."""
+"""Submissions: the request that a caller sends, and the stored submission that it gets back."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,63 +25,90 @@ def _check_source(text: str) -> str:
 
 
 def check_label(text: str) -> str:
+    """Returns the text unchanged, or raises ValueError if it has a character that is not printable."""
     if not text.isprintable():
         raise ValueError("contains a control character")
     return text
 
 
 Source = Annotated[str, StringConstraints(max_length=MAX_SOURCE_CHARS), AfterValidator(_check_source)]
+"""The text of a Python file, or of a model's reply that contains one."""
 Label = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(check_label)
 ]
+"""A short name on one line, such as a submitter's or a tag."""
 
 
 class SubmissionRequest(Model):
-    """A kernel, and either the name of a problem or the text of one."""
+    """A request to judge a kernel against a named problem, or against a reference that is sent with it."""
 
     model_config = ConfigDict(extra="forbid")
 
     source: Source
-    """A Python file that defines `ModelNew` or the problem's function, or a model's reply with one."""
+    """A Python file that defines `ModelNew` or the problem's function, or a model's reply that contains one.
+    """
     problem: Label | None = None
-    """The name of a problem."""
+    """The name of the problem to judge against. Give either this or `reference`."""
     reference: Source | None = None
-    """The text of a KernelBench problem. Its results are not ranked."""
+    """The text of a KernelBench problem to judge against. Such results are not ranked."""
     entry: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w{0,99}$")
-    """The class in `reference`, if it is not `Model`. The submission defines that name with `New` added."""
+    """The name of the class in `reference`, if not `Model`. The submission defines that name plus `New`."""
     mode: Literal["score", "verify"] = "score"
-    """`verify` checks the outputs and takes no time."""
+    """`score` checks the outputs and times the kernel. `verify` only checks the outputs."""
     checks: Literal["strict", "kernelbench"] = "strict"
-    """`kernelbench` judges by that benchmark's rule alone. It is not ranked."""
+    """`strict` applies all checks. `kernelbench` applies only that benchmark's rule, and is not ranked."""
     precision: Precision | None = None
-    """Casts the floating inputs and both modules. If that changes a type of the problem's, it is unranked."""
+    """The type to cast the floating-point inputs and both modules to.
+
+    If that changes any of the problem's types, the result is not ranked.
+    """
     require_own_kernel: bool = True
-    """Whether a kernel that the submission wrote must run in its calls. Without that it is not ranked."""
+    """Whether a kernel that the submission wrote must run in its calls.
+
+    If false, the result is not ranked.
+    """
     min_own_share: float | None = Field(default=None, ge=0, le=1)
-    """The least share of the time for its own kernels. Below the problem's own, it is not ranked."""
+    """The least share of the device's time, from 0 to 1, that the submission's own kernels must take.
+
+    By default it is the problem's. With a lower value than that, the result is not ranked.
+    """
     allow_tf32: bool = False
-    """Gives fp32 outputs the default tolerance of the half types. If the problem does not, it is unranked."""
+    """Whether fp32 outputs get the looser default tolerance of fp16 and bf16.
+
+    Unless the problem allows that too, the result is not ranked.
+    """
     baseline: GpuBaseline | None = None
-    """To be scored against in place of the problem's own. It is then not ranked."""
+    """The baseline to score against in place of the problem's own. The result is then not ranked."""
     baselines: list[Baseline] = Field(default=[], max_length=4)
-    """More baselines to report the speed-up over."""
+    """More baselines to time and report the speed-up over. They do not affect the score."""
     sweep: bool = False
-    """Runs the problem's whole range of sizes in place of its scored cases. It is not ranked."""
+    """Whether to run the problem's whole range of sizes in place of its scored cases.
+
+    It is then not ranked.
+    """
     submitter: Label = "anonymous"
+    """The name to show on the leaderboard. If the request is sent with a key, the key's name is used."""
     hardware: Label | None = None
-    """Words of a GPU's name, such as `H100`, or `cpu`. By default any worker will do."""
+    """Words from the name of the GPU to run on, such as `H100`, or `cpu`. By default, any worker is used."""
     tags: list[Label] = Field(default=[], max_length=32)
+    """Labels that are stored with the submission, and by which it can be found."""
     timeout_s: float = Field(default=120, gt=0, le=3600)
-    """For all of the submission's running. Compiling has its own limit."""
+    """The limit on the submission's total running time, in seconds. Compiling has its own limit."""
     fresh: bool = False
-    """Demands a new evaluation, never an earlier result for the same source."""
+    """Whether to run a new evaluation even if an identical submission has a cached result."""
     compete: bool = True
-    """False keeps it off the leaderboard, and so spares a would-be leader its second measurement."""
+    """Whether the result may enter the leaderboard.
+
+    If false, a would-be leader is not measured a second time.
+    """
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_the_default(cls, fields: object) -> object:
-        """Data frames write null for a field that only some of their rows have."""
+        """Drops optional fields that are null.
+
+        Data frames write null for a field that only some rows have.
+        """
         if not isinstance(fields, dict):
             return fields
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
@@ -99,6 +126,8 @@ class SubmissionRequest(Model):
 
 
 class Status(StrEnum):
+    """The state of a submission or an evaluation."""
+
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
@@ -106,53 +135,73 @@ class Status(StrEnum):
 
     @property
     def is_final(self) -> bool:
+        """Whether the status is `done` or `cancelled`, and so will not change again."""
         return self in (Status.DONE, Status.CANCELLED)
 
 
 class Submission(Model):
+    """A stored submission, with its result once it has been judged."""
+
     id: str
+    """The submission's id."""
     status: Status
+    """Whether the submission is queued, running, done or cancelled."""
     problem: str | None
-    """Null if the request sent a `reference`."""
+    """The problem's name. Null if the request sent a `reference`."""
     submitter: str
+    """The submitter's name."""
     tags: list[str]
-    """Empty for a caller who may see only the public fields."""
+    """The request's tags. Empty for a caller who may see only the public fields."""
     created_at: datetime
+    """When the submission was sent."""
     finished_at: datetime | None
+    """When the submission was judged or cancelled. Null until then."""
     result: Result | None
-    """Null until the status is `done`. A re-score can replace it."""
+    """The verdict and measurements. Null until the status is `done`. A re-score can replace it."""
     queue_position: int | None = None
-    """While it is queued: 1 if it is the next. Lists leave it out."""
+    """The position in the queue while the submission is queued, where 1 is next. Lists leave it out."""
     disqualified: str | None = None
-    """The reason for which a maintainer took it off the leaderboards."""
+    """The reason why a maintainer took the submission off the leaderboards. Null if none did."""
     source: str | None = None
-    """If it was asked for, and the caller may see it."""
+    """The text that was submitted. Present only if it was asked for and the caller may see it."""
     code: str | None = None
-    """With `source`: the text that was judged, after extraction from a model's reply. Null if none was."""
+    """The code that was judged, after extraction from a model's reply.
+
+    Present only with `source`, and null if no code was judged.
+    """
     request: dict[str, JsonValue] | None = None
-    """With `source`: the other fields of its request."""
+    """The other fields of the request. Present only with `source`."""
 
     def as_line(self) -> str:
-        """For JSON Lines. In ASCII, since some readers end a line at other characters too."""
+        """Returns the submission as a line of JSON Lines.
+
+        The line is ASCII, because some readers take other Unicode characters for line ends too.
+        """
         return json.dumps(self.model_dump(mode="json")) + "\n"
 
 
 class SubmissionPage(Model):
+    """One page of a list of submissions."""
+
     items: list[Submission]
+    """The submissions, the newest first."""
     next: int | None
     """The `cursor` of the next page, or null if this is the last."""
 
 
-def describe_invalid(faults: Sequence[Mapping[str, Any]], fields: Iterable[str] | None = None) -> str:
-    """Pydantic's findings about a request, as sentences that name each field and never echo its value."""
+def describe_invalid(errors: Sequence[Mapping[str, Any]], fields: Iterable[str] | None = None) -> str:
+    """Turns pydantic's validation errors into sentences that name each field and never repeat its value.
+
+    `fields` are the names to suggest for an unknown field, by default those of `SubmissionRequest`.
+    """
     sentences = []
-    for fault in faults[:5]:
-        field = ".".join(str(part)[:80] for part in fault["loc"])
-        message = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] == "extra_forbidden":
+    for error in errors[:5]:
+        field = ".".join(str(part)[:80] for part in error["loc"])
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
             hint = suggestion(field, fields or SubmissionRequest.model_fields)
             sentences.append(f"There is no field {field!r}.{hint}")
-        elif not field and fault["type"] in ("missing", "model_type", "model_attributes_type"):
+        elif not field and error["type"] in ("missing", "model_type", "model_attributes_type"):
             sentences.append("The body must be a JSON object.")
         else:
             sentences.append(f"{field or 'request'}: {message}.")

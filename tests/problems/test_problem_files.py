@@ -1,10 +1,9 @@
+"""Parsing a problem's file, and writing its statement."""
+
 import re
 
 import pytest
 
-from kerneljudge import KernelJudgeError
-from kerneljudge._shared.files import read_source
-from kerneljudge._shared.hardware import find_hardware
 from kerneljudge_problems import Points, Problem, Tolerance
 from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_problems.parser import InvalidProblem, read_problem
@@ -27,7 +26,7 @@ def test_a_statement_has_the_reference_and_the_cases_but_not_the_declaration():
     assert "kerneljudge_problems" not in statement
 
 
-def test_a_plain_kernelbench_file_is_a_problem_and_is_not_run_to_be_read(tmp_path):
+def test_a_plain_kernelbench_file_is_read_as_a_problem_without_being_run(tmp_path):
     (tmp_path / "relu.py").write_text("raise SystemExit\n" + RELU)
     assert Catalogue(tmp_path).get("relu").declaration == Problem()
 
@@ -49,7 +48,7 @@ def test_the_version_follows_the_content():
         ("Problem(", "line 1"),
     ],
 )
-def test_a_faulty_declaration_is_named(declaration, words):
+def test_an_invalid_declaration_gets_an_error_that_names_the_field(declaration, words):
     with pytest.raises(InvalidProblem, match=words):
         read_problem(f"PROBLEM = {declaration}\n{RELU}", "mine")
 
@@ -59,35 +58,6 @@ def test_the_problem_in_the_docs_accepts_its_own_reference(tmp_path):
     path.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/problems.md").read_text(), re.S)[1])
     run = run_forked("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
     assert run.returncode == 0, run.stdout + run.stderr
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
-    (tmp_path / "f.py").write_bytes(f"# µs{line_end}x = 1{line_end}".encode(encoding))
-    assert read_source(tmp_path / "f.py") == "# µs\nx = 1\n"
-
-
-def test_another_encoding_is_refused_unless_the_file_declares_it(tmp_path):
-    (tmp_path / "f.py").write_bytes("\n\n# µs".encode("cp1252"))
-    with pytest.raises(KernelJudgeError, match="save it as UTF-8"):
-        read_source(tmp_path / "f.py")
-    (tmp_path / "f.py").write_bytes("# coding: cp1252\n# µs".encode("cp1252"))
-    assert read_source(tmp_path / "f.py").endswith("µs")
-
-
-@pytest.mark.parametrize(
-    ("wanted", "found"),
-    [
-        ("h100", "NVIDIA H100 PCIe"),
-        ("nvidia h100", "NVIDIA H100"),
-        ("A10", None),
-        ("CPU", "cpu"),
-        ("-", None),
-    ],
-)
-def test_hardware_is_matched_by_whole_words(wanted, found):
-    assert find_hardware(wanted, ["NVIDIA H100 PCIe", "NVIDIA H100", "NVIDIA A100-SXM4-80GB", "cpu"]) == found
 
 
 def test_a_statement_has_the_signature_and_the_hardware():
