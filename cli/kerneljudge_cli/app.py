@@ -1,4 +1,4 @@
-"""The command's table of contents. Each command imports what it needs when it runs, to start quickly."""
+"""The list of all commands, and the program's entry point."""
 
 import io
 import sys
@@ -10,6 +10,7 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.version import __version__
 from kerneljudge_cli.commands import (
     backup,
+    build_support,
     demo,
     doctor,
     evaluate,
@@ -25,6 +26,7 @@ from kerneljudge_cli.commands.sweep.command import sweep
 from kerneljudge_cli.display import notes
 
 EXIT_CANNOT_RUN = 2
+"""The exit status for an error that stops a command. Status 1 is for a result, such as a refused kernel."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
@@ -51,6 +53,7 @@ app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
+app.command()(build_support.build_support)
 
 
 def _show_version(wanted: bool) -> None:
@@ -60,15 +63,16 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """Verify, time and score GPU kernels."""
 
 
 def main() -> None:
+    """Runs the command, and prints a `KernelJudgeError` as a message without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # An ASCII terminal has no µ.
     try:

@@ -1,4 +1,4 @@
-"""A service to judge on: the one that is named, or else one started here for the purpose."""
+"""Connecting to a service: the one that the user named, or else a temporary one on this machine."""
 
 import contextlib
 import tempfile
@@ -19,29 +19,36 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _POLL_S = 1
-_NOT_INHERITED: dict[str, object] = dict.fromkeys(["redis_url", "database_url", "maintainer_token"])
-_NOT_INHERITED |= {"submitter_tokens": {}, "shared_gpu": True}  # Somebody is waiting for it.
+# A temporary service uses no real service's database, queue or tokens. It works even beside a foreign
+# process on the GPU, because a user is waiting for it.
+_TEMPORARY_OVERRIDES: dict[str, object] = dict.fromkeys(["redis_url", "database_url", "maintainer_token"])
+_TEMPORARY_OVERRIDES |= {"submitter_tokens": {}, "shared_gpu": True}
 
 
 @dataclass
 class Connection:
-    client: Client
-    revive_workers: Callable[[], None] | None = None
-    """None unless the service is our own."""
-    _stopping: threading.Event = field(default_factory=threading.Event)
-    _said: str | None = None
+    """A client of a service, with the means to wait on many submissions and to keep local workers running."""
 
-    def attend(self) -> None:
-        """Call while waiting. Restarts our own workers, and says why if no worker takes work."""
-        if self.revive_workers:
-            self.revive_workers()
+    client: Client
+    restart_dead_workers: Callable[[], None] | None = None
+    """Restarts workers that have died. None unless this command started the service."""
+    _stopping: threading.Event = field(default_factory=threading.Event)
+    _last_reason: str | None = None
+
+    def check_workers(self) -> None:
+        """Restarts our own dead workers, and tells the user why if none is taking jobs.
+
+        Call it while waiting.
+        """
+        if self.restart_dead_workers:
+            self.restart_dead_workers()
         reason = None if self.client.health().hardware else why_no_worker(self.client)
-        if reason and reason != self._said:
+        if reason and reason != self._last_reason:
             notes.print(f"Waiting: {reason}", style="yellow", soft_wrap=True)
-        self._said = reason
+        self._last_reason = reason
 
     def evaluate(self, request: SubmissionRequest) -> Result:
-        """For the work that `each` runs. If that ends early, the submission is cancelled."""
+        """Submits a request and waits for its result. If `each` ends early meanwhile, it is cancelled."""
         submission = self.client.submit(request, wait_s=_POLL_S)
         while not submission.status.is_final and not self._stopping.is_set():
             submission = self.client.get(submission.id, wait_s=_POLL_S)
@@ -54,14 +61,17 @@ class Connection:
     def each(
         self, work: Callable[[T], R], items: Iterable[T], at_once: int, then: Callable[[T, R], None]
     ) -> None:
-        """`then` is called on this thread, as each item's work ends."""
+        """Runs `work` on each item, in up to `at_once` threads.
+
+        As each item finishes, `then` is called on this thread with the item and what `work` returned.
+        """
         pool = ThreadPoolExecutor(at_once)
         try:
             pending = {pool.submit(work, item): item for item in items}
             while pending:
                 for future in wait(pending, _POLL_S, FIRST_COMPLETED).done:
                     then(pending.pop(future), future.result())
-                self.attend()
+                self.check_workers()
         finally:
             self._stopping.set()
             pool.shutdown(cancel_futures=True)
@@ -69,12 +79,14 @@ class Connection:
 
 
 def why_no_worker(client: Client) -> str:
-    unfit = [worker.detail for worker in client.queue().fleet if worker.state is WorkerState.UNFIT]
-    return f"no worker is fit to judge. {unfit[0]}" if unfit else "no worker is connected yet"
+    """Returns the reason why no worker is taking jobs, for a progress message."""
+    reasons = [worker.detail for worker in client.queue().fleet if worker.state is WorkerState.UNFIT]
+    return f"no worker is healthy. {reasons[0]}" if reasons else "no worker is connected yet"
 
 
 @contextlib.contextmanager
 def connect(settings: Settings) -> Iterator[Connection]:
+    """Connects to the service that the settings name, or else to a temporary one that is started here."""
     if options.names_a_service(settings):
         with Client(settings.url) as client:
             yield Connection(client)
@@ -85,25 +97,25 @@ def connect(settings: Settings) -> Iterator[Connection]:
 
 @contextlib.contextmanager
 def throwaway_service(settings: Settings, *, only_bundled: bool = False) -> Iterator[Connection]:
-    """It has this host's problems, but a record and a queue of its own."""
+    """Starts a temporary service with this machine's problems, but with its own database and queue."""
     options.require_worker()
     from kerneljudge_cli.local.service import local_service
 
     with tempfile.TemporaryDirectory() as data, Path(data, "worker.log").open("wb") as log:
-        own = settings.model_copy(update={"data_dir": Path(data), **_NOT_INHERITED})
+        temporary = settings.model_copy(update={"data_dir": Path(data), **_TEMPORARY_OVERRIDES})
         if only_bundled:
-            own = own.model_copy(update={"problems_dir": None})
+            temporary = temporary.model_copy(update={"problems_dir": None})
         else:
-            own.imports_dir.symlink_to(settings.imports_dir.absolute())
-        with local_service(own, "127.0.0.1", 0, log) as service, Client(service.url) as client:
-            with progress("starting the service"), _quoting(Path(log.name)):
+            temporary.imports_dir.symlink_to(settings.imports_dir.absolute())
+        with local_service(temporary, "127.0.0.1", 0, log) as service, Client(service.url) as client:
+            with progress("starting the service"), _log_in_errors(Path(log.name)):
                 service.await_worker(client)
-            yield Connection(client, _quoting(Path(log.name))(service.workers.revive))
+            yield Connection(client, _log_in_errors(Path(log.name))(service.workers.restart_dead))
 
 
 @contextlib.contextmanager
-def _quoting(log: Path) -> Iterator[None]:
-    """The log is gone by the time that the error is shown."""
+def _log_in_errors(log: Path) -> Iterator[None]:
+    """Appends the end of the workers' log to an error, since the file is deleted before that is shown."""
     try:
         yield
     except KernelJudgeError as error:

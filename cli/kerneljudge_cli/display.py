@@ -1,4 +1,4 @@
-"""Readable output. Results go to standard output; progress and notes go to standard error."""
+"""Printing for people to read. Results go to standard output, and progress and notes to standard error."""
 
 import contextlib
 import json
@@ -16,22 +16,22 @@ from kerneljudge.models.boards import Leaderboard, Overall
 from kerneljudge.models.results import CaseResult, Result
 from kerneljudge_problems.statement import describe_case
 
-# Without markup, since names and messages come from strangers.
+# Markup is off because names and messages are untrusted.
 out = Console(markup=False, highlight=False, emoji=False)
 notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _COLUMN_GAP = 3
-_SKIPPED_NAMED = 10
-_OF_IDS = ("Submission", "Evaluation", "Re-score", "Key")  # They are copied, so they stay on one line.
+_MAX_SKIPPED_SHOWN = 10
+_ID_COLUMNS = ("Submission", "Evaluation", "Re-score", "Key")  # Users copy ids, so these never wrap.
 
 
 def print_json(model: BaseModel) -> None:
-    print(json.dumps(model.model_dump(mode="json"), indent=2))  # ASCII, so whole in any locale.
+    print(json.dumps(model.model_dump(mode="json"), indent=2))  # ASCII, so that no locale garbles it.
 
 
 @contextlib.contextmanager
 def progress(first: str) -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal; elsewhere a line for each step."""
+    """Yields a function that shows the current step: as a spinner on a terminal, otherwise as a new line."""
     if notes.is_terminal:
         with notes.status(Text(first)) as status:
             yield lambda step: status.update(Text(step))
@@ -48,30 +48,34 @@ def progress(first: str) -> Iterator[Callable[[str], None]]:
 
 
 def table(*headings: str, numeric: range = range(0)) -> Table:
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    """Returns an empty table in the commands' style. The columns in `numeric` are aligned to the right."""
+    new_table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, heading in enumerate(headings):
-        made.add_column(heading, justify="right" if number in numeric else "left", overflow="fold")
-        made.columns[-1].no_wrap = heading in _OF_IDS
-    return made
+        new_table.add_column(heading, justify="right" if number in numeric else "left", overflow="fold")
+        new_table.columns[-1].no_wrap = heading in _ID_COLUMNS
+    return new_table
 
 
 def printable(text: str) -> str:
-    """Without what a terminal would take for commands."""
+    """Returns the text with the control characters, which a terminal would obey, replaced by spaces."""
     return re.sub(r"[^\S\n ]|[\x00-\x08\x0e-\x1f\x7f-\x9f]", " ", text)
 
 
 def one_line(text: str, chars: int = 300) -> str:
+    """Returns the text as one printable line of at most `chars` characters."""
     return printable(text).replace("\n", " ")[:chars]
 
 
 def note_skipped(files: Sequence[Path], reason: str) -> None:
+    """Tells the user which files were skipped, if any, and why."""
     if files:
-        more = f" and {len(files) - _SKIPPED_NAMED} more" if len(files) > _SKIPPED_NAMED else ""
-        names = ", ".join(one_line(str(file)) for file in files[:_SKIPPED_NAMED])
+        more = f" and {len(files) - _MAX_SKIPPED_SHOWN} more" if len(files) > _MAX_SKIPPED_SHOWN else ""
+        names = ", ".join(one_line(str(file)) for file in files[:_MAX_SKIPPED_SHOWN])
         notes.print(f"Skipped, as {reason}: {names}{more}.", style="yellow", soft_wrap=True)
 
 
 def print_result(result: Result) -> None:
+    """Prints a result's verdict, score and message, and the times of its cases if it was timed."""
     colour = "green" if result.is_accepted else "red" if result.score == 0 else "yellow"
     score = "no score" if result.score is None else f"score {result.score:.4g}"
     where = f" on {result.environment.hardware}" if result.environment else ""
@@ -96,13 +100,13 @@ def print_leaderboard(board: Leaderboard) -> None:
         for entry in board.entries:
             time = f"{entry.time_us:,.1f}{'' if entry.timing_verified else '*'}"
             low, high = entry.speedup_interval or (0, 0)
-            doubt = f" ±{(high - low) / 2 / entry.speedup:.1%}" if high else ""
-            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x{doubt}", time)
+            margin = f" ±{(high - low) / 2 / entry.speedup:.1%}" if high else ""
+            figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x{margin}", time)
             rows.add_row(str(entry.rank), entry.submitter, *figures, entry.submission_id)
         out.print(rows)
         if not all(entry.timing_verified for entry in board.entries):
             out.print("* Not verified: too short for the outside clock, or hidden from it.")
-    _print_rest(board)
+    _print_board_footer(board)
 
 
 def print_overall(board: Overall) -> None:
@@ -122,11 +126,14 @@ def print_overall(board: Overall) -> None:
             )
             rows.add_row(str(entry.rank), entry.submitter, *figures)
         out.print(rows)
-    _print_rest(board)
+    _print_board_footer(board)
 
 
 def _print_cases(cases: list[CaseResult]) -> None:
-    """What all cases share is said once. Columns that are empty, or do not fit the terminal, are left out."""
+    """Prints a table of the cases' times, under a line with the parameters that they all share.
+
+    Columns are left out if they are empty, and the optional ones also if they do not fit the terminal.
+    """
     shared = {
         name: value
         for name, value in cases[0].parameters.items()
@@ -139,9 +146,9 @@ def _print_cases(cases: list[CaseResult]) -> None:
         "Case": [describe_case(parameters) for parameters in varied],
         "Time, µs": [f"{case.time_us:,.1f}" for case in cases],
         "Baseline, µs": [f"{case.baseline_us:,.1f}" for case in cases],
-        "Speed-up": list(map(_speedups, cases)),
-        "TFLOPS": [_rate(case.tflops) for case in cases],
-        "GB/s": [_rate(case.gb_per_s) for case in cases],
+        "Speed-up": list(map(_format_speedups, cases)),
+        "TFLOPS": [_format_rate(case.tflops) for case in cases],
+        "GB/s": [_format_rate(case.gb_per_s) for case in cases],
         "Roofline": [f"{case.roofline_share:.0%}" if case.roofline_share else "" for case in cases],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
@@ -161,11 +168,12 @@ def _print_cases(cases: list[CaseResult]) -> None:
     out.print(rows)
 
 
-def _rate(rate: float | None) -> str:
+def _format_rate(rate: float | None) -> str:
     return "" if not rate else "<0.01" if rate < 0.01 else f"{rate:.3g}" if rate < 100 else f"{rate:,.0f}"
 
 
-def _print_rest(board: Leaderboard | Overall) -> None:
+def _print_board_footer(board: Leaderboard | Overall) -> None:
+    """Prints what a board's table does not show: further entries, and the boards of other hardware."""
     if board.total > len(board.entries):
         out.print(f"{len(board.entries)} of {board.total} entries. --offset and --limit show others.")
     elif not board.entries:
@@ -175,8 +183,9 @@ def _print_rest(board: Leaderboard | Overall) -> None:
 
 
 def _remarks(result: Result) -> Iterator[str]:
+    """Yields the remarks that follow a result: whether it was cached, where the time went, slow builds."""
     if result.cached:
-        yield "This is the result of an equal submission. `--fresh` has it evaluated again."
+        yield "This is the cached result of an identical submission. Use `--fresh` to evaluate it again."
     elif result.phases:
         spent = (f"{name[:-2]} {spent_s:.2f} s" for name, spent_s in result.phases if spent_s >= 0.005)
         yield f"Took: {', '.join(spent) or 'no time'}."
@@ -185,6 +194,7 @@ def _remarks(result: Result) -> Iterator[str]:
             yield f"{extension.name} was built slowly, with torch's real headers, for {extension.reason!r}."
 
 
-def _speedups(case: CaseResult) -> str:
+def _format_speedups(case: CaseResult) -> str:
+    """Returns a table cell with a case's speed-up, and a line for each further baseline."""
     others = list((case.speedups or {}).items())[1:]
     return "\n".join([f"{case.speedup:.3g}x", *(f"{name}: {speedup:.3g}x" for name, speedup in others)])

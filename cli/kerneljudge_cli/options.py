@@ -1,4 +1,4 @@
-"""Options that several commands share, and how they override the environment's settings."""
+"""The options that several commands share, and the settings and clients that are made from them."""
 
 import importlib.util
 import sys
@@ -18,45 +18,98 @@ _WORKER_MODULES = ("torch", "triton", "numpy", "cuda", "pynvml", "psutil", "py_l
 
 
 class DeviceChoice(StrEnum):
+    """The values of `--device`."""
+
     AUTO = "auto"
     CUDA = "cuda"
     CPU = "cpu"
 
 
+class ModeChoice(StrEnum):
+    """The values of `--mode`."""
+
+    SCORE = "score"
+    VERIFY = "verify"
+
+
 class PrecisionChoice(StrEnum):
+    """The values of `--precision`."""
+
     FP32 = "fp32"
     FP16 = "fp16"
     BF16 = "bf16"
 
 
+MODE_HELP = "score checks the outputs and times the kernel. verify only checks the outputs."
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-Url = Annotated[str | None, typer.Option("--url", help="The service; also KERNELJUDGE_URL.", metavar="URL")]
-Device = Annotated[DeviceChoice | None, typer.Option(help="By default a GPU if there is one, else the CPU.")]
-Precision = Annotated[
-    PrecisionChoice | None, typer.Option(help="Cast floating inputs and both modules to this.")
+Url = Annotated[
+    str | None, typer.Option("--url", help="The service's address. Overrides KERNELJUDGE_URL.", metavar="URL")
 ]
-Redis = Annotated[str | None, typer.Option("--redis", help="Also KERNELJUDGE_REDIS_URL.", metavar="URL")]
+Device = Annotated[
+    DeviceChoice | None,
+    typer.Option(help="The device to judge on. By default, a GPU if there is one and otherwise the CPU."),
+]
+Precision = Annotated[
+    PrecisionChoice | None,
+    typer.Option(help="Cast the floating-point inputs, the reference and the submission to this type."),
+]
+Redis = Annotated[
+    str | None,
+    typer.Option(
+        "--redis", help="The address of the Redis server. Overrides KERNELJUDGE_REDIS_URL.", metavar="URL"
+    ),
+]
 Data = Annotated[
-    Path | None, typer.Option("--data", help="Default: ~/.local/share/kerneljudge.", metavar="DIR")
+    Path | None,
+    typer.Option(
+        "--data",
+        help="The folder for the database and imported problems. Default: ~/.local/share/kerneljudge.",
+        metavar="DIR",
+    ),
 ]
 Problems = Annotated[
-    Path | None, typer.Option("--problems", help="A folder of more problems.", metavar="DIR")
+    Path | None,
+    typer.Option(
+        "--problems", help="A folder of your own problems, in addition to the bundled ones.", metavar="DIR"
+    ),
 ]
-Hardware = Annotated[str | None, typer.Option(help="Words of a GPU's name, such as H100, or cpu.")]
+Hardware = Annotated[
+    str | None, typer.Option(help="Select hardware by words from a GPU's name, such as H100, or cpu.")
+]
+Submitter = Annotated[str | None, typer.Option(help="The name to show on the leaderboard.")]
+Tags = Annotated[list[str] | None, typer.Option(help="A label to store with a submission. May be repeated.")]
+Offset = Annotated[int, typer.Option(min=0, help="The number of entries to skip.")]
 
-# The fields of a `Selection`.
-OfProblem = Annotated[str | None, typer.Option("--problem", help="Only of this problem.", metavar="NAME")]
-OfVersion = Annotated[str | None, typer.Option("--version", help="Only of this version of the problem.")]
-OfSubmitter = Annotated[str | None, typer.Option("--submitter", metavar="NAME")]
-OfVerdict = Annotated[str | None, typer.Option("--verdict", help="Such as accepted or wrong_answer.")]
-OfTag = Annotated[str | None, typer.Option("--tag")]
-OfBatch = Annotated[str | None, typer.Option("--batch", metavar="ID")]
-Since = Annotated[str | None, typer.Option(help="Submitted at or after this, in UTC.", metavar="DATE")]
-Until = Annotated[str | None, typer.Option(help="Submitted before this.", metavar="DATE")]
+# Filters on stored submissions: the fields of a `Selection`.
+ProblemFilter = Annotated[
+    str | None, typer.Option("--problem", help="Only submissions to this problem.", metavar="NAME")
+]
+VersionFilter = Annotated[
+    str | None, typer.Option("--version", help="Only results on this version of the problem.")
+]
+SubmitterFilter = Annotated[
+    str | None, typer.Option("--submitter", help="Only submissions by this submitter.", metavar="NAME")
+]
+VerdictFilter = Annotated[
+    str | None,
+    typer.Option("--verdict", help="Only submissions with this verdict, such as accepted or wrong_answer."),
+]
+TagFilter = Annotated[str | None, typer.Option("--tag", help="Only submissions with this tag.")]
+BatchFilter = Annotated[
+    str | None, typer.Option("--batch", help="Only submissions in this batch.", metavar="ID")
+]
+Since = Annotated[
+    str | None,
+    typer.Option(help="Only submissions sent at or after this date or time (UTC).", metavar="DATE"),
+]
+Until = Annotated[
+    str | None, typer.Option(help="Only submissions sent before this date or time (UTC).", metavar="DATE")
+]
 
 
 def load_settings(**given: Any) -> Settings:
-    """An option that was not given leaves the environment's value, or the default, in force."""
+    """Returns the settings from the environment, overridden by those of the options that are not None."""
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
@@ -65,19 +118,23 @@ def load_settings(**given: Any) -> Settings:
 
 
 def client_of(url: str | None, *, as_maintainer: bool = False) -> Client:
+    """Returns a client. With `as_maintainer`, it sends KERNELJUDGE_MAINTAINER_TOKEN if that is set."""
     token = ClientSettings().maintainer_token if as_maintainer else None
     return Client(url, token.get_secret_value() if token else None)
 
 
 def names_a_service(settings: Settings) -> bool:
+    """Returns whether the user gave a service's address, with `--url` or KERNELJUDGE_URL."""
     return "url" in settings.model_fields_set
 
 
 def missing_worker_modules() -> list[str]:
+    """Returns the modules of the `worker` extra that are not installed, without importing any."""
     return [name for name in _WORKER_MODULES if importlib.util.find_spec(name) is None]
 
 
 def require_worker() -> None:
+    """Raises an error that says what is missing if this installation cannot judge kernels."""
     if sys.platform != "linux":
         raise KernelJudgeError("Judging needs Linux, for its sandbox. The client and the API run anywhere.")
     if missing := missing_worker_modules():

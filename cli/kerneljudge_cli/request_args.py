@@ -1,4 +1,4 @@
-"""From the arguments that name a problem and a submission to a request."""
+"""Turning the arguments that name a problem and a submission into a request."""
 
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,17 @@ from kerneljudge.models.submissions import describe_invalid
 from kerneljudge_problems.catalogue import example
 from kerneljudge_problems.parser import declares_problem
 
-_EXAMPLE = "example:"
+_EXAMPLE_PREFIX = "example:"
 
 
 def is_file(problem: str) -> bool:
-    """As opposed to a name, which may have slashes too."""
+    """Returns whether the argument is a file's path and not a problem's name, which may have slashes too."""
     is_path = problem.startswith(("/", ".")) or ("/" in problem and Path(problem).is_file())
     return is_path or problem.endswith(".py")
 
 
 def problem_fields(problem: str) -> dict[str, str]:
-    """How a request to a service names the problem: by its name, or with a file's text."""
+    """Returns the request field for a problem argument: `problem` for a name, or `reference` for a file."""
     if not is_file(problem):
         return {"problem": problem}
     if declares_problem(text := read_source(Path(problem))):
@@ -31,21 +31,23 @@ def problem_fields(problem: str) -> dict[str, str]:
     return {"reference": text}
 
 
-def check_is_no_input(output: Path | None, *inputs: str) -> None:
+def check_not_an_input(output: Path | None, *inputs: str) -> None:
+    """Raises if `output` is the same file as one of the inputs."""
     if output and output.exists() and any(Path(one).exists() and output.samefile(one) for one in inputs):
         raise KernelJudgeError(f"{output} is an input, and would be overwritten.")
 
 
 def read_submission(problem: str, file: str) -> str:
+    """Returns the text of a submission's file, or of the bundled example that `example:NAME` names."""
     return (
-        example(problem, file.removeprefix(_EXAMPLE))
-        if file.startswith(_EXAMPLE)
+        example(problem, file.removeprefix(_EXAMPLE_PREFIX))
+        if file.startswith(_EXAMPLE_PREFIX)
         else read_source(Path(file))
     )
 
 
 def make_request(**fields: Any) -> SubmissionRequest:
-    """A field that is None keeps its default."""
+    """Returns a validated request. A field that is None keeps its default."""
     try:
         return SubmissionRequest(**{name: value for name, value in fields.items() if value is not None})
     except ValidationError as error:

@@ -1,3 +1,5 @@
+"""The commands that judge one kernel, and how the commands report bad input and missing parts."""
+
 import json
 import re
 import subprocess
@@ -29,7 +31,7 @@ def test_eval_prints_a_result_and_exits_by_the_verdict(files):
     assert (wrong.returncode, wrong.stdout.split()[0]) == (1, "wrong_answer")
 
 
-def test_a_terminal_that_knows_only_ascii_gets_the_result_too(files, service):
+def test_a_result_prints_on_an_ascii_terminal(files, service):
     run = run_command("submit", "relu.py", "right.py", "--url", service[0].url, PYTHONIOENCODING="ascii")
     assert (run.returncode, run.stdout.split()[0]) == (0, "accepted"), run.stderr
 
@@ -119,7 +121,7 @@ def test_bad_input_gets_one_line_that_names_the_cause(files, arguments, environm
     assert "Traceback" not in run.stderr
 
 
-def test_a_taken_port_or_folder_or_a_wrong_token_is_named(service, tmp_path):
+def test_a_port_or_folder_in_use_and_a_wrong_token_are_explained(service, tmp_path):
     running, _ = service
     assert (
         "Cannot listen"
@@ -131,7 +133,7 @@ def test_a_taken_port_or_folder_or_a_wrong_token_is_named(service, tmp_path):
     )
 
 
-def test_demo():
+def test_the_demo_accepts_the_right_kernel_and_refuses_the_wrong_one():
     run = run_command("demo", "--json", "--device", "cpu")
     assert run.returncode == 0, run.stderr
     report = json.loads(run.stdout)

@@ -1,4 +1,4 @@
-"""The commands that read and maintain a service's record, with the test as the worker."""
+"""The commands that send batches to a service, query it and maintain it. The test acts as the worker."""
 
 import json
 import os
@@ -23,14 +23,14 @@ from tests.support.shortcuts import run_forked
 
 @pytest.fixture
 def api(tmp_path):
-    with started(tmp_path / "data", maintainer_token="keeper") as api:
+    with started(tmp_path / "data", maintainer_token="maintainer-token") as api:
         yield api
 
 
 @pytest.fixture
 def command(api):
     def run(*arguments):
-        environment = {"KERNELJUDGE_URL": api.url, "KERNELJUDGE_MAINTAINER_TOKEN": "keeper"}
+        environment = {"KERNELJUDGE_URL": api.url, "KERNELJUDGE_MAINTAINER_TOKEN": "maintainer-token"}
         ran = CliRunner().invoke(app, list(map(str, arguments)), env=environment, catch_exceptions=False)
         return ran.stdout
 
@@ -50,8 +50,8 @@ def test_an_interrupted_batch_is_resumed_by_the_same_command(api, tmp_path):
     ]
     (file := tmp_path / "in.jsonl").write_text("\n".join(lines))
     arguments = [*COMMAND, "batch", file, "--problem", "mixed_gemm", "--tag", "t", "--url", api.url]
-    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as first:
+    allow_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # Background jobs ignore SIGINT.
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=allow_sigint) as first:
         assert "The batch is" in first.stderr.readline()
         (job,) = api.work(lambda job: WRONG, most=1)
         eventually(lambda: api.desk.waiting._events)
@@ -95,7 +95,7 @@ def test_subfolders_name_their_problems(tmp_path):
     (tmp_path / "team" / "sum").mkdir(parents=True)
     (tmp_path / "team" / "sum" / "a.py").write_text("y")
     loose, named = read_items(tmp_path, {"submitter": "me"})
-    assert "not in a folder" in loose.fault
+    assert "not in a folder" in loose.error
     assert named.request == {"problem": "team/sum", "submitter": "me", "source": "y"}
 
 
@@ -108,7 +108,7 @@ def test_json_lines_are_read_as_editors_save_them(tmp_path, encoding, end):
 
 
 @pytest.mark.parametrize("document", [[REQUEST, 7], {"submissions": [REQUEST, 7]}])
-def test_one_json_list_will_do_too(tmp_path, document):
+def test_a_json_list_is_accepted_in_place_of_json_lines(tmp_path, document):
     (tmp_path / "in.json").write_text(json.dumps(document, indent=2))
     items = read_items(tmp_path / "in.json", {})
     assert [(item.name, item.request) for item in items] == [("item 0", REQUEST), ("item 1", "7")]
@@ -128,7 +128,7 @@ def test_an_export_can_be_sent_again_as_a_batch(api, command, tmp_path):
     assert "wrong_answer" in command("batches", "show", batch)
 
 
-def test_a_maintainers_day(api, command):
+def test_a_maintainer_can_disqualify_reinstate_and_rescore(api, command):
     best = api.judged(accepted(2), submitter="[red]a")
     api.judged(accepted(1), submitter="a long name " * 5)
     assert best in command("leaderboard", "mixed_gemm")
@@ -160,7 +160,7 @@ def test_an_export_that_matches_nothing_destroys_no_file(api, command, tmp_path,
     assert file.read_text() == before != ""
 
 
-def test_an_output_that_is_a_pipe_or_a_link_stays_one(api, command, tmp_path):
+def test_an_output_that_is_a_pipe_or_a_link_is_not_replaced(api, command, tmp_path):
     api.judged(WRONG)
     os.mkfifo(pipe := tmp_path / "pipe")
     (link := tmp_path / "link").symlink_to(tmp_path / "target")
@@ -182,7 +182,7 @@ def test_a_typo_does_not_replace_a_batchs_results_or_a_kernel(command, tmp_path)
         command("submit", "softmax", file, "--result-json", file)
 
 
-def test_a_folders_replies_are_taken_and_what_is_not_is_named(tmp_path, capsys):
+def test_a_folders_kernels_and_replies_are_sent_and_skipped_files_are_listed(tmp_path, capsys):
     for name in ("a.py", "b.md", "c.TXT", "README.md", "d.cu", "a_prompt.txt", "__init__.py", ".DS_Store"):
         (tmp_path / name).write_text("x")
     assert [item.name for item in read_items(tmp_path, {"problem": "softmax"})] == ["a.py", "b.md", "c.TXT"]
@@ -190,7 +190,7 @@ def test_a_folders_replies_are_taken_and_what_is_not_is_named(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])
-def test_null_is_the_default_and_tags_are_added_up(api, command, tmp_path, name):
+def test_null_fields_get_the_defaults_and_tags_are_combined(api, command, tmp_path, name):
     blank = {"source": "x", "problem": None, "submitter": None, "tags": None, "timeout_s": None}
     rows = [blank, blank | {"problem": "softmax", "submitter": "own", "tags": ["a", "b"], "timeout_s": 3}]
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))

@@ -1,4 +1,4 @@
-"""`sweep`: its lines, its files and CUTLASS's profiler."""
+"""`sweep`: its curves, the files that it writes, and its use of CUTLASS's profiler."""
 
 import csv
 import json
@@ -8,11 +8,11 @@ import pytest
 
 from kerneljudge import RequestRefused, SubmissionRequest
 from kerneljudge.models.problems import Series
-from kerneljudge_cli.commands.sweep.report import Line, Point, Report
+from kerneljudge_cli.commands.sweep.report import Curve, Point, SweepReport
 from kerneljudge_problems.catalogue import example
 from tests.support.shortcuts import run_forked
 
-# The columns that matter of the real one's report, for a kernel that is refused, a slow one and a fast one.
+# A fake profiler. Its report has the columns that we read, for an unsupported, a slow and a fast kernel.
 PROFILER = f"""#!{sys.executable}
 import sys
 options = dict(argument[2:].split("=", 1) for argument in sys.argv[1:])
@@ -23,7 +23,7 @@ with open(options["output"] + ".gemm.csv", "w") as report:
 """
 
 
-def swept(service, folder, *files, **environment):
+def run_sweep(service, folder, *files, **environment):
     arguments = ["matmul_transformer", *files, "--out", folder, "--url", service[0].url, "--json"]
     run = run_forked("sweep", *arguments, **environment)
     assert run.returncode in (0, 1), run.stderr
@@ -37,7 +37,9 @@ def test_a_sweep_has_a_line_for_pytorch_each_right_submission_and_cutlass(servic
     (tmp_path / "wrong.py").write_text("def matmul(A, B): return A")
     (profiler := tmp_path / "profiler").write_text(PROFILER)
     profiler.chmod(0o755)
-    code, outcome, rows = swept(service, tmp_path, "wrong.py", "=$\\frac$.py", CUTLASS_PROFILER=str(profiler))
+    code, outcome, rows = run_sweep(
+        service, tmp_path, "wrong.py", "=$\\frac$.py", CUTLASS_PROFILER=str(profiler)
+    )
     assert (code, outcome["notes"][0][:35]) == (1, "wrong.py has no line: wrong_answer.")
     assert [row["line"] for row in rows[::4]] == ["PyTorch (eager)", "'=$\\frac$.py", "CUTLASS"]
     assert [(row["series"], row["size"]) for row in rows[:4]] == [
@@ -52,7 +54,7 @@ def test_a_sweep_has_a_line_for_pytorch_each_right_submission_and_cutlass(servic
 
 
 def test_pytorch_can_be_swept_alone_and_the_report_says_why_cutlass_is_left_out(service, tmp_path):
-    code, outcome, rows = swept(service, tmp_path, CUTLASS_PROFILER="")
+    code, outcome, rows = run_sweep(service, tmp_path, CUTLASS_PROFILER="")
     assert (code, {row["line"] for row in rows}) == (0, {"PyTorch (eager)"})
     assert outcome["notes"] == ["CUTLASS has no line: CUTLASS_PROFILER does not name its profiler."]
 
@@ -67,7 +69,9 @@ def test_a_problem_without_a_sweep_is_refused_at_once(service):
 )
 def test_no_text_in_a_cell_becomes_a_formula(text):
     series = Series(label=text, varied=["n"], cases=[{"n": 1}], cpu_cases=[])
-    report = Report("p", text, "cuda", [series], [Line(text, [Point({"n": 1}, 1.0, None, None, None)])], [])
+    report = SweepReport(
+        "p", text, "cuda", [series], [Curve(text, [Point({"n": 1}, 1.0, None, None, None)])], []
+    )
     (row,) = csv.DictReader(report.as_csv().splitlines(keepends=True))
     for cell in (row["line"], row["series"], row["hardware"]):
         assert cell.replace("'", "") == text

@@ -1,4 +1,4 @@
-"""Importing KernelBench's problems, and judging a run of it."""
+"""Importing KernelBench's problems, and judging a KernelBench run folder."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from kerneljudge import KernelJudgeError, Result, Verdict
-from kerneljudge_cli.commands.batch.kernelbench.metrics import measure, pass_at_k
+from kerneljudge_cli.commands.batch.kernelbench.metrics import compute_metrics, pass_at_k
 from kerneljudge_cli.commands.batch.kernelbench.run_folder import JOURNAL, Sample, find_samples
 from kerneljudge_problems.formats import convert
 from tests.support.harness import serving
@@ -71,7 +71,7 @@ def test_what_cannot_be_imported_is_explained(tmp_path, name, text, words):
         convert(tmp_path / name)
 
 
-def test_an_import_can_be_repeated_but_overwrites_no_edit_unasked(checkout, tmp_path):
+def test_a_repeated_import_overwrites_an_edited_problem_only_with_replace(checkout, tmp_path):
     def run(*arguments):
         return run_forked("problems", *arguments, KERNELJUDGE_DATA_DIR=str(tmp_path / "data"))
 
@@ -151,7 +151,9 @@ def test_fast_p_counts_only_sample_0_and_only_what_is_strictly_faster():
 
     speedups = {(1, 0): 1.0, (1, 1): 9.0, (2, 0): 4.0, (3, 1): 9.0}
     results = {Sample(1, *place, Path()): accepted(speedup) for place, speedup in speedups.items()}
-    found = measure(results | {Sample(1, 3, 0, Path()): Result.refusal(Verdict.SYSTEM_ERROR, "")}, 4, [1])
+    found = compute_metrics(
+        results | {Sample(1, 3, 0, Path()): Result.refusal(Verdict.SYSTEM_ERROR, "")}, 4, [1]
+    )
     assert (found.fast_p["0.8"], found.fast_p["1"], found.speedup) == (0.5, 0.25, pytest.approx(2))
     assert (found.correct, found.without_verdict) == (4, 1)
     assert [pass_at_k(5, 2, 2), pass_at_k(5, 4, 2), pass_at_k(2, 0, 5)] == [pytest.approx(0.7), 1, 0]

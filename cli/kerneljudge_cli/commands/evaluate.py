@@ -1,4 +1,4 @@
-"""`eval` and `submit`: one kernel, judged here or by a service."""
+"""`eval` and `submit`: judging one kernel, on this machine or on a service."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from kerneljudge_cli import options
 from kerneljudge_cli.connection import why_no_worker
 from kerneljudge_cli.display import notes, out, print_json, print_result, progress
 from kerneljudge_cli.request_args import (
-    check_is_no_input,
+    check_not_an_input,
     is_file,
     make_request,
     problem_fields,
@@ -28,47 +28,64 @@ from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_head
 from kerneljudge_problems.parser import declares_problem, read_problem
 
 
-class Mode(StrEnum):
-    SCORE = "score"
-    VERIFY = "verify"
+class ChecksChoice(StrEnum):
+    """The values of `--checks`."""
 
-
-class Checks(StrEnum):
     STRICT = "strict"
     KERNELBENCH = "kernelbench"
 
 
-_Problem = Annotated[str, typer.Argument(help="A problem's name, or a KernelBench file.")]
+_Problem = Annotated[str, typer.Argument(help="A problem's name, or the path of a KernelBench problem file.")]
 _File = Annotated[
-    str, typer.Argument(help="The submission's file, or a bundled one such as example:triton_right.")
+    str, typer.Argument(help="The kernel's file, or a bundled example such as example:triton_right.")
 ]
-_Mode = Annotated[Mode, typer.Option(help="verify checks the outputs and takes no time.")]
-_Checks = Annotated[Checks, typer.Option(help="kernelbench uses that benchmark's looser rule.")]
-_Timeout = Annotated[float | None, typer.Option(help="Seconds of running; compiling has its own limit.")]
+_Mode = Annotated[options.ModeChoice, typer.Option(help=options.MODE_HELP)]
+_Checks = Annotated[
+    ChecksChoice,
+    typer.Option(help="strict applies all checks. kernelbench applies only that benchmark's looser rule."),
+]
+_Timeout = Annotated[
+    float | None, typer.Option(help="The limit on running time, in seconds. Compiling has its own limit.")
+]
 _OwnKernel = Annotated[
-    bool, typer.Option("--require-own-kernel/--no-require-own-kernel", help="Off, plain PyTorch is accepted.")
+    bool,
+    typer.Option(
+        "--require-own-kernel/--no-require-own-kernel",
+        help="Refuse a submission that runs no kernel of its own. Turn it off to accept plain PyTorch.",
+    ),
 ]
 _OwnShare = Annotated[
-    float | None, typer.Option(help="The least share of the time, 0 to 1, for own kernels.")
+    float | None,
+    typer.Option(help="The least share of the time, 0 to 1, that the submission's own kernels must take."),
 ]
 _Baseline = Annotated[
-    str | None, typer.Option(help="Score against eager, tf32 or compile, unranked.", metavar="NAME")
+    str | None,
+    typer.Option(
+        help="Score against this baseline: eager, tf32 or compile. The result is not ranked.", metavar="NAME"
+    ),
 ]
-_Report = Annotated[
+_ExtraBaselines = Annotated[
     list[str] | None,
-    typer.Option("--also", help="Also time eager, tf32, compile or cpu. May be repeated.", metavar="NAME"),
+    typer.Option(
+        "--also",
+        help="Also time this baseline: eager, tf32, compile or cpu. May be repeated.",
+        metavar="NAME",
+    ),
 ]
-_AllowTf32 = Annotated[bool, typer.Option("--allow-tf32", help="Judge fp32 outputs as loosely as fp16.")]
+_AllowTf32 = Annotated[
+    bool, typer.Option("--allow-tf32", help="Give fp32 outputs the looser tolerance of fp16.")
+]
 _ResultJson = Annotated[
-    Path | None, typer.Option(help="Write Frontier-CS's result.json there, and end with its line of scores.")
+    Path | None,
+    typer.Option(help="Write Frontier-CS's result.json to this file, and print its score line last."),
 ]
 
 
 def evaluate(
     problem: _Problem,
     file: _File,
-    mode: _Mode = Mode.SCORE,
-    checks: _Checks = Checks.STRICT,
+    mode: _Mode = options.ModeChoice.SCORE,
+    checks: _Checks = ChecksChoice.STRICT,
     timeout: _Timeout = None,
     device: options.Device = None,
     problems: options.Problems = None,
@@ -76,26 +93,28 @@ def evaluate(
     require_own_kernel: _OwnKernel = True,
     min_own_share: _OwnShare = None,
     baseline: _Baseline = None,
-    report: _Report = None,
+    extra_baselines: _ExtraBaselines = None,
     allow_tf32: _AllowTf32 = False,
     precision: options.Precision = None,
     result_json: _ResultJson = None,
 ) -> None:
-    """Judge one kernel here, with no server. Exits with 0 if it is accepted, and 1 if not."""
+    """Judge one kernel on this machine, with no server. Exits with 0 if it is accepted, and 1 if not."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
     text = read_source(Path(problem)) if is_file(problem) else None
     if text is None:
-        named, problem_source = {"problem": problem}, Catalogue.of(settings).get(problem).source
+        problem_field, problem_source = {"problem": problem}, Catalogue.of(settings).get(problem).source
     elif declares_problem(text):
-        named, problem_source = {"problem": Path(problem).stem}, read_problem(text, problem).source
+        problem_field, problem_source = {"problem": Path(problem).stem}, read_problem(text, problem).source
     else:
-        named, problem_source = {"reference": text}, None
-    own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
+        problem_field, problem_source = {"reference": text}, None
+    kernel_rules = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
     rules["precision"] = precision and precision.value
-    check_is_no_input(result_json, problem, file)
+    check_not_an_input(result_json, problem, file)
     source = read_submission(problem, file)
-    request = make_request(source=source, **named, **own, **rules, baseline=baseline, baselines=report)
+    request = make_request(
+        source=source, **problem_field, **kernel_rules, **rules, baseline=baseline, baselines=extra_baselines
+    )
 
     options.require_worker()
     from kerneljudge_worker.device.nvml import choose_devices
@@ -109,59 +128,59 @@ def evaluate(
             Task(request, problem_source, secrets.token_hex(32)), show
         ).result
     (print_json if as_json else print_result)(result)
-    _finish(result, result_json, quietly=as_json)
+    _exit_with_verdict(result, result_json, quietly=as_json)
 
 
 def submit(
     problem: _Problem,
     file: _File,
-    submitter: Annotated[str | None, typer.Option(help="The name on the leaderboard.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    submitter: options.Submitter = None,
+    tag: options.Tags = None,
     hardware: options.Hardware = None,
-    mode: _Mode = Mode.SCORE,
-    checks: _Checks = Checks.STRICT,
+    mode: _Mode = options.ModeChoice.SCORE,
+    checks: _Checks = ChecksChoice.STRICT,
     timeout: _Timeout = None,
     wait: Annotated[
-        bool, typer.Option(help="Wait for the verdict; Ctrl-C then cancels the submission.")
+        bool, typer.Option(help="Wait for the verdict. Ctrl-C while waiting cancels the submission.")
     ] = True,
     url: options.Url = None,
     as_json: options.AsJson = False,
     require_own_kernel: _OwnKernel = True,
     min_own_share: _OwnShare = None,
     fresh: Annotated[
-        bool, typer.Option(help="Evaluate it even if an equal submission has a result.")
+        bool, typer.Option(help="Evaluate the kernel even if an identical submission has a cached result.")
     ] = False,
-    compete: Annotated[bool, typer.Option(help="Off, it stays off the leaderboard.")] = True,
+    compete: Annotated[bool, typer.Option(help="Let the result enter the leaderboard.")] = True,
     baseline: _Baseline = None,
-    report: _Report = None,
+    extra_baselines: _ExtraBaselines = None,
     allow_tf32: _AllowTf32 = False,
     precision: options.Precision = None,
     result_json: _ResultJson = None,
 ) -> None:
-    """Send one kernel to a service. Exits with 0 if it is accepted, and 1 if not."""
-    named = problem_fields(problem)
+    """Send one kernel to a service and show its verdict. Exits with 0 if it is accepted, and 1 if not."""
+    problem_field = problem_fields(problem)
     labels = {"submitter": submitter, "tags": tag, "fresh": fresh, "compete": compete}
-    own = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
+    kernel_rules = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
     rules["precision"] = precision and precision.value
-    check_is_no_input(result_json, problem, file)
+    check_not_an_input(result_json, problem, file)
     source = read_submission(problem, file)
     request = make_request(
         source=source,
-        **named,
+        **problem_field,
         **labels,
-        **own,
+        **kernel_rules,
         **rules,
         hardware=hardware,
         baseline=baseline,
-        baselines=report,
+        baselines=extra_baselines,
     )
     with options.client_of(url) as client:
         if hardware is None and (in_header := _hardware_in_header(client, source)):
             request = request.model_copy(update={"hardware": in_header})
         submission = client.submit(request)
         if wait:
-            submission = follow(client, submission)
+            submission = wait_with_progress(client, submission)
     if as_json:
         print_json(submission)
     elif submission.result is not None:
@@ -169,17 +188,17 @@ def submit(
     else:
         out.print(f"{submission.id} is {submission.status}")
     if wait:
-        _finish(submission.result, result_json, quietly=as_json)
+        _exit_with_verdict(submission.result, result_json, quietly=as_json)
 
 
-def follow(client: Client, submission: Submission) -> Submission:
-    """Wait for the end, showing the status."""
+def wait_with_progress(client: Client, submission: Submission) -> Submission:
+    """Waits until a submission is done or cancelled, showing its status. Ctrl-C cancels it."""
     try:
         with progress(f"submitted as {submission.id}") as show:
             while not (submission := client.get(submission.id, wait_s=1)).status.is_final:
-                alone = submission.status == "queued" and not client.health().hardware
-                place = f", at place {submission.queue_position}" if submission.queue_position else ""
-                show(f"queued; {why_no_worker(client)}" if alone else submission.status + place)
+                has_no_worker = submission.status == "queued" and not client.health().hardware
+                position = f", at position {submission.queue_position}" if submission.queue_position else ""
+                show(f"queued; {why_no_worker(client)}" if has_no_worker else submission.status + position)
     except KeyboardInterrupt:
         with contextlib.suppress(KernelJudgeError):
             notes.print(f"{submission.id} is {client.cancel(submission.id).status}")
@@ -188,7 +207,10 @@ def follow(client: Client, submission: Submission) -> Submission:
 
 
 def _hardware_in_header(client: Client, source: str) -> str | None:
-    """The first of a GPU MODE header's GPUs that a worker has. The judge explains a faulty header."""
+    """Returns the GPU that a GPU MODE header asks for: the first that a worker has, or else the first.
+
+    An invalid header is ignored here, because the verdict will explain it.
+    """
     with contextlib.suppress(InvalidHeader):
         if gpus := read_header(source).gpus:
             present = client.health().hardware
@@ -196,7 +218,8 @@ def _hardware_in_header(client: Client, source: str) -> str | None:
     return None
 
 
-def _finish(result: Result | None, result_json: Path | None, *, quietly: bool) -> None:
+def _exit_with_verdict(result: Result | None, result_json: Path | None, *, quietly: bool) -> None:
+    """Writes Frontier-CS's result file if it was asked for, and exits with the verdict's status."""
     if result is not None and result_json is not None:
         write_whole(result_json, json.dumps(frontier_cs.result_json(result), indent=2) + "\n")
         if not quietly:

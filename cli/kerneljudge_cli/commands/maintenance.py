@@ -1,4 +1,7 @@
-"""The maintainers' commands. They send KERNELJUDGE_MAINTAINER_TOKEN if that is set."""
+"""The maintainers' commands: re-scoring, disqualifying and replaying.
+
+They send KERNELJUDGE_MAINTAINER_TOKEN if it is set.
+"""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -13,107 +16,125 @@ from kerneljudge_cli.display import notes, one_line, out, print_json, print_resu
 
 rescores = typer.Typer(help="List, show, publish, roll back or cancel re-scores.", no_args_is_help=True)
 
-_Id = Annotated[str, typer.Argument(metavar="ID")]
-_Reason = Annotated[str, typer.Option(help="Recorded, and shown with the submission.")]
+_RescoreId = Annotated[str, typer.Argument(help="The re-score's id.", metavar="ID")]
+_SubmissionId = Annotated[str, typer.Argument(help="The submission's id.", metavar="ID")]
+_Reason = Annotated[str, typer.Option(help="Your reason. It is stored, and shown with the submission.")]
 
-_ADVICE = {
-    RescoreStatus.REVIEW: "`kerneljudge rescores publish {}` puts it in force; `cancel` rejects it.",
+_NEXT_STEPS = {
+    RescoreStatus.REVIEW: "`kerneljudge rescores publish {}` publishes it; `cancel` rejects it.",
     RescoreStatus.DONE: "It is published. `kerneljudge rescores rollback {}` undoes it.",
 }
 
 
 def rescore(
     name: Annotated[str | None, typer.Argument(help="The same as --problem.", metavar="[PROBLEM]")] = None,
-    problem: options.OfProblem = None,
-    version: options.OfVersion = None,
+    problem: options.ProblemFilter = None,
+    version: options.VersionFilter = None,
     hardware: options.Hardware = None,
-    submitter: options.OfSubmitter = None,
-    verdict: options.OfVerdict = None,
-    tag: options.OfTag = None,
-    batch: options.OfBatch = None,
+    submitter: options.SubmitterFilter = None,
+    verdict: options.VerdictFilter = None,
+    tag: options.TagFilter = None,
+    batch: options.BatchFilter = None,
     since: options.Since = None,
     until: options.Until = None,
-    stale: Annotated[bool, typer.Option("--stale", help="Only of another version of the evaluator.")] = False,
-    outdated: Annotated[
-        bool, typer.Option("--outdated", help="Only of an earlier version of the problem.")
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Only results from another version of the evaluator.")
     ] = False,
-    everything: Annotated[bool, typer.Option("--everything", help="Needed if there is no filter.")] = False,
-    on_hardware: Annotated[str | None, typer.Option(help="By default where each was judged.")] = None,
-    review: Annotated[bool, typer.Option("--review", help="Do not publish it by itself.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count, and estimate the time.")] = False,
-    wait: Annotated[bool, typer.Option(help="Wait for the report. Ctrl-C leaves it running.")] = True,
+    outdated: Annotated[
+        bool, typer.Option("--outdated", help="Only results on an earlier version of their problem.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--everything", help="Re-score all submissions. Required if no filter is given.")
+    ] = False,
+    on_hardware: Annotated[
+        str | None,
+        typer.Option(help="The hardware to judge on. By default, where each submission was last judged."),
+    ] = None,
+    review: Annotated[
+        bool, typer.Option("--review", help="Hold the new results back until you run `rescores publish`.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count the submissions and estimate the time.")
+    ] = False,
+    wait: Annotated[
+        bool, typer.Option(help="Wait for the report. Ctrl-C leaves the re-score running.")
+    ] = True,
     url: options.Url = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Judge stored submissions again, behind all other work, and report what changed."""
-    labels = {
+    """Judge stored submissions again, at the lowest priority, and report what changed."""
+    submission_filters = {
         "problem": problem or name,
         "submitter": submitter,
         "verdict": verdict,
         "tag": tag,
         "batch": batch,
     }
-    judged = {"version": version, "hardware": hardware, "stale": stale, "outdated": outdated}
-    how = {"everything": everything, "on_hardware": on_hardware, "review": review, "dry_run": dry_run}
+    result_filters = {"version": version, "hardware": hardware, "stale": stale, "outdated": outdated}
+    run_options = {"everything": everything, "on_hardware": on_hardware, "review": review, "dry_run": dry_run}
     with options.client_of(url, as_maintainer=True) as client:
-        found = client.start_rescore(**labels, **judged, since=since, until=until, **how)
-        if wait and found.id is not None:
-            notes.print(f"The re-score is {found.id}.")
-            with progress_bar(found.total) as show:
-                while (found := client.rescore(str(found.id), wait_s=1)).status is RescoreStatus.RUNNING:
-                    show(found.finished)
-                show(found.finished)
-    _print(found, as_json=as_json)
+        run = client.start_rescore(
+            **submission_filters, **result_filters, since=since, until=until, **run_options
+        )
+        if wait and run.id is not None:
+            notes.print(f"The re-score is {run.id}.")
+            with progress_bar(run.total) as show:
+                while (run := client.rescore(str(run.id), wait_s=1)).status is RescoreStatus.RUNNING:
+                    show(run.finished)
+                show(run.finished)
+    _print_rescore(run, as_json=as_json)
 
 
 @rescores.command("list")
 def list_rescores(url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """The latest 100."""
+    """List the latest 100 re-scores."""
     with options.client_of(url, as_maintainer=True) as client:
-        found = client.rescores()
+        listed = client.rescores()
     if as_json:
-        return print_json(RescoreList(items=found))
+        return print_json(RescoreList(items=listed))
     rows = table("Re-score", "Started, UTC", "Status", "Judged", "Of")
-    for one in found:
-        asked = ", ".join(f"{k}={v}" for k, v in one.request.model_dump(exclude_defaults=True).items())
+    for run in listed:
+        filters = ", ".join(f"{k}={v}" for k, v in run.request.model_dump(exclude_defaults=True).items())
         rows.add_row(
-            one.id, f"{one.created_at:%Y-%m-%d %H:%M}", one.status, f"{one.finished}/{one.total}", asked
+            run.id, f"{run.created_at:%Y-%m-%d %H:%M}", run.status, f"{run.finished}/{run.total}", filters
         )
-    return out.print(rows if found else "There are none.")
+    return out.print(rows if listed else "There are none.")
 
 
 @rescores.command()
 def show(
-    rescore_id: _Id,
-    offset: Annotated[int, typer.Option(min=0)] = 0,
-    limit: Annotated[int, typer.Option(min=0, max=1000)] = 100,
+    rescore_id: _RescoreId,
+    offset: options.Offset = 0,
+    limit: Annotated[int, typer.Option(min=0, max=1000, help="The most changes to show.")] = 100,
     url: options.Url = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Its progress, and what it changes."""
-    _act(url, lambda client: client.rescore(rescore_id, offset=offset, limit=limit), as_json=as_json)
+    """Show a re-score's progress, and the results and ranks that it changes."""
+    _request_and_print(
+        url, lambda client: client.rescore(rescore_id, offset=offset, limit=limit), as_json=as_json
+    )
 
 
 @rescores.command()
-def publish(rescore_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Put one that awaits review in force."""
-    _act(url, lambda client: client.publish_rescore(rescore_id), as_json=as_json)
+def publish(rescore_id: _RescoreId, url: options.Url = None, as_json: options.AsJson = False) -> None:
+    """Make the results of a re-score that awaits review the current ones."""
+    _request_and_print(url, lambda client: client.publish_rescore(rescore_id), as_json=as_json)
 
 
 @rescores.command()
-def rollback(rescore_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Put the results that it replaced back in force."""
-    _act(url, lambda client: client.roll_back_rescore(rescore_id), as_json=as_json)
+def rollback(rescore_id: _RescoreId, url: options.Url = None, as_json: options.AsJson = False) -> None:
+    """Restore the results that a published re-score replaced."""
+    _request_and_print(url, lambda client: client.roll_back_rescore(rescore_id), as_json=as_json)
 
 
 @rescores.command()
-def cancel(rescore_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Stop one that is running, or reject one that awaits review."""
-    _act(url, lambda client: client.cancel_rescore(rescore_id), as_json=as_json)
+def cancel(rescore_id: _RescoreId, url: options.Url = None, as_json: options.AsJson = False) -> None:
+    """Stop a re-score that is running, or reject one that awaits review."""
+    _request_and_print(url, lambda client: client.cancel_rescore(rescore_id), as_json=as_json)
 
 
 def disqualify(
-    submission_id: _Id, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
+    submission_id: _SubmissionId, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
 ) -> None:
     """Take a submission off the leaderboards."""
     with options.client_of(url, as_maintainer=True) as client:
@@ -122,80 +143,82 @@ def disqualify(
 
 
 def reinstate(
-    submission_id: _Id, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
+    submission_id: _SubmissionId, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
 ) -> None:
-    """Undo a disqualification."""
+    """Put a disqualified submission back on the leaderboards."""
     with options.client_of(url, as_maintainer=True) as client:
         submission = client.reinstate(submission_id, reason)
     print_json(submission) if as_json else out.print(f"{submission.id} is reinstated.")
 
 
 def replay(
-    evaluation_id: Annotated[str, typer.Argument(help="A submission's id means its first.", metavar="ID")],
+    evaluation_id: Annotated[
+        str,
+        typer.Argument(
+            help="An evaluation's id, or a submission's id for its first evaluation.", metavar="ID"
+        ),
+    ],
     url: options.Url = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run an evaluation again with its stored seed. Exits with 0 if the verdict is the same, and 1 if not."""
     with options.client_of(url, as_maintainer=True) as client, progress("replaying"):
-        again, before = client.replay(evaluation_id), client.evaluation(evaluation_id).result
-        while not again.status.is_final:
-            again = client.evaluation(again.id, wait_s=60)
-    if again.result is None or before is None:
+        replayed, before = client.replay(evaluation_id), client.evaluation(evaluation_id).result
+        while not replayed.status.is_final:
+            replayed = client.evaluation(replayed.id, wait_s=60)
+    if replayed.result is None or before is None:
         raise KernelJudgeError("The replay was cancelled.")
-    print_json(again) if as_json else print_result(again.result)
-    notes.print(f"The stored verdict is {before.verdict}, and stays so.")
-    raise typer.Exit(0 if again.result.verdict == before.verdict else 1)
+    print_json(replayed) if as_json else print_result(replayed.result)
+    notes.print(f"The stored verdict is {before.verdict}, and does not change.")
+    raise typer.Exit(0 if replayed.result.verdict == before.verdict else 1)
 
 
-def _act(url: str | None, action: Callable[[Client], Rescore], *, as_json: bool) -> None:
+def _request_and_print(url: str | None, action: Callable[[Client], Rescore], *, as_json: bool) -> None:
+    """Makes one request as a maintainer, and prints the re-score that it returns."""
     with options.client_of(url, as_maintainer=True) as client:
-        _print(action(client), as_json=as_json)
+        _print_rescore(action(client), as_json=as_json)
 
 
-def _print(found: Rescore, *, as_json: bool) -> None:
+def _print_rescore(run: Rescore, *, as_json: bool) -> None:
     if as_json:
-        return print_json(found)
-    if found.id is None:
-        estimate = "" if found.estimated_s is None else f", in about {_duration(found.estimated_s)}"
-        return out.print(f"It would judge {found.total:,} submissions again{estimate}.")
-    counts = ", ".join(f"{kind} {count}" for kind, count in found.counts.items()) or "none"
-    out.print(f"{found.id} ({found.status}): {found.finished} of {found.total} are judged", style="bold")
+        return print_json(run)
+    if run.id is None:
+        estimate = "" if run.estimated_s is None else f", in about {_format_duration(run.estimated_s)}"
+        return out.print(f"It would judge {run.total:,} submissions again{estimate}.")
+    counts = ", ".join(f"{kind} {count}" for kind, count in run.counts.items()) or "none"
+    out.print(f"{run.id} ({run.status}): {run.finished} of {run.total} are judged", style="bold")
     out.print(f"Changes: {counts}.")
-    _print_changes(found)
-    for name in found.boards_kept:
+    _print_changes(run)
+    for name in run.boards_kept:
         out.print(f"{name} keeps its earlier board, since an entry got no new verdict.", style="yellow")
-    return (
-        out.print(_ADVICE[found.status].format(found.id), soft_wrap=True) if found.status in _ADVICE else None
-    )
+    if run.status in _NEXT_STEPS:
+        out.print(_NEXT_STEPS[run.status].format(run.id), soft_wrap=True)
+    return None
 
 
-def _print_changes(found: Rescore) -> None:
-    for change in found.changes:
+def _print_changes(run: Rescore) -> None:
+    for change in run.changes:
         why = "" if change.kind is ChangeKind.SCORE else f" {one_line(change.reason)}"
         step = "stays, in place of" if change.kind is ChangeKind.KEPT else "->"
-        outcomes = f"{_outcome(change.before)} {step} {_outcome(change.after)}"
+        outcomes = f"{_format_outcome(change.before)} {step} {_format_outcome(change.after)}"
         out.print(f"{change.submission_id} by {change.submitter}: {outcomes}.{why}", soft_wrap=True)
-    if found.ranks:
+    if run.ranks:
         rows = table("Problem", "Hardware", "Submitter", "Rank before", "After", numeric=range(3, 5))
-        for rank in found.ranks:
+        for rank in run.ranks:
             rows.add_row(
                 rank.problem, rank.hardware, rank.submitter, str(rank.before or "-"), str(rank.after or "-")
             )
         out.print(rows)
-    changed = found.finished - found.counts.get(ChangeKind.SAME, 0)
-    if changed > len(found.changes) or found.ranks_changed > len(found.ranks):
+    changed = run.finished - run.counts.get(ChangeKind.SAME, 0)
+    if changed > len(run.changes) or run.ranks_changed > len(run.ranks):
         out.print("`kerneljudge rescores show --offset` has the rest.")
 
 
-def _outcome(outcome: Outcome) -> str:
+def _format_outcome(outcome: Outcome) -> str:
     return f"{outcome.verdict} at {outcome.speedup:.3g}x" if outcome.speedup else outcome.verdict
 
 
-def _duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+def _format_duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

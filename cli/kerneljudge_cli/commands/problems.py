@@ -1,4 +1,4 @@
-"""`problems`: listing, showing, importing and checking them."""
+"""`problems`: listing, showing, importing and checking problems."""
 
 from collections import Counter
 from pathlib import Path
@@ -18,38 +18,49 @@ from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_problems.check_report import Fate, ProblemCheck
 from kerneljudge_problems.parser import read_problem
 
-_FATES: dict[Fate, str] = {"fails": "no", "needs_variants": "unvaried", "passes": "yes"}
+_SHORTCUT_LABELS: dict[Fate, str] = {"fails": "no", "needs_variants": "unvaried", "passes": "yes"}
 
 
 class _ShowByDefault(TyperGroup):
+    """A command group that runs `show` when no subcommand is named, so that `problems NAME` works."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         is_named = bool(args) and args[0] in (*self.commands, "--help")
         return super().parse_args(ctx, args if is_named else ["show", *args])
 
 
 app = typer.Typer(
-    cls=_ShowByDefault, help="List the problems, show one (`problems NAME`), import or check some."
+    cls=_ShowByDefault, help="List problems, show one (`problems NAME`), or import or check problems."
 )
 
 
-class _Imported(Model):
+class _ImportOutput(Model):
+    """What `problems import --json` prints."""
+
     folder: Path
     problems: list[str]
 
 
-class _Checks(Model):
+class _CheckOutput(Model):
+    """What `problems check --json` prints."""
+
     hardware: str
     checks: list[ProblemCheck]
 
 
 @app.command()
 def show(
-    name: Annotated[str | None, typer.Argument(help="Print this problem's statement.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="A problem's name, to print its statement. Leave it out for a list.")
+    ] = None,
     url: options.Url = None,
     problems: options.Problems = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the problems, or show one: a service's if one is named, otherwise those installed here."""
+    """List the problems, or show one.
+
+    They are a service's if a URL is set, otherwise those installed here.
+    """
     settings = options.load_settings(url=url, problems_dir=problems)
     found: ProblemDetail | ProblemList
     if options.names_a_service(settings) and problems is None:
@@ -74,15 +85,23 @@ def import_problems(
     path: Annotated[
         Path, typer.Argument(help="A KernelBench checkout, level or dataset, or a GPU MODE task's folder.")
     ],
-    name: Annotated[str | None, typer.Option(help="A GPU MODE task's leaderboard.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(help="The name for a GPU MODE task. By default, its leaderboard's or its folder's."),
+    ] = None,
     problems: Annotated[
         Path | None,
-        typer.Option("--problems", help="Where to put them; by default in the data folder.", metavar="DIR"),
+        typer.Option(
+            "--problems", help="The folder to import into. By default, one in the data folder.", metavar="DIR"
+        ),
     ] = None,
-    replace: Annotated[bool, typer.Option(help="Overwrite problems that differ.")] = False,
+    replace: Annotated[
+        bool,
+        typer.Option(help="Overwrite existing problems that differ. Each then starts a new leaderboard."),
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Add problems from another format, under names such as kernelbench/1/19 and gpumode/vectoradd."""
+    """Import KernelBench or GPU MODE problems, under names such as kernelbench/1/19 and gpumode/vectoradd."""
     from kerneljudge_problems.formats import convert
 
     settings = options.load_settings(problems_dir=problems)
@@ -99,7 +118,7 @@ def import_problems(
     for file, source in files.items():
         write_whole(file, source)
     if as_json:
-        return print_json(_Imported(folder=folder, problems=list(sources)))
+        return print_json(_ImportOutput(folder=folder, problems=list(sources)))
     groups = Counter(problem.rpartition("/")[0] for problem in sources)
     what = [*sources] if len(sources) == 1 else [f"{count} under {group}" for group, count in groups.items()]
     out.print(f"Imported {', '.join(what)} into {folder}.", soft_wrap=True)
@@ -110,13 +129,13 @@ def import_problems(
 def check(
     names: Annotated[
         list[str] | None,
-        typer.Argument(help="Names, prefixes such as kernelbench/1, or files. By default all."),
+        typer.Argument(help="Problem names, prefixes such as kernelbench/1, or files. By default, all."),
     ] = None,
     device: options.Device = None,
     problems: options.Problems = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find out here whether problems tell right from wrong. Exits with 1 if one has a fault."""
+    """Check on this machine that problems can tell right kernels from wrong. Exits with 1 if one cannot."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
     catalogue, chosen = Catalogue.of(settings), {}
     known = catalogue.names()
@@ -124,8 +143,8 @@ def check(
         if is_file(name):
             chosen[name] = read_problem(read_source(Path(name)), name)
         else:
-            under = [other for other in known if other.startswith(f"{name.rstrip('/')}/")]
-            chosen |= {other: catalogue.get(other) for other in under or [name]}
+            with_prefix = [other for other in known if other.startswith(f"{name.rstrip('/')}/")]
+            chosen |= {other: catalogue.get(other) for other in with_prefix or [name]}
 
     options.require_worker()
     from kerneljudge_worker.device.nvml import choose_devices
@@ -140,16 +159,16 @@ def check(
             step(f"checking {name}")
             checks.append(judge.check(name, problem))
     if as_json:
-        print_json(_Checks(hardware=judge.environment.hardware, checks=checks))
+        print_json(_CheckOutput(hardware=judge.environment.hardware, checks=checks))
     else:
-        for found in checks:
-            _print_check(found, judge.environment.hardware)
-    raise typer.Exit(1 if any(found.faults for found in checks) else 0)
+        for report in checks:
+            _print_check(report, judge.environment.hardware)
+    raise typer.Exit(1 if any(report.faults for report in checks) else 0)
 
 
-def _print_check(found: ProblemCheck, hardware: str) -> None:
-    outcome, colour = ("fails", "red") if found.faults else ("passes", "green")
-    out.print(f"{found.problem} {outcome} on {hardware}", style=f"bold {colour}")
+def _print_check(report: ProblemCheck, hardware: str) -> None:
+    outcome, colour = ("fails", "red") if report.faults else ("passes", "green")
+    out.print(f"{report.problem} {outcome} on {hardware}", style=f"bold {colour}")
     rows = table(
         "Case",
         "Agrees",
@@ -160,16 +179,20 @@ def _print_check(found: ProblemCheck, hardware: str) -> None:
         "Error\nallowed",
         numeric=range(5, 7),
     )
-    for case in found.cases:
-        seen = case.findings
-        rounding = "-" if seen.rounding_used is None else f"{seen.rounding_used:.0%}"
-        fates = (_FATES[fate] for fate in seen.shortcuts.values())
+    for case in report.cases:
+        findings = case.findings
+        rounding = "-" if findings.rounding_used is None else f"{findings.rounding_used:.0%}"
+        shortcuts = (_SHORTCUT_LABELS[shortcut] for shortcut in findings.shortcuts.values())
         rows.add_row(
-            case.name, "no" if seen.disagreement else "yes", *fates, rounding, f"{seen.error_allowed:g}"
+            case.name,
+            "no" if findings.disagreement else "yes",
+            *shortcuts,
+            rounding,
+            f"{findings.error_allowed:g}",
         )
-    if found.cases:
+    if report.cases:
         out.print(rows)
-    for kind, lines, style in (("fault", found.faults, "red"), ("warning", found.warnings, "yellow")):
+    for kind, lines, style in (("fault", report.faults, "red"), ("warning", report.warnings, "yellow")):
         for line in lines:
             out.print(f"{kind}: {printable(line)}", style=style, soft_wrap=True)
     out.print()

@@ -1,4 +1,4 @@
-"""`leaderboard`, `submissions`, `export` and `queue`: what a service has stored."""
+"""`leaderboard`, `submissions`, `export` and `queue`: reading what a service has stored."""
 
 import contextlib
 import sys
@@ -22,28 +22,35 @@ from kerneljudge_cli.display import (
     table,
 )
 
-_MOST_ENTRIES = 10_000
+_MAX_ENTRIES = 10_000
 
 
-class _Detail(Model):
+class _SubmissionOutput(Model):
+    """What `submissions ID --json` prints."""
+
     submission: Submission
     history: SubmissionHistory
 
 
 def leaderboard(
     problem: Annotated[
-        str | None, typer.Argument(help="A problem's name. Without one, the overall table.")
+        str | None, typer.Argument(help="A problem's name. Leave it out for the ranking across all problems.")
     ] = None,
     hardware: options.Hardware = None,
-    version: options.OfVersion = None,
-    offset: Annotated[int, typer.Option(min=0)] = 0,
-    limit: Annotated[int | None, typer.Option(min=1, max=_MOST_ENTRIES, help="By default 100.")] = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, by default of 10,000 entries.")] = False,
+    version: options.VersionFilter = None,
+    offset: options.Offset = 0,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=_MAX_ENTRIES, help="The most entries to show. By default 100, or 10,000 with --csv."
+        ),
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the board as CSV.")] = False,
     url: options.Url = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show each submitter's best result for a problem, or the table across all problems."""
-    limit = limit or (_MOST_ENTRIES if as_csv else 100)
+    """Show each submitter's best result for a problem, or the ranking across all problems."""
+    limit = limit or (_MAX_ENTRIES if as_csv else 100)
     board: Leaderboard | Overall
     with options.client_of(url) as client:
         if problem is not None:
@@ -64,31 +71,34 @@ def leaderboard(
 
 def submissions(
     submission_id: Annotated[
-        str | None, typer.Argument(help="Show this one, with its history.", metavar="[ID]")
+        str | None,
+        typer.Argument(help="A submission's id, to show only that one with its history.", metavar="[ID]"),
     ] = None,
-    problem: options.OfProblem = None,
-    submitter: options.OfSubmitter = None,
-    verdict: options.OfVerdict = None,
-    tag: options.OfTag = None,
-    batch: options.OfBatch = None,
+    problem: options.ProblemFilter = None,
+    submitter: options.SubmitterFilter = None,
+    verdict: options.VerdictFilter = None,
+    tag: options.TagFilter = None,
+    batch: options.BatchFilter = None,
     hardware: options.Hardware = None,
     since: options.Since = None,
     until: options.Until = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
-    cursor: Annotated[int | None, typer.Option(help="Where the page before ended.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most submissions to list.")] = 50,
+    cursor: Annotated[
+        int | None, typer.Option(help="Continue a list from the cursor that its last page printed.")
+    ] = None,
     url: options.Url = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List submissions, the newest first, or show one."""
-    labels = {"problem": problem, "submitter": submitter, "verdict": verdict, "tag": tag, "batch": batch}
+    filters = {"problem": problem, "submitter": submitter, "verdict": verdict, "tag": tag, "batch": batch}
     with options.client_of(url, as_maintainer=True) as client:
         if submission_id is not None:
-            return _show(client, submission_id, as_json=as_json)
+            return _show_submission(client, submission_id, as_json=as_json)
         page = client.submission_page(
-            cursor=cursor, limit=limit, source=False, hardware=hardware, since=since, until=until, **labels
+            cursor=cursor, limit=limit, source=False, hardware=hardware, since=since, until=until, **filters
         )
         if not page.items and problem:
-            _check_is_known(client, problem)
+            _check_problem_exists(client, problem)
     if as_json:
         return print_json(page)
     rows = table("Submission", "Submitter", "Problem", "Verdict", "Score", numeric=range(4, 5))
@@ -108,31 +118,32 @@ def submissions(
 
 
 def export(
-    problem: options.OfProblem = None,
-    submitter: options.OfSubmitter = None,
-    verdict: options.OfVerdict = None,
-    tag: options.OfTag = None,
-    batch: options.OfBatch = None,
+    problem: options.ProblemFilter = None,
+    submitter: options.SubmitterFilter = None,
+    verdict: options.VerdictFilter = None,
+    tag: options.TagFilter = None,
+    batch: options.BatchFilter = None,
     hardware: options.Hardware = None,
     since: options.Since = None,
     until: options.Until = None,
     file: Annotated[
-        Path | None, typer.Option("--out", help="By default standard output.", metavar="FILE")
+        Path | None,
+        typer.Option("--out", help="The file to write. By default, standard output.", metavar="FILE"),
     ] = None,
     url: options.Url = None,
 ) -> None:
-    """Write submissions as JSON Lines, each with its result and its source."""
-    labels = {"problem": problem, "submitter": submitter, "verdict": verdict, "tag": tag, "batch": batch}
+    """Export submissions as JSON Lines, each with its result and its source."""
+    filters = {"problem": problem, "submitter": submitter, "verdict": verdict, "tag": tag, "batch": batch}
     total = withheld = 0
     with (
         options.client_of(url, as_maintainer=True) as client,
-        writing_whole(file) if file else contextlib.nullcontext(sys.stdout.buffer) as written,
+        writing_whole(file) if file else contextlib.nullcontext(sys.stdout.buffer) as output,
     ):
-        for item in client.submissions(source=True, hardware=hardware, since=since, until=until, **labels):
-            written.write(item.as_line().encode())
+        for item in client.submissions(source=True, hardware=hardware, since=since, until=until, **filters):
+            output.write(item.as_line().encode())
             total, withheld = total + 1, withheld + (item.source is None)
         if not total and problem:
-            _check_is_known(client, problem)
+            _check_problem_exists(client, problem)
         if not total and file and file.is_file() and file.stat().st_size:
             raise KernelJudgeError(f"No submission matches, so {file} is left as it is.")
     notes.print(
@@ -141,7 +152,7 @@ def export(
 
 
 def queue(url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Show the workers, and how much is running and waiting."""
+    """Show the workers, and how many evaluations are running and waiting."""
     with options.client_of(url) as client:
         state = client.queue()
     if as_json:
@@ -159,29 +170,31 @@ def queue(url: options.Url = None, as_json: options.AsJson = False) -> None:
     return out.print(f"Running: {len(state.running)}. Waiting: {waiting}.")
 
 
-def _check_is_known(client: Client, problem: str) -> None:
-    """Raises, with a suggestion, for a name that is neither in the catalogue nor on any submission."""
+def _check_problem_exists(client: Client, problem: str) -> None:
+    """Raises, with a suggestion, if neither the catalogue nor any submission has a problem of that name."""
     if not client.submission_page(problem=problem, limit=1).items:
         client.problem(problem)
 
 
-def _show(client: Client, submission_id: str, *, as_json: bool) -> None:
+def _show_submission(client: Client, submission_id: str, *, as_json: bool) -> None:
     submission, history = client.get(submission_id), client.history(submission_id)
     if as_json:
-        return print_json(_Detail(submission=submission, history=history))
-    place = f", at place {submission.queue_position}" if submission.queue_position else ""
-    out.print(f"{submission.id}, by {submission.submitter}, is {submission.status}{place}", style="bold")
+        return print_json(_SubmissionOutput(submission=submission, history=history))
+    position = f", at position {submission.queue_position}" if submission.queue_position else ""
+    out.print(f"{submission.id}, by {submission.submitter}, is {submission.status}{position}", style="bold")
     if submission.result is not None:
         print_result(submission.result)
     rows = table("Evaluation", "Purpose", "Verdict", "Speed-up", "Counts", numeric=range(3, 4))
-    for one in history.evaluations:
-        speedup = f"{one.result.speedup:.4g}x" if one.result and one.result.speedup else "-"
+    for evaluation in history.evaluations:
+        speedup = (
+            f"{evaluation.result.speedup:.4g}x" if evaluation.result and evaluation.result.speedup else "-"
+        )
         rows.add_row(
-            one.id,
-            one.purpose,
-            one.result.verdict if one.result else one.status,
+            evaluation.id,
+            evaluation.purpose,
+            evaluation.result.verdict if evaluation.result else evaluation.status,
             speedup,
-            "yes" * one.is_current,
+            "yes" * evaluation.is_current,
         )
     out.print(rows)
     for ruling in history.rulings:

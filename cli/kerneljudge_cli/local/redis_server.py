@@ -1,4 +1,4 @@
-"""A Redis of our own, on a Unix socket that only this user can reach."""
+"""A private Redis server, on a Unix socket that only this user can reach."""
 
 import contextlib
 import logging
@@ -17,15 +17,16 @@ from kerneljudge_cli.local.children import start_child, stop_children
 
 _log = logging.getLogger(__name__)
 
-_START_S = 20
+_START_TIMEOUT_S = 20
 
 
 def find_redis_server() -> str | None:
+    """Returns the path of the Redis or Valkey server program, if one is installed."""
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 class PrivateRedis:
-    """It saves nothing, since the database can fill the queue again."""
+    """A Redis server that runs as our child. It saves nothing, since the database can refill the queue."""
 
     def __init__(self, program: str) -> None:
         self._program = program
@@ -34,7 +35,8 @@ class PrivateRedis:
         self.url = f"unix://{self._socket}"
         self.process = self._start()
 
-    def revive(self) -> None:
+    def restart_if_dead(self) -> None:
+        """Starts the server again, at the same address, if it has died."""
         if self.process.poll() is not None:
             _log.warning("Redis has died, and another is starting.")
             self.process = self._start()
@@ -44,6 +46,7 @@ class PrivateRedis:
         self._folder.cleanup()
 
     def _start(self) -> subprocess.Popen[bytes]:
+        """Starts the server, and waits until it answers."""
         arguments = [
             "--port",
             "0",
@@ -55,8 +58,11 @@ class PrivateRedis:
             self._folder.name,
         ]
         with tempfile.TemporaryFile() as log:
-            server, deadline = start_child([self._program, *arguments], log=log), time.monotonic() + _START_S
-            while not (self._socket.exists() and answers(self.url)):
+            server, deadline = (
+                start_child([self._program, *arguments], log=log),
+                time.monotonic() + _START_TIMEOUT_S,
+            )
+            while not (self._socket.exists() and is_reachable(self.url)):
                 if server.poll() is not None or time.monotonic() > deadline:
                     stop_children([server], 5)
                     log.seek(0)
@@ -69,12 +75,13 @@ class PrivateRedis:
 
 @contextlib.contextmanager
 def private_redis(program: str) -> Iterator[str]:
-    """Yields its URL."""
+    """Runs a private Redis server for the duration of the block, and yields its URL."""
     with contextlib.closing(PrivateRedis(program)) as redis:
         yield redis.url
 
 
-def answers(url: str) -> bool:
+def is_reachable(url: str) -> bool:
+    """Returns whether the Redis server at `url` answers a ping."""
     try:
         with connect(url, 2) as redis:
             return bool(redis.ping())

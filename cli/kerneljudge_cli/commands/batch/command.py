@@ -1,4 +1,4 @@
-"""`batch`: many submissions from a folder or JSON Lines, or a KernelBench run."""
+"""`batch`: judging many kernels from a folder, a JSON Lines or Parquet file, or a KernelBench run."""
 
 import hashlib
 import json
@@ -12,41 +12,67 @@ from kerneljudge import Batch, Client, KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
 from kerneljudge_cli.commands.batch import follow
-from kerneljudge_cli.commands.batch.items import Item, read_items
+from kerneljudge_cli.commands.batch.items import InputItem, read_items
 from kerneljudge_cli.commands.batch.kernelbench import run
-from kerneljudge_cli.commands.batch.kernelbench.run_folder import find_samples, is_run, precision_of_run
-from kerneljudge_cli.commands.evaluate import Mode
+from kerneljudge_cli.commands.batch.kernelbench.run_folder import (
+    find_samples,
+    is_kernelbench_run,
+    precision_of_run,
+)
 from kerneljudge_cli.connection import connect
 from kerneljudge_cli.display import print_json
 from kerneljudge_cli.request_args import problem_fields
 
-_RUN_TIMEOUT_S = 180.0
+_KERNELBENCH_TIMEOUT_S = 180.0
 
 _Path = Annotated[
-    Path, typer.Argument(help="A folder of kernels or replies, JSON Lines, Parquet, or a KernelBench run.")
+    Path,
+    typer.Argument(
+        help="A folder of kernels or model replies, a JSON Lines or Parquet file, or a KernelBench run."
+    ),
 ]
-_Out = Annotated[Path | None, typer.Option("--out", help="By default beside the input.", metavar="DIR")]
-_Timeout = Annotated[float | None, typer.Option(min=1, max=3600, help="Seconds of running, for each.")]
+_Out = Annotated[
+    Path | None,
+    typer.Option("--out", help="The folder for the results. By default, beside the input.", metavar="DIR"),
+]
+_Timeout = Annotated[
+    float | None, typer.Option(min=1, max=3600, help="The limit on each kernel's running time, in seconds.")
+]
 
-_of_the_rest = partial(typer.Option, rich_help_panel="Not for a KernelBench run")
-_Problem = Annotated[str | None, _of_the_rest(help="By default each file's subfolder names it.")]
-_Mode = Annotated[Mode | None, _of_the_rest(help="verify checks the outputs and takes no time.")]
-_Wait = Annotated[bool, _of_the_rest(help="Wait for the results; Ctrl-C then cancels the rest.")]
+_plain_batch_option = partial(typer.Option, rich_help_panel="Not for a KernelBench run")
+_Problem = Annotated[
+    str | None,
+    _plain_batch_option(
+        help="The problem's name or file. By default, each line or each subfolder names its own."
+    ),
+]
+_Mode = Annotated[options.ModeChoice | None, _plain_batch_option(help=options.MODE_HELP)]
+_Wait = Annotated[
+    bool, _plain_batch_option(help="Wait for the results. Ctrl-C while waiting cancels the rest.")
+]
 
-_of_a_run = partial(typer.Option, rich_help_panel="For a KernelBench run")
-_Level = Annotated[int | None, _of_a_run(help="Needed if it has several.")]
-_K = Annotated[list[int] | None, _of_a_run("--k", min=1, help="For pass@k. May be repeated.")]
-_Jobs = Annotated[int, _of_a_run(min=1, max=96, help="Samples under way at once.")]
+_kernelbench_option = partial(typer.Option, rich_help_panel="For a KernelBench run")
+_Level = Annotated[
+    int | None, _kernelbench_option(help="The level to judge. Required if the run has several.")
+]
+_K = Annotated[
+    list[int] | None, _kernelbench_option("--k", min=1, help="A k to report pass@k for. May be repeated.")
+]
+_Jobs = Annotated[
+    int, _kernelbench_option(min=1, max=96, help="The number of samples to have in progress at once.")
+]
 
 
 def batch(
     path: _Path,
     out_dir: _Out = None,
-    fresh: Annotated[bool, typer.Option(help="Judge everything again.")] = False,
+    fresh: Annotated[
+        bool, typer.Option(help="Judge everything again, ignoring earlier and cached results.")
+    ] = False,
     timeout: _Timeout = None,
     hardware: options.Hardware = None,
-    submitter: Annotated[str | None, typer.Option(help="The name on the leaderboard.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    submitter: options.Submitter = None,
+    tag: options.Tags = None,
     precision: options.Precision = None,
     problem: _Problem = None,
     mode: _Mode = None,
@@ -61,46 +87,53 @@ def batch(
 ) -> None:
     """Judge many kernels, here or on a service, and write their results. Run it again to resume.
 
-    Exits with 1 if one was rejected, or got no verdict through a fault that is not its own.
+    Exits with 1 if an item was invalid, or got no verdict through no fault of its own.
     """
     settings = options.load_settings(url=url, device=device and device.value, problems_dir=problems)
-    terms: dict[str, object] = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh or None}
-    terms |= {"submitter": submitter, "tags": tag, "precision": precision and precision.value}
-    if is_run(path) or level is not None or k:
+    request_fields: dict[str, object] = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh or None}
+    request_fields |= {"submitter": submitter, "tags": tag, "precision": precision and precision.value}
+    if is_kernelbench_run(path) or level is not None or k:
         if problem or mode or not wait:
             raise KernelJudgeError("--problem, --mode and --no-wait do not go with a KernelBench run.")
-        terms |= {"timeout_s": timeout or _RUN_TIMEOUT_S, "compete": submitter is not None}
+        request_fields |= {"timeout_s": timeout or _KERNELBENCH_TIMEOUT_S, "compete": submitter is not None}
         samples, folder = find_samples(path, level), out_dir or path
-        terms["precision"] = terms["precision"] or precision_of_run(path)
-        summary = run.judge_run(settings, samples, folder, terms, (jobs, k or []))
+        request_fields["precision"] = request_fields["precision"] or precision_of_run(path)
+        summary = run.judge_run(settings, samples, folder, request_fields, jobs=jobs, ks=k or [])
         (print_json if as_json else run.print_summary)(summary)
         raise typer.Exit(1 if summary.without_verdict else 0)
-    terms |= {"mode": mode, **(problem_fields(problem) if problem else {})}
+    request_fields |= {"mode": mode, **(problem_fields(problem) if problem else {})}
     name = path.resolve().name.removesuffix(".jsonl").removesuffix(".parquet") + ".results.jsonl"
-    _send(settings, path, terms, (out_dir or path.resolve().parent) / name if wait else None, as_json=as_json)
+    _send_batch(
+        settings,
+        path,
+        request_fields,
+        (out_dir or path.resolve().parent) / name if wait else None,
+        as_json=as_json,
+    )
 
 
-def _send(
-    settings: Settings, path: Path, terms: dict[str, object], file: Path | None, *, as_json: bool
+def _send_batch(
+    settings: Settings, path: Path, request_fields: dict[str, object], file: Path | None, *, as_json: bool
 ) -> None:
+    """Sends the items at `path` as a batch. With a `file`, waits and writes the results there."""
     if not options.names_a_service(settings):
         if file is None:
-            raise KernelJudgeError("--no-wait needs a service that stays. Name one with --url.")
-        terms = terms | {"compete": False}
-    items = read_items(path, {name: value for name, value in terms.items() if value is not None})
+            raise KernelJudgeError("--no-wait needs a service that keeps running. Name one with --url.")
+        request_fields = request_fields | {"compete": False}
+    items = read_items(path, {name: value for name, value in request_fields.items() if value is not None})
     with connect(settings) as service:
-        if terms.get("problem"):
-            service.client.problem(str(terms["problem"]))  # Raises for a mistyped name.
-        started = _start(service.client, settings, items, fresh=bool(terms["fresh"]))
-        follow.finish(service, started, items, file, as_json=as_json)
+        if request_fields.get("problem"):
+            service.client.problem(str(request_fields["problem"]))  # Raises for a mistyped name.
+        started = _start_or_resume(service.client, settings, items, fresh=bool(request_fields["fresh"]))
+        follow.report_and_exit(service, started, items, file, as_json=as_json)
 
 
-def _start(client: Client, settings: Settings, items: list[Item], *, fresh: bool) -> Batch:
-    """The same items for the same problems are the same batch, which goes on where it stopped."""
+def _start_or_resume(client: Client, settings: Settings, items: list[InputItem], *, fresh: bool) -> Batch:
+    """Starts the batch, or resumes it if this caller sent the same items for the same problem versions."""
     requests = [item.request for item in items]
     wanted = {str(request.get("problem")) for request in requests if isinstance(request, dict)}
     versions = [problem.version for problem in client.problems() if problem.name in wanted]
-    whose = settings.token and settings.token.get_secret_value()
-    key = None if fresh else hashlib.sha256(json.dumps([requests, versions, whose]).encode()).hexdigest()
+    token = settings.token and settings.token.get_secret_value()
+    key = None if fresh else hashlib.sha256(json.dumps([requests, versions, token]).encode()).hexdigest()
     started = client.submit_batch(requests, idempotency_key=key)
     return client.resume_batch(started.id) if follow.count_unjudged(started) else started

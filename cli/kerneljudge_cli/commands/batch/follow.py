@@ -1,4 +1,4 @@
-"""Following a batch on a service, and `batches`, for one that was sent earlier."""
+"""Following a batch to its end, and the `batches` commands for a batch that was sent earlier."""
 
 import contextlib
 import json
@@ -12,27 +12,27 @@ from kerneljudge import Batch, BatchItem, BatchStatus, KernelJudgeError
 from kerneljudge._client.progress import progress_bar
 from kerneljudge._shared.files import move_aside, writing_whole
 from kerneljudge_cli import options
-from kerneljudge_cli.commands.batch.items import Item
+from kerneljudge_cli.commands.batch.items import InputItem
 from kerneljudge_cli.connection import Connection
 from kerneljudge_cli.display import notes, one_line, out, print_json, table
 
 app = typer.Typer(help="Show, cancel or resume a batch that was sent earlier.", no_args_is_help=True)
 
-_Id = Annotated[str, typer.Argument(metavar="ID")]
+_Id = Annotated[str, typer.Argument(help="The batch's id.", metavar="ID")]
 _POLL_S = 1
-_SHOWN_ERRORS = 20
+_MAX_ERRORS_SHOWN = 20
 
 
 @app.command()
 def show(batch_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Show its progress and summary."""
+    """Show a batch's progress and summary."""
     with options.client_of(url) as client:
-        _print(client.batch(batch_id, limit=0), as_json=as_json)
+        _print_batch(client.batch(batch_id, limit=0), as_json=as_json)
 
 
 @app.command()
 def results(batch_id: _Id, url: options.Url = None) -> None:
-    """Print each item as a line of JSON when it finishes, until the batch ends."""
+    """Print each item of a batch as a line of JSON when it finishes, until the batch ends."""
     with options.client_of(url) as client:
         for item in client.batch_results(batch_id):
             print(json.dumps(item.model_dump(mode="json")), flush=True)
@@ -40,57 +40,67 @@ def results(batch_id: _Id, url: options.Url = None) -> None:
 
 @app.command()
 def cancel(batch_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Cancel its items that are not done."""
+    """Cancel the items of a batch that are not done."""
     with options.client_of(url, as_maintainer=True) as client:
-        _print(client.cancel_batch(batch_id), as_json=as_json)
+        _print_batch(client.cancel_batch(batch_id), as_json=as_json)
 
 
 @app.command()
 def resume(batch_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Submit again its items that were cancelled or got no verdict."""
+    """Submit again the items of a batch that were cancelled or got no verdict."""
     with options.client_of(url, as_maintainer=True) as client:
-        _print(client.resume_batch(batch_id), as_json=as_json)
+        _print_batch(client.resume_batch(batch_id), as_json=as_json)
 
 
-def finish(
-    service: Connection, batch: Batch, items: Sequence[Item], file: Path | None, *, as_json: bool
+def report_and_exit(
+    service: Connection, batch: Batch, items: Sequence[InputItem], file: Path | None, *, as_json: bool
 ) -> None:
-    """Waits for it and writes the file, unless there is none."""
+    """Prints the batch's summary and exits.
+
+    With a `file`, first waits for the results and writes them there.
+    """
     notes.print(f"The batch is {batch.id}.")
     if file is not None:
         with _cancelled_if_interrupted(service, batch):
             _write_results(service, batch, items, file)
         batch = service.client.batch(batch.id, limit=0)
-    _print(batch, as_json=as_json)
+    _print_batch(batch, as_json=as_json)
     raise typer.Exit(1 if batch.summary.rejected or count_unjudged(batch) else 0)
 
 
 def count_unjudged(batch: Batch) -> int:
-    """The items that resuming would submit again."""
+    """Returns the number of items that resuming the batch would submit again."""
     verdicts = batch.summary.verdicts.items()
     return batch.summary.cancelled + sum(
         count for verdict, count in verdicts if not verdict.judges_submission
     )
 
 
-def _write_results(service: Connection, batch: Batch, items: Sequence[Item], file: Path) -> None:
-    """A run in which nothing gets a verdict, as after a typo, does not replace an earlier run's results."""
+def _write_results(service: Connection, batch: Batch, items: Sequence[InputItem], file: Path) -> None:
+    """Writes each item's result to `file` as it finishes.
+
+    If no item gets a verdict, as after a typo, an earlier run's results are moved aside and not overwritten.
+    """
     errors, has_verdict = [], False
-    with writing_whole(file) as written:
-        for found in _as_they_finish(service, batch):
-            item = items[found.position]
-            line = {"name": item.name, **found.model_dump(mode="json"), "error": item.fault or found.error}
-            written.write(json.dumps(line).encode() + b"\n")
+    with writing_whole(file) as output:
+        for outcome in _finished_items(service, batch):
+            item = items[outcome.position]
+            line = {
+                "name": item.name,
+                **outcome.model_dump(mode="json"),
+                "error": item.error or outcome.error,
+            }
+            output.write(json.dumps(line).encode() + b"\n")
             errors += [f"{item.name}: {line['error']}"] if line["error"] else []
-            has_verdict |= found.result is not None and found.result.verdict.judges_submission
-        for error in errors[:_SHOWN_ERRORS]:
+            has_verdict |= outcome.result is not None and outcome.result.verdict.judges_submission
+        for error in errors[:_MAX_ERRORS_SHOWN]:
             notes.print(one_line(error), style="yellow", soft_wrap=True)
         if not has_verdict and file.is_file():
             notes.print(f"The earlier results are now in {move_aside(file)}.", soft_wrap=True)
     notes.print(f"Wrote {file}.", soft_wrap=True)
 
 
-def _as_they_finish(service: Connection, batch: Batch) -> Iterator[BatchItem]:
+def _finished_items(service: Connection, batch: Batch) -> Iterator[BatchItem]:
     with progress_bar(batch.total, batch.finished) as advance:
         after = 0
         while True:
@@ -100,7 +110,7 @@ def _as_they_finish(service: Connection, batch: Batch) -> Iterator[BatchItem]:
             if page.status is not BatchStatus.RUNNING and not page.has_more:
                 return
             after = page.cursor
-            service.attend()
+            service.check_workers()
 
 
 @contextlib.contextmanager
@@ -114,7 +124,7 @@ def _cancelled_if_interrupted(service: Connection, batch: Batch) -> Iterator[Non
         raise
 
 
-def _print(batch: Batch, *, as_json: bool) -> None:
+def _print_batch(batch: Batch, *, as_json: bool) -> None:
     if as_json:
         return print_json(batch)
     summary, rows = batch.summary, table("Outcome", "Items", numeric=range(1, 2))

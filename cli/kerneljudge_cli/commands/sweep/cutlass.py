@@ -1,4 +1,4 @@
-"""CUTLASS's line of a sweep, from its own profiler."""
+"""Measuring CUTLASS's curve of a sweep with CUTLASS's own profiler."""
 
 import csv
 import subprocess
@@ -9,27 +9,28 @@ from pathlib import Path
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.problems import GemmLayout, Series
 from kerneljudge.models.results import Device, Parameters
-from kerneljudge_cli.commands.sweep.report import Line, Point
+from kerneljudge_cli.commands.sweep.report import Curve, Point
 from kerneljudge_problems.statement import describe_case
 
 _ORDERS = {"n": "row", "t": "column"}
 _TIMEOUT_S = 600
 
 
-def profile(program: str, series: list[Series], device: Device, show: Callable[[str], None]) -> Line:
-    """The fastest kernel in each case, of those that the profiler was built with."""
+def profile(program: str, series: list[Series], device: Device, show: Callable[[str], None]) -> Curve:
+    """Returns a curve with the fastest kernel for each case, among those that the profiler was built with."""
     points: list[Point] = []
-    for one in series:
-        for case in one.cases_on(device):
-            if one.gemm and all(point.parameters != case for point in points):
+    for one_series in series:
+        for case in one_series.cases_on(device):
+            if one_series.gemm and all(point.parameters != case for point in points):
                 show(f"profiling CUTLASS: {describe_case(case)}")
-                points += _fastest(program, case, one.gemm)
+                points += _fastest(program, case, one_series.gemm)
     if not points:
         raise KernelJudgeError(f"{program} has no fp16 kernel for any of the cases")
-    return Line("CUTLASS", points)
+    return Curve("CUTLASS", points)
 
 
 def _fastest(program: str, case: Parameters, layout: GemmLayout) -> list[Point]:
+    """Returns a list with the fastest kernel's point for the case, or an empty list if none can run it."""
     m, n, k = (int(str(case[name])) for name in "MNK")
     sizes = [f"--m={m}", f"--n={n}", f"--k={k}"]
     types = [
@@ -38,7 +39,8 @@ def _fastest(program: str, case: Parameters, layout: GemmLayout) -> list[Point]:
         "--D=f16",
         "--accumulator-type=f32",
     ]
-    inputs = "--dist=uniform,min:0,max:1,scale:-1"  # Its default of small integers draws less power.
+    # The profiler's default inputs are small integers, on which the GPU draws less power.
+    inputs = "--dist=uniform,min:0,max:1,scale:-1"
     method = ["--providers=cutlass", "--verification-enabled=false", "--profiling-iterations=20", inputs]
     rows = _run([program, "--operation=Gemm", *sizes, *types, *method])
     try:
@@ -55,15 +57,16 @@ def _fastest(program: str, case: Parameters, layout: GemmLayout) -> list[Point]:
 
 
 def _run(command: list[str]) -> list[dict[str, str]]:
+    """Runs the profiler, and returns the rows of its report."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            ran = subprocess.run(
+            process = subprocess.run(
                 [*command, f"--output={folder}/report"], capture_output=True, timeout=_TIMEOUT_S, check=False
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise KernelJudgeError(f"{command[0]} did not run: {error}") from None
         reports = [file.read_text(errors="replace") for file in Path(folder).glob("report.gemm.csv")]
-    if ran.returncode and not reports:
-        said = (ran.stderr or ran.stdout)[-300:].decode(errors="replace").strip()
-        raise KernelJudgeError(f"{command[0]} exited with {ran.returncode}" + (said and f": {said}"))
+    if process.returncode and not reports:
+        output = (process.stderr or process.stdout)[-300:].decode(errors="replace").strip()
+        raise KernelJudgeError(f"{command[0]} exited with {process.returncode}" + (output and f": {output}"))
     return [row for report in reports for row in csv.DictReader(report.splitlines())]

@@ -1,8 +1,9 @@
-"""`batch` on a KernelBench run: each sample under KernelBench's rule and under ours."""
+"""Judging a KernelBench run: each sample under KernelBench's rule, and under our strict checks."""
 
 import itertools
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +13,47 @@ from kerneljudge._shared.files import read_source
 from kerneljudge.models.base import Model
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
-from kerneljudge_cli.commands.batch.kernelbench.metrics import Metrics, measure
+from kerneljudge_cli.commands.batch.kernelbench.metrics import RunMetrics, compute_metrics
 from kerneljudge_cli.commands.batch.kernelbench.result_files import write_results
-from kerneljudge_cli.commands.batch.kernelbench.run_folder import Journal, Judged, Sample
+from kerneljudge_cli.commands.batch.kernelbench.run_folder import Journal, JudgedSample, Sample
 from kerneljudge_cli.connection import Connection, connect
 from kerneljudge_cli.display import notes, one_line, out, table
 from kerneljudge_cli.request_args import make_request
 from kerneljudge_problems.catalogue import Catalogue
 
-_TIMES = {"time_us", "baseline_us", "speedup", "score", "cases"}
+_TIMING_FIELDS = {"time_us", "baseline_us", "speedup", "score", "cases"}
 
 
-class _Difference(Model):
+class _Disagreement(Model):
+    """A sample that one rule accepts and the other refuses."""
+
     file: str
     kernelbench: Verdict
     strict: Verdict
     reason: str
+    """The message of the refusal."""
 
 
-class Summary(Model):
+class RunSummary(Model):
+    """The summary of a judged run, which is also what `batch --json` prints for one."""
+
     level: int
     problems: int
-    """Of the level."""
+    """The number of problems in the level."""
     samples: int
     samples_of_problems: list[int]
-    """How many samples each problem has, if it has any."""
+    """The number of samples of each problem that has any."""
     precision: str | None
     hardware: list[str]
-    kernelbench: Metrics
-    strict: Metrics
-    differences: list[_Difference]
+    kernelbench: RunMetrics
+    strict: RunMetrics
+    differences: list[_Disagreement]
     folder: Path
+    """The folder that the result files were written to."""
 
     @property
     def without_verdict(self) -> int:
+        """The number of samples that got no verdict, under the rule for which it is higher."""
         return max(self.kernelbench.without_verdict, self.strict.without_verdict)
 
 
@@ -53,40 +61,44 @@ def judge_run(
     settings: Settings,
     samples: list[Sample],
     folder: Path,
-    terms: Mapping[str, Any],
-    shape: tuple[int, list[int]],
-) -> Summary:
-    """`terms` are fields of each request. `shape` has the samples under way at once, and each k of pass@k."""
-    jobs, k = shape
+    request_fields: Mapping[str, Any],
+    *,
+    jobs: int,
+    ks: list[int],
+) -> RunSummary:
+    """Judges the samples that the journal in `folder` lacks, writes the result files and returns a summary.
+
+    `request_fields` go into every request. `jobs` samples are in progress at once. `ks` are the k of pass@k,
+    by default 1 and the largest number of samples of a problem.
+    """
     versions = _versions_of_level(settings, samples)
-    keys = {
-        sample: sample.key(
-            versions[sample.problem], terms["hardware"], terms["timeout_s"], terms["precision"]
-        )
-        for sample in samples
-    }
+    conditions = [request_fields[name] for name in ("hardware", "timeout_s", "precision")]
+    keys = {sample: sample.key(versions[sample.problem], *conditions) for sample in samples}
     journal = Journal(folder)
-    settled = set() if terms["fresh"] else {key for key, entry in journal.entries.items() if entry.is_settled}
-    if left := [sample for sample in samples if keys[sample] not in settled]:
-        done = len(samples) - len(left)
+    finished = {key for key, entry in journal.entries.items() if entry.is_final}
+    if remaining := [sample for sample in samples if request_fields["fresh"] or keys[sample] not in finished]:
+        done = len(samples) - len(remaining)
         with connect(settings) as service, progress_bar(len(samples), done) as show:
             counted = itertools.count(done + 1)
 
-            def keep(sample: Sample, results: tuple[Result, Result]) -> None:
-                journal.add(
-                    Judged(file=sample.path.name, key=keys[sample], kernelbench=results[0], strict=results[1])
+            def record(sample: Sample, results: tuple[Result, Result]) -> None:
+                lenient, strict = results
+                entry = JudgedSample(
+                    file=sample.path.name, key=keys[sample], kernelbench=lenient, strict=strict
                 )
+                journal.add(entry)
                 show(next(counted))
 
-            service.each(lambda sample: _judge(service, sample, terms), left, jobs, keep)
+            service.each(partial(_judge_sample, service, request_fields), remaining, jobs, record)
     judged = {sample: journal.entries[keys[sample]] for sample in samples}
-    ks = sorted(set(k or [1, max(Counter(sample.problem for sample in samples).values())]))
+    ks = sorted(set(ks or [1, max(Counter(sample.problem for sample in samples).values())]))
     for moved in write_results(folder, judged, ks):
         notes.print(f"Earlier results are now in {moved}.", soft_wrap=True)
-    return _summarise(judged, len(versions), ks, folder, terms["precision"])
+    return _summarise(judged, len(versions), ks, folder, request_fields["precision"])
 
 
 def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, str]:
+    """Returns the version of each problem in the samples' level. Raises if a sample's problem is missing."""
     known: list[ProblemSummary]
     if options.names_a_service(settings):
         with Client(settings.url) as client:
@@ -104,25 +116,27 @@ def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, s
     return versions
 
 
-def _judge(service: Connection, sample: Sample, terms: Mapping[str, object]) -> tuple[Result, Result]:
-    """Under its rule and under ours. What ours has timed is not timed again."""
+def _judge_sample(
+    service: Connection, request_fields: Mapping[str, object], sample: Sample
+) -> tuple[Result, Result]:
+    """Returns a sample's results under KernelBench's rule and under ours. The sample is timed only once."""
     try:
-        request = make_request(problem=sample.problem, source=read_source(sample.path), **terms)
-    except KernelJudgeError as error:  # An empty answer, or one that is no text.
+        request = make_request(problem=sample.problem, source=read_source(sample.path), **request_fields)
+    except KernelJudgeError as error:  # The file is empty, or is not text.
         return (Result.refusal(Verdict.INVALID_SUBMISSION, str(error)),) * 2
     strict = service.evaluate(request)
     mode = "verify" if strict.is_accepted else "score"
-    theirs = service.evaluate(request.model_copy(update={"checks": "kernelbench", "mode": mode}))
-    if strict.is_accepted and theirs.is_accepted:
-        theirs = theirs.model_copy(update={name: getattr(strict, name) for name in _TIMES})
-    return theirs, strict
+    lenient = service.evaluate(request.model_copy(update={"checks": "kernelbench", "mode": mode}))
+    if strict.is_accepted and lenient.is_accepted:
+        lenient = lenient.model_copy(update={name: getattr(strict, name) for name in _TIMING_FIELDS})
+    return lenient, strict
 
 
 def _summarise(
-    judged: dict[Sample, Judged], problems: int, ks: list[int], folder: Path, precision: str | None
-) -> Summary:
+    judged: dict[Sample, JudgedSample], problems: int, ks: list[int], folder: Path, precision: str | None
+) -> RunSummary:
     differences = [
-        _Difference(
+        _Disagreement(
             file=entry.file,
             kernelbench=entry.kernelbench.verdict,
             strict=entry.strict.verdict,
@@ -131,21 +145,23 @@ def _summarise(
         for entry in judged.values()
         if entry.kernelbench.is_accepted != entry.strict.is_accepted
     ]
-    return Summary(
+    return RunSummary(
         level=next(iter(judged)).level,
         problems=problems,
         samples=len(judged),
         samples_of_problems=list(Counter(sample.problem for sample in judged).values()),
         precision=precision,
         hardware=sorted({e.strict.environment.hardware for e in judged.values() if e.strict.environment}),
-        kernelbench=measure({sample: entry.kernelbench for sample, entry in judged.items()}, problems, ks),
-        strict=measure({sample: entry.strict for sample, entry in judged.items()}, problems, ks),
+        kernelbench=compute_metrics(
+            {sample: entry.kernelbench for sample, entry in judged.items()}, problems, ks
+        ),
+        strict=compute_metrics({sample: entry.strict for sample, entry in judged.items()}, problems, ks),
         differences=differences,
         folder=folder,
     )
 
 
-def print_summary(summary: Summary) -> None:
+def print_summary(summary: RunSummary) -> None:
     both = (summary.kernelbench, summary.strict)
     hardware = " and ".join(summary.hardware) or "no worker"
     sampled, precision = summary.samples_of_problems, f", in {summary.precision}" if summary.precision else ""
@@ -163,14 +179,15 @@ def print_summary(summary: Summary) -> None:
     for k in summary.strict.pass_at_k:
         if short := sum(samples < k for samples in sampled):
             out.print(f"As in KernelBench, pass@{k} is 0 for the {short} with fewer than {k} samples.")
-    for found in summary.differences:
-        reason = one_line(found.reason)
+    for difference in summary.differences:
+        reason = one_line(difference.reason)
         out.print(
-            f"{found.file}: {found.kernelbench} by its rule, {found.strict} by ours. {reason}", soft_wrap=True
+            f"{difference.file}: {difference.kernelbench} by its rule, {difference.strict} by ours. {reason}",
+            soft_wrap=True,
         )
-    if unsettled := summary.without_verdict:
+    if unjudged := summary.without_verdict:
         out.print(
-            f"{unsettled} got no verdict and count as incorrect. Run this again to retry them.",
+            f"{unjudged} got no verdict and count as incorrect. Run this again to retry them.",
             style="yellow",
         )
     out.print(f"Wrote eval_results.json and pass_at_k_results.json in {summary.folder}.", soft_wrap=True)

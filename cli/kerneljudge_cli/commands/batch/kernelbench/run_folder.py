@@ -1,4 +1,4 @@
-"""A run's samples, and the journal of those that have been judged."""
+"""A KernelBench run folder: its sample files, and the journal of those that have been judged."""
 
 import contextlib
 import hashlib
@@ -19,12 +19,17 @@ from kerneljudge_cli.display import note_skipped
 from kerneljudge_problems.formats.kernelbench import name_of
 
 JOURNAL = "kerneljudge_results.jsonl"
-_SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
-_COMPANION = re.compile(r"\..*|__pycache__|.*_prompt\.txt|.*_config\.yaml|.*_results(\.earlier\d*)?\.jsonl?")
+_SAMPLE_NAME = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
+_OTHER_RUN_FILES = re.compile(
+    r"\..*|__pycache__|.*_prompt\.txt|.*_config\.yaml|.*_results(\.earlier\d*)?\.jsonl?"
+)
+"""The files that belong in a run folder without being samples, and so are skipped silently."""
 
 
 @dataclass(frozen=True, order=True)
 class Sample:
+    """One generated kernel in a run folder."""
+
     level: int
     problem_id: int
     sample_id: int
@@ -32,41 +37,56 @@ class Sample:
 
     @property
     def problem(self) -> str:
+        """The name under which the sample's problem is imported."""
         return name_of(self.level, self.problem_id)
 
-    def key(self, *terms: object) -> str:
-        """Changes with the file's content and with the terms that it is judged under."""
+    def key(self, *conditions: object) -> str:
+        """Returns the sample's key in the journal: a hash of its file's name and content, and of
+        `conditions`.
+        """
         try:
             content = self.path.read_bytes()
         except OSError as error:
             raise KernelJudgeError(f"Cannot read {self.path}: {error.strerror}.") from error
-        return hashlib.sha256(repr((self.path.name, content, terms)).encode()).hexdigest()
+        return hashlib.sha256(repr((self.path.name, content, conditions)).encode()).hexdigest()
 
 
-class Judged(Model):
+class JudgedSample(Model):
+    """A sample's results under both rules, as one entry of the journal."""
+
     file: str
     key: str
     kernelbench: Result
-    """Under that benchmark's rule."""
+    """The result under KernelBench's rule."""
     strict: Result
+    """The result under all of our checks."""
 
     @property
-    def is_settled(self) -> bool:
-        """If not, the fault is not the sample's, and the next run tries again."""
+    def is_final(self) -> bool:
+        """Whether both results judge the sample itself. If not, the next run tries it again."""
         return all(result.verdict.judges_submission for result in (self.kernelbench, self.strict))
 
 
-def is_run(path: Path) -> bool:
-    return any(_SAMPLE.fullmatch(file.name) for file in path.glob("level_*"))
+def is_kernelbench_run(path: Path) -> bool:
+    """Returns whether `path` is a folder with files named as KernelBench names its samples."""
+    return any(_SAMPLE_NAME.fullmatch(file.name) for file in path.glob("level_*"))
 
 
 def find_samples(folder: Path, level: int | None) -> list[Sample]:
+    """Returns the folder's samples of that level.
+
+    Raises if there are none, or if they span several levels.
+    """
     if not folder.is_dir():
         raise KernelJudgeError(f"{folder} is not a folder.")
-    matches = [(_SAMPLE.fullmatch(path.name), path) for path in sorted(folder.iterdir())]
-    others = [Path(path.name) for m, path in matches if not m and not _COMPANION.fullmatch(path.name)]
+    matches = [(_SAMPLE_NAME.fullmatch(path.name), path) for path in sorted(folder.iterdir())]
+    others = [
+        Path(path.name) for match, path in matches if not match and not _OTHER_RUN_FILES.fullmatch(path.name)
+    ]
     note_skipped(others, "not named like level_1_problem_19_sample_0_kernel.py")
-    samples = sorted(Sample(int(m[1]), int(m[2]), int(m[3]), path) for m, path in matches if m)
+    samples = sorted(
+        Sample(int(match[1]), int(match[2]), int(match[3]), path) for match, path in matches if match
+    )
     samples = [sample for sample in samples if level in (None, sample.level)]
     if not samples:
         raise KernelJudgeError(
@@ -81,13 +101,15 @@ def find_samples(folder: Path, level: int | None) -> list[Sample]:
 
 
 def precision_of_run(folder: Path) -> str | None:
-    """The one that the samples were generated for, if the run says."""
+    """Returns the precision that the samples were generated for, if the run's configuration gives one."""
     if not (file := folder / "generation_config.yaml").exists():
         return None
     try:
-        config = yaml.load(read_source(file), yaml.BaseLoader)  # It ignores tags, such as a Python tuple's.
+        config = yaml.load(
+            read_source(file), yaml.BaseLoader
+        )  # This loader ignores tags like !!python/tuple.
     except yaml.YAMLError as error:
-        raise KernelJudgeError(f"{file} is not valid YAML. Mend it, or give --precision.\n{error}") from error
+        raise KernelJudgeError(f"{file} is not valid YAML. Fix it, or give --precision.\n{error}") from error
     precision = str(config.get("precision", "")).lower() if isinstance(config, dict) else ""
     if precision in ("", "null", "none", "~"):
         return None
@@ -99,23 +121,24 @@ def precision_of_run(folder: Path) -> str | None:
 
 
 class Journal:
-    """Only ever added to, so an interrupted run loses nothing that it had finished."""
+    """An append-only file of the judged samples, from which an interrupted run resumes without loss."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / JOURNAL
-        self.entries: dict[str, Judged] = {}
+        self.entries: dict[str, JudgedSample] = {}
         if self._path.is_file():
             for line in self._path.read_bytes().splitlines():
-                with contextlib.suppress(ValidationError):  # One that was cut off.
-                    entry = Judged.model_validate_json(line)
+                with contextlib.suppress(ValidationError):  # A line that an interruption cut off.
+                    entry = JudgedSample.model_validate_json(line)
                     self.entries[entry.key] = entry
-        self._append("")  # Better to fail now than after the first verdict.
+        self._append("")  # If the file is not writable, fail before anything is judged.
 
-    def add(self, entry: Judged) -> None:
+    def add(self, entry: JudgedSample) -> None:
         self._append(entry.model_dump_json() + "\n")
         self.entries[entry.key] = entry
 
     def _append(self, text: str) -> None:
+        """Appends text, on a new line if the file's last line was cut off."""
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab+") as file:
