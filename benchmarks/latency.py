@@ -1,10 +1,11 @@
-"""The time from submission to verdict on an idle service, and its ratio to another evaluator's.
+"""Measures the time from submission to verdict on an idle service, and compares it with another evaluator's.
 
     python benchmarks/latency.py [FOLDER] [--peer COMMAND] [--warm-peer COMMAND]
 
+A peer is the command of another evaluator.
 --peer is run once for each evaluation, with the problem's and the solution's files as its last arguments.
 --warm-peer is kept running. It gets a line with both files for each evaluation, and answers with a line.
---side-by-side runs the peers on all works at once, after ours, which takes cores and memory for them all.
+--side-by-side runs the peers on all workloads at once, after ours. That needs cores and memory for them all.
 """
 
 import argparse
@@ -25,37 +26,39 @@ from running_service import Service, running_service
 from workloads import FOLDER_HELP, Work, own_works, works_in
 
 Peer = Callable[[list[str]], object]
+"""A function that has another evaluator judge a problem's file and a solution's file."""
 
-_REST_S = 1.5  # An idle worker has its next processes started.
+_IDLE_S = 1.5  # Lets the worker refill its process pool, as an idle one would have.
 
 
-def time_ours(service: Service, work: Work, repeats: int) -> tuple[float, Result]:
-    """The median run."""
+def time_ours(service: Service, workload: Work, repeats: int) -> tuple[float, Result]:
+    """Returns the seconds and the result of the median of `repeats` evaluations."""
     runs = []
     for _ in range(repeats):
-        time.sleep(_REST_S)
+        time.sleep(_IDLE_S)
         started = time.perf_counter()
-        result = service.judge(work.renewed())
+        result = service.judge(workload.renewed())
         runs.append((time.perf_counter() - started, result))
     return sorted(runs, key=lambda run: run[0])[len(runs) // 2]
 
 
-def time_peer(peer: Peer, work: Work) -> float:
+def time_peer(peer: Peer, workload: Work) -> float:
+    """Returns the seconds that the peer takes for one evaluation."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, "problem.py"), Path(folder, "solution.py")]
-        files[0].write_text(work.problem)
-        files[1].write_text(work.renewed().source)
+        files[0].write_text(workload.problem)
+        files[1].write_text(workload.renewed().source)
         started = time.perf_counter()
         peer(list(map(str, files)))
         return time.perf_counter() - started
 
 
 @contextlib.contextmanager
-def open_peer(command: str, first: Work | None) -> Iterator[Peer]:
-    """A warm one, if it is given a first work to warm up with."""
+def open_peer(command: str, warmup: Work | None) -> Iterator[Peer]:
+    """Yields a peer with empty caches. Given `warmup`, it is kept running, and judges that workload first."""
     with tempfile.TemporaryDirectory() as caches:
         environment = os.environ | {"TRITON_CACHE_DIR": caches, "TORCH_EXTENSIONS_DIR": caches}
-        if first is None:
+        if warmup is None:
             yield lambda files: subprocess.run([*shlex.split(command), *files], env=environment, check=True)
             return
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -66,39 +69,40 @@ def open_peer(command: str, first: Work | None) -> Iterator[Peer]:
                 if not process.stdout.readline():
                     raise SystemExit("The warm peer has exited.")
 
-            time_peer(ask, first)
+            time_peer(ask, warmup)
             yield ask
 
 
-def report_peer(command: str, first: Work | None, repeats: int, work: Work, ours_s: float) -> None:
-    with open_peer(command, first) as peer:
-        peer_s = statistics.median(time_peer(peer, work) for _ in range(repeats))
-    name = "warm peer" if first else "peer"
-    print(f"{work.name}: {name}: {peer_s:.2f} s, which is {peer_s / ours_s:.2f}x", flush=True)
+def report_peer(command: str, warmup: Work | None, repeats: int, workload: Work, ours_s: float) -> None:
+    """Prints the peer's median time for a workload, and its ratio to ours."""
+    with open_peer(command, warmup) as peer:
+        peer_s = statistics.median(time_peer(peer, workload) for _ in range(repeats))
+    name = "warm peer" if warmup else "peer"
+    print(f"{workload.name}: {name}: {peer_s:.2f} s, which is {peer_s / ours_s:.2f}x", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?", help=FOLDER_HELP)
-    parser.add_argument("--peer")
-    parser.add_argument("--warm-peer")
-    parser.add_argument("--side-by-side", action="store_true")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--peer-repeats", type=int, default=1)
-    parser.add_argument("--only", default="", help="the works whose names contain this")
+    parser.add_argument("--peer", help="another evaluator's command, run once for each evaluation")
+    parser.add_argument("--warm-peer", help="another evaluator's command, kept running")
+    parser.add_argument("--side-by-side", action="store_true", help="run the peers on all workloads at once")
+    parser.add_argument("--repeats", type=int, default=5, help="our evaluations of each workload")
+    parser.add_argument("--peer-repeats", type=int, default=1, help="a peer's evaluations of each workload")
+    parser.add_argument("--only", default="", help="only the workloads whose names contain this")
     options = parser.parse_args()
     reports = []
     with running_service() as service:
-        works = works_in(options.folder) if options.folder else own_works(service.device)
-        first = own_works(service.device)[0]
-        service.judge(first.renewed())
-        for work in (work for work in works if options.only in work.name):
-            ours_s, result = time_ours(service, work, options.repeats)
+        workloads = works_in(options.folder) if options.folder else own_works(service.device)
+        warmup = own_works(service.device)[0]
+        service.judge(warmup.renewed())
+        for workload in (workload for workload in workloads if options.only in workload.name):
+            ours_s, result = time_ours(service, workload, options.repeats)
             phases = ", ".join(f"{name[:-2]} {spent_s:.2f}" for name, spent_s in result.phases)
-            print(f"{work.name}: {result.verdict} in {ours_s:.2f} s ({phases})", flush=True)
+            print(f"{workload.name}: {result.verdict} in {ours_s:.2f} s ({phases})", flush=True)
             reports += [
-                partial(report_peer, command, warming, options.peer_repeats, work, ours_s)
-                for command, warming in ((options.peer, None), (options.warm_peer, first))
+                partial(report_peer, command, peer_warmup, options.peer_repeats, workload, ours_s)
+                for command, peer_warmup in ((options.peer, None), (options.warm_peer, warmup))
                 if command
             ]
     with ThreadPoolExecutor(max(len(reports), 1) if options.side_by_side else 1) as pool:

@@ -1,4 +1,4 @@
-"""A service of a benchmark's own, on one device and with empty caches."""
+"""A temporary service for a benchmark, on one device and with empty caches."""
 
 import contextlib
 import os
@@ -18,40 +18,47 @@ from workloads import Work
 
 @dataclass(frozen=True)
 class Service:
+    """A benchmark's running service, with methods to submit workloads to it."""
+
     client: Client
     gpu: Gpu | None
     folder: Path
-    """Holds `cache`, `scratch` and `data`."""
+    """The temporary folder that holds the service's `cache`, `scratch` and `data` folders."""
 
     @property
     def device(self) -> str:
         return "cuda" if self.gpu else "cpu"
 
-    def send(self, work: Work) -> Submission:
-        return self.client.submit(work.request())
+    def send(self, workload: Work) -> Submission:
+        return self.client.submit(workload.request())
 
     def result(self, submission: Submission) -> Result:
+        """Waits for a submission's result."""
         while submission.result is None:
             submission = self.client.get(submission.id, wait_s=60)
         return submission.result
 
-    def judge(self, work: Work) -> Result:
-        result = self.result(self.send(work))
-        if work.verdict not in (None, result.verdict):
-            raise SystemExit(f"{work.name}: {result.verdict}: {result.message}")
+    def judge(self, workload: Work) -> Result:
+        """Submits a workload and returns its result. Exits if the verdict is not the expected one."""
+        result = self.result(self.send(workload))
+        if workload.verdict not in (None, result.verdict):
+            raise SystemExit(f"{workload.name}: {result.verdict}: {result.message}")
         return result
 
 
 @contextlib.contextmanager
 def running_service(**settings: object) -> Iterator[Service]:
-    """Other settings come from the environment. The result cache and the build cache are off by default."""
+    """Runs a service with these settings, and the environment's for the rest.
+
+    The result cache and the build cache are off unless `cache_mb` is given.
+    """
     gpu, support = choose_devices(Settings().device)[0], SupportLibrary(Settings())
     support.await_folder(lambda: None)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "scratch").mkdir()
-        places = {f"{part}_dir": folder / part for part in ("cache", "scratch", "data")}
-        chosen = {"cache_mb": 0, "support_dir": support.root} | places | settings
+        folders = {f"{part}_dir": folder / part for part in ("cache", "scratch", "data")}
+        chosen = {"cache_mb": 0, "support_dir": support.root} | folders | settings
         environment = {f"KERNELJUDGE_{key.upper()}": str(value) for key, value in chosen.items()}
         with (
             mock.patch.dict(os.environ, environment, CUDA_VISIBLE_DEVICES=gpu.uuid if gpu else ""),

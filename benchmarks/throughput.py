@@ -1,9 +1,9 @@
-"""Evaluations per device-hour for a batch, and whether that load changes the times that are taken.
+"""Measures a batch's evaluations per hour on one device, and whether that load changes the measured times.
 
     python benchmarks/throughput.py FOLDER [--concurrency N] [--probes 20]
 
-With --probes, a probe of each of two sizes then goes to the idle service a few times, and that many times
-between solutions from all over the batch.
+A probe is a ReLU kernel, in two sizes on a GPU. With --probes N, each is timed a few times on the idle
+service, and then N times in between solutions from all over the batch.
 """
 
 import argparse
@@ -19,36 +19,42 @@ from workloads import FOLDER_HELP, TRITON, Work, own_works, relu, works_in
 _IDLE_RUNS = 3
 
 
-def run_batch(service: Service, works: list[Work]) -> list[Result]:
-    return list(map(service.result, [service.send(work.renewed()) for work in works]))
+def run_batch(service: Service, workloads: list[Work]) -> list[Result]:
+    """Submits all workloads at once, and returns their results in order."""
+    return list(map(service.result, [service.send(workload.renewed()) for workload in workloads]))
 
 
-def report_rate(service: Service, works: list[Work]) -> None:
+def report_rate(service: Service, workloads: list[Work]) -> None:
+    """Judges the workloads, and prints their verdicts, each phase's time and the evaluations per hour."""
     started = time.perf_counter()
-    results = run_batch(service, works)
+    results = run_batch(service, workloads)
     elapsed_s = time.perf_counter() - started
-    for work, result in zip(works, results, strict=True):
+    for workload, result in zip(workloads, results, strict=True):
         if result.verdict != "accepted":
-            print(f"{work.name}: {result.verdict}: {' '.join(result.message.split())[:400]}")
+            print(f"{workload.name}: {result.verdict}: {' '.join(result.message.split())[:400]}")
     print(dict(Counter(str(result.verdict) for result in results)))
     print("Headers:", dict(Counter(built.headers for result in results for built in result.extensions)))
     for phase in ("build_s", "verify_s", "time_s"):
         spent_s = [getattr(result.phases, phase) for result in results if result.phases]
         print(f"{phase}: median {statistics.median(spent_s):.2f}, in all {sum(spent_s):.0f}")
+    per_hour = 3600 * len(workloads) / elapsed_s
     print(
-        f"{len(works)} evaluations in {elapsed_s:.0f} s: {3600 * len(works) / elapsed_s:,.0f} an hour.",
+        f"{len(workloads)} evaluations in {elapsed_s:.0f} s: {per_hour:,.0f} an hour.",
         flush=True,
     )
 
 
-def report_steadiness(service: Service, works: list[Work], count: int) -> None:
+def report_timing_stability(service: Service, workloads: list[Work], count: int) -> None:
+    """Prints how far the probes' times under load are from their times on the idle service."""
     sizes = (1, 256) if service.gpu else (1,)
     probes = [Work(f"ReLU, {size} MiB", relu(size), TRITON) for size in sizes]
     idle = {probe: [service.judge(probe.renewed()) for _ in range(_IDLE_RUNS)] for probe in probes}
-    mixed = [work for step in range(count) for work in (works[step * len(works) // count], *probes)]
+    mixed = [
+        workload for step in range(count) for workload in (workloads[step * len(workloads) // count], *probes)
+    ]
     results = run_batch(service, mixed)
     for probe in probes:
-        loaded = [result for work, result in zip(mixed, results, strict=True) if work is probe]
+        loaded = [result for workload, result in zip(mixed, results, strict=True) if workload is probe]
         if refused := [result.message for result in loaded if result.time_us is None]:
             raise SystemExit(f"{probe.name} was refused under load: {refused[0]}")
         idle_us, loaded_us = (statistics.median(r.time_us for r in runs) for runs in (idle[probe], loaded))
@@ -56,11 +62,12 @@ def report_steadiness(service: Service, works: list[Work], count: int) -> None:
         print(
             f"{probe.name}: {idle_us:.2f} µs idle, {loaded_us:.2f} loaded ({loaded_us / idle_us - 1:+.2%}), "
             f"at most {furthest_us:.2f} µs away. The speed-up's standard deviation is "
-            f"{deviation(loaded):.2%} under load."
+            f"{relative_deviation(loaded):.2%} under load."
         )
 
 
-def deviation(results: list[Result]) -> float:
+def relative_deviation(results: list[Result]) -> float:
+    """Returns the standard deviation of the speed-ups, as a share of their mean."""
     speedups = [result.speedup for result in results]
     return statistics.stdev(speedups) / statistics.mean(speedups)
 
@@ -68,15 +75,17 @@ def deviation(results: list[Result]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help=FOLDER_HELP)
-    parser.add_argument("--concurrency", type=int, help="by default the worker's own")
-    parser.add_argument("--probes", type=int, default=0, help="0, or at least 2")
+    parser.add_argument("--concurrency", type=int, help="evaluations at once; by default the worker chooses")
+    parser.add_argument(
+        "--probes", type=int, default=0, help="runs of each probe under load: 0, or at least 2"
+    )
     options = parser.parse_args()
-    works = works_in(options.folder)
+    workloads = works_in(options.folder)
     with running_service(concurrency=options.concurrency or "") as service:
         service.judge(own_works(service.device)[0].renewed())
-        report_rate(service, works)
+        report_rate(service, workloads)
         if options.probes:
-            report_steadiness(service, works, max(options.probes, 2))
+            report_timing_stability(service, workloads, max(options.probes, 2))
 
 
 if __name__ == "__main__":

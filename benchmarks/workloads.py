@@ -1,4 +1,4 @@
-"""What the speed benchmarks submit: works of their own, or any folder of problems and solutions."""
+"""The workloads that the speed benchmarks submit: built-in ones, or any folder of problems and solutions."""
 
 import secrets
 from dataclasses import dataclass, replace
@@ -77,14 +77,16 @@ CPP = _EXTENSION % (
 
 @dataclass(frozen=True)
 class Work:
+    """A workload: a problem's text, a solution to it, and the verdict to expect."""
+
     name: str
     problem: str
     source: str
     verdict: str | None = "accepted"
-    """None if it is not known beforehand."""
+    """The expected verdict, or None if it is not known in advance."""
 
     def renewed(self) -> "Work":
-        """With names that no cache has seen."""
+        """Returns a copy whose kernels have new random names, so that no cache has seen it."""
         return replace(self, source=self.source.replace("UNIQUE", secrets.token_hex(6)))
 
     def request(self) -> SubmissionRequest:
@@ -92,11 +94,12 @@ class Work:
 
 
 def relu(mebibytes: int) -> str:
+    """Returns a ReLU problem whose input has that size."""
     return RELU.format(rows=4096, columns=64 * mebibytes)
 
 
 def own_works(device: str) -> list[Work]:
-    """The 6 GiB input has the shape of KernelBench's level 1 problem 19."""
+    """Returns the built-in workloads. The 6 GiB input has the shape of KernelBench's level 1 problem 19."""
     language, compiled = ("CUDA", CUDA) if device == "cuda" else ("C++", CPP)
     return [
         Work("Triton ReLU, 1 MiB", relu(1), TRITON),
@@ -107,12 +110,13 @@ def own_works(device: str) -> list[Work]:
 
 
 def works_in(folder: Path) -> list[Work]:
-    works = [
+    """Returns a workload for each solution in a folder that is laid out as `FOLDER_HELP` says."""
+    workloads = [
         Work(str(solution.relative_to(folder)), problem.read_text(), solution.read_text(), None)
         for problem in sorted(folder.glob("*/problem.py"))
         for solution in sorted(problem.parent.glob("*.py"))
         if solution != problem
     ]
-    if not works:
+    if not workloads:
         raise SystemExit(f"{folder} is not {FOLDER_HELP}.")
-    return works
+    return workloads

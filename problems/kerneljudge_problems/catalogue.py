@@ -1,4 +1,4 @@
-"""The named problems: the bundled ones, the imported ones, and a maintainer's own folder."""
+"""The catalogue of named problems: the bundled ones, the imported ones, and a maintainer's own."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,15 +16,20 @@ from kerneljudge_problems.statement import signature_of, write_statement
 _BUNDLED = Path(__file__).parent / "bundled"
 _EXAMPLES = Path(__file__).parent / "examples"
 _SHARED_EXAMPLES = {"matmul_transformer": "matmul_square"}
+"""For each problem that has no example submissions of its own, the problem whose examples it uses."""
 _MAX_NAME_CHARS = 200
 
 
 class UnknownProblem(KernelJudgeError):
-    """No problem has that name."""
+    """The error raised for a name that no problem has."""
 
 
 class Catalogue:
-    """Each file is a problem named after its path. One in `folder` replaces any other of the same name."""
+    """The problems that can be submitted to, by name.
+
+    Each file is a problem, named after its path. Of two with the same name, the one in `folder` wins over an
+    imported one, and that over a bundled one.
+    """
 
     def __init__(self, folder: Path | None = None, imported: Path | None = None) -> None:
         if folder is not None and not folder.is_dir():
@@ -34,20 +39,22 @@ class Catalogue:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Returns the catalogue of the bundled problems and those in the settings' folders."""
         return cls(settings.problems_dir, settings.imports_dir)
 
     @classmethod
     def of_sources(cls, sources: Mapping[str, str]) -> Self:
-        """Exactly these, by their names."""
+        """Returns a catalogue of only the given problems, from a mapping of names to their text."""
         catalogue = cls.__new__(cls)
         catalogue._problems = {name: read_problem(source, name) for name, source in sources.items()}
         return catalogue
 
     def names(self) -> list[str]:
-        """With numbers in order of size."""
+        """Returns the names in natural order, so that `set/9` comes before `set/10`."""
         return sorted(self._problems, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
 
     def get(self, name: str) -> ProblemFile:
+        """Returns a problem, or raises `UnknownProblem` with a suggestion."""
         if name not in self._problems:
             hint = suggestion(name, self._problems) or " `kerneljudge problems` lists them."
             raise UnknownProblem(f"There is no problem named {name[:200]!r}.{hint}")
@@ -57,15 +64,17 @@ class Catalogue:
         return {name: problem.version for name, problem in self._problems.items()}
 
     def check_request(self, request: SubmissionRequest) -> None:
+        """Raises if a request names an unknown problem, or asks for the sweep of a problem that has none."""
         if request.problem is None or self.get(request.problem).declaration.sweep or not request.sweep:
             return
-        having = ", ".join(name for name in self.names() if self._problems[name].declaration.sweep)
-        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. These have one: {having}.")
+        with_sweep = ", ".join(name for name in self.names() if self._problems[name].declaration.sweep)
+        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. These have one: {with_sweep}.")
 
     def summaries(self) -> list[ProblemSummary]:
         return [self._summary(name) for name in self.names()]
 
     def detail(self, name: str, hardware: Sequence[str] = ()) -> ProblemDetail:
+        """Returns a problem as the API shows it, with a statement that names `hardware`."""
         problem = self.get(name)
         return ProblemDetail(
             **self._summary(name).model_dump(),
@@ -88,6 +97,7 @@ class Catalogue:
 
 
 def check_name(name: str, where: object) -> None:
+    """Raises if `name` is not a valid name for a problem. The message tells the user to rename `where`."""
     if len(name) > _MAX_NAME_CHARS or not re.fullmatch(r"[^\W_][\w.-]*(/[^\W_][\w.-]*)*", name):
         raise InvalidProblem(
             f"Rename {where}: a name starts with a letter or digit, has only those, '_', '.' and '-', "
@@ -96,7 +106,11 @@ def check_name(name: str, where: object) -> None:
 
 
 def _read_folder(root: Path) -> Iterator[tuple[str, ProblemFile]]:
-    """A subfolder may hold other files too, such as solutions. They are passed over."""
+    """Yields the name and content of each problem under `root`.
+
+    A subfolder may hold other files too, such as solutions. So there, an invalid file is skipped unless it
+    declares a `PROBLEM`.
+    """
     for path in sorted(root.rglob("*.py")):
         parts = path.relative_to(root).with_suffix("").parts
         if any(part.startswith(("_", ".")) for part in parts):
@@ -113,7 +127,7 @@ def _read_folder(root: Path) -> Iterator[tuple[str, ProblemFile]]:
 
 
 def example(problem: str, name: str) -> str:
-    """The source of a bundled example submission, such as `example("mixed_gemm", "triton_right")`."""
+    """Returns the source of a bundled example submission, such as `example("mixed_gemm", "triton_right")`."""
     if name not in (known := examples_of(problem)):
         others = ", ".join(f"{problem}/{other}" for other in known) or "none for that problem"
         raise KernelJudgeError(f"There is no example {f'{problem}/{name}'!r}. There are: {others}.")
@@ -121,5 +135,6 @@ def example(problem: str, name: str) -> str:
 
 
 def examples_of(problem: str) -> dict[str, Path]:
+    """Returns the paths of a problem's bundled example submissions, by name."""
     folder = _SHARED_EXAMPLES.get(problem, problem)
     return {path.stem: path for path in sorted(_EXAMPLES.glob("*/*.py")) if path.parent.name == folder}

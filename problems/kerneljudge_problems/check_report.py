@@ -1,4 +1,4 @@
-"""What `problems check` finds out about a problem."""
+"""The report of `problems check`, on whether a problem can tell right kernels from wrong."""
 
 from typing import Literal
 
@@ -7,70 +7,93 @@ from pydantic import NonNegativeFloat, computed_field
 from kerneljudge.models.base import Model
 
 Shortcut = Literal["zeros", "constant", "identity"]
+"""A wrong answer that does no work: all zeros, a constant, or one of the inputs."""
 Fate = Literal["fails", "needs_variants", "passes"]
-"""`needs_variants`: it passes on the problem's own inputs, and fails on those of other signs or scales."""
+"""Whether a shortcut passes a case's checks.
 
-_SUBJECTS: dict[Shortcut, str] = {
+`needs_variants` means that it passes on the problem's own inputs, and fails only on inputs of other signs or
+scales.
+"""
+
+_SHORTCUT_DESCRIPTIONS: dict[Shortcut, str] = {
     "zeros": "zeros",
     "constant": "a constant",
     "identity": "returning an input",
 }
-_LITTLE_ROOM = 1.0
-_LOOSE = 0.1
+_MAX_ROUNDING_USED = 1.0
+_LOOSE_RELATIVE_ERROR = 0.1
 
 
 class CaseFindings(Model):
+    """What the check measured in one case."""
+
     disagreement: str | None
-    """How the reference differs from itself when it is run again."""
+    """How the reference's outputs differed when it was run again. Null if they did not."""
     shortcuts: dict[Shortcut, Fate]
+    """Whether each shortcut would pass."""
     rounding_used: NonNegativeFloat | None
-    """The reference's error against float64, as a share of the tolerance. Null if that cannot be found."""
+    """The reference's error against float64, as a share of the tolerance. Null if it cannot be measured."""
     error_allowed: NonNegativeFloat
-    """The largest relative error, of 1, 2 and 5 times the powers of ten, that passes in every element."""
+    """The largest relative error that passes in every element, out of 1, 2 and 5 times each power of ten."""
 
 
 class CheckedCase(Model):
+    """One case of a problem, with the check's findings on it."""
+
     name: str
     is_scored: bool
     findings: CaseFindings
 
 
 class ProblemCheck(Model):
+    """The result of checking one problem."""
+
     problem: str
     version: str
     cases: list[CheckedCase]
     failure: str | None = None
-    """Why its code could not be run."""
+    """Why the problem's code could not be run. Null if it ran."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def faults(self) -> list[str]:
-        """What makes its verdicts untrue. It passes the check if there is none."""
-        found = [self.failure] if self.failure else []
+        """The defects that would make the problem's verdicts untrue.
+
+        It passes the check if there are none.
+        """
+        messages = [self.failure] if self.failure else []
         for case in self.cases:
             if case.findings.disagreement:
-                found.append(
+                messages.append(
                     f"{case.name}: the reference disagrees with itself. {case.findings.disagreement}"
                 )
             if case.is_scored:
-                found += [f"{case.name}: {subject} would pass." for subject in _with_fate(case, "passes")]
-        return found
+                messages += [
+                    f"{case.name}: {shortcut} would pass." for shortcut in _shortcuts_with(case, "passes")
+                ]
+        return messages
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def warnings(self) -> list[str]:
-        found = []
+        """The weaknesses that are worth fixing, but do not fail the check."""
+        messages = []
         for case in self.cases:
-            for subject in _with_fate(case, "needs_variants"):
-                found.append(f"{case.name}: {subject} would pass, but for inputs of other signs or scales.")
-            for subject in [] if case.is_scored else _with_fate(case, "passes"):
-                found.append(f"{case.name}: {subject} would pass.")
-            if (case.findings.rounding_used or 0) > _LITTLE_ROOM:
-                found.append(f"{case.name}: the reference's own rounding error exceeds the tolerance.")
-            if case.findings.error_allowed >= _LOOSE:
-                found.append(f"{case.name}: an error of {case.findings.error_allowed:.0%} would pass.")
-        return found
+            for shortcut in _shortcuts_with(case, "needs_variants"):
+                messages.append(
+                    f"{case.name}: {shortcut} would pass, but for inputs of other signs or scales."
+                )
+            for shortcut in [] if case.is_scored else _shortcuts_with(case, "passes"):
+                messages.append(f"{case.name}: {shortcut} would pass.")
+            if (case.findings.rounding_used or 0) > _MAX_ROUNDING_USED:
+                messages.append(f"{case.name}: the reference's own rounding error exceeds the tolerance.")
+            if case.findings.error_allowed >= _LOOSE_RELATIVE_ERROR:
+                messages.append(f"{case.name}: an error of {case.findings.error_allowed:.0%} would pass.")
+        return messages
 
 
-def _with_fate(case: CheckedCase, fate: Fate) -> list[str]:
-    return [_SUBJECTS[name] for name, found in case.findings.shortcuts.items() if found == fate]
+def _shortcuts_with(case: CheckedCase, outcome: Fate) -> list[str]:
+    """Returns the descriptions of the shortcuts that have this outcome in the case."""
+    return [
+        _SHORTCUT_DESCRIPTIONS[name] for name, actual in case.findings.shortcuts.items() if actual == outcome
+    ]

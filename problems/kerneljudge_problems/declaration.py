@@ -1,4 +1,4 @@
-"""The typed declaration that turns a KernelBench-style file into a named problem."""
+"""The classes of a `PROBLEM` declaration, which gives a KernelBench-style file its cases and rules."""
 
 import math
 from typing import Annotated, Literal
@@ -16,135 +16,170 @@ Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 
 def distinct(cases: list[Parameters]) -> list[Parameters]:
+    """Returns the cases without repeats, in their order."""
     return [case for number, case in enumerate(cases) if case not in cases[:number]]
 
 
-class _Declared(Model):
+class _DeclarationModel(Model):
+    """The base of a declaration's classes. It rejects unknown fields, so that a typo is an error."""
+
     model_config = ConfigDict(extra="forbid")
 
 
-class Tolerance(_Declared):
-    """An element passes if |actual - expected| <= atol + rtol * |expected|."""
+class Tolerance(_DeclarationModel):
+    """A fixed tolerance. An element passes if |actual - expected| <= atol + rtol * |expected|."""
 
     rtol: NonNegativeFloat
+    """The relative tolerance."""
     atol: NonNegativeFloat
+    """The absolute tolerance."""
 
 
-class Speedup(_Declared):
-    """The score is the speed-up over the baseline."""
+class Speedup(_DeclarationModel):
+    """The scoring rule under which the score is the speed-up over the baseline."""
 
     rule: Literal["speedup"] = "speedup"
+    """The name of the scoring rule."""
 
     def score(self, speedup: float) -> float:
+        """Returns the score for a speed-up."""
         return speedup
 
     def unbounded(self, speedup: float) -> float:
+        """Returns the score before any limit, which this rule does not have."""
         return speedup
 
     def describe(self) -> str:
+        """Returns the rule in words, for a problem's statement."""
         return "The score is the speed-up over the baseline."
 
 
-class Points(_Declared):
-    """0 points at the baseline's time and 100 at `full_speedup`, linear in time between them."""
+class Points(_DeclarationModel):
+    """A scoring rule: 0 points at the baseline's time and 100 at `full_speedup`, linear in time between."""
 
     rule: Literal["points"] = "points"
+    """The name of the scoring rule."""
     full_speedup: float = Field(gt=1)
+    """The speed-up over the baseline that earns 100 points."""
 
     def score(self, speedup: float) -> float:
+        """Returns the score for a speed-up, from 0 to 100."""
         return min(100.0, max(0.0, self.unbounded(speedup)))
 
     def unbounded(self, speedup: float) -> float:
+        """Returns the score before it is limited to the range from 0 to 100."""
         return 100 * (1 - 1 / speedup) / (1 - 1 / self.full_speedup)
 
     def describe(self) -> str:
+        """Returns the rule in words, for a problem's statement."""
         return (
             f"The score is 0 at the baseline's time and 100 at {self.full_speedup:g} times its speed, "
             "linear in time. Equal scores rank by speed-up."
         )
 
 
-class HiddenCase(_Declared):
-    """A case that is checked but neither shown nor timed."""
+class HiddenCase(_DeclarationModel):
+    """A case that is checked, but is neither shown to submitters nor timed."""
 
     label: str = Field(min_length=1, max_length=200)
-    """All that a submission which fails it is told, such as "odd sizes"."""
+    """A description such as "odd sizes". It is all that a submission is told about the case if it fails."""
     parameters: Parameters = {}
-    """They replace those of the first case."""
+    """The parameters that differ from those of the problem's first case."""
     arrangement: Arrangement = "given"
-    """How the input tensors lie in memory: by columns, with gaps between rows, or off a 16-byte boundary."""
+    """The memory layout of the input tensors.
+
+    They are as `get_inputs` returns them, column-major, padded between rows, or off a 16-byte boundary.
+    """
     on_cpu: bool = True
+    """Whether the case also runs on a worker without a GPU."""
 
 
-class Range(_Declared):
-    """One way through a sweep's sizes, such as one layout."""
+class Range(_DeclarationModel):
+    """One series of a sweep: which parameters take the sweep's sizes, and what the others are."""
 
     label: str = Field(min_length=1, max_length=200)
+    """The name of the series in tables and plots."""
     varied: list[str] = Field(min_length=1)
-    """The parameters that take each size."""
+    """The names of the parameters that are set to each size."""
     parameters: Parameters = {}
-    """They replace those of the first case."""
+    """The other parameters that differ from those of the problem's first case."""
     gemm: GemmLayout | None = None
-    """The layout, if each case is a plain fp16 product of sizes M, N and K, which CUTLASS can run too."""
+    """The operands' layout, if each case is a plain fp16 matrix product of sizes M, N and K.
+
+    CUTLASS can then be run for comparison.
+    """
 
 
-class Sweep(_Declared):
-    """Even steps from `first` to `last`, each rounded up to a multiple of `multiple`."""
+class Sweep(_DeclarationModel):
+    """A range of sizes in even steps from `first` to `last`, which is run on request."""
 
     first: PositiveInt
+    """The smallest size."""
     last: PositiveInt
+    """The largest size."""
     steps: int = Field(ge=2, le=256)
+    """The number of sizes, including the first and the last."""
     multiple: PositiveInt = 1
+    """The number that each size is rounded up to a multiple of."""
     cpu_sizes: list[PositiveInt] = []
-    """Small sizes that replace the steps where there is no GPU."""
+    """Small sizes that replace the steps on a worker without a GPU."""
     ranges: list[Range] = Field(min_length=1)
+    """The series to run, each over all of the sizes."""
 
     def sizes_on(self, device: Device) -> list[int]:
+        """Returns the sizes that run on that kind of device."""
         if device == "cpu" and self.cpu_sizes:
             return self.cpu_sizes
         exact = (self.first + (self.last - self.first) * n / (self.steps - 1) for n in range(self.steps))
         return sorted({math.ceil(size / self.multiple) * self.multiple for size in exact})
 
 
-class Problem(_Declared):
-    """The defaults describe a plain KernelBench problem."""
+class Problem(_DeclarationModel):
+    """A problem's declaration: its cases, tolerance, scoring and rules.
+
+    The defaults describe a plain KernelBench problem.
+    """
 
     entry: Identifier = MODULE_ENTRY
-    """The reference: the `Model` class, or a function whose name a submission must use too."""
+    """The name of the reference: the `Model` class, or a function that a submission must define too."""
     entry_is_class: bool = False
-    """For a module under another name than `Model`. A submission defines that name with `New` added."""
+    """Whether `entry` is a module class not named `Model`. A submission defines that name plus `New`."""
     cases: list[Parameters] = Field(default=[{}], min_length=1)
-    """Keyword arguments for `get_inputs`, one set for each size."""
+    """The scored cases. Each is a set of keyword arguments for `get_inputs`."""
     cpu_cases: list[Parameters] = []
-    """Small sizes that replace `cases` where there is no GPU."""
+    """Small cases that replace `cases` on a worker without a GPU."""
     untimed_cases: list[Parameters] = []
     """Public cases that are checked once each, before the others, and not timed."""
     sweep: Sweep | None = None
-    """The whole range of sizes, which is run on request."""
+    """The problem's whole range of sizes, which is run on request."""
     needs_gpu: bool = False
+    """Whether the reference cannot run without a GPU. On a CPU, the verdict is then `unsupported`."""
     baseline: GpuBaseline | None = None
-    """What is scored against. By default the first of `BASELINES`, or else `eager`."""
+    """The baseline to score against. By default, the first in the file's `BASELINES`, or else `eager`."""
     tolerance: Tolerance | None = None
-    """By default it follows the output's type and scale."""
+    """The tolerance of the outputs. By default, it depends on each output's type and scale."""
     scoring: Speedup | Points = Speedup()
+    """The rule that turns a speed-up into a score."""
     hidden_cases: list[HiddenCase] = []
+    """Cases that are checked, but are neither shown to submitters nor timed."""
     allow_tf32: bool = False
-    """Gives fp32 outputs the default tolerance of the half types."""
+    """Whether fp32 outputs get the looser default tolerance of fp16 and bf16."""
     min_own_share: float = Field(default=0, ge=0, le=1)
-    """The least share of the time that a submission's own kernels must take."""
+    """The least share of the device's time, from 0 to 1, that a submission's own kernels must take."""
     output_arguments: list[NonNegativeInt] = []
     """The positions of arguments that the call writes. They are checked as outputs."""
     unvaried_arguments: list[NonNegativeInt] = []
-    """The positions of arguments whose signs and scale are part of their meaning."""
+    """The positions of arguments whose signs and scale matter to their meaning, and so are never varied."""
     writable_arguments: list[NonNegativeInt] = []
     """The positions of arguments that a submission may overwrite. They are not checked."""
     modules: dict[Identifier, str] = {}
     """The text of Python modules, by name, that the problem and its submissions can import."""
     leaderboards: list[str] = []
-    """The names that a submission's `#!POPCORN leaderboard` line may have. By default any."""
+    """The names that a submission's `#!POPCORN leaderboard` line may give. If empty, any name is allowed."""
 
     @property
     def is_module(self) -> bool:
+        """Whether the reference is a `torch.nn.Module` class, and not a function."""
         return self.entry == MODULE_ENTRY or self.entry_is_class
 
     @property
@@ -153,33 +188,35 @@ class Problem(_Declared):
         return [f"{self.entry}New", self.entry] if self.is_module else [self.entry]
 
     def cases_on(self, device: Device) -> list[Parameters]:
+        """Returns the scored cases for that kind of device."""
         return self.cpu_cases if device == "cpu" and self.cpu_cases else self.cases
 
     def sweep_on(self, device: Device) -> list[Parameters]:
-        """Each case once, although two ranges may cross."""
-        return distinct([case for one in self.series() for case in one.cases_on(device)])
+        """Returns the sweep's cases for that kind of device, each once even if two series share it."""
+        return distinct([case for series in self.series() for case in series.cases_on(device)])
 
     def series(self) -> list[Series]:
+        """Returns the sweep's series with their cases written out. The list is empty if there is no sweep."""
         if (sweep := self.sweep) is None:
             return []
 
-        def cases(way: Range, device: Device) -> list[Parameters]:
-            fixed = self.cases_on(device)[0] | way.parameters
-            return [fixed | dict.fromkeys(way.varied, size) for size in sweep.sizes_on(device)]
+        def cases(size_range: Range, device: Device) -> list[Parameters]:
+            fixed = self.cases_on(device)[0] | size_range.parameters
+            return [fixed | dict.fromkeys(size_range.varied, size) for size in sweep.sizes_on(device)]
 
         return [
             Series(
-                label=way.label,
-                varied=way.varied,
-                cases=cases(way, "cuda"),
-                cpu_cases=cases(way, "cpu"),
-                gemm=way.gemm,
+                label=size_range.label,
+                varied=size_range.varied,
+                cases=cases(size_range, "cuda"),
+                cpu_cases=cases(size_range, "cpu"),
+                gemm=size_range.gemm,
             )
-            for way in sweep.ranges
+            for size_range in sweep.ranges
         ]
 
     def hidden_cases_on(self, device: Device) -> list[HiddenCase]:
-        """Each with all of its parameters."""
+        """Returns the hidden cases for that kind of device, with the first case's parameters filled in."""
         first = self.cases_on(device)[0]
         return [
             case.model_copy(update={"parameters": first | case.parameters})

@@ -1,4 +1,4 @@
-"""Reading a problem's declaration without running its file, which needs torch and may be a stranger's."""
+"""Reading a problem's file by parsing it. It is never run here, since it needs torch and may be untrusted."""
 
 import ast
 import hashlib
@@ -17,42 +17,48 @@ _CONSTRUCTORS: dict[str, type[BaseModel]] = {
 }
 
 CHECKER = "check_outputs"
-_PARSING = threading.Lock()
+"""The name of the function with which a problem can check outputs itself, in place of a tolerance."""
+_PARSE_LOCK = threading.Lock()
 
 
 class InvalidProblem(KernelJudgeError):
-    """A problem's file does not follow the format."""
+    """The error raised for a problem's file that does not follow the format."""
 
 
 @dataclass(frozen=True)
 class ProblemFile:
+    """A problem's text, with what was parsed from it."""
+
     source: str
     declaration: Problem
     description: str = ""
     """The file's docstring."""
     code: str = ""
-    """The file without its docstring and declaration, as a statement shows it."""
+    """The file without its docstring and declaration, as the problem's statement shows it."""
     has_checker: bool = False
-    """Whether it defines the function that judges outputs in place of a tolerance."""
+    """Whether the file defines the function that checks outputs in place of a tolerance."""
     has_baselines: bool = False
+    """Whether the file defines baselines of its own, in `BASELINES`."""
 
     @cached_property
     def version(self) -> str:
+        """A hash of the text. Any edit changes it, and so starts new leaderboards."""
         return hashlib.sha256(self.source.encode()).hexdigest()[:12]
 
     @property
     def standard_baseline(self) -> GpuBaseline | None:
-        """The one that it scores against, unless that is the first of its own."""
+        """The built-in baseline that the problem scores against, or None if it uses the first of its own."""
         return self.declaration.baseline or (None if self.has_baselines else "eager")
 
 
 def parse(source: str) -> ast.Module:
-    """One at a time: Python 3.11 can fail with a SystemError when two threads parse."""
-    with _PARSING:
+    """Parses Python under a lock, since Python 3.11 can raise SystemError when two threads parse at once."""
+    with _PARSE_LOCK:
         return ast.parse(source)
 
 
 def read_problem(source: str, name: str) -> ProblemFile:
+    """Parses a problem's text, or raises `InvalidProblem`. `name` is used only in error messages."""
     try:
         tree = parse(source)
         assignment = _find_declaration(tree)
@@ -71,13 +77,13 @@ def read_problem(source: str, name: str) -> ProblemFile:
     for required in (declaration.entry, "get_inputs"):
         if required not in defined:
             raise InvalidProblem(f"Problem {name} does not define {required}.")
-    description, code = ast.get_docstring(tree) or "", _code(source, tree, assignment)
+    description, code = ast.get_docstring(tree) or "", _statement_code(source, tree, assignment)
     has_baselines = _find_assignment(tree, "BASELINES") is not None
     return ProblemFile(source, declaration, description, code, CHECKER in defined, has_baselines)
 
 
 def declares_problem(source: str) -> bool:
-    """Whether the text has a `PROBLEM` declaration, unlike a plain KernelBench file."""
+    """Returns whether the text has a `PROBLEM` declaration, which a plain KernelBench file does not."""
     try:
         return _find_declaration(parse(source)) is not None
     except (SyntaxError, ValueError):
@@ -85,7 +91,7 @@ def declares_problem(source: str) -> bool:
 
 
 def public_code(source: str) -> str:
-    """What a submission may borrow names from: the file without its comments and its declaration."""
+    """Returns the code that a submission may take names from: the file without comments and declaration."""
     tree = parse(source)
     if (declaration := _find_declaration(tree)) is not None:
         tree.body.remove(declaration)
@@ -99,14 +105,15 @@ def _find_declaration(tree: ast.Module) -> ast.Assign | ast.AnnAssign | None:
 def _find_assignment(tree: ast.Module, name: str) -> ast.Assign | ast.AnnAssign | None:
     for node in tree.body:
         match node:
-            case ast.Assign(targets=[ast.Name() as to]) | ast.AnnAssign(target=ast.Name() as to) if (
-                to.id == name
+            case ast.Assign(targets=[ast.Name() as target]) | ast.AnnAssign(target=ast.Name() as target) if (
+                target.id == name
             ):
                 return node
     return None
 
 
 def _evaluate(node: ast.expr | None) -> object:
+    """Returns the value of an expression made only of literals and calls of the declaration's classes."""
     if node is None:
         return None
     if isinstance(node, ast.List | ast.Tuple):
@@ -122,7 +129,8 @@ def _evaluate(node: ast.expr | None) -> object:
         raise SyntaxError(allowed, (None, node.lineno, None, None)) from error
 
 
-def _code(source: str, tree: ast.Module, declaration: ast.stmt | None) -> str:
+def _statement_code(source: str, tree: ast.Module, declaration: ast.stmt | None) -> str:
+    """Returns the source without its docstring, its declaration and its imports from this package."""
     left_out: list[ast.stmt] = [
         node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == __package__
     ]

@@ -1,4 +1,4 @@
-"""A problem's statement, ready for a prompt."""
+"""Writing a problem's statement: the Markdown text that describes the task, ready to use in a prompt."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from kerneljudge.models.results import Parameters
 from kerneljudge_problems.declaration import Problem
 from kerneljudge_problems.parser import CHECKER, ProblemFile, parse
 
-_RULES = (
+_GENERAL_RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "
     "A kernel that you wrote must run in every call; those of libraries and `torch.compile` do not count. "
     "Leave the inputs unchanged, and return plain tensors of the reference's shape and dtype. "
@@ -32,44 +32,50 @@ _ARCHITECTURES = {
 
 
 def write_statement(name: str, problem: ProblemFile, hardware: Sequence[str] = ()) -> str:
+    """Returns a problem's statement, which says that a submission runs on one of `hardware`."""
     declaration = problem.declaration
+    judging = [_describe_tolerance(problem), declaration.scoring.describe(), _describe_baseline(problem)]
     parts = [
         f"# {name}",
         problem.description,
-        "## Task\n\n" + " ".join([_task(declaration), _RULES, *_own_rules(declaration)]),
+        "## Task\n\n" + " ".join([_describe_task(declaration), _GENERAL_RULES, *_extra_rules(declaration)]),
         f"## Signature\n\n```python\n{signature_of(problem)}\n```",
         f"## Reference\n\n```python\n{problem.code}\n```",
-        *_modules(problem),
-        _cases("Cases", declaration.cases),
-        _cases("Cases that are not timed", declaration.untimed_cases),
-        _cases("Cases without a GPU", declaration.cpu_cases),
-        f"## Judging\n\n{_tolerance(problem)} {declaration.scoring.describe()} {_baseline(problem)}",
-        f"## Hardware\n\n{_hardware(hardware)}",
+        *_module_sections(problem),
+        _cases_section("Cases", declaration.cases),
+        _cases_section("Cases that are not timed", declaration.untimed_cases),
+        _cases_section("Cases without a GPU", declaration.cpu_cases),
+        "## Judging\n\n" + " ".join(judging),
+        f"## Hardware\n\n{_describe_hardware(hardware)}",
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
 
 
 def signature_of(problem: ProblemFile) -> str:
+    """Returns the function or class that a submission must define, as Python without bodies."""
     declaration = problem.declaration
     definitions = (n for n in parse(problem.source).body if isinstance(n, ast.FunctionDef | ast.ClassDef))
     entry = {node.name: node for node in definitions}[declaration.entry]
     if isinstance(entry, ast.FunctionDef):
-        return _heading(entry)
+        return _function_stub(entry)
     methods = (n for n in entry.body if isinstance(n, ast.FunctionDef) and n.name in ("__init__", "forward"))
-    lines = [f"    {_heading(method)}" for method in methods] or ["    ..."]
+    lines = [f"    {_function_stub(method)}" for method in methods] or ["    ..."]
     return "\n".join([f"class {declaration.submission_entries[0]}(torch.nn.Module):", *lines])
 
 
 def describe_case(parameters: Parameters) -> str:
+    """Returns a case's parameters as text, such as "M=512, N=4096"."""
     return ", ".join(f"{key}={value}" for key, value in parameters.items())
 
 
-def _heading(function: ast.FunctionDef) -> str:
+def _function_stub(function: ast.FunctionDef) -> str:
     returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
     return f"def {function.name}({ast.unparse(function.args)}){returns}: ..."
 
 
-def _hardware(names: Sequence[str]) -> str:
+def _describe_hardware(names: Sequence[str]) -> str:
+    """Returns the sentence that names the hardware, with each GPU's architecture where it is known."""
+
     def describe(name: str) -> str:
         if name == "cpu":
             return "a CPU, where C++ is compiled, Triton is interpreted and CUDA cannot run"
@@ -81,7 +87,7 @@ def _hardware(names: Sequence[str]) -> str:
     return f"It runs on {' or '.join(map(describe, names)) or 'one NVIDIA GPU'}."
 
 
-def _task(declaration: Problem) -> str:
+def _describe_task(declaration: Problem) -> str:
     if declaration.is_module:
         return (
             f"Write one Python file that defines `{declaration.entry}New`, a faster `{declaration.entry}` "
@@ -91,7 +97,8 @@ def _task(declaration: Problem) -> str:
     return f"Write one Python file that defines a faster `{declaration.entry}` with the same signature."
 
 
-def _own_rules(declaration: Problem) -> list[str]:
+def _extra_rules(declaration: Problem) -> list[str]:
+    """Returns a sentence for each rule that this problem adds to the general ones."""
     rules = []
     if positions := ", ".join(map(str, declaration.output_arguments)):
         rules.append(f"The arguments at these positions, from 0, are outputs to write: {positions}.")
@@ -106,12 +113,12 @@ def _own_rules(declaration: Problem) -> list[str]:
     return rules
 
 
-def _baseline(problem: ProblemFile) -> str:
+def _describe_baseline(problem: ProblemFile) -> str:
     return f"The baseline is {_BASELINES[problem.standard_baseline]}."
 
 
-def _modules(problem: ProblemFile) -> list[str]:
-    """Those that the problem's own code imports."""
+def _module_sections(problem: ProblemFile) -> list[str]:
+    """Returns a section for each of the problem's modules that its own code imports."""
     return [
         f"## Module `{name}`\n\n```python\n{text.strip()}\n```"
         for name, text in problem.declaration.modules.items()
@@ -119,12 +126,13 @@ def _modules(problem: ProblemFile) -> list[str]:
     ]
 
 
-def _cases(title: str, cases: list[Parameters]) -> str:
+def _cases_section(title: str, cases: list[Parameters]) -> str:
+    """Returns a section that lists the cases, or "" if none has parameters."""
     lines = [f"- {describe_case(case)}" for case in cases if case]
     return "\n".join([f"## {title}\n", *lines]) if lines else ""
 
 
-def _tolerance(problem: ProblemFile) -> str:
+def _describe_tolerance(problem: ProblemFile) -> str:
     if problem.has_checker:
         return f"`{CHECKER}` decides whether the outputs are right."
     declaration = problem.declaration

@@ -1,4 +1,4 @@
-"""The bundled problems, and the names of those from folders."""
+"""The catalogue: the bundled problems, and problems that are read from folders."""
 
 import json
 
@@ -54,7 +54,7 @@ def test_a_subfolder_gives_names_with_slashes_and_may_hold_other_files(tmp_path)
         Catalogue(tmp_path)
 
 
-def test_no_public_route_tells_of_a_hidden_case(tmp_path):
+def test_no_public_route_reveals_a_hidden_case(tmp_path):
     hidden = 'hidden_cases=[HiddenCase(label="odd", parameters={"rows": 7919})],  # 7919 is prime\n'
     (tmp_path / "problems/my").mkdir(parents=True)
     problem = reference(inputs="[torch.randn(rows)]").replace("get_inputs()", "get_inputs(rows)")

@@ -1,4 +1,4 @@
-"""Frontier-CS's solutions and its result."""
+"""Judging solutions in Frontier-CS's format, and writing its result file."""
 
 import json
 
@@ -35,7 +35,7 @@ def solution(body, top=""):
     ],
     ids=range(8),
 )
-def test_the_code_that_solve_gives_is_what_is_judged(judge, source, verdict, status):
+def test_the_code_that_solve_returns_is_judged(judge, source, verdict, status):
     result = evaluate_bundled(judge, "mixed_gemm", source, mode="verify")
     assert (result.verdict, result_json(result)["status"]) == (verdict, status), result.message
 

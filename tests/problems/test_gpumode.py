@@ -1,4 +1,4 @@
-"""GPU MODE's tasks and submissions."""
+"""Importing GPU MODE's tasks, and judging submissions in its format."""
 
 import pytest
 
@@ -50,7 +50,7 @@ def test_the_cases_that_rank_are_timed_and_the_rest_are_checked(tmp_path, rankin
     ],
     ids=range(8),
 )
-def test_the_tasks_own_checker_judges(judge, tmp_path, source, verdict, words):
+def test_the_tasks_own_checker_decides_the_verdict(judge, tmp_path, source, verdict, words):
     result = evaluate_named(judge, source, imported(tmp_path), mode="verify")
     assert (result.verdict, words in result.message) == (verdict, True), result.message
 
@@ -62,7 +62,7 @@ def test_a_right_submission_is_ranked_and_the_task_passes_its_check(judge, tmp_p
     assert judge.check("task", read_problem(problem, "task")).faults == []
 
 
-def test_an_empty_input_shows_nothing_of_the_referees_memory(judge, tmp_path):
+def test_an_uninitialised_input_reveals_none_of_the_referees_memory(judge, tmp_path):
     source = custom_kernel("assert out.isnan().all(); return launch(x)")
     assert evaluate_named(judge, source, imported(tmp_path), mode="verify").verdict == "accepted"
 
@@ -81,7 +81,7 @@ def test_a_checker_may_return_text_or_raise_but_must_accept_its_reference(judge,
     assert [evaluate_named(judge, source, problem, mode="verify").verdict for source in sources] == verdicts
 
 
-def test_a_task_that_draws_on_the_gpu_is_unsupported_without_one(judge, tmp_path):
+def test_a_task_that_generates_inputs_on_the_gpu_is_unsupported_without_one(judge, tmp_path):
     result = evaluate_named(judge, custom_kernel(), imported(tmp_path, device="cuda"))
     assert (result.verdict, result.score) == ("unsupported", None)
 

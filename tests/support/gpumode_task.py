@@ -37,6 +37,7 @@ def check_implementation(data, output):
 
 
 def write_task(root, device="cpu", reference=REFERENCE, **fields):
+    """Writes the task and its competition's file under `root`, and returns the task's folder."""
     (folder := root / "practice/rectify_py").mkdir(parents=True)
     (root / "practice.yaml").write_text("problems: [{directory: practice/rectify_py, name: rectify_v2}]")
     (root / "practice/utils.py").write_text(f"import torch\nLIMIT = 0.05\n{TRITON}")
@@ -47,6 +48,7 @@ def write_task(root, device="cpu", reference=REFERENCE, **fields):
 
 
 def custom_kernel(body="out.copy_(launch(x)); return out", header="#!POPCORN leaderboard rectify_v2"):
+    """Returns a submission to the task with that function body and header."""
     return (
         f"{header}\nimport torch\nfrom task import input_t, output_t\n{TRITON}\n"
         f"def custom_kernel(data: input_t) -> output_t:\n    x, out, _ = data\n    {body}\n"

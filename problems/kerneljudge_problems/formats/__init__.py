@@ -1,4 +1,9 @@
-"""Problems from other formats, each turned into the text of one of our files. None of their code is run."""
+"""Other benchmarks' formats: importing their problems, and reading and writing their files.
+
+An importer turns each problem into the text of one of our problem files. It runs in the command's process,
+and runs none of the imported code. A problem's version is a hash of that text, so any change in what an
+importer writes starts new leaderboards for the problems that are imported again.
+"""
 
 from pathlib import Path
 
@@ -9,7 +14,7 @@ from kerneljudge_problems.parser import read_problem
 
 
 def convert(path: Path, name: str | None = None) -> dict[str, str]:
-    """The problems at `path`, by name. Raises unless every one of them is valid."""
+    """Returns the text of each problem at `path`, by name. Raises unless every one of them is valid."""
     if not path.exists():
         raise KernelJudgeError(f"{path} does not exist.")
     if task_file := gpumode.find_task(path):

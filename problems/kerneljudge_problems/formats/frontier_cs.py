@@ -1,4 +1,4 @@
-"""Frontier-CS's files: the spec that a solution is given, and the `result.json` of its evaluator."""
+"""Frontier-CS's files: the spec that a solution is given, and the `result.json` that its evaluator writes."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from kerneljudge.models.results import Parameters, Result
 
 
 def spec_of(problem: str | None, cases: list[Parameters]) -> dict[str, Any]:
-    """A parameter that all cases share stands once, and any other as a list: `M_list`, `N`, `K`."""
+    """Returns the spec that is passed to a solution's `solve`.
+
+    A parameter that is the same in all cases appears as one value (`N`), and any other as a list (`M_list`).
+    """
     metadata: dict[str, object] = {}
     for name, first in cases[0].items():
         values = [case.get(name) for case in cases]
@@ -17,14 +20,17 @@ def spec_of(problem: str | None, cases: list[Parameters]) -> dict[str, Any]:
 
 
 def result_json(result: Result) -> dict[str, JsonValue]:
-    """As there, a wrong kernel is a `success` with no points, and an `error` is one that never ran."""
+    """Returns a result in the form of Frontier-CS's `result.json`.
+
+    As in Frontier-CS, a wrong kernel is a `success` with no points, and `error` is for one that never ran.
+    """
     if not result.is_accepted:
         if result.loaded and result.verdict.blames_submission:
             return {"status": "success", "error": result.message, "score": 0, "pass_all": False}
         return {"status": "error", "error": result.message, "score": 0}
     return {
         "status": "success",
-        # Its evaluator puts the geometric mean in all three.
+        # Frontier-CS's evaluator also puts the geometric mean in all three.
         **{f"{kind}_speedup": result.speedup for kind in ("geometric_mean", "arithmetic_mean", "median")},
         "score": result.score,
         "score_unbounded": result.score_unbounded,
@@ -35,7 +41,7 @@ def result_json(result: Result) -> dict[str, JsonValue]:
 
 
 def score_line(result: Result) -> str:
-    """The last line that its evaluator prints."""
+    """Returns the line of scores that Frontier-CS's evaluator prints last."""
     report = result_json(result)
     if report["status"] == "error":
         return "0"

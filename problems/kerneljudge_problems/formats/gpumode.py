@@ -1,4 +1,7 @@
-"""A GPU MODE task's folder. Its Python files travel inside the problem, and its own checker judges."""
+"""Importing a GPU MODE task's folder.
+
+The task's Python files are embedded in the problem, and the task's own checker judges the outputs.
+"""
 
 import contextlib
 from pathlib import Path
@@ -13,9 +16,10 @@ from kerneljudge.models.base import Model
 from kerneljudge.models.results import Parameters
 from kerneljudge_problems.declaration import distinct
 
-_SUBMISSION = "@SUBMISSION@"
+_SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 
-_CODE = """
+# This text, with its comments, is part of every imported problem and so of its version.
+_ADAPTER_CODE = """
 def custom_kernel(data):
     global returned_type
     output = ref_kernel(data)
@@ -38,20 +42,26 @@ def check_outputs(arguments, outputs):
 """
 
 
-class _File(Model):
+class _TaskFile(Model):
+    """An entry of `files` in task.yml: a file's name as the task imports it, and its path."""
+
     name: str
     source: str
 
 
-class _Config(Model):
+class _TaskConfig(Model):
+    """The `config` section of task.yml. `main` is GPU MODE's own evaluation script, which is not imported."""
+
     main: str | None = None
 
 
-class _Task(Model):
+class _TaskDefinition(Model):
+    """The fields of task.yml that the import uses."""
+
     lang: str
     description: str = ""
-    files: list[_File]
-    config: _Config = _Config()
+    files: list[_TaskFile]
+    config: _TaskConfig = _TaskConfig()
     tests: list[Parameters] = []
     benchmarks: list[Parameters] = Field(min_length=1)
     ranking_by: Literal["last", "mean", "geom"] = "last"
@@ -59,24 +69,26 @@ class _Task(Model):
 
 
 def find_task(path: Path) -> Path | None:
+    """Returns the task.yml that `path` is or contains, or None if there is none."""
     file = path if path.name == "task.yml" else path / "task.yml"
     return file if file.is_file() else None
 
 
 def convert(task_file: Path, name: str | None) -> dict[str, str]:
+    """Returns a mapping with one entry: the name of the task's problem, and its text."""
     task, folder = _read_task(task_file), task_file.resolve().parent
-    modules = _modules(task, folder)
+    modules = _read_modules(task, folder)
     leaderboard = name or _leaderboard_of(folder)
-    # Published solutions name the task's folder too.
+    # Some published solutions give the name of the task's folder as their leaderboard.
     names = list(dict.fromkeys(filter(None, [leaderboard, folder.name.removesuffix("_py"), folder.name])))
     name = names[0]
-    timed = _cases(task.benchmarks[-1:] if task.ranking_by == "last" else task.benchmarks)
+    timed = _without_seeds(task.benchmarks[-1:] if task.ranking_by == "last" else task.benchmarks)
     declaration = {
         "entry": "custom_kernel",
         "cases": timed,
-        "untimed_cases": [case for case in _cases(task.tests + task.benchmarks) if case not in timed],
+        "untimed_cases": [case for case in _without_seeds(task.tests + task.benchmarks) if case not in timed],
         "needs_gpu": "cuda" in modules["reference"] and "is_available" not in modules["reference"],
-        "unvaried_arguments": [0],  # Its checker's tolerance is for its own inputs.
+        "unvaried_arguments": [0],  # The checker's tolerance suits only the task's own inputs.
         "writable_arguments": [0],
         "leaderboards": names if leaderboard else [],
         "modules": modules,
@@ -89,14 +101,14 @@ def convert(task_file: Path, name: str | None) -> dict[str, str]:
         "PROBLEM = Problem(\n"
         + "".join(f"    {key}={value!r},\n" for key, value in declaration.items())
         + ")",
-        _CODE,
+        _ADAPTER_CODE,
     ]
     return {f"gpumode/{name}": "\n\n".join(lines)}
 
 
-def _read_task(file: Path) -> _Task:
+def _read_task(file: Path) -> _TaskDefinition:
     try:
-        task = _Task.model_validate(yaml.safe_load(read_source(file)))
+        task = _TaskDefinition.model_validate(yaml.safe_load(read_source(file)))
     except yaml.YAMLError as error:
         raise KernelJudgeError(f"{file} is not YAML: {error}") from None
     except ValidationError as error:
@@ -111,12 +123,13 @@ def _read_task(file: Path) -> _Task:
     return task
 
 
-def _modules(task: _Task, folder: Path) -> dict[str, str]:
+def _read_modules(task: _TaskDefinition, folder: Path) -> dict[str, str]:
+    """Returns the text of the task's Python files by module name, except the submission and main script."""
     modules = {}
     for file in task.files:
-        if file.source != _SUBMISSION and file.name != task.config.main:
+        if file.source != _SUBMISSION_PLACEHOLDER and file.name != task.config.main:
             source = (folder / file.source).resolve()
-            # What a task names is shown to every submitter, so it must not be just any file of the host's.
+            # Every submitter is shown these files, so a task must not be able to name any file on the host.
             if source.suffix != ".py" or not file.name.endswith(".py"):
                 raise KernelJudgeError(f"The task in {folder} needs {file.source}, which is no Python file.")
             modules[file.name.removesuffix(".py")] = read_source(source)
@@ -125,13 +138,13 @@ def _modules(task: _Task, folder: Path) -> dict[str, str]:
     return modules
 
 
-def _cases(cases: list[Parameters]) -> list[Parameters]:
-    """Without their seeds, since ours are secret, and so without repeats."""
+def _without_seeds(cases: list[Parameters]) -> list[Parameters]:
+    """Returns the distinct cases without their seeds, since we use secret seeds."""
     return distinct([{key: value for key, value in case.items() if key != "seed"} for case in cases])
 
 
 def _leaderboard_of(folder: Path) -> str | None:
-    """The name that a competition's file, one or two folders up, gives the task."""
+    """Returns the name that a competition's YAML file, one or two folders up, gives the task."""
     for root in folder.parents[:2]:
         for file in sorted(root.glob("*.yaml")):
             with contextlib.suppress(KernelJudgeError, yaml.YAMLError, LookupError, TypeError):
