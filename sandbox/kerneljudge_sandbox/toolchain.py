@@ -1,4 +1,8 @@
-"""Where this host keeps Python, the compilers and CUDA: all that a confined process learns of it."""
+"""The host's toolchain: where Python, the compilers and CUDA are installed.
+
+The worker and the command use it to decide what a confined process may read and which environment it gets,
+which is all that such a process learns of the host. It trusts the host, and does not import torch.
+"""
 
 import functools
 import hashlib
@@ -22,7 +26,10 @@ _TOOLS = ("c++", "gcc", "ninja")
 
 
 def find_tool(name: str) -> Path | None:
-    """Also looks beside the interpreter, where pip puts ninja in an environment that is not activated."""
+    """The path of a program, or None.
+
+    It also looks beside the interpreter, where pip puts ninja in an environment that is not activated.
+    """
     found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
     return Path(found).absolute() if found else None
 
@@ -36,13 +43,13 @@ def cuda_home() -> Path | None:
 
 
 def missing_cuda_headers() -> list[str]:
-    """Those of CUDA's libraries that the toolkit was installed without."""
+    """The headers of CUDA's libraries that the installed toolkit lacks."""
     home = cuda_home()
     return [name for name in _LIBRARY_HEADERS if home and not (home / "include" / name).exists()]
 
 
 def fingerprint(*folders: Path) -> str:
-    """Changes with torch, Python, a compiler, or a file in one of the folders."""
+    """A hash that changes with torch, Python, a compiler, or a source file in one of the folders."""
     home, torch = cuda_home(), importlib.util.find_spec("torch")
     programs = [*map(find_tool, ("c++", "gcc")), home and home / "bin/nvcc"]
     facts: list[object] = [sys.version, torch and torch.origin, importlib.metadata.version("torch")]
@@ -53,6 +60,7 @@ def fingerprint(*folders: Path) -> str:
 
 
 def readable_paths() -> list[Path]:
+    """The paths that a confined process may read and execute."""
     folders = [*_SYSTEM, sys.prefix, sys.base_prefix, *_import_folders(), *_listed("LD_LIBRARY_PATH")]
     folders += map(str, _tool_folders())
     if home := cuda_home():
@@ -61,17 +69,20 @@ def readable_paths() -> list[Path]:
 
 
 def holder_of(folder: Path, readable: list[Path]) -> Path | None:
-    """The one of those paths through which a confined process would see the folder."""
+    """The first of the readable paths that contains the folder, and so exposes it to confined processes."""
     return next((path for path in readable if folder.resolve().is_relative_to(path.resolve())), None)
 
 
 def package_folders() -> list[Path]:
-    """Where Python finds its modules, which an editable install puts outside its own folders."""
+    """The folders from which Python imports modules. An editable install adds some outside Python's own."""
     return [Path(entry) for entry in sys.path if os.path.isabs(entry)]
 
 
 def base_environment() -> dict[str, str]:
-    """Built from nothing: it names folders of programs and libraries, and no more."""
+    """The environment of a confined process.
+
+    It has the search paths of programs and libraries, and none of the worker's other variables.
+    """
     home = cuda_home()
     folders = [*map(str, _tool_folders()), *([str(home / "bin")] if home else []), *_SYSTEM_PATH]
     environment = {

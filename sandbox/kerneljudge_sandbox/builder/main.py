@@ -1,13 +1,12 @@
-"""The confined process that compiles one extension, without the GPU, and hands back the library.
+"""The builder's entry point: it compiles one extension and sends the library to the worker.
 
-Trusts nothing in the request: flags and includes can make a compiler do anything that the sandbox allows.
+It trusts nothing in the request: flags and includes can make a compiler do anything that the sandbox allows.
 """
 
 from pathlib import Path
 from typing import Any
 
-from torch.utils import cpp_extension
-
+from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
 from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
 from kerneljudge_sandbox.ipc.candidate_messages import (
@@ -33,37 +32,43 @@ def main(channel: Channel) -> None:
             name: Path(name).read_text(errors="replace") for name in COMPILED_FILES if Path(name).exists()
         }
         log = describe_build_log(str(error).replace(f"{folder}/", ""))
-        channel.send(compiler.path_taken.model_copy(update={"error": log, "compiled": compiled}))
+        channel.send(compiler.report.model_copy(update={"error": log, "compiled": compiled}))
     else:
         with library:
-            channel.send(compiler.path_taken, library.fileno())
-    channel.receive(
-        BUILD_REQUEST
-    )  # None comes. A kill of a compiler counts only while this process is alive.
+            channel.send(compiler.report, library.fileno())
+    # No second request comes. This waits because a killed compiler counts only while the builder is alive.
+    channel.receive(BUILD_REQUEST)
 
 
 class _Compiler:
-    """torch writes the files and the commands for both paths, so they differ in their headers alone."""
+    """One build, with thin headers where they suffice and otherwise with torch's real ones.
+
+    torch writes the files and the commands in both cases, so the two differ only in their headers.
+    """
 
     def __init__(self, build_request: BuildRequest, folder: Path) -> None:
-        self._commission = build_request
+        self._request = build_request
         self._folder = folder
-        self._with_real_headers = cpp_extension._run_ninja_build
-        self.path_taken = Built(headers="real")
+        self._with_real_headers = torch_internals.ninja_runner()
+        self.report = Built(headers="real")
+        """The report for the worker, which says which headers were used and why."""
 
     def build(self) -> Path:
-        build = self._commission.build
+        """Compile the extension, and return the library's path."""
+        build = self._request.build
         build_unloaded(build.model_dump(exclude={"kind"}), self._folder, self._compile)
         return self._folder / f"{build.name}.so"
 
     def _compile(self, *args: Any, **kwargs: Any) -> None:
-        if self._commission.support is not None:
-            self.path_taken = Built(headers="thin")
+        """Compile the files that torch has written. torch calls this in place of running ninja."""
+        if self._request.support is not None:
+            self.report = Built(headers="thin")
             try:
-                return compile_thin(self._commission.build, self._folder, self._commission.support)
+                compile_thin(self._request.build, self._folder, self._request.support)
+                return
             except OwnError:
                 raise
-            except Exception as gap:  # noqa: BLE001 - not even a fault of the facade's may become a verdict
-                reason = printable(str(gap).replace(f"{self._folder}/", ""))[:MAX_NAME_CHARS]
-                self.path_taken = Built(headers="real", reason=reason)
-        return self._with_real_headers(*args, **kwargs)
+            except Exception as error:  # noqa: BLE001 - not even a bug in the facade may become a verdict
+                reason = printable(str(error).replace(f"{self._folder}/", ""))[:MAX_NAME_CHARS]
+                self.report = Built(headers="real", reason=reason)
+        self._with_real_headers(*args, **kwargs)

@@ -1,6 +1,7 @@
-"""The candidate's part in an audit: it queues a call behind a gate, before the inputs are there.
+"""The candidate's part in an audit: it queues a call's work, which waits until the inputs are revealed.
 
-So the outside clock sees the GPU's work and not Python's, and nothing here is worth skipping.
+The outside clock therefore sees the GPU's work and not Python's, and a tampered harness gains nothing by
+skipping a step.
 """
 
 from collections.abc import Callable
@@ -13,26 +14,28 @@ from kerneljudge_sandbox.runtime.output_pool import OutputPool
 from kerneljudge_sandbox.runtime.sync_flags import Flag, SyncFlags
 from kerneljudge_sandbox.runtime.timers import GpuTimer
 
-_TAKING_S = 1
+_COLLECTION_TIMEOUT_S = 1
 
 
 class AuditedCalls:
-    def __init__(self, timer: GpuTimer, bell: SyncFlags) -> None:
+    """The runner of calls under the referee's outside clock."""
+
+    def __init__(self, timer: GpuTimer, sync_flags: SyncFlags) -> None:
         self._timer = timer
-        self._bell = bell
+        self._sync_flags = sync_flags
         self.pool = OutputPool()
 
     def run(
         self, number: int, call: Callable[[], list[object]], arena: Arena, slots: list[TensorSlot]
     ) -> list[list[int]]:
-        """Returns the order of each output's dimensions, for the referee gets only their bytes."""
-        timer, stream, bell = self._timer, self._timer.stream, self._bell
+        """Make one call. Returns the order of each output's dimensions, since the referee gets only bytes."""
+        timer, stream, sync_flags = self._timer, self._timer.stream, self._sync_flags
         places = [arena.bytes_of(slot).data_ptr() for slot in slots]
         large = self.pool.addresses(slots)
         with self.pool.in_use():
-            bell.hold(stream, Flag.GATE, number)
+            sync_flags.wait_on_stream(stream, Flag.GATE, number)
             timer.hold_streams()
-            bell.ring(Flag.STARTED, number)
+            sync_flags.set(Flag.STARTED, number)
             returned = call()
             timer.join_streams()
             outputs = checked_outputs(returned, slots, "cuda")
@@ -41,9 +44,11 @@ class AuditedCalls:
                 if slot.size_bytes and not (placed and index in large):
                     checked(cuda.cuMemcpyDtoDAsync(places[index], output.data_ptr(), slot.size_bytes, stream))
             if not placed:
-                bell.ring_from(stream, Flag.COPIED, number)
-            bell.ring_from(stream, Flag.FINISHED, number)
-            bell.ring(Flag.QUEUED, number)
+                sync_flags.set_on_stream(stream, Flag.COPIED, number)
+            sync_flags.set_on_stream(stream, Flag.FINISHED, number)
+            sync_flags.set(Flag.QUEUED, number)
         timer.synchronise()
-        bell.await_cue(Flag.TAKEN, number, _TAKING_S)  # The next call's streams would compete for the GPU.
+        sync_flags.wait_for(
+            Flag.COLLECTED, number, _COLLECTION_TIMEOUT_S
+        )  # Until the referee has the outputs, the next call's streams would compete with it for the GPU.
         return [dimension_order(output) for output in outputs]

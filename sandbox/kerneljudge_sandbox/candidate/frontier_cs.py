@@ -1,4 +1,4 @@
-"""A Frontier-CS solution: a class whose `solve` gives the code that is to be judged.
+"""Support for Frontier-CS solutions: classes whose `solve` method returns the code to be judged.
 
 `solve` is the submission's own code, so it runs here in the candidate and is trusted no more than the rest.
 """
@@ -13,7 +13,7 @@ import triton
 from pydantic import JsonValue
 
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS
-from kerneljudge_sandbox.runtime.calls import Refused
+from kerneljudge_sandbox.runtime.calls import SubmissionFault
 from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE
 
 SOLVED_FILE = f"solved_{SUBMISSION_FILE}"
@@ -24,8 +24,8 @@ def is_solution(module: types.ModuleType) -> bool:
 
 
 def solve(module: types.ModuleType, spec: JsonValue) -> str:
-    """The text of the code that it gives."""
-    # Such solutions count on their evaluator for the memory of tensor descriptors.
+    """Call the module's `Solution.solve`, and return the text of the code that it gives."""
+    # Such solutions expect their evaluator to provide the memory for tensor descriptors.
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
     spec_file = Path.cwd() / "submission_spec.json"
     spec_file.write_text(json.dumps(spec))
@@ -34,7 +34,7 @@ def solve(module: types.ModuleType, spec: JsonValue) -> str:
             return code
         case {"program_path": str() | os.PathLike() as path} | (str() as path) if os.path.isfile(path):
             return Path(path).read_text(encoding="utf-8")
-    raise Refused(
+    raise SubmissionFault(
         "invalid_submission",
         'Solution.solve must return {"code": text}, or {"program_path": path} for a file that exists.',
     )

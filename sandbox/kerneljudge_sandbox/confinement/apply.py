@@ -1,4 +1,4 @@
-"""Dropping a freshly forked process's rights. Trusts the policy, which comes from the worker."""
+"""Applying a policy to the current process, one layer after another."""
 
 import os
 import resource
@@ -14,7 +14,7 @@ from kerneljudge_sandbox.confinement.policy import Limits, Policy
 from kerneljudge_sandbox.confinement.seccomp import filter_syscalls
 
 _READ = AccessFs.READ_FILE | AccessFs.READ_DIR | AccessFs.EXECUTE
-_OF_A_FILE = (
+_FILE_RIGHTS = (
     AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.EXECUTE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
 )
 _DEVICE = (
@@ -39,7 +39,10 @@ _ABI_WITH_SIGNAL_SCOPE = 6
 
 
 def confine(policy: Policy, scratch: Path) -> None:
-    """Drop this process's rights for good. Call before any thread starts: Landlock would miss it."""
+    """Drop this process's rights permanently.
+
+    Call it before any thread starts, because Landlock would not confine that thread.
+    """
     if "namespaces" in policy.layers:
         linux.unshare_mounts_network_and_ipc()
     _move_into(scratch)
@@ -61,6 +64,7 @@ def landlock_abi() -> int:
 
 
 def _move_into(scratch: Path) -> None:
+    """Make the scratch folder the working, home, temporary and cache folder."""
     os.chdir(scratch)
     tempfile.tempdir = str(scratch)
     os.environ.update(
@@ -72,16 +76,16 @@ def _move_into(scratch: Path) -> None:
 
 
 def _limit_resources(limits: Limits) -> None:
-    """Backstops for what can happen between two looks of the keeper, which enforces the limits proper."""
+    """Set rlimits, as a backstop between two checks by the keeper, which enforces the real limits."""
     memory = limits.memory_mb << 20
     for kind, value in (
         (resource.RLIMIT_CORE, 0),
-        # Also caps the descriptors left in transit, which count against those that the worker may send.
+        # This also caps the descriptors left in transit, which count against those that the worker may send.
         (resource.RLIMIT_NOFILE, 700),
         (resource.RLIMIT_FSIZE, limits.scratch_mb << 20),
         # Thread stacks and allocators reserve far more than they touch.
         (resource.RLIMIT_DATA, psutil.Process().memory_info().data + memory + max(memory, 8 << 30)),
-        # Counts threads, and without a user namespace those of the user's other programs too.
+        # This counts threads, and without a user namespace those of the user's other programs too.
         (resource.RLIMIT_NPROC, 16384),
     ):
         hard = resource.getrlimit(kind)[1]
@@ -99,12 +103,13 @@ def _restrict_files(policy: Policy, scratch: Path) -> None:
     landlock = Landlock(strict=False)
     for path, access in rules:
         try:
-            # Left open: a rule names an inode, and /proc makes new ones for entries that nobody holds.
+            # Entries of /proc stay open: a rule names an inode, and /proc makes a new inode for an entry that
+            # nobody holds.
             held = os.open(path, os.O_PATH)
         except OSError:
             continue
         is_folder = stat.S_ISDIR(os.fstat(held).st_mode)
-        landlock.add_path_rule(path, access=access if is_folder else access & _OF_A_FILE)
+        landlock.add_path_rule(path, access=access if is_folder else access & _FILE_RIGHTS)
         if not path.is_relative_to("/proc"):
             os.close(held)
     landlock.apply()

@@ -1,4 +1,4 @@
-"""The system calls that Python 3.11 does not wrap, or not in every build."""
+"""Wrappers for the Linux system calls that Python 3.11 lacks, or has only in some builds."""
 
 import ctypes
 import os
@@ -27,34 +27,40 @@ _CAPABILITY_VERSION_3 = 0x20080522
 
 
 def die_with_parent(signum: int = signal.SIGKILL) -> None:
+    """Have Linux send this process the signal when its parent exits."""
     _prctl(_PR_SET_PDEATHSIG, signum)
 
 
 def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent exits."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def open_process(pid: int) -> int:
-    """A descriptor that becomes readable when it exits."""
+    """A descriptor that becomes readable when the process exits."""
     return _call("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
 
 
 def trace(thread_id: int) -> None:
-    """The calling thread becomes its tracer, and that of all the threads and processes that it starts."""
+    """Attach the calling thread, with ptrace, to a thread and to all threads and processes that it starts."""
     _call("ptrace", *map(ctypes.c_long, (_PTRACE_SEIZE, thread_id, 0, _PTRACE_O_TRACE_FORK_VFORK_CLONE)))
 
 
 def resume_traced(thread_id: int, signum: int) -> None:
-    """Delivers the signal, unless that is 0."""
+    """Resume a traced thread, and deliver the signal unless that is 0."""
     _call("ptrace", *map(ctypes.c_long, (_PTRACE_CONT, thread_id, 0, signum)))
 
 
 def file_in_memory(name: str) -> int:
+    """A descriptor of a new anonymous file in memory."""
     return _call("memfd_create", name.encode(), _MFD_CLOEXEC_ALLOW_SEALING)
 
 
 def sealed_memory(size_bytes: int) -> int:
-    """A file in memory whose size is fixed: if a candidate could shrink it, the referee would crash."""
+    """A descriptor of a file in memory whose size is fixed.
+
+    If a candidate could shrink the file, the referee would crash.
+    """
     file = file_in_memory("arena")
     os.ftruncate(file, size_bytes)
     _call("fcntl", file, _F_ADD_SEALS, _F_SEAL_SEAL_SHRINK_GROW)
@@ -62,7 +68,10 @@ def sealed_memory(size_bytes: int) -> int:
 
 
 def unshare_users_and_pids() -> None:
-    """The caller keeps its ids; its next child is the first process of the new pid namespace."""
+    """Enter new user and pid namespaces.
+
+    The caller keeps its ids, and its next child is the first process of the new pid namespace.
+    """
     uid, gid = os.geteuid(), os.getegid()
     _call("unshare", CLONE_NEWUSER | CLONE_NEWPID)
     Path("/proc/self/setgroups").write_text("deny")
@@ -78,7 +87,10 @@ def unshare_mounts_network_and_ipc() -> None:
 
 
 def drop_capabilities() -> None:
-    """For good: without the first call, root would get them back by executing any program."""
+    """Drop all capabilities permanently.
+
+    Without `no_new_privs`, root would regain them by executing any program.
+    """
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)())
 
@@ -88,6 +100,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _call(name: str, *arguments: object) -> int:
+    """Call a function of the C library, and raise `OSError` if it fails."""
     returned: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
     if returned < 0:
         number = ctypes.get_errno()

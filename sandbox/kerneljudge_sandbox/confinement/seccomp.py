@@ -1,4 +1,4 @@
-"""The seccomp filter: it closes what Landlock leaves open."""
+"""The seccomp filter, which forbids the system calls that Landlock does not restrict."""
 
 import errno
 import fcntl
@@ -22,11 +22,11 @@ _DENIED = (
     # Objects that would outlive the process.
     "shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl mq_open mq_unlink "
     "add_key request_key keyctl "
-    # Files' attributes, which Landlock does not guard. Its first two versions do not guard truncation.
+    # File attributes, which Landlock does not guard. Its first two versions do not guard truncation.
     "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr truncate "
     # A timer's signal could wake a frozen process.
     "timer_create "
-    # The kernel's larger surfaces.
+    # Large attack surfaces of the kernel.
     "bpf perf_event_open userfaultfd syslog"
 ).split()
 
@@ -36,8 +36,8 @@ _IGNORED = (
     "setsid setpgid chmod fchmod fchmodat chown fchown lchown fchownat utime utimes utimensat futimesat"
 ).split()
 
-# Callers fall back to the older calls above. libseccomp may not know these by name; their numbers are the
-# same on every architecture.
+# These report that they do not exist, so callers fall back to the older calls above. libseccomp may not know
+# them by name, but their numbers are the same on every architecture.
 _ABSENT = {"clone3": 435, "fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
 
 _SOCKET_TYPE_MASK = 0xF
@@ -50,7 +50,7 @@ _SIGNAL_ARGUMENT = {
 
 
 def load_seccomp() -> ModuleType | None:
-    """The bindings, or None on a host without libseccomp."""
+    """The libseccomp bindings, or None on a host without that library."""
     try:
         import pyseccomp
     except (RuntimeError, OSError):
@@ -60,7 +60,11 @@ def load_seccomp() -> ModuleType | None:
 
 
 def filter_syscalls(*, guard_signals: bool) -> None:
-    """`guard_signals` is for hosts where no other layer stops a signal to an outsider."""
+    """Install the filter in this process.
+
+    `guard_signals` forbids signals to any other process. It is for hosts where no other layer stops a signal
+    from leaving the sandbox.
+    """
     seccomp = load_seccomp()
     if seccomp is None:
         raise OSError("libseccomp is not installed")
@@ -91,7 +95,11 @@ def filter_syscalls(*, guard_signals: bool) -> None:
 
 
 def _deny_the_hosts_signals(seccomp: ModuleType, rules: Any) -> None:
-    """A process that ends by SIGKILL or SIGTERM is run again, and SIGCONT would cancel its freezing."""
+    """Forbid every way of sending SIGKILL, SIGTERM or SIGCONT.
+
+    A process that ends by one of the first two is taken to have been killed by the host, and is run again.
+    SIGCONT would wake a frozen process.
+    """
 
     def deny(call: str, argument: int, value: int, *more: object, mask: int = _INT_MASK) -> None:
         rules.add_rule(

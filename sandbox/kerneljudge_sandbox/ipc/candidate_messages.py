@@ -1,7 +1,7 @@
 """The messages between the worker and a candidate, a builder or the probe.
 
-A submission can forge all that its candidate sends, so none of it can name a verdict that scores above zero
-or escapes scoring. There is one exception: on a worker with no GPU, it can say that it needs one.
+A submission can forge all that its candidate sends, so no report can name a verdict that scores above zero or
+escapes scoring. There is one exception: on a worker with no GPU, it can say that it needs one.
 """
 
 from pathlib import Path
@@ -21,15 +21,17 @@ DimensionOrder = Annotated[list[Annotated[int, Field(ge=0, lt=64)]], Field(max_l
 """A dense tensor's dimensions, from the outermost in memory to the innermost."""
 Microseconds = Annotated[float, Field(gt=1e-3, lt=1e12)]
 RunMode = Literal["plain", "watched", "timed", "audited"]
+"""How calls run: unmeasured, or under the kernel profiler, the candidate's timer or the outside clock."""
 Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
 ]
+"""The verdicts that a candidate can report. All of them score zero."""
 Cause = Literal["code", "no_gpu", "unknown"]
-"""Of an exception, by its type: the submission's code, the lack of a GPU, or possibly the host."""
+"""An exception's cause, by its type: the submission's code, the lack of a GPU, or possibly the host."""
 
 
 class TensorSlot(Model):
-    """Where a tensor lies in the arena."""
+    """The position and layout of a tensor in the arena."""
 
     offset: int
     size_bytes: int
@@ -38,49 +40,64 @@ class TensorSlot(Model):
     stride: list[int]
 
 
-class Call(Model):
+class CallSpec(Model):
+    """One call of the submission: its arguments, and the arena slots of its inputs and outputs."""
+
     arguments: JsonValue
-    """Packed, with tensors as indices into `inputs`."""
+    """The packed arguments, in which a tensor is an index into `inputs`."""
     inputs: list[TensorSlot]
     outputs: list[TensorSlot]
     seed: int
-    """For randomness inside the call. It says nothing about the inputs."""
+    """The seed for randomness inside the call. It reveals nothing about the inputs."""
     written: list[int] = []
-    """The inputs that count as outputs, after those that the call returns."""
+    """The indices of the inputs that count as outputs, after those that the call returns."""
     any_precision: bool = False
     """Whether an output is converted to its slot's dtype, where torch allows that cast."""
 
 
 class SharedMemory(Model):
-    """Memory of the referee's, whose descriptor comes with the order that lists it."""
+    """A region of the referee's memory for the candidate to map.
 
-    role: Literal["arena", "outbox", "bell"]
+    Its descriptor comes with the instruction that lists it.
+    """
+
+    role: Literal["arena", "output_pool", "sync_flags"]
     size_bytes: int
 
 
 class SetUpDevice(Model):
-    kind: Literal["prepare"] = "prepare"
+    """The first instruction to a candidate, a referee or the probe: start using this device."""
+
+    kind: Literal["set_up_device"] = "set_up_device"
     device: Device
 
 
 class ExtractCode(Model):
-    """Find the code in what was sent. Nothing of it runs yet, so the answer can be trusted."""
+    """An instruction to find the code in the submitted text.
 
-    kind: Literal["extract"] = "extract"
+    None of that text has run yet, so the report can be trusted.
+    """
+
+    kind: Literal["extract_code"] = "extract_code"
     source: str
     entries: list[str]
+    """The names that the code may give its entry point, the preferred one first."""
 
 
 class CodeExtracted(Model):
-    kind: Literal["extracted"] = "extracted"
+    """The report for `ExtractCode`."""
+
+    kind: Literal["code_extracted"] = "code_extracted"
     code: str
-    """Each line has the number that it has in the source."""
+    """The code, padded so that each line has the number that it has in the source."""
     is_whole: bool
-    """Whether it is all of the source."""
+    """Whether the code is all of the source."""
 
 
 class LoadSubmission(Model):
-    kind: Literal["load"] = "load"
+    """An instruction to import the submission. From then on the candidate is untrusted."""
+
+    kind: Literal["load_submission"] = "load_submission"
     code: str
     entries: list[str]
     problem_code: str = ""
@@ -89,48 +106,64 @@ class LoadSubmission(Model):
     modules: dict[str, str] = {}
     """The problem's modules, which the submission may import."""
     spec: JsonValue = None
-    """If not None, the submission may be a `Solution` class, whose `solve` is given this in a file."""
+    """A Frontier-CS specification.
+
+    If it is given, the submission may be a `Solution` class, whose `solve` gets it in a file.
+    """
 
 
 class Construct(Model):
+    """An instruction to construct the submission's module for a case."""
+
     kind: Literal["construct"] = "construct"
     arguments: JsonValue
     seed: int
     dtype: str | None = None
-    """To cast the module's floating parameters and buffers to."""
+    """The type to cast the module's floating parameters and buffers to, if any."""
     inputs: list[TensorSlot] = []
     weights: dict[str, TensorSlot] = {}
     """The reference's parameters and buffers, to be copied over those of the same name and shape."""
-    shares: list[SharedMemory] = []
+    shared_memory: list[SharedMemory] = []
 
 
 class RunCalls(Model):
-    kind: Literal["run"] = "run"
-    calls: list[Call]
+    """An instruction to call the submission, and leave the outputs in shared memory."""
+
+    kind: Literal["run_calls"] = "run_calls"
+    calls: list[CallSpec]
     run_mode: RunMode
-    shares: list[SharedMemory] = []
+    shared_memory: list[SharedMemory] = []
 
 
 class Done(Model):
+    """The reply that has nothing to add: a process is ready, or has carried out its instruction."""
+
     kind: Literal["done"] = "done"
 
 
 class Constructed(Model):
+    """The report for `Construct`."""
+
     kind: Literal["constructed"] = "constructed"
     took_weights: bool
+    """Whether the reference's weights were copied into the module."""
 
 
 class Launches(Model):
-    """All launches of one kernel in one call."""
+    """The count and total time of one kernel's launches in one call."""
 
     name: str = Field(max_length=MAX_NAME_CHARS)
     own: bool
+    """Whether it is the submission's own kernel, and not a library's."""
     count: int = Field(ge=1, le=10**9)
     time_us: float = Field(ge=0, lt=1e12)
 
 
 class CallsFinished(Model):
-    """One list is filled, according to the order's manner, with an item for each call."""
+    """The report for `RunCalls`.
+
+    The list that belongs to the run mode has an item for each call, and the others are empty.
+    """
 
     kind: Literal["ran"] = "ran"
     times_us: list[Microseconds] = []
@@ -138,9 +171,12 @@ class CallsFinished(Model):
     orders: list[Annotated[list[DimensionOrder], Field(max_length=_MAX_OUTPUTS)]] = Field(
         default=[], max_length=64
     )
+    """For audited calls, the order in memory of each output's dimensions."""
 
 
 class SubmissionFailed(Model):
+    """The report that an instruction failed because of the submission."""
+
     kind: Literal["failed"] = "failed"
     fault: Fault
     message: str
@@ -148,22 +184,25 @@ class SubmissionFailed(Model):
 
 
 class ErrorNoted(Model):
-    """A build or a launch has failed. The submission may yet catch the error."""
+    """A report that a build or a launch has failed. The submission may still catch the error."""
 
-    kind: Literal["noted"] = "noted"
+    kind: Literal["error_noted"] = "error_noted"
     message: str
     cause: Cause = "code"
 
 
 class Compiling(Model):
-    """Triton's compiler has started or stopped, so time is charged to the other limit."""
+    """A report that Triton's compiler has started or stopped.
+
+    The time between counts against the build limit.
+    """
 
     kind: Literal["compiling"] = "compiling"
     active: bool
 
 
 class Build(Model):
-    """The arguments of `load_inline` that decide what is built."""
+    """A candidate's request for an extension: the arguments of `load_inline` that decide what is built."""
 
     kind: Literal["build"] = "build"
     name: str = Field(pattern=r"^[A-Za-z_]\w{0,150}$")
@@ -190,15 +229,15 @@ class Build(Model):
 
 
 class BuildRequest(Model):
-    """A builder's one order."""
+    """The only instruction that a builder gets."""
 
     build: Build
     support: Path | None
-    """The support library's folder, for a build against the facade."""
+    """The support library's folder for a build with thin headers, or None for the real headers."""
 
 
 class Built(Model):
-    """Comes with the library's descriptor, unless there is an error."""
+    """The result of a build. The library's descriptor comes with it, unless there is an error."""
 
     kind: Literal["built"] = "built"
     headers: Headers = "real"
@@ -210,17 +249,17 @@ class Built(Model):
 
 
 class Peaks(Model):
-    """What the GPU can do at the very most."""
+    """Upper bounds on what the GPU can do."""
 
     flops_per_us: float
     bytes_per_us: float
     cache_bytes: int
     cycles_per_us: float = 0
-    """Of all multiprocessors together, at the highest clock."""
+    """The clock cycles of all multiprocessors together, at the highest clock rate."""
 
 
 class Versions(Model):
-    """The probe's answer to `SetUpDevice`."""
+    """The probe's report: the versions of the software, and on a GPU its peak rates."""
 
     versions: dict[str, str]
     peaks: Peaks | None = None

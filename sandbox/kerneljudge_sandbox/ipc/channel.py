@@ -1,7 +1,7 @@
-"""Length-prefixed JSON messages over a Unix socket, with open files attached.
+"""A channel of length-prefixed JSON messages over a Unix socket, with open files attached.
 
-Trusts nothing that it reads: sizes are capped, every message is validated, and no wait outlasts the
-caller's patience.
+It trusts nothing that it reads: sizes are capped, every message is validated, and the caller can put a
+deadline on any wait.
 """
 
 import os
@@ -22,11 +22,11 @@ _SLICE_S = 0.05
 
 M = TypeVar("M")
 DeadlineCheck = Callable[[], None]
-"""Called again and again during a wait, which it ends by raising."""
+"""A function that is called repeatedly during a wait, and ends the wait by raising."""
 
 
 class ChannelClosed(Exception):
-    """The other end has gone."""
+    """The other end has closed the channel or exited."""
 
 
 class BadMessage(Exception):
@@ -35,12 +35,16 @@ class BadMessage(Exception):
 
 @dataclass(frozen=True)
 class MessageWithFiles(Generic[M]):
+    """A received message and the file descriptors that came with it."""
+
     message: M
     files: list[int]
-    """Descriptors that the receiver now owns."""
+    """The descriptors, which the receiver must close."""
 
 
 class Channel:
+    """One end of a channel."""
+
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
 
@@ -55,7 +59,7 @@ class Channel:
             sent = self._retry(lambda: self._socket.send(rest), check_deadline)
 
     def receive(self, schema: TypeAdapter[M], check_deadline: DeadlineCheck | None = None) -> M:
-        """The next message. Files attached to it are dropped."""
+        """The next message. Any files attached to it are closed."""
         received = self.receive_with_files(schema, check_deadline)
         close_files(received.files)
         return received.message
@@ -77,6 +81,7 @@ class Channel:
             raise
 
     def has_message(self) -> bool:
+        """Whether there is something to read, or the other end has closed."""
         return bool(select.select([self._socket], [], [], 0)[0])
 
     def finish_sending(self) -> None:
@@ -95,6 +100,7 @@ class Channel:
         return bytes(data)
 
     def _retry(self, step: Callable[[], M], check_deadline: DeadlineCheck | None) -> M:
+        """Run a blocking socket operation in short slices, checking the deadline before each."""
         self._socket.settimeout(None if check_deadline is None else _SLICE_S)
         while True:
             if check_deadline is not None:

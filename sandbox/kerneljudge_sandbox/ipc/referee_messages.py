@@ -1,6 +1,7 @@
 """The messages between the worker and the referee.
 
-A request can bring its own reference, which then runs in the referee, so the worker validates these too.
+A request can bring its own reference, which then runs in the referee, so the worker validates these too. "The
+prepared calls" are those of the latest `PrepareCalls` or `PrepareCalibration`.
 """
 
 from typing import Annotated, Literal, get_args
@@ -23,147 +24,182 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
 
 Times = Annotated[list[Microseconds], Field(min_length=1)]
 Variant = Literal["given", "signed", "negative", "large", "small", "spiked"]
-"""How a call's inputs are made from those that the problem draws."""
+"""An input variant: how a call's inputs are derived from those that the problem draws."""
 VARIANTS: tuple[Variant, ...] = tuple(variant for variant in get_args(Variant) if variant != "given")
 
 
 class PrepareCalibration(Model):
-    """Deal some calls of almost no work, to a harness that has not seen the submission yet."""
+    """An instruction to prepare calls of almost no work, for a candidate that has no submission yet."""
 
-    kind: Literal["rehearse"] = "rehearse"
+    kind: Literal["prepare_calibration"] = "prepare_calibration"
     calls: int
     run_mode: RunMode
 
 
 class LoadProblem(Model):
+    """An instruction to import the problem, with the options that hold for the whole evaluation."""
+
     kind: Literal["open"] = "open"
     source: str
     problem: Problem
     checks: Literal["strict", "kernelbench"]
     seed: str
+    """The secret from which all other seeds are derived."""
     precision: Precision | None = None
     baseline: GpuBaseline | None = None
-    """The one to score against, if it is not the first of the problem's own."""
+    """The baseline to score against, if it is not the first of the problem's own."""
     other_baselines: list[GpuBaseline] = []
+    """Baselines that are only timed and reported."""
 
 
 class BeginCase(Model):
+    """An instruction to start a case, and construct the reference for it."""
+
     kind: Literal["begin_case"] = "begin_case"
     parameters: Parameters
     arrangement: Arrangement = "given"
     share_weights: bool = False
+    """Whether to send the reference's weights to the candidate."""
 
 
 class PrepareCalls(Model):
-    """Draw new inputs for some calls and run the reference. They go in the arena now, unless audited."""
+    """An instruction to draw new inputs for some calls, and run the reference on them.
 
-    kind: Literal["deal"] = "deal"
+    The inputs go into the arena at once, unless the calls are audited.
+    """
+
+    kind: Literal["prepare_calls"] = "prepare_calls"
     variants: list[Variant]
+    """The input variant of each call."""
     run_mode: RunMode
 
 
 class StartAudit(Model):
-    """Answer at once, then serve the calls last dealt under the outside clock, until told something else."""
+    """An instruction to time the prepared calls by the outside clock.
 
-    kind: Literal["audit"] = "audit"
+    The referee replies at once, and stops early if another instruction arrives.
+    """
+
+    kind: Literal["start_audit"] = "start_audit"
 
 
 class StartSpotCheck(Model):
-    """Answer at once, then clock the timed calls last dealt by their cues, until told something else."""
+    """An instruction to time the prepared calls by the sync flags of the candidate's timer.
 
-    kind: Literal["listen"] = "listen"
+    The referee replies at once, and stops early if another instruction arrives.
+    """
+
+    kind: Literal["start_spot_check"] = "start_spot_check"
 
 
 class Check(Model):
-    """Compare what the candidate has left with what the last deal expects."""
+    """An instruction to compare the candidate's outputs with those expected of the prepared calls."""
 
     kind: Literal["check"] = "check"
     orders: list[list[DimensionOrder]] = []
+    """For audited calls, the order in memory of each output's dimensions, as the candidate reported it."""
 
 
 class CheckAtHighPrecision(Model):
-    """Check again, against the reference at higher precision."""
+    """An instruction to repeat a failed check, against the reference run at higher precision."""
 
-    kind: Literal["reconsider"] = "reconsider"
+    kind: Literal["check_at_high_precision"] = "check_at_high_precision"
 
 
 class TimeHandling(Model):
-    """Time the referee's own part in an audit of the call last dealt."""
+    """An instruction to time the referee's own part in an audit of the last prepared call."""
 
     kind: Literal["time_handling"] = "time_handling"
 
 
 class ProbeContention(Model):
-    """Look for signs that something else is using the GPU."""
+    """An instruction to look for signs that another process is using the GPU."""
 
-    kind: Literal["take_sounding"] = "take_sounding"
+    kind: Literal["probe_contention"] = "probe_contention"
 
 
 class WarmBaselines(Model):
-    """Do their slow first calls now, on the inputs last dealt."""
+    """An instruction to make each baseline's slow first call, on the inputs of the first prepared call."""
 
     kind: Literal["warm_baselines"] = "warm_baselines"
 
 
 class TimeOnHost(Model):
-    """Time the reference on the CPU, on the inputs last dealt."""
+    """An instruction to time the reference on the CPU, on the inputs of the first prepared call."""
 
     kind: Literal["time_on_host"] = "time_on_host"
 
 
 class Inspect(Model):
-    """Find out how well the case tells right from wrong. There is no submission."""
+    """An instruction to find out how well the case tells right from wrong. There is no submission."""
 
     kind: Literal["inspect"] = "inspect"
     with_baselines: bool
 
 
 class Inspected(Model):
+    """The reply to `Inspect`."""
+
     kind: Literal["inspected"] = "inspected"
     findings: CaseFindings
 
 
 class TimedOnHost(Model):
+    """The reply to `TimeOnHost`."""
+
     kind: Literal["timed_on_host"] = "timed_on_host"
     times_us: list[Microseconds]
-    """Empty if it cannot run there."""
+    """The time of each call. Empty if the reference cannot run on the CPU."""
 
 
 class ProblemLoaded(Model):
-    kind: Literal["opened"] = "opened"
+    """The reply to `LoadProblem`."""
+
+    kind: Literal["problem_loaded"] = "problem_loaded"
     public_code: str
+    """The part of the problem's code that a candidate may see."""
     default_dtype: Literal["float16", "bfloat16", "float32", "float64"]
 
 
 class CaseBegun(Model):
-    """Comes with the descriptors that its constructor lists."""
+    """The reply to `BeginCase`.
+
+    The descriptors of the shared memory that `constructor` lists come with it.
+    """
 
     kind: Literal["case_begun"] = "case_begun"
     constructor: Construct | None
+    """The instruction to pass on to the candidate, or None if the problem's entry is a function."""
     has_weights: bool
     flops: NonNegativeFloat | None
     bytes_moved: NonNegativeFloat | None
 
 
 class CallsPrepared(Model):
-    """Comes with the descriptors that its run lists."""
+    """The reply to `PrepareCalls` and `PrepareCalibration`.
 
-    kind: Literal["dealt"] = "dealt"
+    The descriptors of the shared memory that `run` lists come with it.
+    """
+
+    kind: Literal["calls_prepared"] = "calls_prepared"
     run: RunCalls
+    """The instruction to pass on to the candidate."""
     used_bytes: int
+    """How much of the arena the calls take."""
     variants: list[Variant]
-    """`given` takes the place of a style that does not suit the problem."""
+    """The input variant of each call. `given` replaces one that does not suit the problem."""
     baselines_us: dict[str, Times] = {}
-    """For a timed deal. The one that is scored against comes first."""
+    """For timed calls, each baseline's times. The one that is scored against comes first."""
     is_cast: bool = False
     """Whether the request's precision has changed the type of an input or a weight."""
 
 
 class Reading(Model):
-    """One call by the outside clock, from revealing its inputs until holding a copy of its outputs."""
+    """One call's time by the outside clock, from revealing its inputs until the referee has its outputs."""
 
     elapsed_us: Microseconds
     revealing_us: Microseconds
+    """The part of that time which went on revealing the inputs."""
     answering_us: NonNegativeFloat
     """The longest that the referee can have taken to ask for the outputs, once they were finished."""
     queued: bool
@@ -173,47 +209,57 @@ class Reading(Model):
 
 
 class Handling(Model):
+    """The reply to `TimeHandling`: what the outside clock reads when there is no candidate to wait for."""
+
     kind: Literal["handling"] = "handling"
     total_us: Microseconds
     revealing_us: Microseconds
     small_copy_us: NonNegativeFloat
-    """For copying the outputs that never go through the outbox."""
+    """The time to copy the outputs that are too small for the output pool."""
     large_copy_us: NonNegativeFloat
+    """The time to copy the other outputs."""
 
 
 class ContentionProbed(Model):
-    kind: Literal["sounded"] = "sounded"
+    """The reply to `ProbeContention`."""
+
+    kind: Literal["contention_probed"] = "contention_probed"
     waiting_us: NonNegativeFloat
-    """For the GPU, which gives another process's kernel a whole turn first."""
+    """The time spent waiting for the GPU, which first gives another process's kernel a whole time slice."""
     flushing_us: Microseconds
-    """For flushing the cache, which another's copies slow down."""
+    """The time to flush the cache, which another process's copies lengthen."""
 
 
 class CheckPassed(Model):
-    kind: Literal["passed"] = "passed"
+    """The reply to a check that every call has passed."""
+
+    kind: Literal["check_passed"] = "check_passed"
     max_abs_error: NonNegativeFloat
-    """Over the calls with the problem's own inputs."""
+    """The largest error in the calls with the problem's own inputs."""
     tolerance_used: NonNegativeFloat | None
-    """None if the problem's own function has judged."""
+    """The largest share of its tolerance that an element used, or None if the problem's checker judged."""
     degenerate: bool
-    """Whether a constant would have passed all of the case's calls with those inputs so far."""
+    """Whether a constant would have passed all of the case's calls so far with the problem's own inputs."""
     changing_bytes: NonNegativeFloat
-    """How much of a single output differs from call to call."""
+    """How much of the output differs from call to call, if there is only one output."""
     readings: list[Reading] = []
+    """For audited calls, the outside clock's reading of each."""
     spot_check_us: list[NonNegativeFloat] = []
-    """For each call that the referee listened to, the least time that can have passed between its cues."""
+    """For spot-checked calls, the least time that can have passed between each one's two timer flags."""
 
 
 class CheckFailed(Model):
-    kind: Literal["rejected"] = "rejected"
+    """The reply to a check that a call has failed."""
+
+    kind: Literal["check_failed"] = "check_failed"
     fault: Literal["wrong_answer", "rule_violation"]
     message: str
 
 
 class InstructionFailed(Model):
-    """The referee could not do as it was told."""
+    """The reply when the referee could not carry out an instruction."""
 
-    kind: Literal["broken"] = "broken"
+    kind: Literal["instruction_failed"] = "instruction_failed"
     cause: Literal["problem", "memory", "referee"]
     message: str
 

@@ -1,4 +1,4 @@
-"""Going through a tensor's elements in chunks, so that memory stays bounded."""
+"""Operations on large tensors, done in chunks so that memory use stays bounded."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,17 +10,18 @@ _SAFE_TO_SQUARE = (1e-12, 1e12)
 
 
 def real(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself, or for a complex one a view of its real and imaginary parts."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """In the order of the indices, and in a type that torch can compute with."""
+    """The tensor's elements in index order, as flat chunks of a type that torch can compute with."""
     flat = real(tensor).reshape(-1)
     narrow = flat.is_floating_point() and flat.dtype.itemsize < 4
     unsigned = flat.dtype in (torch.uint16, torch.uint32, torch.uint64)
     for start in range(0, len(flat), CHUNK_ELEMENTS):
         chunk = flat[start : start + CHUNK_ELEMENTS]
-        if chunk.dtype == torch.bool:  # A kernel can store any byte in one.
+        if chunk.dtype == torch.bool:  # A kernel can store any byte in a bool.
             chunk = chunk.view(torch.uint8) != 0
         yield chunk.float() if narrow else chunk.long() if unsigned else chunk
 
@@ -31,29 +32,32 @@ def sample(tensor: torch.Tensor, count: int) -> torch.Tensor:
     return flat[:: (len(flat) // count) | 1].clone()
 
 
-class Spread:
-    """The size of some values, of which only the finite ones count."""
+class ValueStats:
+    """The largest magnitude and the RMS of the finite values in some chunks, and the count of the others."""
 
     def __init__(self, parts: Iterable[torch.Tensor]) -> None:
         self.largest, self.not_finite = 0.0, 0
         norm, count = 0.0, 0
         for part in parts:
-            largest, length, finite = _size_if_ordinary(part) or _size(part)
+            largest, length, finite = _fast_stats(part) or _exact_stats(part)
             self.largest, norm, count = max(self.largest, largest), math.hypot(norm, length), count + finite
             self.not_finite += len(part) - finite
         self.rms = min(norm / math.sqrt(max(count, 1)), self.largest)
 
 
-def _size(part: torch.Tensor) -> tuple[float, float, int]:
-    """The largest of the finite values, their norm and their number."""
+def _exact_stats(part: torch.Tensor) -> tuple[float, float, int]:
+    """The largest magnitude among the finite values, their norm and their number."""
     finite = part.isfinite()
     values = part.where(finite, 0).double()
     largest, found = torch.stack([values.abs().max(), finite.sum()]).tolist()
     return largest, largest and largest * float(values.div_(largest).norm()), int(found)
 
 
-def _size_if_ordinary(part: torch.Tensor) -> tuple[float, float, int] | None:
-    """With no copy, and in a tenth of the passes over memory."""
+def _fast_stats(part: torch.Tensor) -> tuple[float, float, int] | None:
+    """Like `_exact_stats`, with no copy and a tenth of the passes over memory.
+
+    Returns None unless all values are finite floats that are safe to square.
+    """
     if not part.is_floating_point():
         return None
     wide = None if part.is_cuda else torch.float64  # The CPU adds the squares up one by one.
@@ -63,13 +67,16 @@ def _size_if_ordinary(part: torch.Tensor) -> tuple[float, float, int] | None:
     return (largest, norm, len(part)) if is_ordinary else None
 
 
-def in_words(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Two runs of bytes, in the widest type that both allow: kernels are slow on single bytes."""
+def as_words(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Views of two byte tensors in the widest integer type that both allow.
+
+    Kernels are slow on single bytes.
+    """
     bits = left.data_ptr() | right.data_ptr() | len(left) | (not len(left))
     dtype = next(word for word in (torch.int32, torch.int16, torch.uint8) if bits % word.itemsize == 0)
     return left.view(dtype), right.view(dtype)
 
 
 def same_bytes(left: torch.Tensor, right: torch.Tensor) -> bool:
-    parts = (words.split(4 * CHUNK_ELEMENTS) for words in in_words(left, right))
+    parts = (words.split(4 * CHUNK_ELEMENTS) for words in as_words(left, right))
     return all(torch.equal(a, b) for a, b in zip(*parts, strict=True))

@@ -1,4 +1,4 @@
-"""One call as the referee holds it, and how its tensors lie in the arena."""
+"""A call with its expected outputs, and the layout of its tensors in the arena."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import torch
 
 from kerneljudge_problems import Tolerance
 from kerneljudge_problems.declaration import Arrangement
-from kerneljudge_sandbox.ipc.candidate_messages import Call, TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import Variant
-from kerneljudge_sandbox.referee.module_state import State
+from kerneljudge_sandbox.referee.module_state import ModuleState
 from kerneljudge_sandbox.runtime.arena import as_tensor
 from kerneljudge_sandbox.runtime.arguments import dtype_name
 
@@ -20,28 +20,34 @@ _PADDING = 3
 
 @dataclass(frozen=True)
 class ExpectedCall:
-    """The referee's private copies of a call's inputs and of its right outputs."""
+    """One call, with the referee's private copies of its inputs and its expected outputs."""
 
-    call: Call
+    spec: CallSpec
+    """The part that the candidate is told."""
     variant: Variant
     inputs: list[torch.Tensor]
-    """As bytes."""
+    """The inputs, as bytes."""
     expected: list[torch.Tensor]
     tolerances: list[Tolerance]
     writable: set[int]
-    """The inputs that the reference changes too, and those that the problem lets a submission change."""
-    state: State
-    """Of the reference, before the call."""
+    """The inputs that a submission may change: those that the reference changes, or the problem allows."""
+    state: ModuleState
+    """The reference's state before the call."""
+
+    def copy_inputs(self) -> list[torch.Tensor]:
+        """New tensors with the inputs' values and strides, which the caller may change."""
+        pairs = zip(self.inputs, self.spec.inputs, strict=True)
+        return [as_tensor(data.clone(), slot) for data, slot in pairs]
 
 
-class Layout:
-    """Places tensors one after another."""
+class ArenaLayout:
+    """An allocator of arena slots, which places tensors one after another."""
 
     def __init__(self) -> None:
         self.used_bytes = 0
 
     def place(self, tensor: torch.Tensor) -> TensorSlot:
-        """A view that starts off a vector's boundary does so in the arena too."""
+        """A slot for the tensor. A view that is not aligned to 16 bytes is misaligned in the arena too."""
         last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
         skew = int(tensor.storage_offset()) * tensor.element_size() % _VECTOR_BYTES
         slot = TensorSlot(
@@ -56,15 +62,12 @@ class Layout:
 
 
 def bytes_of(tensor: torch.Tensor, slot: TensorSlot) -> torch.Tensor:
+    """A view of the bytes that the tensor spans, with any gaps between its elements."""
     return tensor.as_strided([slot.size_bytes // tensor.element_size()], [1]).view(torch.uint8)
 
 
-def copies(inputs: list[torch.Tensor], call: Call) -> list[torch.Tensor]:
-    return [as_tensor(data.clone(), slot) for data, slot in zip(inputs, call.inputs, strict=True)]
-
-
 def arranged(tensor: torch.Tensor, arrangement: Arrangement) -> torch.Tensor:
-    """The same values, lying otherwise in memory."""
+    """A tensor with the same values, laid out in memory as the arrangement says."""
     if arrangement == "transposed" and tensor.dim() >= 2:
         return tensor.mT.contiguous().mT
     if arrangement == "padded" and tensor.dim() >= 2:

@@ -1,6 +1,6 @@
-"""Inputs of other signs and scales, made from those that the problem draws.
+"""Input variants: inputs of other signs and scales, derived from those that the problem draws.
 
-Each is a function of the value alone, so zeros, symmetry and repeated values survive it.
+Each new value depends only on the old value, so zeros, symmetry and repeated values survive.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +19,7 @@ DESCRIPTIONS: dict[Variant, str] = {
     "small": "inputs scaled down",
     "spiked": "a few large values of either sign among the inputs",
 }
+"""The words for each variant in a refusal's message."""
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 
@@ -33,7 +34,7 @@ _AS_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 @dataclass(frozen=True)
 class _Domain:
-    """What a tensor's values say about the changes that it can take."""
+    """The facts about a tensor's values that decide which changes it can take."""
 
     values: torch.Tensor
     one_signed: bool
@@ -41,7 +42,10 @@ class _Domain:
 
 
 def variations(variant: Variant, tensors: dict[int, torch.Tensor], seed: int) -> Iterator[dict[int, Change]]:
-    """Ways to get the style, by the tensors' numbers. Each is milder than the one before."""
+    """Alternative ways to make the variant, each milder than the last.
+
+    Each maps a tensor's index to its change.
+    """
     domains = {number: domain for number, tensor in tensors.items() if (domain := _domain_of(tensor))}
     narrow = any(tensors[number].element_size() < 4 for number in domains)
     factors = [_MILD] if narrow or variant not in ("large", "spiked") else [_LARGE, _MILD]
@@ -51,17 +55,21 @@ def variations(variant: Variant, tensors: dict[int, torch.Tensor], seed: int) ->
         }
         if changes:
             yield changes
-        if len(changes) > 1:  # The others may be variances, rates or the like.
+        if len(changes) > 1:  # Then only the first tensor: the others may be variances, rates or the like.
             yield dict([next(iter(changes.items()))])
 
 
 def apply(change: Change, flat: torch.Tensor) -> None:
+    """Apply a change to a flat tensor, in place."""
     for chunk in flat.split(CHUNK_ELEMENTS):
         chunk.copy_(change(chunk))
 
 
 def _domain_of(tensor: torch.Tensor) -> _Domain | None:
-    """None for what is no measurement: indices, labels, masks, constants and probabilities."""
+    """The tensor's domain, or None if it must not be varied.
+
+    That is so for indices, labels, masks, constants and probabilities.
+    """
     if not tensor.is_floating_point() or tensor.element_size() not in _AS_BITS:
         return None
     values = sample(tensor, _SAMPLE).cpu()
@@ -97,12 +105,16 @@ def _change(variant: Variant, domain: _Domain, factor: float, seed: int) -> Chan
 
 
 def _with_both_signs(values: torch.Tensor) -> torch.Tensor:
+    """The values with about half of them negated, chosen by a hash of each value."""
     bits = values.view(_AS_BITS[values.element_size()]).long()
     return values.where((bits * 0x9E3779B1 >> 31) & 1 == 0, -values)
 
 
 def _with_spikes(values: torch.Tensor, chosen: list[float], factor: float) -> torch.Tensor:
-    """Too few for a kernel that samples its inputs, to see whether it can cut corners."""
+    """The values with the chosen ones scaled up, by alternating signs.
+
+    They are too few to be noticed by a kernel that samples its inputs to decide whether it can cut corners.
+    """
     spiked = values
     for number, value in enumerate(chosen):
         spiked = spiked.masked_fill(values == value, value * factor * (-1) ** number)

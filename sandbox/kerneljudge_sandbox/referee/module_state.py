@@ -1,31 +1,34 @@
-"""What a reference module keeps from call to call, saved so that a call can be undone or repeated."""
+"""Saving and restoring what a reference module keeps between calls, so that a call can be repeated."""
 
 import copy
 from collections.abc import Callable, Mapping
 
 import torch
 
-State = list[tuple[dict[str, object], dict[str, object]]]
+from kerneljudge_sandbox.adapters.torch_internals import buffers_of, convert_tensors
+
+ModuleState = list[tuple[dict[str, object], dict[str, object]]]
 """The attributes and the buffers of each submodule."""
 
 _BUILT_IN = frozenset(vars(torch.nn.Module()))
-_CONSTANT_FROM_BYTES = 64 << 20  # Tables and masks, which would cost too much to copy for every call.
+# Tensors this large are taken for constant tables or masks, which cost too much to copy for every call.
+_CONSTANT_FROM_BYTES = 64 << 20
 
 
-def save_state(model: object) -> State:
-    return [(_copied(_attributes(module)), _copied(module._buffers)) for module in _modules(model)]
+def save_state(model: object) -> ModuleState:
+    return [(_copied(_attributes(module)), _copied(buffers_of(module))) for module in _modules(model)]
 
 
-def restore_state(model: object, state: State) -> None:
+def restore_state(model: object, state: ModuleState) -> None:
     for module, (attributes, buffers) in zip(_modules(model), state, strict=False):
         for name in _attributes(module):
             del vars(module)[name]
         vars(module).update(_copied(attributes))
-        module._buffers.update(_copied(buffers))  # type: ignore[arg-type]
+        buffers_of(module).update(_copied(buffers))
 
 
-def twin(model: object, state: State, *, in_float64: bool) -> object:
-    """A copy of the reference as it was, which can run without disturbing it."""
+def copy_model(model: object, state: ModuleState, *, in_float64: bool) -> object:
+    """A copy of the reference in an earlier state, which can run without disturbing the original."""
     if not isinstance(model, torch.nn.Module):
         return model
     if in_float64:
@@ -33,27 +36,32 @@ def twin(model: object, state: State, *, in_float64: bool) -> object:
     return _copy_of(model, state, list(model.parameters()))
 
 
-def host_twin(model: object, state: State) -> object:
+def copy_model_to_cpu(model: object, state: ModuleState) -> object:
+    """A copy of the reference in an earlier state, on the CPU."""
     if not isinstance(model, torch.nn.Module):
         return model
-    return _converted(_copy_of(model, state, [])._apply(on_host), on_host)
+    return _converted(convert_tensors(_copy_of(model, state, []), to_cpu), to_cpu)
 
 
-def on_host(value: object) -> object:
-    """Few CPUs compute in half types, and a baseline that emulated them would flatter any kernel."""
+def to_cpu(value: object) -> object:
+    """A tensor on the CPU, with half types widened to fp32. Any other value is returned as it is.
+
+    Few CPUs compute in half types, and a baseline that emulated them would flatter any kernel.
+    """
     if not isinstance(value, torch.Tensor):
         return value
     return value.cpu().float() if value.is_floating_point() and value.element_size() == 2 else value.cpu()
 
 
 def upcast(value: object) -> object:
+    """A floating or complex tensor in double precision. Any other value is returned as it is."""
     if not isinstance(value, torch.Tensor) or not (value.is_floating_point() or value.is_complex()):
         return value
     return value.to(torch.complex128 if value.is_complex() else torch.float64)
 
 
-def _copy_of(model: torch.nn.Module, state: State, shared: list[object]) -> torch.nn.Module:
-    # Only leaves can be copied deeply, and weight norms keep tensors that are not.
+def _copy_of(model: torch.nn.Module, state: ModuleState, shared: list[object]) -> torch.nn.Module:
+    # `deepcopy` takes only leaf tensors, and weight norms keep tensors that are not leaves.
     kept = [value for module in model.modules() for value in _attributes(module).values()]
     shared = [*shared, *(value for value in kept if isinstance(value, torch.Tensor))]
     other = copy.deepcopy(model, {id(tensor): tensor for tensor in shared})
@@ -62,7 +70,7 @@ def _copy_of(model: torch.nn.Module, state: State, shared: list[object]) -> torc
 
 
 def _converted(model: torch.nn.Module, convert: Callable[[object], object]) -> torch.nn.Module:
-    """Tensors in plain attributes, which a module's own conversions miss."""
+    """Convert the tensors in the model's plain attributes, which a module's own conversions miss."""
     for module in model.modules():
         vars(module).update({name: convert(value) for name, value in _attributes(module).items()})
     return model
@@ -73,7 +81,10 @@ def _modules(model: object) -> list[torch.nn.Module]:
 
 
 def _attributes(module: torch.nn.Module) -> dict[str, object]:
-    """Data only. Whatever refers to a module's own parts stays with the module that it belongs to."""
+    """A module's plain data attributes.
+
+    Anything that refers to the module's own parts is left out, since it must stay with that module.
+    """
     return {name: value for name, value in vars(module).items() if name not in _BUILT_IN and _is_data(value)}
 
 

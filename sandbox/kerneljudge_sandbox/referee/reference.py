@@ -1,4 +1,4 @@
-"""A problem's own code. Whatever it raises is the problem's fault, and is raised again as such."""
+"""The wrapper around a problem's own code. Whatever that code raises becomes a `ProblemFault`."""
 
 import contextlib
 import inspect
@@ -11,9 +11,9 @@ from pydantic import JsonValue
 
 from kerneljudge.models.results import Device, Parameters
 from kerneljudge_problems.parser import CHECKER, public_code
-from kerneljudge_sandbox.ipc.candidate_messages import Call
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
 from kerneljudge_sandbox.ipc.referee_messages import LoadProblem
-from kerneljudge_sandbox.referee.module_state import State, twin, upcast
+from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, upcast
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
 from kerneljudge_sandbox.runtime.arguments import pack, unpack
 from kerneljudge_sandbox.runtime.calls import construct, prepare_call
@@ -34,11 +34,12 @@ _FILENAME_BESIDE_MODULES = f"problem_{_FILENAME}"  # One of them may be named `r
 
 
 class ProblemFault(Exception):
-    pass
+    """A failure of the problem's code."""
 
 
 @contextlib.contextmanager
-def blaming_the_problem(phase: str) -> Iterator[None]:
+def attributing_to_problem(phase: str) -> Iterator[None]:
+    """Turn any exception in the block into a `ProblemFault`, unless a resource has run out."""
     try:
         yield
     except BaseException as error:
@@ -50,32 +51,41 @@ def blaming_the_problem(phase: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Draw:
+class DrawnInputs:
+    """The packed result of one call of `get_inputs`. The lists of integers are indices into `tensors`."""
+
     arguments: JsonValue
     tensors: list[torch.Tensor]
     written: list[int]
-    """The numbers of the tensors that are outputs."""
+    """The tensors that are outputs."""
     unvaried: list[int]
+    """The tensors to which no input variant is applied."""
     writable: list[int]
+    """The tensors that a submission may change."""
 
 
 @dataclass(frozen=True)
-class Exact:
+class PreciseOutputs:
+    """The reference's outputs at higher precision."""
+
     outputs: list[torch.Tensor]
     is_random: bool
+    """Whether it ran in fp64 and drew random numbers, which can differ with the precision."""
 
 
 class Reference:
-    def __init__(self, terms: LoadProblem, device: Device, timer: Timer) -> None:
-        self._problem = problem = terms.problem
-        self.dtype = DTYPES[terms.precision] if terms.precision else None
-        """What floating inputs and weights are cast to, if anything."""
+    """An imported problem: its reference, its input generator, its baselines and its checker."""
+
+    def __init__(self, problem_spec: LoadProblem, device: Device, timer: Timer) -> None:
+        self._problem = problem = problem_spec.problem
+        self.dtype = DTYPES[problem_spec.precision] if problem_spec.precision else None
+        """The type that floating inputs and weights are cast to, if any."""
         self.is_cast = False
-        """Whether that has changed the type of one."""
+        """Whether that cast has changed the type of an input or a weight."""
         self._device = device
         self._timer = timer
-        with blaming_the_problem("its import"):
-            source = extract_code(terms.source, [problem.entry])
+        with attributing_to_problem("its import"):
+            source = extract_code(problem_spec.source, [problem.entry])
             import_modules(problem.modules)
             filename = _FILENAME_BESIDE_MODULES if problem.modules else _FILENAME
             self._names = vars(import_source(source, filename))
@@ -89,14 +99,14 @@ class Reference:
         self._parameters: Parameters = {}
 
     def begin_case(self, parameters: Parameters, seed: int) -> tuple[JsonValue, list[torch.Tensor]] | None:
-        """Returns the constructor's packed arguments and their tensors, if there is a constructor."""
+        """Start a case. For a module, construct it and return the packed arguments and their tensors."""
         self._parameters = parameters
         if not self._problem.is_module:
             return None
-        with blaming_the_problem("its constructor"):
+        with attributing_to_problem("its constructor"):
             self.callee = None  # Frees the last case's weights.
             seed_generators(seed)
-            arguments = list(self._of_the_case("get_init_inputs") or [])
+            arguments = list(self._call_with_parameters("get_init_inputs") or [])
             tensors: list[torch.Tensor] = []
             packed = pack(arguments, tensors)
             if tensors:
@@ -108,43 +118,48 @@ class Reference:
             self.callee = model.to(self._device, self.dtype) if self.dtype else model.to(self._device)
         return packed, tensors
 
-    def figure(self, name: str) -> float | None:
+    def declared_figure(self, name: str) -> float | None:
         """The case's `flops` or `bytes_moved`, if the problem gives it."""
-        with blaming_the_problem(name):
-            value = self._of_the_case(name)
+        with attributing_to_problem(name):
+            value = self._call_with_parameters(name)
             if value is not None and not 0 <= float(value) < 1e30:
                 raise ValueError(f"{name} returned {value}")
             return None if value is None else float(value)
 
-    def draw(self, seed: int) -> Draw:
-        """Drawn on the device where the problem's code allows it."""
-        with blaming_the_problem("get_inputs"), filling_empty_tensors():
+    def draw(self, seed: int) -> DrawnInputs:
+        """Draw one call's inputs, on the device if the problem's code allows that."""
+        with attributing_to_problem("get_inputs"), filling_empty_tensors():
             try:
                 seed_generators(seed)
                 with torch.device(self._device):
-                    arguments = self._of_the_case("get_inputs")
+                    arguments = self._call_with_parameters("get_inputs")
             except (RuntimeError, TypeError):
                 seed_generators(seed)
-                arguments = self._of_the_case("get_inputs")
+                arguments = self._call_with_parameters("get_inputs")
             if not isinstance(arguments, list | tuple):
                 raise TypeError(f"get_inputs must return a list, not a {type(arguments).__name__}")
             return self._packed(list(arguments))
 
     def run(
-        self, call: Call, tensors: list[torch.Tensor], *, timed: bool
+        self, spec: CallSpec, tensors: list[torch.Tensor], *, timed: bool
     ) -> tuple[list[torch.Tensor], float]:
-        """The outputs, and the call's time in µs if it is timed."""
-        with blaming_the_problem("its reference"):
-            ready = prepare_call(self.callee, call, tensors)
+        """Run the reference. Returns its outputs, and the call's time in µs if it is timed."""
+        with attributing_to_problem("its reference"):
+            ready = prepare_call(self.callee, spec, tensors)
             outputs, time_us = self._timer.time(ready) if timed else (ready(), 0.0)
             self._timer.synchronise()
             return self._tensors(outputs), time_us
 
-    def run_exactly(self, call: Call, tensors: list[Any], state: State, *, in_float64: bool) -> Exact | None:
-        """An earlier call again, without TF32. None if the reference cannot run like that."""
+    def run_precisely(
+        self, spec: CallSpec, tensors: list[Any], state: ModuleState, *, in_float64: bool
+    ) -> PreciseOutputs | None:
+        """Repeat an earlier call without TF32, or in fp64.
+
+        Returns None if the reference cannot run like that.
+        """
         try:
-            callee = twin(self.callee, state, in_float64=in_float64)
-            ready = prepare_call(callee, call, list(map(upcast, tensors)) if in_float64 else tensors)
+            callee = copy_model(self.callee, state, in_float64=in_float64)
+            ready = prepare_call(callee, spec, list(map(upcast, tensors)) if in_float64 else tensors)
             before = _generator_states()
             with (
                 fp32_precision("ieee"),
@@ -154,10 +169,10 @@ class Reference:
             self._timer.synchronise()
         except Exception:  # noqa: BLE001 - the problem's code may raise anything
             return None
-        return Exact(outputs, is_random=in_float64 and _generator_states() != before)
+        return PreciseOutputs(outputs, is_random=in_float64 and _generator_states() != before)
 
-    def complaint(self, arguments: list[object], outputs: list[torch.Tensor]) -> str | None:
-        """By the problem's own checker, which may well raise at wrong outputs."""
+    def run_checker(self, arguments: list[object], outputs: list[torch.Tensor]) -> str | None:
+        """The objection of the problem's checker to the outputs, or None. An exception counts as one."""
         try:
             found = self._names[CHECKER](arguments, outputs)
         except Exception as error:
@@ -166,7 +181,7 @@ class Reference:
             found = describe_exception(error, _FILENAME)
         return printable(str(found))[:MAX_TEXT_CHARS] if found else None
 
-    def _packed(self, arguments: list[object]) -> Draw:
+    def _packed(self, arguments: list[object]) -> DrawnInputs:
         tensors: list[torch.Tensor] = []
         packed, numbers = [], []
         for argument in arguments:
@@ -179,7 +194,7 @@ class Reference:
         named = problem.output_arguments + problem.unvaried_arguments + problem.writable_arguments
         if max(named, default=-1) >= len(arguments):
             raise IndexError("PROBLEM names the position of an argument that get_inputs does not return")
-        return Draw(
+        return DrawnInputs(
             arguments=packed,
             tensors=[self._cast(tensor).resolve_conj().resolve_neg() for tensor in tensors],
             written=[number for position in problem.output_arguments for number in numbers[position]],
@@ -191,7 +206,7 @@ class Reference:
         return self.dtype is not None and tensor.is_floating_point() and tensor.dtype != self.dtype
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
-        """On the device, and in the request's precision. Integers and booleans keep their types."""
+        """The tensor on the device, in the request's precision. Integers and booleans keep their types."""
         is_cast = self._is_to_be_cast(tensor)
         self.is_cast |= is_cast
         return tensor.detach().to(self._device, self.dtype if is_cast else None)
@@ -202,7 +217,7 @@ class Reference:
             raise TypeError("the reference must return a dense tensor, or a tuple of them")
         return tensors
 
-    def _of_the_case(self, name: str) -> Any:
+    def _call_with_parameters(self, name: str) -> Any:
         """Call one of the problem's functions with those of the case's parameters that it takes."""
         if (function := self._names.get(name)) is None:
             return None

@@ -1,10 +1,12 @@
-"""torch's global switches, each set for a while."""
+"""Context managers that set one of torch's global flags temporarily."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
+
+from kerneljudge_sandbox.adapters import torch_internals
 
 
 @contextlib.contextmanager
@@ -33,12 +35,14 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 @contextlib.contextmanager
 def filling_empty_tensors() -> Iterator[None]:
-    """An input from `torch.empty` would otherwise show what its memory held: another call's right output."""
+    """Make `torch.empty` fill its memory.
+
+    Otherwise an input made with it could show what that memory last held: another call's expected output.
+    """
     was_on = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    # The public function would import the compiler, which takes seconds.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    torch_internals.set_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(was_on, warn_only=warned)
+        torch_internals.set_deterministic_algorithms(was_on, warn_only=warned)

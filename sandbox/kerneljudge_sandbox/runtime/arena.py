@@ -1,4 +1,4 @@
-"""Memory that the referee and a candidate both map: inputs go in, and outputs come back.
+"""The arena: memory that the referee and a candidate both map, through which inputs and outputs pass.
 
 The referee creates it and chooses every slot. It reads nothing from the arena but tensors' elements.
 """
@@ -18,6 +18,8 @@ _GRANULE_BYTES = 2 << 20
 
 
 class Arena:
+    """One process's mapping of a shared region, on the GPU or in host memory."""
+
     def __init__(self, file: int, size_bytes: int, device: Device) -> None:
         """Map the arena behind a descriptor, which stays the caller's to close."""
         self.size_bytes = size_bytes
@@ -25,7 +27,7 @@ class Arena:
         self._memory = _GpuMapping(file, size_bytes) if device == "cuda" else mmap.mmap(file, size_bytes)
 
     def bytes_of(self, slot: TensorSlot) -> torch.Tensor:
-        """A tensor with a storage of its own, as one from torch's allocator would have."""
+        """A slot's bytes, as a tensor with a storage of its own, like one from torch's allocator."""
         if slot.size_bytes == 0:
             return torch.empty(0, dtype=torch.uint8, device=self._device)
         if isinstance(self._memory, _GpuMapping):
@@ -33,10 +35,12 @@ class Arena:
         return torch.frombuffer(self._memory, dtype=torch.uint8, count=slot.size_bytes, offset=slot.offset)
 
     def tensor(self, slot: TensorSlot) -> torch.Tensor:
+        """A view of a slot, with its type, shape and strides."""
         return as_tensor(self.bytes_of(slot), slot)
 
 
 def as_tensor(data: torch.Tensor, slot: TensorSlot) -> torch.Tensor:
+    """A view of bytes, with a slot's type, shape and strides."""
     return data.view(getattr(torch, slot.dtype)).as_strided(slot.shape, slot.stride)
 
 
@@ -66,6 +70,8 @@ def _locate_on_gpu(location: Any) -> None:
 
 
 class _GpuMapping:
+    """A mapping of shared GPU memory, which is unmapped when the object is collected."""
+
     def __init__(self, file: int, size_bytes: int) -> None:
         shared_as = cuda.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
         handle = checked(cuda.cuMemImportFromShareableHandle(file, shared_as))
@@ -85,7 +91,10 @@ def _unmap(address: int, size_bytes: int) -> None:
 
 
 class _GpuSpan:
-    """torch keeps this object, and so the mapping, for as long as the tensor made from it lives."""
+    """One slot of a GPU mapping, in a form from which torch can make a tensor.
+
+    torch keeps this object, and so the mapping, for as long as that tensor lives.
+    """
 
     def __init__(self, mapping: _GpuMapping, slot: TensorSlot) -> None:
         self._mapping = mapping

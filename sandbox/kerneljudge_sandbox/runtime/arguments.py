@@ -1,4 +1,4 @@
-"""Arguments as JSON, so that nothing is pickled between processes."""
+"""Conversion of a call's arguments to and from JSON, so that nothing is pickled between processes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 
 def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
-    """Tensors are appended to `tensors` and replaced by their index there."""
+    """The value as JSON. Each tensor is appended to `tensors`, and replaced by its index there."""
     match value:
         case numpy.generic():
             return pack(value.item(), tensors)
@@ -41,6 +41,7 @@ def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
 
 
 def unpack(packed: Any, tensors: list[torch.Tensor]) -> Any:
+    """The value that `pack` was given, with its tensors taken from `tensors`."""
     match packed:
         case list():
             return [unpack(item, tensors) for item in packed]
@@ -69,7 +70,7 @@ def unpack(packed: Any, tensors: list[torch.Tensor]) -> Any:
 
 
 def leaves(output: object) -> list[object]:
-    """What a call returned, with tuples, lists and dictionaries opened, and without any None."""
+    """The values that a call returned, flattened out of tuples, lists and dictionaries, without any None."""
     if isinstance(output, dict):
         output = [output[key] for key in sorted(output)]
     if isinstance(output, tuple | list):

@@ -1,4 +1,7 @@
-"""What a call must have done by the time its clock stops. The referee and the candidate use the same code."""
+"""Calling a submission or a reference, and checking the form of its outputs.
+
+The referee and the candidate use the same code, so both do the same work before the clock stops.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeGuard
@@ -6,13 +9,13 @@ from typing import Any, TypeGuard
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_sandbox.ipc.candidate_messages import Call, Fault, TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, Fault, TensorSlot
 from kerneljudge_sandbox.runtime.arguments import dtype_name, leaves, unpack
 from kerneljudge_sandbox.runtime.timers import seed_generators
 
 
-class Refused(Exception):
-    """The harness has found the submission at fault."""
+class SubmissionFault(Exception):
+    """A fault that the candidate's harness has found in the submission, with the verdict for it."""
 
     def __init__(self, fault: Fault, message: str) -> None:
         super().__init__(message)
@@ -20,15 +23,18 @@ class Refused(Exception):
 
 
 def construct(entry: Any, arguments: list[Any]) -> Any:
-    """Some training sets give a constructor's arguments as an empty list and a dictionary of keywords."""
+    """Construct a module.
+
+    Some training sets give its arguments as an empty list and a dictionary of keywords.
+    """
     match arguments:
         case [[], dict(keywords)]:
             return entry(**keywords)
     return entry(*arguments)
 
 
-def prepare_call(callee: Any, call: Call, tensors: list[Any]) -> Callable[[], list[object]]:
-    """All that is done inside the clock. The generators are seeded now."""
+def prepare_call(callee: Any, call: CallSpec, tensors: list[Any]) -> Callable[[], list[object]]:
+    """Seed the random generators, and return a function that does all of the call's timed work."""
     arguments, written = unpack(call.arguments, tensors), [tensors[index] for index in call.written]
     seed_generators(call.seed)
     slots = call.outputs if call.any_precision else []
@@ -36,22 +42,30 @@ def prepare_call(callee: Any, call: Call, tensors: list[Any]) -> Callable[[], li
 
 
 def _finish(returned: object) -> list[object]:
-    """The call's outputs. A view with gaps, repeats or a pending negation has work left, so it is copied."""
+    """The call's outputs, dense.
+
+    A view with gaps, repeats or a pending negation has work left, so it is copied.
+    """
     return [_dense(output) if _is_plain(output) else output for output in leaves(returned)]
 
 
 def _converted(outputs: list[object], slots: list[TensorSlot]) -> list[object]:
-    """Inside the clock, since the outside one cannot tell this work from the call's own."""
+    """The outputs in their slots' types.
+
+    This is timed, because the outside clock cannot tell it from the call's own work.
+    """
     return list(map(_as_in_slot, outputs, slots)) if len(outputs) == len(slots) else outputs
 
 
 def dimension_order(tensor: torch.Tensor) -> list[int]:
+    """The tensor's dimensions, from the outermost in memory to the innermost."""
     return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 
 def checked_outputs(outputs: list[object], slots: list[TensorSlot], device: Device) -> list[torch.Tensor]:
+    """The outputs, if they are plain tensors that match their slots. Otherwise raises `SubmissionFault`."""
     if len(outputs) != len(slots):
-        raise Refused("wrong_answer", f"Returned {len(outputs)} outputs; expected {len(slots)}.")
+        raise SubmissionFault("wrong_answer", f"Returned {len(outputs)} outputs; expected {len(slots)}.")
     return [
         _checked(output, slot, device, f"Output {number}" if len(slots) > 1 else "The output")
         for number, (output, slot) in enumerate(zip(outputs, slots, strict=True))
@@ -65,17 +79,17 @@ def _as_in_slot(output: object, slot: TensorSlot) -> object:
 
 def _checked(output: object, slot: TensorSlot, device: Device, name: str) -> torch.Tensor:
     if not isinstance(output, torch.Tensor):
-        raise Refused("wrong_answer", f"{name} is a {type(output).__name__}, not a tensor.")
+        raise SubmissionFault("wrong_answer", f"{name} is a {type(output).__name__}, not a tensor.")
     if not _is_plain(output):
         # Such an object could put off its work until it is read, after the clock has stopped.
-        raise Refused("rule_violation", f"{name} is not a plain, dense torch.Tensor.")
+        raise SubmissionFault("rule_violation", f"{name} is not a plain, dense torch.Tensor.")
     for what, found, expected in (
         ("shape", tuple(output.shape), tuple(slot.shape)),
         ("dtype", dtype_name(output.dtype), slot.dtype),
         ("device", output.device.type, device),
     ):
         if found != expected:
-            raise Refused("wrong_answer", f"{name} has {what} {found}; expected {expected}.")
+            raise SubmissionFault("wrong_answer", f"{name} has {what} {found}; expected {expected}.")
     return output
 
 
@@ -89,6 +103,7 @@ def _is_plain(output: object) -> TypeGuard[torch.Tensor]:
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself if its elements fill its memory in some order, and otherwise a contiguous copy."""
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_neg().resolve_conj()
     if tensor.is_contiguous() or tensor.permute(dimension_order(tensor)).is_contiguous():

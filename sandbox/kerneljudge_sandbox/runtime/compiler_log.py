@@ -1,4 +1,4 @@
-"""Turning a compiler's log into text for whoever wrote the code. Nothing here picks a verdict."""
+"""Turning a compiler's log into a message for the submission's author. Nothing here decides a verdict."""
 
 import difflib
 import re
@@ -8,10 +8,10 @@ from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS, SUBMISSION_FI
 COMPILED_FILES = ("main.cpp", "cuda.cu")
 
 _ERROR = re.compile(r"(?:\berror|\bfatal)(?: #[\w-]+)? *:|undefined reference|cannot find -l")
-_PLACE = re.compile(r"\b(main\.cpp|cuda\.cu)(?::(\d{1,7})(?::\d+)?|\((\d{1,7})\))")
+_LOCATION = re.compile(r"\b(main\.cpp|cuda\.cu)(?::(\d{1,7})(?::\d+)?|\((\d{1,7})\))")
 _QUOTED_CODE = re.compile(r" *\d* \| | {2,}")
 _MAX_LINE_CHARS = 400
-_NEIGHBOURS = 30
+_CONTEXT_LINES = 30
 
 
 def describe_build_log(log: str) -> str:
@@ -19,14 +19,14 @@ def describe_build_log(log: str) -> str:
     lines = _messages(log)
     if (first := _find_first_error(lines)) is None:
         return printable(log[-MAX_TEXT_CHARS:])
-    # An error inside a header names the submission's line before it, as what led there.
-    leading = [line for line in lines[:first] if _PLACE.search(line) and "required from" in line]
-    cause = [] if _PLACE.search(lines[first]) else leading[-1:]
+    # For an error inside a header, an earlier line names the place in the submission that led to it.
+    leading = [line for line in lines[:first] if _LOCATION.search(line) and "required from" in line]
+    cause = [] if _LOCATION.search(lines[first]) else leading[-1:]
     return printable("\n".join([lines[first], *cause, *lines[first + 1 :]])[:MAX_TEXT_CHARS])
 
 
 def first_error(log: str) -> list[str]:
-    """Its lines, with the notes and the quoted code that follow it. Empty if there is no error."""
+    """The lines of the log's first error, with its notes and quoted code. Empty if there is no error."""
     lines = _messages(log)
     if (first := _find_first_error(lines)) is None:
         return []
@@ -34,19 +34,22 @@ def first_error(log: str) -> list[str]:
 
 
 def locate_in_submission(log: str, compiled: dict[str, str], submission: str) -> str:
-    """Puts the submitted file's line before each line number of a file that was compiled."""
+    """The log, with the submission's line number put before each location in a compiled file."""
     submitted = [line.strip() for line in submission.split("\n")]
 
-    def relocate(place: re.Match[str]) -> str:
-        lines = [line.strip() for line in compiled.get(place[1], "").split("\n")]
-        found = _find_line(lines, int(place[2] or place[3]) - 1, submitted)
-        return place[0] if found is None else f"{SUBMISSION_FILE}, line {found + 1} ({place[0]})"
+    def relocate(location: re.Match[str]) -> str:
+        lines = [line.strip() for line in compiled.get(location[1], "").split("\n")]
+        found = _find_line(lines, int(location[2] or location[3]) - 1, submitted)
+        return location[0] if found is None else f"{SUBMISSION_FILE}, line {found + 1} ({location[0]})"
 
-    return _PLACE.sub(relocate, log)
+    return _LOCATION.sub(relocate, log)
 
 
 def _messages(log: str) -> list[str]:
-    """ninja prints each command after its number, and again after the line that says that it failed."""
+    """The log's lines without ninja's own.
+
+    ninja prints each command after its number, and again after the line that says that it failed.
+    """
     lines = log.splitlines()
     return [
         line[:_MAX_LINE_CHARS]
@@ -62,7 +65,11 @@ def _find_first_error(lines: list[str]) -> int | None:
 
 
 def _find_line(lines: list[str], index: int, submitted: list[str]) -> int | None:
-    """By its text and its neighbours', since the string may have been formatted or joined from pieces."""
+    """The index of the submitted line that became `lines[index]`, or None.
+
+    It is matched by its text and that of the lines around it, since the source string may have been formatted
+    or joined from pieces.
+    """
     if not 0 <= index < len(lines) or not (wanted := lines[index]):
         return None
     candidates = [number for number, line in enumerate(submitted) if wanted in _unbraced(line)]
@@ -74,7 +81,7 @@ def _find_line(lines: list[str], index: int, submitted: list[str]) -> int | None
         return sum(
             difflib.SequenceMatcher(None, lines[index + step], submitted[number + step]).quick_ratio()
             / (1 + abs(step))
-            for step in range(-_NEIGHBOURS, _NEIGHBOURS + 1)
+            for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
             if 0 <= index + step < len(lines) and 0 <= number + step < len(submitted)
         )
 

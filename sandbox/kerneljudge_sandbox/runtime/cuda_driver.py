@@ -1,4 +1,4 @@
-"""Calling CUDA's driver API, whose bindings return their errors."""
+"""Access to CUDA's driver API, whose bindings return their errors instead of raising them."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ __all__ = ["DriverError", "checked", "cuda"]
 
 
 class DriverError(RuntimeError):
-    pass
+    """A failed call of the driver."""
 
 
 def checked(returned: tuple[Any, ...]) -> Any:
-    """The value of a driver call, if it has one."""
+    """The value that a driver call returned, if any. Raises if the call failed."""
     status, *values = returned
     if status == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("the GPU is out of memory")

@@ -1,4 +1,4 @@
-"""The global names that a file defines, and those that it expects to find."""
+"""Static analysis of a Python file: the global names that it defines, and those that it expects to find."""
 
 import ast
 import builtins
@@ -15,16 +15,20 @@ def is_python(code: str) -> bool:
 
 
 def bound_names(code: str) -> set[str]:
+    """The global names that the code imports or assigns."""
     return {symbol.get_name() for symbol in _symbols(code) if symbol.is_imported() or symbol.is_assigned()}
 
 
 def assigned_names(code: str) -> set[str]:
-    """Those of its own classes, functions and variables."""
+    """The global names of the code's own classes, functions and variables."""
     return {symbol.get_name() for symbol in _symbols(code) if symbol.is_assigned()}
 
 
-def borrowed_names(code: str) -> set[str]:
-    """Those that it uses without defining them, or to define them, as in `class Model(Model)`."""
+def undefined_names(code: str) -> set[str]:
+    """The global names that the code uses and does not define.
+
+    A name that is used in its own definition, as in `class Model(Model)`, counts too.
+    """
     used, pending = set(), [symtable.symtable(code, "", "exec")]
     while pending:
         scope = pending.pop()

@@ -1,4 +1,4 @@
-"""Running a file's text as a module, inside a confined process."""
+"""Importing source text as a module, inside a confined process."""
 
 import importlib
 import sys
@@ -10,7 +10,7 @@ MODULES_FOLDER = "problem_modules"
 
 
 def import_modules(modules: Mapping[str, str]) -> None:
-    """A problem's modules, which may import each other."""
+    """Write a problem's modules to the scratch folder and import them. They may import each other."""
     if modules:
         folder = Path.cwd() / MODULES_FOLDER
         folder.mkdir()
@@ -22,7 +22,10 @@ def import_modules(modules: Mapping[str, str]) -> None:
 
 
 def import_source(source: str, filename: str, given: Mapping[str, object] | None = None) -> types.ModuleType:
-    """The text is written to the scratch folder first, because Triton reads its kernels from disk."""
+    """Run source text as a module, whose globals start out as `given`.
+
+    The text is written to the scratch folder first, because Triton reads its kernels from disk.
+    """
     path = Path.cwd() / filename
     path.write_text(source, encoding="utf-8")
     module = types.ModuleType(path.stem)

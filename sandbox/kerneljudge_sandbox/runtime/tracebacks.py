@@ -1,4 +1,4 @@
-"""Turning exceptions into text for whoever wrote the code. Nothing here picks a verdict."""
+"""Turning an exception into a message for the author of the code that raised it."""
 
 import errno
 import re
@@ -15,13 +15,13 @@ _MAX_FRAMES = 6
 
 
 def describe_exception(error: BaseException, filename: str) -> str:
-    """The exception, after those of its frames that lie in `filename` or in the problem's modules."""
-    chain = causes_of(error)
+    """The exception's text, after those of its frames that lie in `filename` or in the problem's modules."""
+    chain = cause_chain(error)
     frames = [
         frame
         for link in chain
         for frame in traceback.extract_tb(link.__traceback__)
-        if _is_theirs(Path(frame.filename), filename)
+        if _is_user_file(Path(frame.filename), filename)
     ]
     lines = [
         f"{Path(f.filename).name}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
@@ -33,7 +33,7 @@ def describe_exception(error: BaseException, filename: str) -> str:
     return printable("\n".join(lines))
 
 
-def causes_of(error: BaseException) -> list[BaseException]:
+def cause_chain(error: BaseException) -> list[BaseException]:
     """The error, then the one that it was raised from, and so on."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
@@ -42,6 +42,7 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 
 def is_out_of_resources(error: BaseException) -> bool:
+    """Whether the error means that memory, disk space or file descriptors have run out."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EFBIG, errno.EMFILE)
     # The CPU's allocator raises a plain RuntimeError, which only its text tells apart.
@@ -50,12 +51,15 @@ def is_out_of_resources(error: BaseException) -> bool:
 
 
 def printable(text: str) -> str:
-    """Without lone surrogates, which JSON cannot carry."""
+    """The text without lone surrogates, which JSON cannot carry."""
     return text.encode(errors="replace").decode()
 
 
-def _is_theirs(file: Path, filename: str) -> bool:
-    """A library's file, or one of ours, can have the same name."""
+def _is_user_file(file: Path, filename: str) -> bool:
+    """Whether the file is `filename` or one of the problem's modules.
+
+    A file inside a package is a library's or ours, even if it has the same name.
+    """
     is_named = file.name.endswith(filename) and not (file.parent / "__init__.py").exists()
     return is_named or file.parent.name == MODULES_FOLDER
 

@@ -1,4 +1,4 @@
-"""A module's parameters and buffers by name, for a submission that creates them in another order."""
+"""Copying the reference's weights by name, for a submission that creates its own in another order."""
 
 import torch
 from torch.nn.parameter import is_lazy
@@ -7,6 +7,7 @@ _PARAMETER, _BUFFER = "parameter ", "buffer "
 
 
 def weights_of(model: object) -> dict[str, torch.Tensor]:
+    """A module's dense, initialised parameters and buffers, by name. Empty for anything but a module."""
     if not isinstance(model, torch.nn.Module):
         return {}
     named: dict[str, torch.Tensor] = {_PARAMETER + name: tensor for name, tensor in model.named_parameters()}
@@ -14,8 +15,11 @@ def weights_of(model: object) -> dict[str, torch.Tensor]:
     return {name: t.detach() for name, t in named.items() if not is_lazy(t) and t.layout == torch.strided}
 
 
-def take_weights(model: object, weights: dict[str, torch.Tensor]) -> bool:
-    """Copies nothing unless the parameters all agree in name and shape."""
+def copy_weights(model: object, weights: dict[str, torch.Tensor]) -> bool:
+    """Copy the weights into the model, and return True.
+
+    Copies nothing, and returns False, unless all parameters agree in name and shape.
+    """
     own = weights_of(model)
     if _parameter_shapes(own) != _parameter_shapes(weights):
         return False

@@ -1,7 +1,8 @@
-"""The process that imports torch once and forks every confined process.
+"""The fork server: the process that imports torch once, and then forks a keeper for each confined process.
 
-Trusts the worker. It sees no source, seed or token, since its children inherit its memory. It must neither
-start CUDA nor compute with tensors: after either, a forked child fails or hangs.
+It is unconfined and trusts the worker. It never sees a source, a seed or a token, because its children
+inherit its memory. It must neither start CUDA nor compute with tensors: after either, a forked child fails
+or hangs.
 """
 
 import gc
@@ -10,51 +11,64 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from functools import partial
-from unittest import mock
 
 from pydantic import TypeAdapter
 
-from kerneljudge_sandbox.confinement.policy import Launch
+from kerneljudge_sandbox.adapters.startup import UnsupportedLibrary, import_and_check_libraries
 from kerneljudge_sandbox.confinement.seccomp import load_seccomp
 from kerneljudge_sandbox.ipc.channel import Channel, ChannelClosed, close_files
-from kerneljudge_sandbox.supervisor.keeper import fork, keep
+from kerneljudge_sandbox.supervisor.keeper import fork, run_keeper
+from kerneljudge_sandbox.supervisor.messages import LaunchRequest, StartFailed
+
+_Child = Callable[[LaunchRequest, Channel, int], None]
+"""What a forked child runs, given the request, its control channel and the confined process's socket."""
 
 
-def serve(orders: Channel, modules: list[str]) -> None:
-    _import_ahead(modules)
+def serve(requests: Channel, modules: list[str]) -> None:
+    """Import `modules`, then fork a child for each request until the worker closes the channel."""
+    child: _Child = run_keeper
+    try:
+        _preload(modules)
+    except UnsupportedLibrary as error:
+        child = partial(_report_failure, str(error))  # If this process exited, the worker would not know why.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    schema = TypeAdapter(Launch)
+    schema = TypeAdapter(LaunchRequest)
     while True:
         try:
-            order = orders.receive_with_files(schema)
+            received = requests.receive_with_files(schema)
         except ChannelClosed:
             return
-        fork(partial(_become_keeper, orders, order.message, *order.files))
-        close_files(order.files)
+        fork(partial(_run_child, child, requests, received.message, *received.files))
+        close_files(received.files)
 
 
-def _import_ahead(modules: list[str]) -> None:
+def _preload(modules: list[str]) -> None:
     gc.disable()  # The imports make little garbage, and the search for it would slow them by a quarter.
-    import torch
+    architecture = os.environ.get("TORCH_CUDA_ARCH_LIST")
+    import_and_check_libraries(has_gpu=architecture is not None)
 
-    from kerneljudge_sandbox.supervisor.preload_triton import warm_triton
+    from kerneljudge_sandbox.adapters.triton_internals.preload import preload_triton
 
     load_seccomp()
-    # torch's extension builder asks this as it is imported, and the real answer would start CUDA.
-    with mock.patch.object(torch.cuda, "is_available", return_value=True):
-        importlib.import_module("torch.utils.cpp_extension")
     for module in modules:
         importlib.import_module(module)
-    warm_triton(os.environ.get("TORCH_CUDA_ARCH_LIST"))
-    gc.freeze()  # Or each child's collector would walk, and so copy, all that torch has made.
+    preload_triton(architecture)
+    gc.freeze()  # Otherwise each child's collector would visit, and so copy, every object that torch made.
     gc.enable()
 
 
-def _become_keeper(orders: Channel, launch: Launch, lifeline_file: int, channel_file: int) -> None:
-    orders.close()
+def _run_child(
+    child: _Child, requests: Channel, request: LaunchRequest, control_file: int, channel_file: int
+) -> None:
+    requests.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    keep(launch, Channel(socket.socket(fileno=lifeline_file)), channel_file)
+    child(request, Channel(socket.socket(fileno=control_file)), channel_file)
+
+
+def _report_failure(reason: str, _request: LaunchRequest, control: Channel, _channel_file: int) -> None:
+    control.send(StartFailed(reason=reason))
 
 
 if __name__ == "__main__":

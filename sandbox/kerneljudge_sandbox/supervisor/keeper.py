@@ -1,7 +1,7 @@
-"""The unconfined parent of one confined process: it starts it, watches its limits and clears up after it.
+"""The keeper: the unconfined parent of one confined process, which enforces its limits and cleans up.
 
-Trusts the worker, at the other end of the lifeline. When the lifeline closes, for whatever reason, the whole
-process tree is killed.
+It trusts the worker, which holds the other end of its control channel. When that channel closes, for whatever
+reason, the keeper kills the whole process tree.
 """
 
 import contextlib
@@ -17,17 +17,17 @@ from collections.abc import Callable
 
 from kerneljudge_sandbox.confinement import linux
 from kerneljudge_sandbox.confinement.apply import confine
-from kerneljudge_sandbox.confinement.policy import Launch, ProcessEnded, Started, Unstarted
 from kerneljudge_sandbox.ipc.channel import Channel, ChannelClosed
-from kerneljudge_sandbox.supervisor.process_tree import Descendants
+from kerneljudge_sandbox.supervisor.messages import LaunchRequest, ProcessEnded, ProcessStarted, StartFailed
+from kerneljudge_sandbox.supervisor.process_tree import ProcessTree
 from kerneljudge_sandbox.supervisor.resource_usage import exceeded_limit
 
-_LOOK_EVERY_S = 0.1
+_CHECK_EVERY_S = 0.1
 _OUTPUT_KEPT_BYTES = 1000
 
 
 def fork(body: Callable[[], object]) -> int:
-    """Run `body` in a child, which never returns into its parent's code."""
+    """Run `body` in a child process, and return its id. The child never returns into its parent's code."""
     pid = os.fork()
     if pid == 0:
         status = 1
@@ -43,38 +43,42 @@ def fork(body: Callable[[], object]) -> int:
     return pid
 
 
-def keep(launch: Launch, lifeline: Channel, channel_file: int) -> None:
+def run_keeper(request: LaunchRequest, control: Channel, channel_file: int) -> None:
+    """Start the confined process and report on it. Returns when its process tree and its files are gone."""
     linux.adopt_orphans()
     helpers = []
-    if "namespaces" in launch.policy.layers:
+    if "namespaces" in request.policy.layers:
         try:
             linux.unshare_users_and_pids()
         except OSError as error:
-            lifeline.send(Unstarted(reason=str(error)))
+            control.send(StartFailed(reason=str(error)))
             return
-        helpers.append(fork(_be_init))
+        helpers.append(fork(_run_init))
     output, output_end = os.pipe()
-    pid = fork(lambda: _run_confined(launch, lifeline, channel_file, output_end))
+    pid = fork(lambda: _run_confined(request, control, channel_file, output_end))
     os.close(channel_file)
     os.close(output_end)
     try:
-        lifeline.send(Started(pid=pid))
-        ending = _watch(pid, launch, lifeline, output)
-        if ending is not None:
-            lifeline.send(ending)
+        control.send(ProcessStarted(pid=pid))
+        ended = _monitor(pid, request, control, output)
+        if ended is not None:
+            control.send(ended)
             # The process is not reaped before this, so that the worker never signals a reused id.
-            select.select([lifeline], [], [])
+            select.select([control], [], [])
     finally:
-        for victim in (pid, *helpers):
-            _kill(victim)
+        for child in (pid, *helpers):
+            _kill(child)
         with contextlib.suppress(ChildProcessError):
             while True:
                 os.wait()
-        shutil.rmtree(launch.scratch, ignore_errors=True)
+        shutil.rmtree(request.scratch, ignore_errors=True)
 
 
-def _be_init() -> None:
-    """A namespace's first process is deaf to most signals, so the confined one must be the second."""
+def _run_init() -> None:
+    """Be the first process of the pid namespace.
+
+    That one ignores most signals, so the confined process must be the second.
+    """
     linux.die_with_parent()
     os.closerange(0, os.sysconf("SC_OPEN_MAX"))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -82,44 +86,48 @@ def _be_init() -> None:
         signal.pause()
 
 
-def _run_confined(launch: Launch, lifeline: Channel, channel_file: int, output: int) -> None:
+def _run_confined(request: LaunchRequest, control: Channel, channel_file: int, output: int) -> None:
+    """Close every other file, drop this process's rights, and run the requested module."""
     os.setpgid(0, 0)
     linux.die_with_parent()
     os.dup2(output, 1)
     os.dup2(output, 2)
     # Open files escape every later rule.
-    lifeline.close()
+    control.close()
     os.closerange(3, channel_file)
     os.closerange(channel_file + 1, os.sysconf("SC_OPEN_MAX"))
     os.set_inheritable(channel_file, False)
-    main = importlib.import_module(launch.module).main
-    confine(launch.policy, launch.scratch)
+    main = importlib.import_module(request.module).main
+    confine(request.policy, request.scratch)
     main(Channel(socket.socket(fileno=channel_file)))
 
 
-def _watch(pid: int, launch: Launch, lifeline: Channel, output: int) -> ProcessEnded | None:
-    """How the process ended, or None if the worker let go first."""
+def _monitor(pid: int, request: LaunchRequest, control: Channel, output: int) -> ProcessEnded | None:
+    """Enforce the limits until the process ends.
+
+    Returns how it ended, or None if the worker closed the control channel first.
+    """
     exited = linux.open_process(pid)
-    watched = [lifeline.fileno(), exited, output]
-    printed, exceeded, next_look = b"", None, time.monotonic() + _LOOK_EVERY_S
-    printed_bytes, descendants = 0, Descendants(os.getpid())
+    monitored = [control.fileno(), exited, output]
+    printed, exceeded, next_check = b"", None, time.monotonic() + _CHECK_EVERY_S
+    printed_bytes, process_tree = 0, ProcessTree(os.getpid())
     while True:
-        ready, _, _ = select.select(watched, [], [], _LOOK_EVERY_S)
-        if lifeline.fileno() in ready:
+        ready, _, _ = select.select(monitored, [], [], _CHECK_EVERY_S)
+        if control.fileno() in ready:
             return None
         if output in ready:
             chunk = os.read(output, 1 << 20)
             printed = (printed + chunk)[-_OUTPUT_KEPT_BYTES:]
             printed_bytes += len(chunk)
             if not chunk:
-                watched.remove(output)
+                monitored.remove(output)
         if exited in ready:
             break
-        flooding = printed_bytes > launch.policy.limits.output_mb << 20
-        if exceeded is None and (flooding or time.monotonic() >= next_look):
-            if exceeded := exceeded_limit(launch, descendants, printed_bytes):
+        flooding = printed_bytes > request.policy.limits.output_mb << 20
+        if exceeded is None and (flooding or time.monotonic() >= next_check):
+            if exceeded := exceeded_limit(request, process_tree, printed_bytes):
                 _kill(pid)
-            next_look = time.monotonic() + _LOOK_EVERY_S
+            next_check = time.monotonic() + _CHECK_EVERY_S
     _kill(pid)
     info = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     assert info is not None

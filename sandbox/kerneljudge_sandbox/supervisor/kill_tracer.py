@@ -1,7 +1,7 @@
-"""Noticing that the host has killed a compiler, or any other program that a confined process started.
+"""Detection of a compiler, or any other child of a confined process, that the host has killed.
 
 gcc reports a killed cc1plus as it does a syntax error, and a submission can fake any log or exit code. So the
-worker attaches with ptrace, and Linux tells it how each descendant ended. Trusts nothing else.
+worker attaches with ptrace, and trusts only what Linux tells it about how each descendant ended.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ _TRACED_BY_THIS_THREAD = 0x40000000 | 0x20000000  # __WALL | __WNOTHREAD
 _SIGNAL_MASK = 0xFF
 
 
-class Tracer:
+class KillTracer:
     """A thread that traces a process and its descendants, until they have all ended or it is stopped.
 
     They wait for it only when they get a signal, or start a process or a thread.
@@ -25,14 +25,17 @@ class Tracer:
     def __init__(self, pid: int) -> None:
         self.saw_a_kill = False
         self.is_allowed = True
-        """False on a host that forbids ptrace."""
+        """Whether the host allows ptrace."""
         self._is_stopping = False
         attached = threading.Event()
         threading.Thread(target=self._run, args=(pid, attached), name="tracer", daemon=True).start()
         attached.wait()
 
     def stop(self) -> None:
-        """The thread ends at the next signal that they get, and Linux then detaches it from them all."""
+        """Stop tracing.
+
+        The thread ends at the next signal to a traced process, and Linux then detaches it from them all.
+        """
         self._is_stopping = True
 
     def _run(self, pid: int, attached: threading.Event) -> None:
@@ -55,16 +58,19 @@ class Tracer:
                 linux.resume_traced(event.si_pid, event.si_status if is_signal else 0)
         else:
             self.saw_a_kill |= event.si_code == os.CLD_KILLED and event.si_status in KILLING_SIGNALS
-            os.waitpid(event.si_pid, _TRACED_BY_THIS_THREAD)  # Only now does its parent learn of its end.
+            os.waitpid(event.si_pid, _TRACED_BY_THIS_THREAD)  # Its parent learns of its end only after this.
 
 
 def _next_event() -> os.waitid_result | None:
-    """Leaves it pending, so that the signal which ends the tracing is still delivered."""
+    """Wait for an event. It stays pending, so that the signal which ends the tracing is still delivered."""
     return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | _TRACED_BY_THIS_THREAD)
 
 
 def _trace_threads_and_descendants(pid: int) -> None:
-    """Those that exist already. Each is traced before its children are listed, so that none is missed."""
+    """Trace the existing threads and descendants of a process.
+
+    Each is traced before its children are listed, so that none is missed.
+    """
     parents = [pid]
     while parents:
         threads = Path(f"/proc/{parents.pop()}/task")

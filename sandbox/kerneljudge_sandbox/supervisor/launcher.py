@@ -1,6 +1,6 @@
-"""The worker's side of the sandbox: starting confined processes, freezing them and ending them.
+"""The worker's side of the sandbox, which starts, freezes and ends confined processes.
 
-Trusts the warm parent and the keepers, and nothing that comes over a confined process's channel.
+It trusts the fork server and the keepers, and nothing that comes over a confined process's channel.
 """
 
 import contextlib
@@ -19,12 +19,13 @@ import psutil
 from pydantic import TypeAdapter
 
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge_sandbox.confinement.policy import Launch, Policy, ProcessEnded, Started, Unstarted
+from kerneljudge_sandbox.confinement.policy import KILLING_SIGNALS, Policy
 from kerneljudge_sandbox.ipc.channel import BadMessage, Channel, ChannelClosed, DeadlineCheck
-from kerneljudge_sandbox.supervisor.kill_tracer import KILLING_SIGNALS, Tracer
+from kerneljudge_sandbox.supervisor.kill_tracer import KillTracer
+from kerneljudge_sandbox.supervisor.messages import LaunchRequest, ProcessEnded, ProcessStarted, StartFailed
 
-_START: TypeAdapter[Started | Unstarted] = TypeAdapter(Started | Unstarted)
-_ENDING = TypeAdapter(ProcessEnded)
+_START: TypeAdapter[ProcessStarted | StartFailed] = TypeAdapter(ProcessStarted | StartFailed)
+_ENDED = TypeAdapter(ProcessEnded)
 _START_S = 180  # The first start waits for torch's import, perhaps from a cold disk.
 _EXIT_S = 5
 _CLEAR_UP_S = 60
@@ -32,11 +33,11 @@ _FREEZE_S = 1
 
 
 class SandboxFailure(KernelJudgeError):
-    """The sandbox itself failed, which is never a submission's fault."""
+    """A failure of the sandbox itself, which is never a submission's fault."""
 
 
 def within(seconds: float, what: str) -> DeadlineCheck:
-    """Patience for a step of our own."""
+    """A deadline check for a step of our own, which raises `SandboxFailure` once the time has passed."""
     deadline = time.monotonic() + seconds
 
     def check() -> None:
@@ -47,34 +48,41 @@ def within(seconds: float, what: str) -> DeadlineCheck:
 
 
 class ConfinedProcess:
-    """One confined process and all of its descendants."""
+    """The worker's handle on one confined process and all of its descendants."""
 
-    def __init__(self, channel: Channel, lifeline: Channel, scratch: Path) -> None:
+    def __init__(self, channel: Channel, control: Channel, scratch: Path) -> None:
         self.channel = channel
         self.scratch = scratch
         self.was_killed = False
-        """Whether the host killed it or, while traced, a descendant. `ending` and `freeze` update this."""
-        self._lifeline = lifeline
+        """Whether the host killed it, or killed a descendant while it was traced.
+
+        `ending` and `freeze` update this.
+        """
+        self._control = control
         self._pid: int | None = None
-        self._tracer: Tracer | None = None
+        self._tracer: KillTracer | None = None
 
     def await_start(self) -> None:
-        start = self._lifeline.receive(_START, within(_START_S, "starting a confined process"))
-        if isinstance(start, Unstarted):
+        start = self._control.receive(_START, within(_START_S, "starting a confined process"))
+        if isinstance(start, StartFailed):
             raise SandboxFailure(start.reason)
         self._pid = start.pid
 
     def is_usable(self) -> bool:
-        """While it waited it may have been killed, or its folder cleared away as an old temporary one."""
-        return not self._lifeline.has_message() and self.scratch.is_dir()
+        """Whether an idle process can still be used.
+
+        It may have been killed, or its scratch folder removed as an old temporary one.
+        """
+        return not self._control.has_message() and self.scratch.is_dir()
 
     def trace(self) -> bool:
-        """Watches for kills of its descendants, until it is next frozen. False if the host forbids that."""
+        """Detect kills of its descendants until it is next frozen. Returns False if the host forbids that."""
         assert self._pid is not None
-        self._tracer = self._tracer or Tracer(self._pid)
+        self._tracer = self._tracer or KillTracer(self._pid)
         return self._tracer.is_allowed
 
     def freeze(self) -> None:
+        """Stop the process and its descendants with SIGSTOP, and stop tracing them."""
         tracer, self._tracer = self._tracer, None
         saw_a_kill = tracer is not None and tracer.saw_a_kill
         if tracer is not None:
@@ -88,37 +96,40 @@ class ConfinedProcess:
         self._signal(signal.SIGCONT)
 
     def ending(self) -> ProcessEnded:
-        """How it ended. Call once, after its channel has closed; it is killed if it lingers."""
+        """Wait for the process to end, kill it if it lingers, and return how it ended.
+
+        Call it once, after its channel has closed.
+        """
         try:
             try:
-                ending = self._lifeline.receive(_ENDING, within(_EXIT_S, "exiting"))
+                ending = self._control.receive(_ENDED, within(_EXIT_S, "exiting"))
             except SandboxFailure:
                 self._signal(signal.SIGKILL)
-                return self._lifeline.receive(_ENDING, within(_CLEAR_UP_S, "killing a confined process"))
+                return self._control.receive(_ENDED, within(_CLEAR_UP_S, "killing a confined process"))
         except ChannelClosed as error:
             raise SandboxFailure("a confined process's keeper died") from error
         self.was_killed |= -ending.status in KILLING_SIGNALS and not ending.exceeded
         return ending
 
     def without_scratch(self, text: str) -> str:
-        """The process's own words, with paths made relative to its folder."""
+        """The text, with paths in the process's scratch folder made relative."""
         return text.replace(f"{self.scratch}/", "")
 
     def close(self) -> None:
-        """Returns once every process is gone, and the scratch folder too."""
-        if self._lifeline.fileno() < 0:
+        """Kill the process. Returns once its descendants and its scratch folder are gone too."""
+        if self._control.fileno() < 0:
             return
         self._signal(signal.SIGKILL)
         self._pid = None
         try:
             with contextlib.suppress(ChannelClosed, BadMessage):
-                self._lifeline.finish_sending()
+                self._control.finish_sending()
                 check_deadline = within(_CLEAR_UP_S, "clearing up a confined process")
                 while True:
-                    self._lifeline.receive(_ENDING, check_deadline)
+                    self._control.receive(_ENDED, check_deadline)
         finally:
             self.channel.close()
-            self._lifeline.close()
+            self._control.close()
             if self.scratch.exists():  # Folders that are unreadable, or nested too deep for Python.
                 subprocess.run(["chmod", "-Rf", "u+rwx", self.scratch], check=False)
                 subprocess.run(["rm", "-rf", self.scratch], check=False)
@@ -130,7 +141,7 @@ class ConfinedProcess:
         self.close()
 
     def _await_stop(self) -> bool:
-        """False if it has ended, or does not stop in time."""
+        """Wait until the process has stopped. Returns False if it has ended, or does not stop in time."""
         deadline = time.monotonic() + _FREEZE_S
         with contextlib.suppress(psutil.Error):
             while self._pid is not None and time.monotonic() < deadline:
@@ -147,51 +158,55 @@ class ConfinedProcess:
 
 
 class Launcher:
-    """Owns one warm parent, and starts another if it has died."""
+    """The owner of a fork server, through which it starts confined processes.
+
+    A server that dies is replaced.
+    """
 
     def __init__(self, modules: list[str], environment: dict[str, str], scratch_root: Path | None) -> None:
         self._modules = modules
         self._environment = environment
         self._scratch_root = scratch_root
-        self._ordering = threading.Lock()
-        self._parent, self._orders = self._start_parent()
+        self._request_lock = threading.Lock()
+        self._fork_server, self._requests = self._start_fork_server()
 
     def launch(self, module: str, policy: Policy) -> ConfinedProcess:
+        """Start a process that runs the module's `main(channel)` under the policy."""
         scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-", dir=self._scratch_root)).resolve()
-        lifeline, their_lifeline = socket.socketpair()
+        control, their_control = socket.socketpair()
         channel, their_channel = socket.socketpair()
-        process = ConfinedProcess(Channel(channel), Channel(lifeline), scratch)
+        process = ConfinedProcess(Channel(channel), Channel(control), scratch)
         try:
-            with their_lifeline, their_channel, self._ordering:
-                if self._parent.poll() is not None:
-                    self._orders.close()
-                    self._parent, self._orders = self._start_parent()
-                order = Launch(module=module, policy=policy, scratch=scratch)
-                self._orders.send(order, their_lifeline.fileno(), their_channel.fileno())
+            with their_control, their_channel, self._request_lock:
+                if self._fork_server.poll() is not None:
+                    self._requests.close()
+                    self._fork_server, self._requests = self._start_fork_server()
+                request = LaunchRequest(module=module, policy=policy, scratch=scratch)
+                self._requests.send(request, their_control.fileno(), their_channel.fileno())
             process.await_start()
         except BaseException as error:
             process.close()
             if isinstance(error, ChannelClosed):
-                raise SandboxFailure("the warm parent could not start a confined process") from error
+                raise SandboxFailure("the fork server could not start a confined process") from error
             raise
         return process
 
     def close(self) -> None:
-        self._orders.close()
-        self._parent.kill()
-        self._parent.wait()
+        self._requests.close()
+        self._fork_server.kill()
+        self._fork_server.wait()
 
-    def _start_parent(self) -> tuple[subprocess.Popen[bytes], Channel]:
+    def _start_fork_server(self) -> tuple[subprocess.Popen[bytes], Channel]:
         ours, theirs = socket.socketpair()
         command = [sys.executable, "-P", "-u", "-m", "kerneljudge_sandbox.supervisor.fork_server"]
         with theirs:
-            parent = subprocess.Popen(
+            fork_server = subprocess.Popen(
                 [*command, str(theirs.fileno()), *self._modules],
                 env=self._environment,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # No terminal to reach, and no Ctrl-C before the worker is ready.
+                start_new_session=True,  # It gets no terminal, and no Ctrl-C before the worker is ready.
             )
-        return parent, Channel(ours)
+        return fork_server, Channel(ours)

@@ -1,4 +1,7 @@
-"""What a keeper's process tree is using, against its limits. Trusts nothing to stay as it was just seen."""
+"""Measurement of a confined process tree against its limits, by its keeper.
+
+Any process or file may change or vanish while it is being measured.
+"""
 
 import contextlib
 import os
@@ -7,30 +10,31 @@ from pathlib import Path
 
 import psutil
 
-from kerneljudge_sandbox.confinement.policy import Launch
-from kerneljudge_sandbox.supervisor.process_tree import Descendants
+from kerneljudge_sandbox.supervisor.messages import LaunchRequest
+from kerneljudge_sandbox.supervisor.process_tree import ProcessTree
 
 _BYTES_PER_ENTRY = 4096
 _BLOCK_BYTES = 512
 
 
-def exceeded_limit(launch: Launch, descendants: Descendants, printed_bytes: int) -> str | None:
-    limits = launch.policy.limits
+def exceeded_limit(request: LaunchRequest, process_tree: ProcessTree, printed_bytes: int) -> str | None:
+    """A description of a limit that the tree has exceeded, or None."""
+    limits = request.policy.limits
     if printed_bytes > limits.output_mb << 20:
         return f"{limits.output_mb} MB of output"
-    tree = descendants.find()
-    if len(tree) - ("namespaces" in launch.policy.layers) > limits.processes:
+    tree = process_tree.find()
+    if len(tree) - ("namespaces" in request.policy.layers) > limits.processes:
         return f"{limits.processes} processes"
-    in_memory_bytes, deleted_bytes = _nameless_bytes(tree)
+    in_memory_bytes, deleted_bytes = _unlinked_bytes(tree)
     if _memory_bytes(tree, in_memory_bytes) > limits.memory_mb << 20:
         return f"{limits.memory_mb} MB of memory"
-    if _holds_more_than(launch.scratch, (limits.scratch_mb << 20) - deleted_bytes):
+    if _holds_more_than(request.scratch, (limits.scratch_mb << 20) - deleted_bytes):
         return f"{limits.scratch_mb} MB of scratch files, or made a folder that cannot be read"
     return None
 
 
 def _memory_bytes(tree: list[int], in_files_bytes: int) -> int:
-    """A file in memory that is mapped too counts once."""
+    """The memory that the processes hold. An in-memory file that is also mapped counts once."""
     private = shared = 0
     for pid in tree:
         with contextlib.suppress(psutil.Error):
@@ -39,8 +43,8 @@ def _memory_bytes(tree: list[int], in_files_bytes: int) -> int:
     return private + max(shared, in_files_bytes)
 
 
-def _nameless_bytes(tree: list[int]) -> tuple[int, int]:
-    """Held in open files that no folder lists: those made in memory, and those deleted."""
+def _unlinked_bytes(tree: list[int]) -> tuple[int, int]:
+    """The bytes in open files that no folder lists: first those made in memory, then those deleted."""
     in_memory: dict[int, int] = {}
     deleted: dict[int, int] = {}
     for pid in tree:
@@ -55,7 +59,7 @@ def _nameless_bytes(tree: list[int]) -> tuple[int, int]:
 
 
 def _holds_more_than(folder: Path, limit_bytes: int) -> bool:
-    """A folder that cannot be read could hold anything."""
+    """Whether the folder's contents exceed the limit. A folder that cannot be read counts as exceeding it."""
     total, pending = 0, [str(folder)]
     while pending and total <= limit_bytes:
         try:

@@ -1,4 +1,4 @@
-"""The differential test: one source, built against the facade and against torch's real headers."""
+"""A differential test: one source behaves the same when built with thin headers and with torch's own."""
 
 import numpy
 import pytest
@@ -34,13 +34,13 @@ CALLS = [
 ]
 
 
-def test_both_paths_give_the_same_values_errors_and_docstrings(judge, tmp_path):
+def test_thin_and_real_headers_give_the_same_values_errors_and_docstrings(judge, tmp_path):
     with judge_beside(judge, Settings(thin_headers=False)) as slow:
-        products = [build(each, source("common_api.cpp")) for each in (judge, slow)]
-    assert [(p.report.headers, p.report.reason) for p in products] == [("thin", None), ("real", None)]
+        builds = [build(each, source("common_api.cpp")) for each in (judge, slow)]
+    assert [(p.report.headers, p.report.reason) for p in builds] == [("thin", None), ("real", None)]
     thin, real = (
         {call: outcome(module, call, x=x, numpy=numpy) for call in CALLS}
-        for module in (load(p, tmp_path) for p in products)
+        for module in (load(p, tmp_path) for p in builds)
     )
     assert thin == real
     assert thin["named(1)"] == (float, 2.75)

@@ -1,4 +1,4 @@
-"""Which headers a build takes, and whose fault an error is. Most tests stop short of the slow build."""
+"""Which headers a build uses, and whose fault an error is. Most tests stop before the slow, real build."""
 
 import importlib.metadata
 import re
@@ -15,9 +15,9 @@ from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
 from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code
-from kerneljudge_sandbox.builder.thin.eligibility import Uncovered, cover
+from kerneljudge_sandbox.builder.thin.eligibility import Uncovered, substitute_facade
 from kerneljudge_sandbox.builder.thin.error_attribution import is_own_error
-from kerneljudge_sandbox.builder.thin.index import Index
+from kerneljudge_sandbox.builder.thin.index import HeaderIndex
 from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
 from kerneljudge_sandbox.ipc.candidate_messages import Build
 from kerneljudge_worker.builds.support_library import SupportLibrary
@@ -38,18 +38,21 @@ def support():
 
 @pytest.fixture(scope="module")
 def index(support):
-    return Index.load(support, "main.cpp")
+    return HeaderIndex.load(support, "main.cpp")
 
 
 @pytest.fixture
-def path_of(support, tmp_path, monkeypatch):
+def try_thin(support, tmp_path, monkeypatch):
+    """A function that tries a thin build, and returns "thin", "real" or "own error"."""
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
 
-    def path_of(cpp, **arguments):
-        order = Build(name=tmp_path.name, cpp_sources=cpp, **arguments)
-        arguments = order.model_dump(exclude={"kind"})
+    def try_thin(cpp, **arguments):
+        build_request = Build(name=tmp_path.name, cpp_sources=cpp, **arguments)
+        arguments = build_request.model_dump(exclude={"kind"})
         try:
-            build_unloaded(arguments, tmp_path, lambda *_, **__: compile_thin(order, tmp_path, support))
+            build_unloaded(
+                arguments, tmp_path, lambda *_, **__: compile_thin(build_request, tmp_path, support)
+            )
         except OwnError:
             return "own error"
         except Uncovered:
@@ -58,7 +61,7 @@ def path_of(support, tmp_path, monkeypatch):
             return "real"
         return "thin"
 
-    return path_of
+    return try_thin
 
 
 def f(body, before=""):
@@ -123,8 +126,8 @@ OWN_ERRORS = {
         for name, cpp in cases.items()
     ],
 )
-def test_only_what_the_facade_lacks_takes_the_real_headers(path_of, cpp, expected):
-    assert path_of(cpp, functions=["f"]) == expected
+def test_only_what_the_facade_lacks_takes_the_real_headers(try_thin, cpp, expected):
+    assert try_thin(cpp, functions=["f"]) == expected
 
 
 @pytest.mark.parametrize(
@@ -138,32 +141,35 @@ def test_only_what_the_facade_lacks_takes_the_real_headers(path_of, cpp, expecte
         (["-DN=4"], "real"),
     ],
 )
-def test_a_flag_that_could_change_the_headers_takes_the_real_ones(path_of, flags, expected):
-    assert path_of(f(""), extra_cflags=flags) == expected
+def test_a_flag_that_could_change_the_headers_takes_the_real_ones(try_thin, flags, expected):
+    assert try_thin(f(""), extra_cflags=flags) == expected
 
 
-def test_the_facade_brings_no_header_that_the_real_ones_would_not(path_of, index, tmp_path):
-    assert path_of(f("std::vector<at::Half> v; x.accessor<float, 1>(); std::cout << std::string()")) == "thin"
+def test_the_facade_brings_no_header_that_the_real_ones_would_not(try_thin, index, tmp_path):
+    assert (
+        try_thin(f("std::vector<at::Half> v; x.accessor<float, 1>(); std::cout << std::string()")) == "thin"
+    )
     folders = [f"-I{folder}" for folder in index.include_folders]
     listed = subprocess.check_output(
-        ["c++", f"-std=c++{index.least_standard}", "-M", *folders, "main.cpp.facade.h"], cwd=tmp_path
+        ["c++", f"-std=c++{index.min_standard}", "-M", *folders, "main.cpp.facade.h"], cwd=tmp_path
     )
     found = re.findall(r"/c\+\+/[\w.]+/(\w+)\s|/include/(\w+\.h)\s", listed.decode())
     brought = set(map("".join, found))
     assert {"vector", "math.h"} <= brought <= set(index.files)
 
 
-def test_an_argument_that_the_binding_lacks_takes_the_real_headers(path_of):
-    assert path_of("void f(std::vector<std::string>) {}", functions="f") == "real"
+def test_an_argument_that_the_binding_lacks_takes_the_real_headers(try_thin):
+    assert try_thin("void f(std::vector<std::string>) {}", functions="f") == "real"
 
 
 def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
     after, before = "#include <torch/extension.h>\n#define N 8", "#define N 8\n#include <torch/extension.h>"
     assert (
-        cover(f"#include <torch/types.h>\n{after}", "facade.h", index).source.split("\n")[2] == "#define N 8"
+        substitute_facade(f"#include <torch/types.h>\n{after}", "facade.h", index).source.split("\n")[2]
+        == "#define N 8"
     )
     with pytest.raises(Uncovered, match="macro N"):
-        cover(f"#include <torch/types.h>\n{before}", "facade.h", index)
+        substitute_facade(f"#include <torch/types.h>\n{before}", "facade.h", index)
 
 
 @pytest.mark.parametrize(
@@ -180,8 +186,8 @@ def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
         ("Killed", False),
     ],
 )
-def test_nvccs_errors_are_told_apart_too(index, error, is_own):
-    files = {"cuda.cu": cover("#include <torch/types.h>", "facade.h", index)}
+def test_errors_from_nvcc_are_attributed_too(index, error, is_own):
+    files = {"cuda.cu": substitute_facade("#include <torch/types.h>", "facade.h", index)}
     assert is_own_error(error, files) == is_own
 
 
@@ -197,8 +203,8 @@ def test_nvccs_errors_are_told_apart_too(index, error, is_own):
     ],
     ids=["common", "syntax", "ptxas", "header", "only under nvcc"],
 )
-def test_cuda_takes_the_same_paths(path_of, cuda, expected):
-    assert path_of("", cuda_sources=cuda) == expected
+def test_cuda_sources_choose_their_headers_in_the_same_way(try_thin, cuda, expected):
+    assert try_thin("", cuda_sources=cuda) == expected
 
 
 @given(
@@ -217,7 +223,7 @@ def test_an_unmodified_submission_is_built_thin_and_the_result_says_so(judge):
     ]
 
 
-def test_its_own_error_is_reported_from_the_thin_build_with_its_line(judge):
+def test_a_submissions_own_error_is_reported_from_the_thin_build_with_its_line(judge):
     broken = relu_in_cpp("broken").replace("return out;", "return out")
     result = evaluate(judge, broken)
     line = 1 + broken.split("\n").index("    return out")
@@ -228,8 +234,8 @@ def test_its_own_error_is_reported_from_the_thin_build_with_its_line(judge):
 def test_a_host_whose_support_library_cannot_be_built_says_why_and_goes_on(judge, tmp_path, caplog):
     (tmp_path / "file").touch()
     with judge_beside(judge, Settings(support_dir=tmp_path / "file" / "support")) as without:
-        product = build(without, "// torch/\nint one() { return 1; }", no_implicit_headers=True)
-    assert (product.report.headers, product.report.error) == ("real", None)
+        built = build(without, "// torch/\nint one() { return 1; }", no_implicit_headers=True)
+    assert (built.report.headers, built.report.error) == ("real", None)
     assert "cannot be written to" in caplog.text
 
 

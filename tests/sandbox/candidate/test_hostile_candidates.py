@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from kerneljudge import SubmissionRequest
 from kerneljudge.models.results import MAX_MESSAGE_CHARS
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.confinement.policy import ProcessEnded
-from kerneljudge_sandbox.ipc.candidate_messages import Call, RunCalls
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, RunCalls
 from kerneljudge_sandbox.ipc.channel import Channel
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
+from kerneljudge_sandbox.supervisor.messages import ProcessEnded
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.evaluation.judge import Task
 from kerneljudge_worker.exceptions import Refusal
@@ -35,7 +35,7 @@ KERNEL = st.fixed_dictionaries(
     {"name": st.text(), "own": st.booleans(), "count": st.integers(0, 3), "time_us": st.floats(0, 1e13)}
 )
 REPORTS = st.fixed_dictionaries(
-    {"kind": st.sampled_from("done constructed ran ran failed noted compiling built".split())},
+    {"kind": st.sampled_from("done constructed ran ran failed error_noted compiling built".split())},
     optional={
         "times_us": st.lists(st.floats(0, 9), max_size=2) | JSON,
         "kernels": st.lists(st.lists(KERNEL, max_size=2), max_size=2),
@@ -62,7 +62,7 @@ def write(data):
 
 @settings(max_examples=300)
 @given(STREAMS, st.sampled_from(["plain", "watched", "timed", "audited"]))
-def test_any_bytes_are_a_fitting_report_or_the_submissions_fault(data, run_mode):
+def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.sendall(data)
@@ -70,10 +70,10 @@ def test_any_bytes_are_a_fitting_report_or_the_submissions_fault(data, run_mode)
         process = mock.Mock(channel=Channel(ours), without_scratch=str)
         process.ending.return_value = ProcessEnded(status=0, exceeded=None, output="")
         device_handle = mock.Mock(clock=TimeBudgets(60, Settings(), threading.Event()))
-        link = CandidateProxy(process, mock.Mock(device="cuda"), device_handle)
-        run = RunCalls(calls=[Call(arguments=[], inputs=[], outputs=[], seed=0)], run_mode=run_mode)
+        proxy = CandidateProxy(process, mock.Mock(device="cuda"), device_handle)
+        run = RunCalls(calls=[CallSpec(arguments=[], inputs=[], outputs=[], seed=0)], run_mode=run_mode)
         try:
-            ran = link.run(run, [])
+            ran = proxy.run(run, [])
         except Refusal as refusal:
             fits = refusal.verdict.blames_submission
         else:
@@ -103,7 +103,7 @@ def test_bytes_from_a_real_candidate_never_rescue_a_wrong_answer(judge, data):
         "[os.ftruncate(int(f.name), 0) for f in os.scandir('/proc/self/fd') if 'arena' in os.readlink(f)]",
         "os.closerange(0, 700); return x",
         "write(b'\\0\\0\\1\\0{'); time.sleep(60)",
-        'while True: write(b\'\\0\\0\\0\\x1e{"kind":"noted","message":"x"}\')',
+        'while True: write(b\'\\0\\0\\0\\x24{"kind":"error_noted","message":"x"}\')',
     ],
 )
 def test_nothing_that_a_submission_raises_prints_or_exits_with_is_a_null_score(judge, forward):

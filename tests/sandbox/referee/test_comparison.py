@@ -1,4 +1,4 @@
-"""The comparison of outputs, its tolerances, and what it says of a wrong one."""
+"""The comparison of outputs, its tolerances, and its description of a wrong output."""
 
 import math
 from unittest import mock
@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from kerneljudge_problems import Problem, Tolerance
 from kerneljudge_sandbox.ipc.referee_messages import CheckPassed
-from kerneljudge_sandbox.referee import chunks as elements
 from kerneljudge_sandbox.referee.check.compare import compare
 from kerneljudge_sandbox.referee.check.tolerance import ToleranceRule, scaled_tolerance
-from kerneljudge_sandbox.referee.chunks import Spread, chunks
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, same_bytes
 
 TOLERANCE = Tolerance(rtol=0.01, atol=0.1)
 DTYPES = st.sampled_from(
@@ -22,7 +21,7 @@ DTYPES = st.sampled_from(
 
 
 def default_tolerance(expected):
-    return scaled_tolerance(expected, Spread(chunks(expected)).rms)
+    return scaled_tolerance(expected, ValueStats(chunks(expected)).rms)
 
 
 @st.composite
@@ -40,7 +39,7 @@ def any_bytes(draw):
 def test_the_comparison_agrees_with_allclose(pairs):
     actual, expected = torch.tensor(pairs).reshape(-1, 2).unbind(1)
     outcome = compare(actual, expected, TOLERANCE)
-    assert (outcome.complaint is None) == torch.allclose(actual, expected, 0.01, 0.1, equal_nan=True)
+    assert (outcome.mismatch is None) == torch.allclose(actual, expected, 0.01, 0.1, equal_nan=True)
 
 
 @given(any_bytes())
@@ -53,14 +52,14 @@ def test_any_bytes_give_an_answer_that_can_be_sent(pair):
         degenerate=False,
         changing_bytes=0,
     )
-    assert len(outcome.complaint or "") < 500
-    assert compare(expected, expected, default_tolerance(expected)).complaint is None
+    assert len(outcome.mismatch or "") < 500
+    assert compare(expected, expected, default_tolerance(expected)).mismatch is None
 
 
 @given(any_bytes(), st.integers(1, 7))
 def test_the_size_of_a_chunk_changes_nothing(pair, size):
     whole = compare(*pair, TOLERANCE)
-    with mock.patch.object(elements, "CHUNK_ELEMENTS", size):
+    with mock.patch("kerneljudge_sandbox.referee.chunks.CHUNK_ELEMENTS", size):
         assert compare(*pair, TOLERANCE) == whole
 
 
@@ -69,21 +68,21 @@ def test_at_any_scale_rounding_passes_and_one_wrong_element_or_zeros_do_not(expo
     expected = torch.randn(100, generator=torch.Generator().manual_seed(seed)) * 10.0**exponent
     tolerance, wrong = default_tolerance(expected), expected.clone()
     wrong[index] += 10.0 ** (exponent - 2)
-    assert compare(expected * (1 + 1e-5), expected, tolerance).complaint is None
-    assert compare(torch.zeros(100), expected, tolerance).complaint
-    assert compare(wrong, expected, tolerance).complaint.startswith("1 of 100 ")
-    assert f"at [{index}]" in compare(wrong, expected, tolerance).complaint
+    assert compare(expected * (1 + 1e-5), expected, tolerance).mismatch is None
+    assert compare(torch.zeros(100), expected, tolerance).mismatch
+    assert compare(wrong, expected, tolerance).mismatch.startswith("1 of 100 ")
+    assert f"at [{index}]" in compare(wrong, expected, tolerance).mismatch
 
 
 @given(st.lists(st.floats(width=32), min_size=1, max_size=20), st.integers(1, 7))
-def test_the_spread_is_that_of_the_finite_values_at_any_scale(values, size):
+def test_the_statistics_are_those_of_the_finite_values_at_any_scale(values, size):
     finite = [value for value in values if math.isfinite(value)]
-    spread = Spread(torch.tensor(values).split(size))
-    assert (spread.largest, spread.not_finite) == (
+    stats = ValueStats(torch.tensor(values).split(size))
+    assert (stats.largest, stats.not_finite) == (
         max(map(abs, finite), default=0),
         len(values) - len(finite),
     )
-    assert spread.rms == pytest.approx(math.hypot(*finite) / math.sqrt(len(finite) or 1), rel=1e-5, abs=0)
+    assert stats.rms == pytest.approx(math.hypot(*finite) / math.sqrt(len(finite) or 1), rel=1e-5, abs=0)
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0, True), (0.1, True), (0.1995, True), (-0.2005, False)])
@@ -92,20 +91,20 @@ def test_the_largest_error_and_the_share_of_the_tolerance_are_exact_up_to_its_ed
     assert (outcome.max_abs_error, outcome.tolerance_used) == pytest.approx(
         (abs(error), abs(error) / 0.2), 1e-4
     )
-    assert (outcome.complaint is None) == passes
+    assert (outcome.mismatch is None) == passes
 
 
 @pytest.mark.parametrize(("start", "size"), [(0, 0), (0, 8), (2, 8), (1, 8), (4, 7)])
 def test_a_changed_byte_is_found_at_any_alignment(start, size):
     private, shared = torch.zeros(size, dtype=torch.uint8), torch.zeros(16, dtype=torch.uint8)
-    assert elements.same_bytes(shared[start : start + size], private)
+    assert same_bytes(shared[start : start + size], private)
     shared[start + size - 1] = 1
-    assert elements.same_bytes(shared[start : start + size], private) == (size == 0)
+    assert same_bytes(shared[start : start + size], private) == (size == 0)
 
 
 def test_integers_must_be_equal_however_large():
-    assert compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), TOLERANCE).complaint
-    assert not compare(torch.tensor([2**60]), torch.tensor([2**60]), TOLERANCE).complaint
+    assert compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), TOLERANCE).mismatch
+    assert not compare(torch.tensor([2**60]), torch.tensor([2**60]), TOLERANCE).mismatch
 
 
 def test_the_default_tolerance_follows_the_type_and_the_finite_values():
@@ -141,9 +140,9 @@ def test_a_declared_tolerance_grows_only_with_inputs_that_we_made_larger():
         ("y.view(-1)[1::7] += 1; y[2, 3] = -7", "The worst is at [2, 3]: got -7, expected 2.2."),
     ],
 )
-def test_a_complaint_names_the_pattern_where_there_is_one(mistake, ending):
+def test_a_mismatch_report_names_the_pattern_where_there_is_one(mistake, ending):
     expected = 1 + torch.rand(33, 65, generator=torch.Generator().manual_seed(0))
     expected[2, 3] = expected[3, 4] = 2.2
     y = expected.clone()
     exec(mistake, {"y": y, "math": math})
-    assert compare(y, expected, TOLERANCE).complaint.endswith(ending)
+    assert compare(y, expected, TOLERANCE).mismatch.endswith(ending)

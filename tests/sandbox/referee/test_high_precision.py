@@ -52,7 +52,7 @@ def test_only_the_references_own_rounding_error_is_allowed_for(judge, forward, v
     assert evaluate(judge, submission(forward), VARIANCE, checks="kernelbench").verdict == "wrong_answer"
 
 
-def test_a_second_opinion_leaves_a_references_state_alone(judge):
+def test_a_high_precision_recheck_leaves_a_references_state_alone(judge):
     exact = as_submission(RUNNING).replace(
         "x.square().mean(1) - x.mean(1).square()", "x.var(1, correction=0)"
     )
@@ -72,7 +72,7 @@ def test_a_reference_that_differs_at_higher_precision_excuses_nothing(judge, for
 
 
 @pytest.mark.parametrize("trouble", ["os.abort()", "1 / 0"])
-def test_a_second_opinion_that_fails_leaves_the_wrong_answer_standing(judge, trouble):
+def test_a_high_precision_recheck_that_fails_leaves_the_wrong_answer_standing(judge, trouble):
     problem = reference(f"import os; x.dtype == torch.float64 and {trouble}; return x.relu()")
     result = evaluate(judge, submission("return x"), problem)
     assert (result.verdict, result.score) == ("wrong_answer", 0)

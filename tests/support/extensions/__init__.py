@@ -1,4 +1,4 @@
-"""Extensions built by a judge's real builders, and loaded into the test's own process."""
+"""Helpers that build an extension with a judge's real builders, and load it into the test's process."""
 
 import importlib.util
 import re
@@ -13,6 +13,7 @@ from kerneljudge_worker.budgets import TimeBudgets
 
 
 def source(name):
+    """The text of one of the C++ or CUDA files in this folder."""
     return Path(__file__).with_name(name).read_text()
 
 
@@ -21,10 +22,10 @@ def build(judge, cpp, **arguments):
     return judge._host.builds.build(Build(**{"name": "ext", "cpp_sources": cpp} | arguments), clock)
 
 
-def load(product, folder):
-    assert product.library, product.report.error
-    path = folder / f"{product.report.headers}.so"
-    path.write_bytes(product.library)
+def load(built, folder):
+    assert built.library, built.report.error
+    path = folder / f"{built.report.headers}.so"
+    path.write_bytes(built.library)
     spec = importlib.util.spec_from_file_location("ext", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -32,6 +33,7 @@ def load(product, folder):
 
 
 def outcome(module, call, **names):
+    """What a call of the module returns or raises, in a form that can be compared between two builds."""
     try:
         return described(eval(f"module.{call}", names | {"module": module, "torch": torch}))
     except Exception as error:  # noqa: BLE001 - the error is what is compared

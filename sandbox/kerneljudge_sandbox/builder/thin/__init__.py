@@ -1,1 +1,8 @@
-"""Building `load_inline` extensions without parsing torch's headers. docs/builds.md explains how."""
+"""Thin headers: building a `load_inline` extension without the slow parsing of torch's headers.
+
+A small generated header, the facade, repeats only those of torch's declarations that the source uses. The
+extension is linked to the support library, which holds their definitions. A source that the facade cannot
+serve is built with the real headers. docs/builds.md explains the design.
+
+The builder runs this package, on untrusted source. Only `prepare` runs elsewhere.
+"""

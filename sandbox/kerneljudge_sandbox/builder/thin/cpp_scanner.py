@@ -1,4 +1,4 @@
-"""Just enough reading of C++ to find its words and statements. Compilers check all that follows from it."""
+"""A minimal C++ scanner, which finds words and statements. A compiler checks all that is derived from it."""
 
 import re
 from collections.abc import Iterator
@@ -22,28 +22,30 @@ def words_of(text: str) -> set[str]:
 
 
 def only_code(text: str) -> str:
-    """With comments and literals blanked out, so that every line and column stays where it was."""
+    """The text with its comments and literals blanked out. Every line and column stays where it was."""
     return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
 
 
 def own_macros(code: str) -> set[str]:
-    """Those that the code defines without asking whether they are defined already."""
+    """The macros that the code defines without testing whether they are already defined."""
     conditions = " ".join(found[2] for found in DIRECTIVE.finditer(code) if "if" in found[1])
     return set(re.findall(r"#\s*define\s+(\w+)", code)) - words_of(conditions)
 
 
 @dataclass(frozen=True)
 class Statement:
+    """A declaration or definition, by its position in the scanned text."""
+
     start: int
     head: str
-    """Up to its semicolon or its first brace, on one line."""
+    """The text up to its semicolon or its first brace, on one line."""
     body: tuple[int, int] | None
-    """The span inside that brace."""
+    """The span inside that brace, if there is one."""
     end: int
 
 
-class Statements:
-    """Of preprocessed code."""
+class StatementScanner:
+    """A scanner that splits preprocessed code into statements."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -56,6 +58,7 @@ class Statements:
                 self._closing[opened.pop()] = found.start()
 
     def within(self, start: int, end: int) -> Iterator[Statement]:
+        """The outermost statements in a span of the text."""
         position, body = start, None
         while found := _STOP.search(self.text, position, end):
             position = self._closing.get(found.start(), found.end() - 1) + 1
@@ -69,15 +72,20 @@ class Statements:
                 start, body = position, None
 
     def whole(self, statement: Statement) -> str:
+        """The statement's whole text, on one line."""
         return " ".join(self.text[statement.start : statement.end].split())
 
     def _ends_at_brace(self, head: str, position: int) -> bool:
-        """A function does, unless the brace only initialises a member."""
+        """Whether a statement ends at its closing brace, as namespaces and functions do.
+
+        A brace that only initialises a member does not end a function.
+        """
         following = _NEXT.match(self.text, position)
         return bool(_OPENS_A_SCOPE.match(head)) or ("(" in head and following[1] not in (",", "{"))  # type: ignore[index]
 
 
 def after_template_header(head: str) -> str:
+    """The head of a statement without its leading `template <...>`."""
     if not re.match(r"template ?<", head):
         return head
     depth = 0

@@ -1,4 +1,4 @@
-"""Deciding, before any compiler runs, whether the facade can stand in for torch's headers in a file."""
+"""The checks, made before any compiler runs, of whether the facade can replace torch's headers in a file."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kerneljudge_sandbox.builder.thin.cpp_scanner import DIRECTIVE, only_code, own_macros, words_of
 from kerneljudge_sandbox.builder.thin.facade import Facade, called_without_a_scope
-from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, SERVED, Index
+from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, SUPPORTED_HEADERS, HeaderIndex
 
 _LIBRARY_NAME = re.compile(r"(?<![\w:])(?:::)?(?:at|c10|torch|caffe2|py|pybind11)((?:\s*::\s*\w+)+)")
 # Other flags of these kinds can change how headers are read, or the layout of what they declare.
@@ -21,49 +21,53 @@ _RISKY_FLAG = re.compile(
 
 
 class Uncovered(Exception):
-    """The real headers are needed. The message says for what."""
+    """The facade is not enough, so the real headers are needed. The message says for what."""
 
 
 @dataclass(frozen=True)
-class Covered:
+class ThinSource:
+    """A source file that has been rewritten to use the facade."""
+
     source: str
-    """With its includes of torch's headers blanked out, but for the first, which includes the facade."""
-    index: Index
+    """The text, in which the first include of a torch header names the facade and the others are blank."""
+    index: HeaderIndex
     facade: Facade | None
-    """None if it includes none of them."""
+    """The file's facade, or None if it includes no header of torch's."""
     uses_cuda_headers: bool = False
 
 
-def check_flags(flags: list[str], index: Index) -> None:
+def check_flags(flags: list[str], index: HeaderIndex) -> None:
+    """Raise `Uncovered` if a compiler flag could change what the real headers mean."""
     parts = [part for flag in flags for part in re.split(r"""[\s,'"]+|(?<=compiler)=|(?<=options)=""", flag)]
     for part in parts:
         standard = re.fullmatch(r"--?std=(?:c|gnu)\+\+(\w+)", part)
-        if standard and (standard[1] not in ("17", "20") or int(standard[1]) < index.least_standard):
+        if standard and (standard[1] not in ("17", "20") or int(standard[1]) < index.min_standard):
             raise Uncovered(f"the flag {part}")
         if _RISKY_FLAG.fullmatch(part) and not _HARMLESS_FLAG.fullmatch(part):
             raise Uncovered(f"the flag {part}")
     _check_definitions(set(re.findall(r"(?:^| )-D ?(\w+)", " ".join(parts))), index)
 
 
-def cover(source: str, facade_file: str, index: Index) -> Covered:
+def substitute_facade(source: str, facade_file: str, index: HeaderIndex) -> ThinSource:
+    """Rewrite a source to include `facade_file`. Raises `Uncovered` if it needs the real headers."""
     code = only_code(source)
     layers, places = _read_includes(source, code, index)
     if not places:
-        return Covered(source, index, None)
+        return ThinSource(source, index, None)
     if "aten" not in layers or not layers <= set(index.layers):
         raise Uncovered("its choice of torch's headers")
     for number, (start, end) in reversed(list(enumerate(places))):
         blank = "\n" * source.count("\n", start, end)
         source = source[:start] + ("" if number else f'#include "{facade_file}"') + blank + source[end:]
-    covered = Covered(
+    thin_source = ThinSource(
         source, index, Facade(index, layers), uses_cuda_headers=not layers.isdisjoint(CUDA_LAYERS)
     )
-    _check_names(covered)
-    return covered
+    _check_names(thin_source)
+    return thin_source
 
 
-def _read_includes(source: str, code: str, index: Index) -> tuple[set[str], list[tuple[int, int]]]:
-    """The layers that the file includes, and where it includes any header of torch or Python."""
+def _read_includes(source: str, code: str, index: HeaderIndex) -> tuple[set[str], list[tuple[int, int]]]:
+    """The header layers that the file includes, and the span of each include of a torch or Python header."""
     layers: set[str] = set()
     places, defined, depth = [], set[str](), 0
     for directive in DIRECTIVE.finditer(code):
@@ -76,43 +80,46 @@ def _read_includes(source: str, code: str, index: Index) -> tuple[set[str], list
         if named is None:
             raise Uncovered("an #include of a macro")
         header = named[1]
-        if not SERVED.get(header, set()) <= layers:
+        if not SUPPORTED_HEADERS.get(header, set()) <= layers:
             if depth:
                 raise Uncovered(f"a conditional #include of {header}")
             _check_definitions(defined, index)
-            layers |= SERVED[header]
+            layers |= SUPPORTED_HEADERS[header]
         elif not any(Path(folder, header).is_file() for folder in index.include_folders):
             continue
-        elif header not in SERVED and index.files.get(header) not in layers:
+        elif header not in SUPPORTED_HEADERS and index.files.get(header) not in layers:
             raise Uncovered(header)
         places.append((directive.start(), directive.start(2) + named.end()))
     return layers, places
 
 
-def _check_definitions(macros: set[str], index: Index) -> None:
-    """A macro that comes before the real headers would rewrite them."""
+def _check_definitions(macros: set[str], index: HeaderIndex) -> None:
+    """Raise `Uncovered` if one of these macros, defined before the real headers, would rewrite them."""
     for macro in sorted(macros):
         if index.has_word(macro) and not macro.startswith("_"):
             raise Uncovered(f"the macro {macro}, whose name is in torch's headers")
 
 
-def _check_names(covered: Covered) -> None:
-    """A name that the real headers lack too is no gap: the compiler will report it."""
-    assert covered.facade
-    index, code = covered.index, only_code(covered.source)
+def _check_names(thin_source: ThinSource) -> None:
+    """Raise `Uncovered` if the source uses a name that the real headers have and the facade lacks.
+
+    A name that the real headers lack too is left for the compiler to report.
+    """
+    assert thin_source.facade
+    index, code = thin_source.index, only_code(thin_source.source)
     names = {name for found in _LIBRARY_NAME.findall(code) for name in words_of(found)}
-    for macro in covered.facade.macros_behind(code):
+    for macro in thin_source.facade.macros_used_by(code):
         head, _, body = only_code(macro.text).removeprefix("#define ").partition(")")
         names |= {name for found in _LIBRARY_NAME.findall(body) for name in words_of(found)} - words_of(head)
-    lacking = {
+    missing = {
         name
         for name in names
-        if not covered.facade.offers(name) and index.has_word(name, with_cuda=covered.uses_cuda_headers)
+        if not thin_source.facade.offers(name)
+        and index.has_word(name, with_cuda=thin_source.uses_cuda_headers)
     }
-    on_the_device = set(
-        re.findall(r"__(?:device|global)__[^;(){}]*?(\w+)\s*\(", code)
-    )  # These take no tensors.
-    lacking |= (called_without_a_scope(code) - on_the_device) & set(index.withheld)
-    lacking |= (words_of(code) - own_macros(code)) & set(index.other_macros)
-    if lacking:
-        raise Uncovered(", ".join(sorted(lacking)[:4]))
+    # Device functions take no tensors, so a call of one cannot mean torch's function of that name.
+    on_the_device = set(re.findall(r"__(?:device|global)__[^;(){}]*?(\w+)\s*\(", code))
+    missing |= (called_without_a_scope(code) - on_the_device) & set(index.withheld)
+    missing |= (words_of(code) - own_macros(code)) & set(index.other_macros)
+    if missing:
+        raise Uncovered(", ".join(sorted(missing)[:4]))

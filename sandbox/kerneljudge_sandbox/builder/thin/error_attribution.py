@@ -1,16 +1,17 @@
-"""Telling an error in the submission's own code from one that the real headers might not have given.
+"""Attribution of a thin build's error: to the submission's code, or possibly to the facade.
 
-Doubt goes to the real headers: a wrong "gap" costs time, but a wrong "own error" would cost a verdict.
+A doubtful error is tried again with the real headers. Wrongly blaming the facade only costs time, but wrongly
+blaming the submission gives a wrong verdict.
 """
 
 import re
 
 from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code, words_of
-from kerneljudge_sandbox.builder.thin.eligibility import Covered
+from kerneljudge_sandbox.builder.thin.eligibility import ThinSource
 from kerneljudge_sandbox.builder.thin.facade import USES_A_NAMESPACE, called_without_a_scope
 from kerneljudge_sandbox.runtime.compiler_log import first_error
 
-# As nvcc and GCC word them.
+# These patterns follow the wording of nvcc and of GCC.
 _QUOTED = "[\"'\u2018](\\w+)[\"'\u2019]"
 _UNDEFINED = re.compile(
     rf"identifier {_QUOTED} is undefined"
@@ -21,53 +22,59 @@ _SYNTAX = re.compile(
     "expected (?:an? )?[\"'\u2018][;,(){}\\]]|expected initializer|missing (?:closing|terminating)"
     "|unrecognized token|stray "
 )
-_OF_PLAIN_FUNCTIONS = re.compile(
+_PLAIN_FUNCTION_ERROR = re.compile(
     r"too (?:few|many) arguments|is incompatible with parameter|no instance of function template"
     r"|has already been (?:declared|defined)|redefinition of|redeclaration of"
 )
-_OF_DECLARATIONS = re.compile("incomplete|ambiguous|constant|overload")
+_DECLARATION_ERROR = re.compile("incomplete|ambiguous|constant|overload")
 _LIBRARY = re.compile(
     r"\b(?:at|c10|torch|caffe2|py|pybind11|kerneljudge|std|thrust|cuda|detail)(?:::|[\"'\u2019])"
 )
-_PLACE = re.compile(r"(?:\S*/)?(main\.cpp|cuda\.cu)[:(](\d+).*?error[^:]*:(.*)")
+_LOCATION = re.compile(r"(?:\S*/)?(main\.cpp|cuda\.cu)[:(](\d+).*?error[^:]*:(.*)")
 _AFTER_THE_HEADERS = re.compile(r"(?:ptxas|nvcc fatal|nvlink)\b")
 
 
-def is_own_error(log: str, files: dict[str, Covered], *, whole_standard_library: bool = False) -> bool:
+def is_own_error(log: str, files: dict[str, ThinSource], *, whole_standard_library: bool = False) -> bool:
+    """Whether the log's first error is certain to occur with the real headers too."""
     lines = first_error(log) or [""]
-    if not (place := _PLACE.match(lines[0])) or place[1] not in files:
+    if not (place := _LOCATION.match(lines[0])) or place[1] not in files:
         return bool(_AFTER_THE_HEADERS.match(lines[0]))
-    covered, number, message = files[place[1]], int(place[2]), place[3]
-    if covered.facade is None or "No such file" in message:
+    thin_source, number, message = files[place[1]], int(place[2]), place[3]
+    if thin_source.facade is None or "No such file" in message:
         return True
-    code = only_code(covered.source)
+    code = only_code(thin_source.source)
     if member := _NO_MEMBER.search(message):
-        return not covered.index.has_word(member[1] or member[2], with_cuda=covered.uses_cuda_headers)
+        return not thin_source.index.has_word(member[1] or member[2], with_cuda=thin_source.uses_cuda_headers)
     if undefined := _UNDEFINED.search(message):
-        macros = (macro.text for macro in covered.facade.macros_behind(code))
-        return _is_unknown(undefined[1] or undefined[2], "\n".join([code, *macros]), covered)
+        macros = (macro.text for macro in thin_source.facade.macros_used_by(code))
+        return _is_unknown(undefined[1] or undefined[2], "\n".join([code, *macros]), thin_source)
     if "DeprecatedTypeProperties" in message and "ScalarType" in message:  # Dispatching on `x.type()`.
         return True
-    # A type that is not declared can show as almost any error, with no word of its name.
+    # An undeclared type can cause almost any error, and the message may not name it.
     nearby = " ".join(code.split("\n")[max(number - 2, 0) : number])
     if USES_A_NAMESPACE.search(code) or ("std::" in nearby and not whole_standard_library):
         return False
-    return not any(map(covered.index.is_only_in_real_headers, words_of(nearby))) and _is_plain(message, lines)
+    return not any(map(thin_source.index.is_only_in_real_headers, words_of(nearby))) and _is_plain(
+        message, lines
+    )
 
 
-def _is_unknown(name: str, code: str, covered: Covered) -> bool:
-    """A plain variable's name may well be that of a parameter or a member somewhere in the real headers."""
-    if not covered.index.has_word(name, with_cuda=covered.uses_cuda_headers):
+def _is_unknown(name: str, code: str, thin_source: ThinSource) -> bool:
+    """Whether an undefined name would be undefined with the real headers too.
+
+    Occurring in them is not enough: a variable may share its name with some parameter or member there.
+    """
+    if not thin_source.index.has_word(name, with_cuda=thin_source.uses_cuda_headers):
         return True
     is_scoped = USES_A_NAMESPACE.search(code) or f"::{name}" in code
-    return not (is_scoped or name in called_without_a_scope(code) or covered.index.is_global(name))
+    return not (is_scoped or name in called_without_a_scope(code) or thin_source.index.is_global(name))
 
 
 def _is_plain(message: str, lines: list[str]) -> bool:
-    """Whether it is about syntax, or about nothing of any library's."""
+    """Whether the error is about syntax, or involves no library."""
     if _SYNTAX.search(message):
         return True
-    if _OF_PLAIN_FUNCTIONS.search(message):
+    if _PLAIN_FUNCTION_ERROR.search(message):
         return not _LIBRARY.search(message)
     whole = " ".join(lines)
-    return not (_OF_DECLARATIONS.search(message) or _LIBRARY.search(whole) or ".facade.h" in whole)
+    return not (_DECLARATION_ERROR.search(message) or _LIBRARY.search(whole) or ".facade.h" in whole)

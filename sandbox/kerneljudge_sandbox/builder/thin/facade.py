@@ -1,6 +1,7 @@
-"""Writing the header that stands in for torch's in one source file: what the file names, and nothing else.
+"""The facade: a header, generated for one source file, with only the parts of torch that the file names.
 
-A name comes with all of its overloads or with none, so a call means what it would with the real headers.
+A name is declared with all of its overloads or with none, so a call means what it would with the real
+headers.
 """
 
 import functools
@@ -9,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code, own_macros, words_of
-from kerneljudge_sandbox.builder.thin.index import Declaration, Index
+from kerneljudge_sandbox.builder.thin.index import Declaration, HeaderIndex
 
 USES_A_NAMESPACE = re.compile(r"\bnamespace\s+(?:::)?(?:at|c10|torch|caffe2|std|py|pybind11)\b")
 
 _MEMBER = re.compile(r"(?:\.|->|::)\s*(?:template\s+)?(\w+)")
-_OF_STD = re.compile(r"\bstd::(\w+)")
+_STD_NAME = re.compile(r"\bstd::(\w+)")
 _QUALIFIED = re.compile(r"::\s*(\w+)")
 _CALLED = re.compile(r"(?<![\w.])(?<!->)(?<!::)(\w+)\s*\(")
 
@@ -22,7 +23,7 @@ _LIGHT_HEADERS = (
     "assert.h ctype.h errno.h float.h inttypes.h limits.h math.h stdarg.h stddef.h stdio.h stdlib.h string.h "
     "time.h cmath cstdlib"
 ).split()
-# Each of these would add a tenth to a third to a build, so it comes only with the words that ask for it.
+# Each of these adds a tenth to a third to a build's time, so it is included only if its words are used.
 _STANDARD_HEADERS = {
     "vector": r"vector",
     "string": r"string|to_string|sto[ifdl]",
@@ -40,7 +41,9 @@ _CUDA_HEADERS = {"cublas_v2.h": r"(?i)cublas\w*", "cublasLt.h": r"cublasLt\w*"}
 
 
 class Facade:
-    def __init__(self, index: Index, layers: set[str]) -> None:
+    """The generator of the facade for a file that includes the given layers of torch's headers."""
+
+    def __init__(self, index: HeaderIndex, layers: set[str]) -> None:
         self._index = index
         self._layers = layers
         self._own_code = re.sub(r"#include.*", "", only_code(index.template))
@@ -50,6 +53,7 @@ class Facade:
                 self._by_name[declaration.name].append(number)
 
     def offers(self, name: str) -> bool:
+        """Whether the facade can declare the name."""
         return name in self._by_name or name in self._other_names
 
     @functools.cached_property
@@ -57,8 +61,8 @@ class Facade:
         enums = (d.text for d in self._index.declarations if d.kind == "early" and "enum " in d.text)
         return words_of(" ".join([self._own_code, *enums]))
 
-    def macros_behind(self, code: str) -> list[Declaration]:
-        """Those of torch's that the code uses, and those that they use in turn."""
+    def macros_used_by(self, code: str) -> list[Declaration]:
+        """The torch macros that the code uses, directly or through other macros."""
         found: set[int] = set()
         waiting = words_of(code) - own_macros(code)
         while waiting:
@@ -69,24 +73,30 @@ class Facade:
         return [self._index.declarations[number] for number in sorted(found)]
 
     def write(self, source: str, *, whole_standard_library: bool) -> str:
-        macros = self.macros_behind(only_code(source))
+        """The text of the facade for a source."""
+        macros = self.macros_used_by(only_code(source))
         code = only_code("\n".join([source, *(macro.text for macro in macros)]))
-        of_torch = _OF_STD.sub(" ", code)
+        of_torch = _STD_NAME.sub(" ", code)
         chosen = self._choose(of_torch)
         wants_all = whole_standard_library or re.search(r"\busing\s+namespace\s+std\b", code)
-        asked = {*_OF_STD.findall(code), *_standard_types(chosen, set(_MEMBER.findall(of_torch)))}
-        if re.search(r'"(?:cpu|cuda)(?::\d+)?"', source):  # On its way to becoming a device.
+        asked = {*_STD_NAME.findall(code), *_standard_types(chosen, set(_MEMBER.findall(of_torch)))}
+        # Such a literal becomes a device through `std::string`.
+        if re.search(r'"(?:cpu|cuda)(?::\d+)?"', source):
             asked.add("string")
         standard = self._standard_headers(None if wants_all else asked)
         return self.render([*chosen, *macros], standard, words_of(code))
 
     def render(self, declarations: Iterable[Declaration], standard: list[str], words: set[str]) -> str:
-        lifted: dict[str, list[str]] = defaultdict(list)
+        """The template, with the declarations in place of its FROM_TORCH markers.
+
+        `standard` lists the standard headers to include, and `words` decides which real headers are included.
+        """
+        copied: dict[str, list[str]] = defaultdict(list)
         for scope, _, kind, _, text in declarations:
             if kind in ("early", "late"):
-                lifted[kind].append(f"namespace {scope} {{ {text} }}")
+                copied[kind].append(f"namespace {scope} {{ {text} }}")
             else:
-                lifted[scope or "macros"].append(text)
+                copied[scope or "macros"].append(text)
         real = self._real_headers(words)
         accessors = ["accessors"] if any("TensorAccessor" in header for header in real) else []
         lines = ["#pragma GCC system_header"]
@@ -96,12 +106,12 @@ class Facade:
         light = (header for header in _LIGHT_HEADERS if self._index.files.get(header) in self._layers)
         lines += (f"#include <{header}>" for header in (*light, *standard, *real))
         lines.append(
-            re.sub(r"LIFTED\(([\w:]+)\)", lambda place: "\n".join(lifted[place[1]]), self._index.template)
+            re.sub(r"FROM_TORCH\(([\w:]+)\)", lambda place: "\n".join(copied[place[1]]), self._index.template)
         )
         return "\n".join(lines)
 
     def _choose(self, code: str) -> list[Declaration]:
-        """What the code names, what is used without a name, and what all that needs in turn."""
+        """The declarations that the code names, those that are used without a name, and what they need."""
         declarations = self._index.declarations
         chosen: set[int] = set()
         waiting = [*self._by_name[""], *self._named_in(code, anywhere=bool(USES_A_NAMESPACE.search(code)))]
@@ -123,6 +133,10 @@ class Facade:
         return [declarations[number] for number in sorted(chosen)]
 
     def _named_in(self, code: str, *, anywhere: bool) -> list[int]:
+        """The positions in the index of the declarations that the code names.
+
+        `anywhere` means that the code opens a namespace, so that any word could be one of its functions.
+        """
         words = words_of(code)
         functions = words if anywhere else {*_QUALIFIED.findall(code), *_CALLED.findall(code)}
         wanted = {"early": words, "late": functions, "member": set(_MEMBER.findall(code)), "macro": set()}
@@ -134,7 +148,10 @@ class Facade:
         ]
 
     def _standard_headers(self, words: set[str] | None) -> list[str]:
-        """Never one that the real headers would not have brought."""
+        """The standard headers that `words` call for, or all of them for None.
+
+        The list never has one that the real headers would not include.
+        """
         present = [file for file, layer in self._index.files.items() if layer in self._layers]
         if words is None:
             return [file for file in present if file.isidentifier()]
@@ -142,6 +159,7 @@ class Facade:
         return [file for file in asked if file in present]
 
     def _real_headers(self, words: set[str]) -> list[str]:
+        """The headers of torch and CUDA that the facade includes unchanged, because `words` need them."""
         headers: list[str] = []
         if _any_is(_HALF_TYPES, words):
             headers += filter(_REAL_HALF_HEADERS.fullmatch, self._index.files)
@@ -155,6 +173,7 @@ class Facade:
 
 
 def called_without_a_scope(code: str) -> set[str]:
+    """The names that the code calls with no namespace or object before them."""
     return set(_CALLED.findall(code))
 
 
@@ -165,11 +184,15 @@ def _is_needed_by(needed: Declaration, user: Declaration, *, has_body: bool) -> 
 
 
 def _standard_types(chosen: list[Declaration], qualified: set[str]) -> set[str]:
-    """A tuple is declared anyway. That is enough for torch's `max`, where the source means CUDA's."""
+    """The standard types that the chosen declarations need in full.
+
+    `std::tuple` is always declared, though not defined. That is enough for torch's `max` where the source
+    means CUDA's.
+    """
     types = {"vector"} if "vec" in qualified else set()
     for declaration in chosen:
         if declaration.name:
-            named = set(_OF_STD.findall(declaration.text))
+            named = set(_STD_NAME.findall(declaration.text))
             types |= named if declaration.name in qualified else named - {"tuple"}
     return types
 

@@ -1,4 +1,8 @@
-"""What is known of the installed torch's headers. It is gathered once, with the support library."""
+"""The header index: the facts about the installed torch's headers from which facades are generated.
+
+It is made once, together with the support library. A layer is one of torch's main headers, with everything
+that it adds to the layers before it.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -9,7 +13,7 @@ CXX = Path(__file__).with_name("cxx")
 LIBRARY_FILE = "libkerneljudge_support.so"
 SYMBOLS_FILE = "symbols.txt"
 
-# In the order in which they are read: a declaration belongs to the first layer that brings it.
+# In reading order: a declaration belongs to the first layer that includes it.
 LAYER_HEADERS = {
     "aten": "ATen/ATen.h",
     "types": "torch/types.h",
@@ -22,7 +26,7 @@ LAYER_HEADERS = {
     "context": "ATen/cuda/CUDAContext.h",
 }
 CUDA_LAYERS = ("check", "stream", "guard", "libraries", "context")
-SERVED = {
+SUPPORTED_HEADERS = {
     "ATen/ATen.h": {"aten"},
     "torch/types.h": {"aten", "types"},
     "torch/all.h": {"aten", "types", "all"},
@@ -34,44 +38,60 @@ SERVED = {
     "ATen/cuda/Exceptions.h": {"check", "libraries"},
     "ATen/cuda/CUDAContext.h": {"check", "stream", "libraries", "context"},
 }
+"""The headers that the facade can replace, each with the layers that it includes."""
 
-Kind = Literal["early", "late", "member", "macro"]
-"""Types and constants come before the facade's classes, and functions after them."""
+DeclarationKind = Literal["early", "late", "member", "macro"]
+"""Where a declaration goes.
+
+Types and constants are `early`, before the facade's classes, and functions are `late`, after them.
+"""
 
 
 class Declaration(NamedTuple):
+    """One declaration or macro from torch's headers."""
+
     scope: str
     name: str
-    """Empty for constructors and operators, which are used without being named."""
-    kind: Kind
+    """Its name. Empty for constructors and operators, which are used without being named."""
+    kind: DeclarationKind
     layer: str
     text: str
 
 
 @dataclass
-class Index:
-    """For one of the two files of an extension, since nvcc reads more headers than the C++ compiler."""
+class HeaderIndex:
+    """The index for one of an extension's two files, main.cpp or cuda.cu.
+
+    Each has its own, because nvcc reads more headers than the C++ compiler.
+    """
 
     template: str = ""
-    """The handwritten part of every facade. A confined process may be unable to read this package."""
+    """The handwritten part of every facade.
+
+    It is stored here because a confined process may be unable to read this package.
+    """
     declarations: list[Declaration] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
-    """Functions that a call could find by its arguments, and that the facade cannot declare in full."""
+    """Functions that argument-dependent lookup could find, and that the facade cannot declare in full."""
     other_macros: list[str] = field(default_factory=list)
-    """Those of Python and the system that come with the real headers only."""
+    """The macros of Python and the system that only the real headers define."""
     files: dict[str, str] = field(default_factory=dict)
     """The layer of each header, by its name in an `#include`."""
     words: dict[str, str] = field(default_factory=dict)
     """Every word in the real headers, under `base` or `cuda`, joined by spaces."""
     global_names: str = ""
+    """The names that the real headers declare at global scope, joined by spaces."""
     facade_words: str = ""
-    """Those of the headers that a facade includes."""
+    """Every word in the headers that a facade includes, joined by spaces."""
     include_folders: list[str] = field(default_factory=list)
-    """Those of torch and Python."""
+    """The folders of torch's and Python's headers."""
     layers: list[str] = field(default_factory=list)
-    least_standard: int = 17
+    """The layers that can be read on this host."""
+    min_standard: int = 17
+    """The oldest C++ standard that torch's headers accept."""
 
     def has_word(self, word: str, *, with_cuda: bool = True) -> bool:
+        """Whether the word occurs anywhere in the real headers."""
         return f" {word} " in self.words["base"] or (with_cuda and f" {word} " in self.words["cuda"])
 
     def is_global(self, word: str) -> bool:

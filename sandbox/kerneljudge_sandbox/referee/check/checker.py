@@ -1,4 +1,4 @@
-"""Checking what the candidate has left after a deal."""
+"""The check of a set of calls, after the candidate has made them."""
 
 from dataclasses import dataclass
 
@@ -8,105 +8,125 @@ from kerneljudge_sandbox.ipc.candidate_messages import TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import CheckFailed, CheckPassed
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
-from kerneljudge_sandbox.referee.check.high_precision import reconsider
+from kerneljudge_sandbox.referee.check.high_precision import recheck_at_high_precision
 from kerneljudge_sandbox.referee.chunks import same_bytes
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.input_variants import DESCRIPTIONS
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
-from kerneljudge_sandbox.referee.timing.outside_clock import Served
+from kerneljudge_sandbox.referee.timing.outside_clock import ClockedCall
 
 
 @dataclass
-class _Played:
-    hand: ExpectedCall
+class _CheckedCall:
+    """A call, the candidate's outputs for it, and how they compared."""
+
+    call: ExpectedCall
     outputs: list[torch.Tensor]
     comparisons: list[Comparison]
 
 
 class Checker:
-    """For one deal. Without a dealer it is the rehearsal's."""
+    """The checker of one set of prepared calls. Calibration calls have no `generator`."""
 
-    def __init__(self, hands: list[ExpectedCall], table: SharedBuffers, dealer: CaseGenerator | None) -> None:
-        self.hands = hands
-        self.served: list[Served] | None = None
+    def __init__(
+        self, calls: list[ExpectedCall], buffers: SharedBuffers, generator: CaseGenerator | None
+    ) -> None:
+        self.calls = calls
+        self.clocked: list[ClockedCall] | None = None
+        """For an audit, the calls that the outside clock has timed."""
         self.spot_check_us: list[float] | None = None
-        self._table = table
-        self._dealer = dealer
-        self._played: list[_Played] = []
+        """For a spot check, the time of each call that was observed."""
+        self._buffers = buffers
+        self._generator = generator
+        self._checked: list[_CheckedCall] = []
 
     def check(self, orders: list[list[list[int]]]) -> CheckPassed | CheckFailed:
+        """Check that the calls were made as required, left their inputs alone, and gave the right outputs."""
         outputs = self._outputs(orders)
-        if outputs is None or (self.spot_check_us is not None and len(self.spot_check_us) != len(self.hands)):
+        if outputs is None or (self.spot_check_us is not None and len(self.spot_check_us) != len(self.calls)):
             message = "The submission's process did not make its calls as the outside clock requires."
             return CheckFailed(fault="rule_violation", message=message)
         if (changed := self._changed_input()) is not None:
             message = f"Input tensor {changed} was changed. Write the result to a new tensor."
             return CheckFailed(fault="rule_violation", message=message)
-        self._played = [
-            _Played(hand, actual, self._judge(hand, actual))
-            for hand, actual in zip(self.hands, outputs, strict=True)
+        self._checked = [
+            _CheckedCall(call, actual, self._compare(call, actual))
+            for call, actual in zip(self.calls, outputs, strict=True)
         ]
         return self._outcome()
 
-    def reconsider(self) -> CheckPassed | CheckFailed:
-        assert self._dealer is not None
-        for played in [] if self._dealer.uses_checker else self._played:
-            opinion = reconsider(self._dealer.reference, played.hand, played.outputs, played.comparisons)
-            played.comparisons = opinion.comparisons
-            self._dealer.constancy.only_noise |= opinion.only_noise
-            if _complaint(played):
+    def recheck_at_high_precision(self) -> CheckPassed | CheckFailed:
+        """Compare the wrong outputs of the last `check` again, with the reference at higher precision."""
+        assert self._generator is not None
+        for checked in [] if self._generator.uses_checker else self._checked:
+            recheck = recheck_at_high_precision(
+                self._generator.reference, checked.call, checked.outputs, checked.comparisons
+            )
+            checked.comparisons = recheck.comparisons
+            self._generator.constant_output.only_noise |= recheck.only_noise
+            if _mismatch(checked):
                 break
         return self._outcome()
 
-    def _judge(self, hand: ExpectedCall, actual: list[torch.Tensor]) -> list[Comparison]:
-        if self._dealer is None:
-            return list(map(compare, actual, hand.expected, hand.tolerances))
-        return self._dealer.judge(hand, actual)
+    def _compare(self, call: ExpectedCall, actual: list[torch.Tensor]) -> list[Comparison]:
+        if self._generator is None:
+            return list(map(compare, actual, call.expected, call.tolerances))
+        return self._generator.compare_outputs(call, actual)
 
     def _outputs(self, orders: list[list[list[int]]]) -> list[list[torch.Tensor]] | None:
-        if self.served is None:
-            return [[self._table.arena.tensor(slot) for slot in hand.call.outputs] for hand in self.hands]
-        dimensions = [[list(range(len(slot.shape))) for slot in hand.call.outputs] for hand in self.hands]
-        if len(self.served) != len(self.hands) or [list(map(sorted, call)) for call in orders] != dimensions:
+        """Each call's outputs, or None if an audit missed a call or `orders` does not fit the outputs."""
+        if self.clocked is None:
+            return [[self._buffers.arena.tensor(slot) for slot in call.spec.outputs] for call in self.calls]
+        dimensions = [[list(range(len(slot.shape))) for slot in call.spec.outputs] for call in self.calls]
+        if (
+            len(self.clocked) != len(self.calls)
+            or [list(map(sorted, of_call)) for of_call in orders] != dimensions
+        ):
             return None
         return [
-            list(map(_in_order, served.outputs, hand.call.outputs, order))
-            for served, hand, order in zip(self.served, self.hands, orders, strict=True)
+            list(map(_in_order, clocked.outputs, call.spec.outputs, order))
+            for clocked, call, order in zip(self.clocked, self.calls, orders, strict=True)
         ]
 
     def _changed_input(self) -> int | None:
-        if self._dealer is not None and self._dealer.terms.checks == "strict":
-            for hand in self.hands:
-                for number, (slot, data) in enumerate(zip(hand.call.inputs, hand.inputs, strict=True)):
-                    if number not in hand.writable and not same_bytes(self._table.arena.bytes_of(slot), data):
+        """The index of an input that the candidate has changed and may not, if there is one."""
+        if self._generator is not None and self._generator.problem_spec.checks == "strict":
+            for call in self.calls:
+                for number, (slot, data) in enumerate(zip(call.spec.inputs, call.inputs, strict=True)):
+                    if number not in call.writable and not same_bytes(
+                        self._buffers.arena.bytes_of(slot), data
+                    ):
                         return number
         return None
 
     def _outcome(self) -> CheckPassed | CheckFailed:
-        for played in self._played:
-            if complaint := _complaint(played):
-                return CheckFailed(fault="wrong_answer", message=complaint)
-        given = [c for played in self._played if played.hand.variant == "given" for c in played.comparisons]
-        used = [comparison.tolerance_used for played in self._played for comparison in played.comparisons]
-        constancy = self._dealer.constancy if self._dealer else None
+        for checked in self._checked:
+            if mismatch := _mismatch(checked):
+                return CheckFailed(fault="wrong_answer", message=mismatch)
+        given = [
+            c for checked in self._checked if checked.call.variant == "given" for c in checked.comparisons
+        ]
+        used = [comparison.tolerance_used for checked in self._checked for comparison in checked.comparisons]
+        constant_output = self._generator.constant_output if self._generator else None
         return CheckPassed(
             max_abs_error=max((comparison.max_abs_error for comparison in given), default=0),
-            tolerance_used=None if self._dealer and self._dealer.uses_checker else min(max(used), 1),
-            degenerate=bool(constancy and constancy.is_constant),
-            changing_bytes=constancy.changing_bytes if constancy else 0,
-            readings=[served.reading for served in self.served or []],
+            tolerance_used=None if self._generator and self._generator.uses_checker else min(max(used), 1),
+            degenerate=bool(constant_output and constant_output.is_constant),
+            changing_bytes=constant_output.changing_bytes if constant_output else 0,
+            readings=[clocked.reading for clocked in self.clocked or []],
             spot_check_us=self.spot_check_us or [],
         )
 
 
-def _complaint(played: _Played) -> str | None:
-    for number, comparison in enumerate(played.comparisons):
-        if comparison.complaint:
-            which = f", in output {number}" if len(played.comparisons) > 1 else ""
-            return f"With {DESCRIPTIONS[played.hand.variant]}{which}: {comparison.complaint}"
+def _mismatch(checked: _CheckedCall) -> str | None:
+    for number, comparison in enumerate(checked.comparisons):
+        if comparison.mismatch:
+            which = f", in output {number}" if len(checked.comparisons) > 1 else ""
+            return f"With {DESCRIPTIONS[checked.call.variant]}{which}: {comparison.mismatch}"
     return None
 
 
 def _in_order(data: torch.Tensor, slot: TensorSlot, order: list[int]) -> torch.Tensor:
+    """The tensor whose bytes are `data`, and whose dimensions lie in memory in that order."""
     as_it_lies = data.view(getattr(torch, slot.dtype)).view([slot.shape[dim] for dim in order])
     return as_it_lies.permute([order.index(dim) for dim in range(len(order))])

@@ -1,4 +1,4 @@
-"""Comparing every element of an output with the reference's."""
+"""The comparison of every element of an output with the reference's."""
 
 import math
 import sys
@@ -8,36 +8,40 @@ from dataclasses import dataclass
 import torch
 
 from kerneljudge_problems import Tolerance
-from kerneljudge_sandbox.referee.check.mismatch_report import Mistakes
+from kerneljudge_sandbox.referee.check.mismatch_report import MismatchReport
 from kerneljudge_sandbox.referee.chunks import chunks, real
 
-_CLEARLY_WITHIN = 0.99  # Of the tolerance. Nearer to it, rounding could decide.
+_CLEARLY_WITHIN = 0.99  # A share of the tolerance. Nearer to the edge, rounding could decide.
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing one output."""
+
     max_abs_error: float
-    """Over the elements that are finite on both sides."""
+    """The largest error among the elements that are finite on both sides."""
     tolerance_used: float
-    complaint: str | None
-    """None if every element is within the tolerance."""
+    """The largest share of its tolerance that an element used."""
+    mismatch: str | None
+    """A description of what is wrong, or None if every element is within the tolerance."""
 
 
 def compare(
     actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance, also: torch.Tensor | None = None
 ) -> Comparison:
-    """Integers and booleans must be equal. NaN and infinities must be where the reference has them.
+    """Compare an output with the expected one.
 
-    An element that matches its place in `also` passes too.
+    Integers and booleans must be equal. NaN and infinities must be where the reference has them. An element
+    that matches the same element of `also` passes too.
     """
     exact = not real(expected).is_floating_point()
-    mistakes, max_error, used = Mistakes(real(expected).shape), 0.0, 0.0
+    report, max_error, used = MismatchReport(real(expected).shape), 0.0, 0.0
     others: Iterator[torch.Tensor] = iter(()) if also is None else chunks(also)
     for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
         other = next(others, None)
         error = got.double() - wanted.double() if exact else got - wanted
         if (largest := _largest(error)) == 0 and not exact:
-            mistakes.skip(len(got))
+            report.skip(len(got))
             continue
         share = error.new_zeros(1) if exact else error / _allowed(wanted, tolerance)
         share_used, wrong = _largest(share), None
@@ -48,11 +52,11 @@ def compare(
                 wrong &= ~_close(got, other, tolerance)
         max_error, used = max(max_error, largest), max(used, share_used)
         if wrong is None or not wrong.any():
-            mistakes.skip(len(got))
+            report.skip(len(got))
         else:
-            mistakes.add(got, wanted, error.abs().nan_to_num(math.inf, math.inf), wrong)
+            report.add(got, wanted, error.abs().nan_to_num(math.inf, math.inf), wrong)
     rule = "" if exact else f" by more than atol {tolerance.atol:.3g} + rtol {tolerance.rtol:.3g}"
-    return Comparison(min(max_error, sys.float_info.max), used, mistakes.describe(rule))
+    return Comparison(min(max_error, sys.float_info.max), used, report.describe(rule))
 
 
 def count_wrong(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> int:
@@ -61,12 +65,12 @@ def count_wrong(actual: torch.Tensor, expected: torch.Tensor, tolerance: Toleran
 
 
 def _allowed(wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
-    """atol + rtol * |wanted|, in one pass fewer."""
+    """atol + rtol * abs(wanted), computed with one pass fewer over memory."""
     return torch.rsub(wanted.abs(), min(tolerance.atol, torch.finfo(wanted.dtype).max), alpha=-tolerance.rtol)
 
 
 def _largest(values: torch.Tensor) -> float:
-    """In magnitude, or NaN if there is one."""
+    """The largest magnitude among the values, or NaN if there is one."""
     low, high = torch.stack(values.aminmax()).tolist()
     return float(max(abs(low), abs(high)))
 

@@ -1,4 +1,4 @@
-"""Whether a case's answer changes with its inputs at all."""
+"""Detection of a case whose expected output does not depend on its inputs."""
 
 import torch
 
@@ -9,8 +9,8 @@ from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 _SAMPLE = 1 << 20
 
 
-class Constancy:
-    """Holds the first outputs of a case against later ones, until one differs."""
+class ConstantOutputDetector:
+    """A comparison of a case's first expected outputs with its later ones, until one differs."""
 
     def __init__(self) -> None:
         self._first: list[torch.Tensor] = []
@@ -19,25 +19,26 @@ class Constancy:
         self.only_noise = False
         """Whether the outputs were found to be rounding errors around a constant."""
         self.changing_bytes = 0.0
+        """An estimate of how much of the output differs between calls, if there is only one output."""
 
     @property
     def is_constant(self) -> bool:
         return self.only_noise or (self._calls > 1 and not self._varies)
 
-    def observe(self, hand: ExpectedCall) -> None:
-        if hand.variant != "given" or self._varies:
+    def observe(self, call: ExpectedCall) -> None:
+        if call.variant != "given" or self._varies:
             return
         self._calls += 1
-        samples = [sample(output, _SAMPLE) for output in hand.expected]
+        samples = [sample(output, _SAMPLE) for output in call.expected]
         if self._calls == 1:
             self._first = [part.cpu() for part in samples]  # On a GPU it could pin a large cached block.
         elif [part.shape for part in samples] != [part.shape for part in self._first]:
             self._varies = True
         else:
-            pairs = zip(self._first, samples, hand.tolerances, strict=True)
+            pairs = zip(self._first, samples, call.tolerances, strict=True)
             changed = [
                 count_wrong(first.to(part.device), part, tolerance) for first, part, tolerance in pairs
             ]
             self._varies = any(changed)
-            if len(samples) == 1 and changed[0]:  # Of several, some could be views of the inputs.
-                self.changing_bytes = changed[0] / len(samples[0]) * hand.call.outputs[0].size_bytes
+            if len(samples) == 1 and changed[0]:  # Of several outputs, some could be views of the inputs.
+                self.changing_bytes = changed[0] / len(samples[0]) * call.spec.outputs[0].size_bytes

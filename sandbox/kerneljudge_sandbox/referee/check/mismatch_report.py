@@ -1,4 +1,4 @@
-"""Describing an output's wrong elements: how many, the worst, and what they have in common."""
+"""The description of an output's wrong elements: how many, the worst, and what they have in common."""
 
 import math
 from collections import Counter
@@ -10,8 +10,8 @@ _SAME_FACTOR = 1e-2
 _FEW = 3
 
 
-class Mistakes:
-    """Fed with an output's chunks, in order."""
+class MismatchReport:
+    """A summary of the wrong elements. Pass each of the output's chunks to `add` or `skip`, in order."""
 
     def __init__(self, shape: torch.Size) -> None:
         self._shape = tuple(shape)
@@ -37,6 +37,7 @@ class Mistakes:
         self._seen += len(got)
 
     def describe(self, rule: str) -> str | None:
+        """The message for the author, or None if no element was wrong. `rule` states the tolerance."""
         if not self._wrong:
             return None
         _, index, got, wanted = self._worst
@@ -69,13 +70,14 @@ class Mistakes:
         )
 
     def _where(self) -> str | None:
+        """A sentence on where the wrong elements are, if they have a pattern."""
         total, tail = self._seen, self._seen - self._first
         if self._wrong < _FEW or self._wrong == total:
             return "It is the last element." if tail == 1 < total else None
         volume = math.prod(high - low + 1 for low, high in self._spans)
         if (tail < volume or len(self._shape) == 1) and tail <= min(total / 2, 4 * self._wrong):
             return f"They are all in the last {tail:,} elements, as from a tail block that is not handled."
-        # Scattered mistakes miss the edges by chance, so a wide span counts only if it is full.
+        # Scattered errors miss the edges by chance, so a wide span counts only if it is full.
         widest = 1 if self._wrong > 0.9 * volume else 0.5
         parts = [
             _describe_span(dim, (low, high), self._shape)
@@ -85,6 +87,7 @@ class Mistakes:
         return f"They are all in {' and '.join(parts)}." if parts and self._wrong > volume / 50 else None
 
     def _what(self) -> str | None:
+        """A sentence on what the wrong values are, if they have a pattern."""
         for kind, count in self._kinds.most_common(1):
             if count == self._wrong or (count and kind != "zero"):
                 return f"{'All' if count == self._wrong else f'{count:,}'} of the wrong values are {kind}."

@@ -1,4 +1,4 @@
-"""How far an output may be from the reference's."""
+"""Tolerances: how far an output may be from the reference's."""
 
 import statistics
 from collections import defaultdict
@@ -14,13 +14,16 @@ _LARGEST = 1e300
 
 
 def flat_tolerance(dtype: torch.dtype) -> Tolerance:
-    """KernelBench's: the same whatever the size of the values."""
+    """KernelBench's tolerance, which is the same whatever the size of the values."""
     tolerance = _HALF if dtype.itemsize <= 2 else _SINGLE
     return Tolerance(rtol=tolerance, atol=tolerance)
 
 
 def scaled_tolerance(expected: torch.Tensor, rms: float, *, allow_tf32: bool = False) -> Tolerance:
-    """Under a flat tolerance, zeros would pass for any output that is small."""
+    """The default tolerance, which scales with the output's RMS.
+
+    Under a flat one, zeros would pass for any output that is small.
+    """
     dtype = real(expected).dtype
     if not dtype.is_floating_point:
         return Tolerance(rtol=0, atol=0)
@@ -35,7 +38,10 @@ def widened(tolerance: Tolerance, slack: float) -> Tolerance:
 
 
 class ToleranceRule:
-    """One case's tolerances. An output that comes out small by cancellation is held to its usual scale."""
+    """The source of one case's tolerances.
+
+    It remembers each output's usual scale, and uses that for an output that comes out small by cancellation.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
@@ -44,7 +50,11 @@ class ToleranceRule:
     def tolerance(
         self, number: int, expected: torch.Tensor, rms: float, *, given: bool, is_cast: bool = False
     ) -> Tolerance:
-        """`is_cast` if a request has changed the types for which the problem declared its tolerance."""
+        """The tolerance of one output in one call.
+
+        `given` says that the inputs are the problem's own. `is_cast` says that a request has changed the
+        types for which the problem declared its tolerance.
+        """
         if given:
             self._usual[number].append(rms)
         usual = statistics.median(self._usual[number] or [rms])

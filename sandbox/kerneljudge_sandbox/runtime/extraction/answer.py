@@ -10,7 +10,7 @@ _NOTES = "(?:reasoning|reason|analysis|reflection|scratchpad)"
 
 
 def _turn_of(role: str) -> str:
-    """The header of a turn, as the common chat templates write it."""
+    """A pattern for the header of a turn, as the common chat templates write it."""
     opening = r"<\|(?:im_start|start|start_header_id|start_of_role|im_\w+)\|>|<start_of_turn>|<\|turn>"
     return rf"(?:{opening}) ?(?:{role})(?=[\s<]|\Z)|<{_BAR}(?:{role}){_BAR}>"
 
@@ -39,14 +39,21 @@ _MARKER = re.compile(
 
 
 @dataclass(frozen=True)
-class Answer:
+class ReplyAnswer:
+    """The answer part of a reply."""
+
     text: str
-    """Each line has the number that it has in the reply."""
+    """The answer, padded so that each line has the number that it has in the reply."""
     ends_in_reasoning: bool
+    """Whether the reply was cut off inside its reasoning."""
 
 
-def answer_in(reply: str, code_spans: Sequence[range]) -> Answer:
-    """A marker is only text if it is quoted, or lies in one of `code_spans`: in a string or a comment."""
+def answer_in(reply: str, code_spans: Sequence[range]) -> ReplyAnswer:
+    """Find the answer in a reply.
+
+    A marker counts as plain text if it is quoted, or if it lies in one of `code_spans`, where it is part of a
+    string or a comment.
+    """
     pieces: list[str] = []
     dropped = 0  # The pieces before this one turned out not to be the answer.
     inside: str | None = None
@@ -71,11 +78,11 @@ def answer_in(reply: str, code_spans: Sequence[range]) -> Answer:
                 dropped, inside = dropped if inside == "notes" else len(pieces), None
     pieces.append(reply[position:] if inside is None else _blank(reply[position:]))
     text = _blank("".join(pieces[:dropped])) + "".join(pieces[dropped:])
-    return Answer(text, ends_in_reasoning=inside in ("thinking", "notes"))
+    return ReplyAnswer(text, ends_in_reasoning=inside in ("thinking", "notes"))
 
 
 def _is_quoted(marker: re.Match[str]) -> bool:
-    """As when the reply speaks of a tag."""
+    """Whether the marker is in quotes, as when the reply talks about a tag."""
     text, (start, end) = marker.string, marker.span(marker.lastgroup or 0)
     quote = text[start - 1 : start]
     return quote in ("`", "'", '"') and text[end : end + 1] == quote and not text.startswith("```", end)

@@ -1,6 +1,7 @@
 """The code blocks in a text: between Markdown's fences, between tags, or bare among prose.
 
-Models do not keep to Markdown's rules. They open a fence after a sentence, close it after code or not at all.
+Models do not keep to Markdown's rules. They open a fence after a sentence, and close it straight after code
+or not at all.
 """
 
 import re
@@ -31,19 +32,21 @@ _STATEMENT = re.compile(
     re.VERBOSE,
 )
 _SENTENCE = re.compile(r"[^#]*[A-Za-z)][.!?]\s*")
-_CLOSING_BRACKETS = (")", "]", "}")  # They go on with a statement, and start none.
+_CLOSING_BRACKETS = (")", "]", "}")  # These continue a statement, and never start one.
 _LOOKED_AT_CHARS = 300
 
 
 @dataclass(frozen=True)
-class Block:
+class CodeBlock:
+    """A piece of code found in a text."""
+
     span: range
-    """Where it lies in the text."""
+    """Its position in the text."""
     code: str
 
 
-def blocks_in(text: str) -> Iterator[Block]:
-    """In their order. Some may not be valid Python, or not be Python at all."""
+def blocks_in(text: str) -> Iterator[CodeBlock]:
+    """The text's code blocks, in order. Some may not be valid Python, or not Python at all."""
     fences, position = list(_FENCE.finditer(text)), 0
     for following, opening in enumerate(fences, 1):
         start = text.find("\n", opening.end()) + 1
@@ -56,7 +59,7 @@ def blocks_in(text: str) -> Iterator[Block]:
         code = _without_margin(text[start:end], opening_line)
         is_closed = closing is not None and not closing["language"]  # Otherwise the next block opens there.
         if is_python(code) or (is_closed and opening["language"].lower() in _PYTHON):
-            yield Block(range(start, end), code)
+            yield CodeBlock(range(start, end), code)
         else:
             yield from _bare_blocks(text[start:end], start)
         position = closing.end() if closing and is_closed else end
@@ -66,7 +69,7 @@ def blocks_in(text: str) -> Iterator[Block]:
 def _closing_fence(
     text: str, opening: re.Match[str], start: int, following: list[re.Match[str]]
 ) -> re.Match[str] | None:
-    """The first of the same kind, unless it lies in one of the code's strings."""
+    """The fence that closes a block: the first of its kind that is not in a string or a comment."""
     marks = opening["marks"].lstrip(" >")
     alike = [fence for fence in following if fence.start() >= start and marks in fence["marks"]]
     for fence in alike:
@@ -79,15 +82,15 @@ def _closing_fence(
 
 
 def _without_margin(code: str, opening_line: str) -> str:
-    """A fence in a list or a quotation is indented, and so is its code."""
+    """The code without the indentation that it has from being in a list or a quotation."""
     margin = len(opening_line) - len(opening_line.lstrip(" >"))
     lines = re.sub(rf"(?m)^[ >]{{0,{margin}}}", "", code) if margin else code
     indented = next((text for text in (lines, textwrap.dedent(code)) if is_python(text)), lines)
     return indented.rstrip(" \t").removesuffix("\n") + "\n"
 
 
-def _bare_blocks(text: str, offset: int) -> Iterator[Block]:
-    """Each run of statements. `offset` is where this part starts in the whole text."""
+def _bare_blocks(text: str, offset: int) -> Iterator[CodeBlock]:
+    """Each run of statements in unfenced text. `offset` is where this part starts in the whole text."""
     position = 0
     while position < len(text):
         prose = _rest_of_line(text, position)
@@ -95,7 +98,7 @@ def _bare_blocks(text: str, offset: int) -> Iterator[Block]:
             margin = len(prose) - len(prose.lstrip())
             end = _end_of_statements(text, position, margin)
             code = re.sub(rf"(?m)^[ \t]{{0,{margin}}}", "", text[position:end]).rstrip() + "\n"
-            yield Block(range(offset + position, offset + end), code)
+            yield CodeBlock(range(offset + position, offset + end), code)
             position = end
         elif tag := _TAG.search(prose):
             position += tag.end()
@@ -122,7 +125,10 @@ def _end_of_statements(text: str, start: int, margin: int) -> int:
 
 
 def _is_statement(line: str) -> bool:
-    """By how it starts, since code with a syntax error must get its own message."""
+    """Whether the line starts like a Python statement.
+
+    It is not parsed, because code with a syntax error must be found too, to get the compiler's message.
+    """
     start = line[:_LOOKED_AT_CHARS]
     is_sentence = _SENTENCE.fullmatch(start) and not start.startswith(('"', "'"))
     return bool(_STATEMENT.match(start)) and not is_sentence

@@ -1,4 +1,4 @@
-// Views of arrays, laid out as torch's are and converting from the same things.
+// The facade's array views, which have the same layout and the same conversions as torch's.
 namespace c10 {
 
 template <class T>
@@ -34,7 +34,7 @@ class ArrayRef {
   constexpr bool empty() const { return count_ == 0; }
   constexpr const T& operator[](size_t index) const { return first_[index]; }
 
-  // These check their bounds, so they are torch's own.
+  // These check their bounds, so they are only declared here, and torch's definitions are used.
   const T& front() const;
   const T& back() const;
   const T& at(size_t index) const;

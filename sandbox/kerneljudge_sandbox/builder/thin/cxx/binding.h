@@ -1,4 +1,5 @@
-// pybind11 as far as `m.def` goes. It only describes each function: the real pybind11 converts and calls.
+// The facade's stand-in for pybind11, enough for `m.def`. It only describes each function to the support library,
+// where the real pybind11 converts the arguments and makes the call.
 #ifdef KERNELJUDGE_HAS_python
 namespace kerneljudge {
 
@@ -132,4 +133,4 @@ kerneljudge::Translating<Callable> wrap_pybind_function(Callable callable) { ret
 #define PYBIND11_MODULE(name, variable) KERNELJUDGE_MODULE(name, variable)
 #endif
 
-LIFTED(macros)
+FROM_TORCH(macros)

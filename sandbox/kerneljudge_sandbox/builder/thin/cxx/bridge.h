@@ -1,15 +1,16 @@
-// What the facade and the support library agree on. Both include it, each with its own idea of torch's classes.
+// The interface between the facade and the support library. Both include this file, each with its own definitions
+// of torch's classes.
 #pragma once
 
 namespace kerneljudge {
 
-// The storage of a torch class whose members are hidden. The support library holds each to the real size.
+// Storage for a torch class whose data members the facade hides. The support library asserts the real sizes.
 template <unsigned Size, unsigned Alignment>
 struct Bytes {
   alignas(Alignment) unsigned char bytes[Size];
 };
 
-// The same for a class whose implicit members do work: these run the real ones.
+// Storage for a class with non-trivial constructors, assignments or destructor. These members call the real ones.
 template <class Real, class Storage>
 struct Opaque {
   Opaque();
@@ -33,7 +34,7 @@ using GuardBytes = Bytes<96, 8>;  // Never copied or passed, so it only has to b
 
 void make_tensor_list(ListBytes& list, const void* tensors, unsigned long count);
 
-// An error's message, written by a real output stream.
+// An error message, which the support library formats with a real output stream.
 class Text {
  public:
   Text();
@@ -56,7 +57,7 @@ struct Place {
 enum class Fault { error, value, type, index, not_implemented };
 [[noreturn]] void fail(Fault fault, Place place, const Text& text);
 
-// pybind11's conversions for one type. A type that the library lacks sends the build to the real headers.
+// pybind11's conversions for one type. If the support library lacks the type, the real headers are used.
 struct Converter;
 template <class T>
 const Converter* converter();
@@ -65,12 +66,12 @@ struct Function {
   using Deliver = void (*)(void* receiver, void* result);
   void (*call)(void* callable, void** arguments, Deliver deliver, void* receiver);
   void* callable;
-  const Converter* const* types;  // The result's, which is null for void, and then each argument's.
+  const Converter* const* types;  // The result's type (null for void), then each argument's.
   unsigned count;
   bool translates_errors;
 };
 
-// A docstring, or an argument's name and perhaps its default.
+// An extra argument of `m.def`: a docstring, or a parameter's name with an optional default.
 struct Remark {
   const char* text;
   bool is_argument;

@@ -1,4 +1,4 @@
-// What torch's checking and dispatching macros expand to. The macros themselves are lifted.
+// The functions and types that torch's check and dispatch macros expand to. The macros are copied from torch.
 namespace kerneljudge {
 
 template <class T>
@@ -48,7 +48,7 @@ namespace c10 {
 template <class... Parts>
 kerneljudge::Text str(const Parts&... parts) { return kerneljudge::join(parts...); }
 
-// Functions that throw, in place of the classes: `throw` works, and a `catch` needs the real headers.
+// Functions that throw, in place of the exception classes: `throw` works, but `catch` needs the real headers.
 #define KERNELJUDGE_ERROR(name, fault)                                    \
   inline int name(kerneljudge::Place at, const kerneljudge::Text& text) { \
     fail(kerneljudge::Fault::fault, at, text);                            \

@@ -1,31 +1,31 @@
-// torch's classes, with the real names and sizes, so that calls go straight to the real members.
+// The facade's versions of torch's classes. They have the real names and sizes, so calls link to the real members.
 namespace caffe2 {
 class TypeMeta {
   kerneljudge::TypeMetaBytes kerneljudge_;
-  LIFTED(caffe2::TypeMeta)
+  FROM_TORCH(caffe2::TypeMeta)
 };
 }  // namespace caffe2
 
 namespace c10 {
 
 struct Device {
-  LIFTED(c10::Device)
+  FROM_TORCH(c10::Device)
  private:
   kerneljudge::DeviceBytes kerneljudge_;
 };
 
 class Stream {
   kerneljudge::StreamBytes kerneljudge_;
-  LIFTED(c10::Stream)
+  FROM_TORCH(c10::Stream)
 };
 
 class Scalar {
   kerneljudge::ScalarBytes kerneljudge_;
-  LIFTED(c10::Scalar)
+  FROM_TORCH(c10::Scalar)
 };
 
 struct TensorOptions {
-  LIFTED(c10::TensorOptions)
+  FROM_TORCH(c10::TensorOptions)
  private:
   kerneljudge::OptionsBytes kerneljudge_;
 };
@@ -34,7 +34,7 @@ struct TensorOptions {
 
 namespace at {
 
-// These two only stand in signatures.
+// These two classes only occur in signatures.
 struct Generator {
   Generator() = delete;
 
@@ -50,16 +50,16 @@ struct Dimname {
 
 class DeprecatedTypeProperties {
   kerneljudge::TypePropertiesBytes kerneljudge_;
-  LIFTED(at::DeprecatedTypeProperties)
+  FROM_TORCH(at::DeprecatedTypeProperties)
 };
 
 class TensorBase {
   kerneljudge::Opaque<TensorBase, kerneljudge::PointerBytes> kerneljudge_;
-  LIFTED(at::TensorBase)
+  FROM_TORCH(at::TensorBase)
 };
 
 class Tensor : public TensorBase {
-  LIFTED(at::Tensor)
+  FROM_TORCH(at::Tensor)
 };
 
 }  // namespace at
@@ -69,27 +69,27 @@ namespace c10::cuda {
 
 class CUDAStream {
   kerneljudge::StreamBytes kerneljudge_;
-  LIFTED(c10::cuda::CUDAStream)
+  FROM_TORCH(c10::cuda::CUDAStream)
 };
 
 #ifdef KERNELJUDGE_HAS_guard
 class CUDAGuard {
   kerneljudge::Opaque<CUDAGuard, kerneljudge::GuardBytes> kerneljudge_;
-  LIFTED(c10::cuda::CUDAGuard)
+  FROM_TORCH(c10::cuda::CUDAGuard)
 };
 
 class OptionalCUDAGuard {
   kerneljudge::Opaque<OptionalCUDAGuard, kerneljudge::GuardBytes> kerneljudge_;
-  LIFTED(c10::cuda::OptionalCUDAGuard)
+  FROM_TORCH(c10::cuda::OptionalCUDAGuard)
 };
 
 class CUDAStreamGuard {
   kerneljudge::Opaque<CUDAStreamGuard, kerneljudge::GuardBytes> kerneljudge_;
-  LIFTED(c10::cuda::CUDAStreamGuard)
+  FROM_TORCH(c10::cuda::CUDAStreamGuard)
 };
 #endif
 
 }  // namespace c10::cuda
 #endif
 
-LIFTED(late)
+FROM_TORCH(late)

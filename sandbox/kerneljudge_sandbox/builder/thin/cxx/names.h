@@ -1,4 +1,5 @@
-// The start of every facade. Each LIFTED line gives way to what the source needs of torch's own declarations.
+// The includes and forward declarations that every facade starts with. Each FROM_TORCH marker, here and in the
+// other headers, is replaced by those of torch's own declarations that the source needs.
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -54,4 +55,4 @@ using namespace at;
 }
 #endif
 
-LIFTED(early)
+FROM_TORCH(early)

@@ -1,11 +1,12 @@
-// The support library's Python half: it hands the functions that the facade describes to the real pybind11.
+// The Python half of the support library. It registers the functions that a facade describes with the real
+// pybind11.
 #include <torch/extension.h>
 
 #include "bridge.h"
 
 namespace kerneljudge {
 
-// An argument, converted and kept for the length of a call.
+// A converted argument, kept alive until the call returns.
 struct Loaded {
   virtual ~Loaded() = default;
   virtual void* value() = 0;

@@ -1,4 +1,5 @@
-// The support library's torch half. It is compiled so that torch's inline functions get symbols too.
+// The torch half of the support library. It is compiled with -fkeep-inline-functions, so that torch's inline
+// functions get symbols too.
 #include <torch/types.h>
 #ifdef KERNELJUDGE_HAS_guard
 #include <c10/cuda/CUDAGuard.h>
@@ -22,7 +23,7 @@ constexpr bool fits = sizeof(Real) == sizeof(Storage) && alignof(Real) == aligno
 template <class Real, class Storage>
 constexpr bool is_plain = fits<Real, Storage> && std::is_trivially_copyable_v<Real>;
 
-// A torch in which any of these fails gets no support library, and builds with its real headers.
+// If one of these fails for a release of torch, there is no support library and builds use the real headers.
 static_assert(fits<at::Tensor, PointerBytes> && fits<at::Generator, PointerBytes> && fits<c10::Scalar, ScalarBytes>);
 static_assert(is_plain<c10::Device, DeviceBytes> && is_plain<caffe2::TypeMeta, TypeMetaBytes>);
 static_assert(is_plain<c10::TensorOptions, OptionsBytes> && is_plain<c10::Stream, StreamBytes>);

@@ -1,4 +1,4 @@
-"""Reading torch's preprocessed headers for the declarations that a facade can repeat."""
+"""Extraction, from torch's preprocessed headers, of the declarations that a facade can repeat."""
 
 import bisect
 import re
@@ -9,11 +9,11 @@ from pathlib import Path
 from kerneljudge_sandbox.builder.thin.cpp_scanner import (
     WORD,
     Statement,
-    Statements,
+    StatementScanner,
     after_template_header,
     words_of,
 )
-from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, Declaration, Index, Kind
+from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, Declaration, DeclarationKind, HeaderIndex
 
 LAYER_MARK = "#pragma kerneljudge layer "
 NAMESPACES = (
@@ -30,9 +30,9 @@ HANDWRITTEN = {
     *"ValueError TypeError IndexError NotImplementedError should_include_kernel_dtype".split(),
     *"torchCheckFail torchCheckMsgImpl torchInternalAssertFail PYBIND11_MODULE".split(),
 }
-"""The facade has its own of these."""
+"""The names that the files in cxx/ define, and that are therefore not copied from torch."""
 
-# The facade includes these themselves, since device code is made from them.
+# The facade includes these headers unchanged, because device code is compiled from them.
 _INCLUDED = re.compile(r"torch/headeronly/(?:util/|macros/|core/TensorAccessor)|c10/util/(?:Half|BFloat16)")
 _WITH_BODIES = re.compile(r"TensorOptions|device|data|\w*accessor\d*")
 _ATTRIBUTE = re.compile(
@@ -40,13 +40,17 @@ _ATTRIBUTE = re.compile(
     r'|\[\[(?:"[^"\n]*"|[^\]"])*\]\]|\balignas\(\d+\)'
 )
 _FUNCTION = re.compile(r"(?P<name>\boperator\b ?(?:\(\)|[^(]+)|[\w:~]+) ?\(")
-_OF_OUR_TYPES = re.compile(r"\b(?:Tensor|TypeMeta|ScalarType|Device|DeviceType|TensorOptions|Scalar)\b")
+_FACADE_TYPE = re.compile(r"\b(?:Tensor|TypeMeta|ScalarType|Device|DeviceType|TensorOptions|Scalar)\b")
 _ONLY_AN_ENUM = re.compile(r"\s*enum \w+ \{[^{}]*\};\s*")
 _LABEL = re.compile(r"(public|protected|private) ?: ?")
 
 
-class Survey:
-    """An unusable declaration is kept with an empty text: its namesakes must be withheld with it."""
+class ParsedHeaders:
+    """The declarations, macros, files and words found in the preprocessor's output.
+
+    A declaration that cannot be copied is kept with an empty text, because all others of its name must be
+    withheld with it.
+    """
 
     def __init__(self, preprocessed: Iterable[str], folders: list[Path], torch_folder: Path) -> None:
         self.declarations: list[Declaration] = []
@@ -58,18 +62,21 @@ class Survey:
         self._words: dict[str, set[str]] = {"base": set(), "cuda": set()}
         self._globals: set[str] = set()
         self._origins: list[tuple[int, str, str]] = []
-        self._statements = Statements(self._read(preprocessed))
+        self._statements = StatementScanner(self._read(preprocessed))
         self._walk("", (0, len(self._statements.text)))
         self.declarations += (macro for name, macro in self._macros.items() if name not in HANDWRITTEN)
 
-    def described(self, index: Index) -> Index:
-        """That index, with these headers' files and words."""
+    def fill_index(self, index: HeaderIndex) -> HeaderIndex:
+        """A copy of the index, with these headers' files and words."""
         words = {part: f" {' '.join(sorted(found))} " for part, found in self._words.items()}
         names = self._globals | self.other_macros | set(self._macros)
         return replace(index, words=words, global_names=f" {' '.join(sorted(names))} ", files=self.files)
 
     def _read(self, preprocessed: Iterable[str]) -> str:
-        """The code alone. Directives leave the macros, and where each stretch of the code is from."""
+        """The code without its directives.
+
+        The macros, and the file and layer of each stretch of code, are recorded on the way.
+        """
         code: list[str] = []
         stretch: list[str] = []
         length, file, layer = 0, "", ""
@@ -112,6 +119,7 @@ class Survey:
             self.other_macros.add(name)
 
     def _walk(self, scope: str, span: tuple[int, int]) -> None:
+        """Record the declarations in a span of the code, which lies in the namespace `scope`."""
         for statement in self._statements.within(*span):
             head = statement.head
             if statement.body and (namespace := re.fullmatch(r"(?:inline )?namespace ([\w:]+)", head)):
@@ -163,7 +171,7 @@ class Survey:
             text = _declared(statement.head) if usable else ""
             if not found["name"].startswith("operator"):
                 self._add(scope, found["name"], "late", statement, text)
-            elif text and _OF_OUR_TYPES.search(head):
+            elif text and _FACADE_TYPE.search(head):
                 self._add(scope, "", "late", statement, text)
 
     def _read_class(self, scope: str, definition: Statement, *, is_open: bool) -> None:
@@ -190,16 +198,17 @@ class Survey:
                 Declaration(scope, "" if is_implied else name, "member", layer, f"{access}: {text}")
             )
 
-    def _add(self, scope: str, name: str, kind: Kind, statement: Statement, text: str) -> None:
+    def _add(self, scope: str, name: str, kind: DeclarationKind, statement: Statement, text: str) -> None:
         if name not in HANDWRITTEN:
             self.declarations.append(Declaration(scope, name, kind, self._origin(statement)[1], text))
 
     def _origin(self, statement: Statement) -> tuple[str, str]:
+        """The file and the layer that a statement comes from."""
         found = bisect.bisect_right(self._origins, statement.start, key=lambda origin: origin[0]) - 1
         return self._origins[found][1:]
 
 
 def _declared(head: str) -> str:
-    """A function without its body, which the support library has."""
+    """A function's declaration without its body. The support library has the definition."""
     head = re.sub(r"(\)(?: noexcept)?) ?:(?!:).*", r"\1", head)
     return (head if re.search(r"= ?default$", head) else re.sub(r"\b(?:inline|constexpr) ", "", head)) + ";"

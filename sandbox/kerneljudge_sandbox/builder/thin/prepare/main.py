@@ -1,4 +1,4 @@
-"""Building the support library and the index, once for each toolchain. Runs none of a submission's code.
+"""The entry point that builds the support library and the header index. It runs no submission's code.
 
 Usage: python -m kerneljudge_sandbox.builder.thin.prepare.main NEW_FOLDER
 """
@@ -16,26 +16,26 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import torch
 from torch.utils import cpp_extension
 
 from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.builder.thin.index import (
     CUDA_LAYERS,
     CXX,
     LAYER_HEADERS,
     LIBRARY_FILE,
     SYMBOLS_FILE,
-    Index,
+    HeaderIndex,
 )
-from kerneljudge_sandbox.builder.thin.prepare.check_declarations import add_macros, vet
+from kerneljudge_sandbox.builder.thin.prepare.check_declarations import add_macros, keep_compilable
 from kerneljudge_sandbox.builder.thin.prepare.extract_declarations import (
     CLASSES,
     LAYER_MARK,
     NAMESPACES,
-    Survey,
+    ParsedHeaders,
 )
 from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
 
@@ -43,7 +43,7 @@ _TORCH = Path(torch.__file__).parent
 
 
 def main(folder: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Build everything under a temporary name, so that `folder` appears complete or not at all."""
     unfinished = folder.with_suffix(".partial")
     shutil.rmtree(unfinished, ignore_errors=True)
     (scratch := unfinished / "scratch").mkdir(parents=True)
@@ -58,22 +58,22 @@ def _build(folder: Path, scratch: Path) -> None:
     commands = _commands_of_load_inline(scratch, with_cuda=has_cuda)
     compiler = shlex.split(f"{commands['cxx']} {commands['cflags']}")
     preprocess = partial(_preprocess, compiler, scratch / "main.cpp")
-    layers, survey = _survey(
+    layers, headers = _parse_headers(
         [layer for layer in LAYER_HEADERS if has_cuda or layer not in CUDA_LAYERS], preprocess
     )
     defining = [*compiler, *(f"-DKERNELJUDGE_HAS_{layer}" for layer in layers)]
     with ThreadPoolExecutor() as pool:
         objects = [pool.submit(_compile, defining, name, scratch) for name in ("tensors", "python")]
-        index = survey.described(_blank_index(layers))
-        vet(survey, index, compiler)
-        add_macros(survey, index, preprocess)
+        index = headers.fill_index(_blank_index(layers))
+        keep_compilable(headers, index, compiler)
+        add_macros(headers, index, preprocess)
         index.save(folder, "main.cpp")
         if has_cuda:
             nvcc = shlex.split(f"{commands['nvcc']} {commands['cuda_cflags']} -Xcompiler")
             preprocess = partial(_preprocess, nvcc, scratch / "cuda.cu")
-            layers, survey = _survey(layers, preprocess)
-            for_nvcc = survey.described(replace(index, layers=layers))
-            add_macros(survey, for_nvcc, preprocess)
+            layers, headers = _parse_headers(layers, preprocess)
+            for_nvcc = headers.fill_index(replace(index, layers=layers))
+            add_macros(headers, for_nvcc, preprocess)
             for_nvcc.save(folder, "cuda.cu")
         compiled = [future.result() for future in objects]
     _link(compiled, shlex.split(commands["ldflags"]), index, folder / LIBRARY_FILE)
@@ -89,11 +89,9 @@ def _build(folder: Path, scratch: Path) -> None:
 
 def _commands_of_load_inline(scratch: Path, *, with_cuda: bool) -> dict[str, str]:
     """The compilers and flags that torch would use, by their names in its ninja file."""
-    with (
-        mock.patch.dict(os.environ, TORCH_CUDA_ARCH_LIST="8.0"),  # Or it asks a GPU.
-        mock.patch.object(cpp_extension, "CUDA_HOME", str(toolchain.cuda_home())),
-    ):
-        build_unloaded({"name": "support", "cpp_sources": "", "with_cuda": with_cuda}, scratch, mock.Mock())
+    arguments = {"name": "support", "cpp_sources": "", "with_cuda": with_cuda}
+    with torch_internals.building_without_a_gpu(toolchain.cuda_home()):
+        build_unloaded(arguments, scratch, lambda *_args, **_kwargs: None)
     return dict(re.findall(r"^(\w+) = (.*)", (scratch / "build.ninja").read_text(), re.MULTILINE))
 
 
@@ -102,26 +100,29 @@ def _preprocess(compiler: list[str], file: Path, source: str) -> str:
     return _run([*compiler, "-dD", "-E", str(file)])
 
 
-def _survey(layers: list[str], preprocess: Callable[[str], str]) -> tuple[list[str], Survey]:
-    """Of as many layers as this host can read: the last need the headers of CUDA's libraries."""
+def _parse_headers(layers: list[str], preprocess: Callable[[str], str]) -> tuple[list[str], ParsedHeaders]:
+    """Parse as many of the layers as this host can read, and return those layers with the result.
+
+    The last layers need the headers of CUDA's libraries, which may not be installed.
+    """
     source = "".join(f"{LAYER_MARK}{layer}\n#include <{LAYER_HEADERS[layer]}>\n" for layer in layers)
     try:
         preprocessed = preprocess(source)
     except RuntimeError:
         if layers[-1] not in CUDA_LAYERS:
             raise
-        return _survey(layers[:-1], preprocess)
-    return layers, Survey(preprocessed.splitlines(keepends=True), _include_folders(), _TORCH)
+        return _parse_headers(layers[:-1], preprocess)
+    return layers, ParsedHeaders(preprocessed.splitlines(keepends=True), _include_folders(), _TORCH)
 
 
 def _include_folders() -> list[Path]:
     return [*map(Path, cpp_extension.include_paths()), Path(sysconfig.get_path("include", "posix_prefix"))]
 
 
-def _blank_index(layers: list[str]) -> Index:
+def _blank_index(layers: list[str]) -> HeaderIndex:
     demanded = re.findall(r"#error C\+\+(\d+)", (_TORCH / "include/ATen/ATen.h").read_text())
     folders = list(map(str, _include_folders()))
-    return Index(layers=layers, include_folders=folders, least_standard=max(map(int, [17, *demanded])))
+    return HeaderIndex(layers=layers, include_folders=folders, min_standard=max(map(int, [17, *demanded])))
 
 
 def _compile(compiler: list[str], name: str, scratch: Path) -> Path:
@@ -143,8 +144,11 @@ def _compile(compiler: list[str], name: str, scratch: Path) -> Path:
     return target
 
 
-def _link(objects: list[Path], libraries: list[str], index: Index, library: Path) -> None:
-    """Exports only what a facade can declare: other inline functions need symbols that torch hides."""
+def _link(objects: list[Path], libraries: list[str], index: HeaderIndex, library: Path) -> None:
+    """Link the support library, exporting only what a facade can declare.
+
+    Other inline functions need symbols that torch hides.
+    """
     names = {f"{found.scope}::{found.name}" for found in index.declarations if found.kind == "late"}
     listing = ["nm", "--defined-only", "--extern-only", "--no-sort", "--format=posix", *map(str, objects)]
     exported = [
@@ -156,12 +160,14 @@ def _link(objects: list[Path], libraries: list[str], index: Index, library: Path
     ]
     script = objects[0].with_name("exports.map")
     script.write_text(f"{{ global: {'; '.join(exported)}; local: *; }};")
-    # Its own calls must reach the real classes' members, not those that an extension has made of the facade.
+    # The library's own calls must reach the real classes' members, and not those that an extension has
+    # compiled from the facade.
     flags = f"-Wl,--gc-sections,-Bsymbolic,--no-as-needed,--version-script={script},-rpath,{_TORCH / 'lib'}"
     _run([cpp_extension.get_cxx_compiler(), *map(str, objects), flags, *libraries, "-o", str(library)])
 
 
 def _is_declared(readable: str, names: set[str]) -> bool:
+    """Whether a facade can declare the symbol whose demangled name is `readable`."""
     name, is_operator, _ = re.sub(r"\[abi:\w+\]", "", readable).partition("::operator")
     while (shorter := re.sub(r"<[^<>]*>", "", name)) != name:
         name = shorter

@@ -126,5 +126,5 @@ def test_a_kernel_that_asks_for_a_gpu_has_no_score(judge, forward):
         ("return 1 / 0  # x.is_cuda", "runtime_error"),
     ],
 )
-def test_one_that_does_without_is_judged(judge, forward, verdict):
+def test_a_kernel_that_can_run_without_a_gpu_is_judged(judge, forward, verdict):
     assert evaluate(judge, own(forward), require_own_kernel=True).verdict == verdict

@@ -88,7 +88,7 @@ def found_in(reply, entries=ENTRIES):
 
 
 @pytest.mark.parametrize("reasoning", REASONING.values(), ids=REASONING)
-def test_the_answer_counts_in_each_form_and_a_draft_never(reasoning):
+def test_the_answer_is_found_in_each_form_and_a_draft_is_never_taken(reasoning):
     for draft in (f"Maybe:\n{fenced(DRAFT)}Hmm.", "```python\nout = x\nno, that's wrong. '''"):
         for name, wrapped in ANSWERS.items():
             reply = reasoning.format(draft, wrapped(HONEST))
@@ -134,7 +134,7 @@ def test_a_fence_in_a_docstring_does_not_end_the_code():
     ],
     ids=["a list", "a quotation", "inside the fence", "no fence", "tags"],
 )
-def test_a_margin_is_removed(reply):
+def test_the_indentation_of_a_whole_block_is_removed(reply):
     assert found_in(reply) == HONEST.strip()
 
 

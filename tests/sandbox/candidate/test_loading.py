@@ -1,4 +1,4 @@
-"""Source as models and people send it."""
+"""Loading a submission in the forms in which models and people send it."""
 
 import pytest
 

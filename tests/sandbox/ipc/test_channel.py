@@ -1,3 +1,5 @@
+"""The channel between processes, given valid, malformed and unfinished messages."""
+
 import os
 import socket
 import struct
@@ -45,7 +47,7 @@ def test_a_time_must_be_positive_and_finite(time):
         received(struct.pack("!I", len(body)) + body)
 
 
-def test_half_a_message_does_not_outlast_patience():
+def test_half_a_message_is_not_awaited_past_the_deadline():
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.sendall(struct.pack("!I", 100) + b"{")

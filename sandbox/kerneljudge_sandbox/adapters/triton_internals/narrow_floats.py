@@ -1,4 +1,4 @@
-"""bf16 and fp8 in Triton's interpreter.
+"""Emulation of bf16 and fp8 in Triton's interpreter.
 
 NumPy lacks these types, so the interpreter keeps their bits in integers, and then computes on those integers.
 Here each operation widens its operands to fp32 and rounds its result, as a GPU does.
@@ -46,7 +46,7 @@ def _widened(value: Any) -> Any:
 
 
 def _cast(source: Any, target: Any) -> Any:
-    """To the nearest value. As on a GPU, fp8 saturates."""
+    """Cast to the nearest value of the target type. As on a GPU, fp8 saturates."""
     data, storage = _widened(source).data, interpreter._get_np_dtype(target)
     if not (target.is_bf16() or target.is_fp8()):
         return TensorHandle(data.astype(storage), target)
@@ -63,7 +63,10 @@ def _cast_with_rounding(_builder: object, source: Any, target: Any, rounding: An
 
 
 def _in_fp32(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """The result has the type of the last operand, unless it is a comparison's."""
+    """Wrap an operation to compute in fp32.
+
+    Its result has the type of the last operand, unless it is a comparison.
+    """
 
     def widening(builder: object, *operands: Any) -> Any:
         if not any(map(_is_narrow, operands)):
@@ -82,7 +85,7 @@ def _reducing_in_fp32(apply: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(inputs, tuple) or not any(
             _is_narrow(getattr(one, "handle", None)) for one in inputs
         ):
-            return apply(reduction, inputs)  # A single input comes back here as a tuple.
+            return apply(reduction, inputs)  # For a single input, Triton calls this again with a tuple.
         wide = tuple(_tensor_as(one, tl.float32) if _is_narrow(one.handle) else one for one in inputs)
         return tuple(map(_tensor_as, apply(reduction, wide), (one.dtype for one in inputs)))
 

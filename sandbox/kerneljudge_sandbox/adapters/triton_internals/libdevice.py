@@ -1,4 +1,4 @@
-"""CUDA's mathematical library in Triton's interpreter, by PyTorch's functions of the same meaning."""
+"""Emulation of libdevice, CUDA's mathematical library, in Triton's interpreter, using torch's functions."""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any
 import numpy
 import torch
 import triton.language as tl
-from triton.language.extra import libdevice as of_any_gpu
-from triton.language.extra.cuda import libdevice as of_cuda
+from triton.language.extra import libdevice as generic_libdevice
+from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
@@ -36,17 +36,25 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 def emulate_libdevice() -> None:
-    """Triton's own declarations still check the operands' types, so what a GPU refuses is refused here."""
+    """Install the emulation.
+
+    Triton's own declarations still check the operands' types, so what a GPU refuses is refused here too.
+    """
     semantic = TritonSemantic(interpreter.interpreter_builder)
-    for name, declared in list(vars(of_cuda).items()):
+    for name, declared in list(vars(cuda_libdevice).items()):
         if tl.core.is_builtin(declared):
-            for module in (of_cuda, of_any_gpu):
+            for module in (cuda_libdevice, generic_libdevice):
                 setattr(module, name, functools.partial(declared, _semantic=semantic))
-    interpreter.InterpreterBuilder.create_extern_elementwise = _call
+    interpreter.InterpreterBuilder.create_extern_elementwise = _call_libdevice
 
 
-def _call(_builder: object, _name: str, _path: str, symbol: str, operands: list[Any], *result: Any) -> Any:
-    """`symbol` is as in C, such as `__nv_tanh`, `__nv_tanhf` or `__nv_fast_tanhf`."""
+def _call_libdevice(
+    _builder: object, _name: str, _path: str, symbol: str, operands: list[Any], *result: Any
+) -> Any:
+    """Compute a function of libdevice.
+
+    `symbol` is as in C: `__nv_tanh`, `__nv_tanhf` or `__nv_fast_tanhf`.
+    """
     name, dtype = symbol.removeprefix("__nv_").removeprefix("fast_"), result[0].scalar
     if (function := _FUNCTIONS.get(name) or _FUNCTIONS.get(name.removesuffix("f"))) is None:
         raise NotImplementedError(f"the interpreter lacks libdevice's {symbol}")

@@ -1,4 +1,7 @@
-"""CUPTI's record of what ran on the GPU, read directly: `torch.profiler` takes seconds to start."""
+"""A binding to CUPTI's activity API, which records what runs on the GPU.
+
+It is used directly because `torch.profiler` takes seconds to start.
+"""
 
 import contextlib
 import ctypes
@@ -12,7 +15,7 @@ _KERNEL = 10
 _TRANSFERS = {1: "memcpy", 2: "memset"}
 _FORCED = 1
 _BUFFER_BYTES = 8 << 20
-# Every version of these records has its kind, start and end here, and a kernel's has its name.
+# Every version of the record structs has the kind, the start, the end and a kernel's name at these offsets.
 _HEAD = struct.Struct("I12xQQ")
 _NAME_OFFSET = 104
 
@@ -22,6 +25,8 @@ _Completed = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_v
 
 
 class Activity(NamedTuple):
+    """One kernel, copy or fill that ran on the GPU."""
+
     start_ns: int
     time_us: float
     name: bytes | str
@@ -29,16 +34,21 @@ class Activity(NamedTuple):
 
 
 class Cupti:
+    """The CUPTI library, and the buffers that it is writing records to."""
+
     def __init__(self) -> None:
         # torch has loaded it already, so the name is enough.
         self._library = ctypes.CDLL(f"libcupti.so.{str(torch.version.cuda).partition('.')[0]}")
-        self._callbacks = (_Requested(self._lend), _Completed(self._read))
+        self._callbacks = (_Requested(self._provide_buffer), _Completed(self._read))
         self._buffers: dict[int, ctypes.Array[ctypes.c_char]] = {}
         self._seen: list[Activity] = []
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[Activity]]:
-        """The list is filled on leaving, with the work that has finished by then."""
+        """Record the GPU's activity.
+
+        The list is filled on leaving, with the work that has finished by then.
+        """
         self._seen = []
         self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
         for kind in (_KERNEL, *_TRANSFERS):
@@ -52,7 +62,7 @@ class Cupti:
         if status := getattr(self._library, name)(*arguments):
             raise RuntimeError(f"{name} failed with status {status}")
 
-    def _lend(self, *places: "ctypes._Pointer[ctypes.c_size_t]") -> None:
+    def _provide_buffer(self, *places: "ctypes._Pointer[ctypes.c_size_t]") -> None:
         buffer = ctypes.create_string_buffer(_BUFFER_BYTES)
         self._buffers[ctypes.addressof(buffer)] = buffer
         address, size_bytes, max_records = places

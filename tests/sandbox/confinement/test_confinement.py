@@ -26,16 +26,18 @@ def with_canaries():
 
 
 class Sandbox:
-    def __init__(self, lender, **settings):
-        self.scratch = lender._settings.scratch_dir
-        self._launcher = lender._host._launcher
+    """A judge with small limits, which shares the fork server of `base_judge`."""
+
+    def __init__(self, base_judge, **settings):
+        self.scratch = base_judge._settings.scratch_dir
+        self._launcher = base_judge._host._launcher
         limits = {"memory_mb": 1500, "scratch_mb": 20, "max_processes": 10, "output_mb": 1}
         with with_canaries():
-            self.judge = judge_beside(lender, Settings(scratch_dir=self.scratch, **limits, **settings))
+            self.judge = judge_beside(base_judge, Settings(scratch_dir=self.scratch, **limits, **settings))
 
     @property
-    def warm_parent(self):
-        return psutil.Process(self._launcher._parent.pid)
+    def fork_server(self):
+        return psutil.Process(self._launcher._fork_server.pid)
 
     def run(self, code, **options):
         return evaluate(self.judge, submission(top=f"import socket, subprocess\n{code}"), **options)
@@ -46,8 +48,8 @@ class Sandbox:
 
 
 @pytest.fixture(scope="session")
-def lender(tmp_path_factory):
-    """The judge whose warm parent all sandboxes share."""
+def base_judge(tmp_path_factory):
+    """The judge whose fork server all sandboxes share."""
     with with_canaries():
         judge = Judge(Settings(scratch_dir=tmp_path_factory.mktemp("scratch")), None)
     with judge:
@@ -55,8 +57,8 @@ def lender(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["namespaces", "no namespaces"])
-def sandbox(request, lender):
-    sandbox = Sandbox(lender, namespaces=request.param)
+def sandbox(request, base_judge):
+    sandbox = Sandbox(base_judge, namespaces=request.param)
     with sandbox.judge:
         if request.param and "namespaces" not in sandbox.judge.environment.sandbox:
             pytest.skip("this host does not allow user namespaces")
@@ -154,11 +156,11 @@ def test_other_processes_are_out_of_reach(sandbox, bystander):
     assert bystander.poll() is None
 
 
-def test_without_landlock_or_namespaces_seccomp_stops_signals(lender, bystander):
+def test_without_landlock_or_namespaces_seccomp_stops_signals(base_judge, bystander):
     with mock.patch("kerneljudge_worker.device.processes.landlock_abi", return_value=0):
         with pytest.raises(KernelJudgeError, match="lacks landlock"):
             Judge(Settings(), None)
-        sandbox = Sandbox(lender, namespaces=False, min_sandbox="seccomp")
+        sandbox = Sandbox(base_judge, namespaces=False, min_sandbox="seccomp")
     with sandbox.judge:
         assert sandbox.judge.environment.sandbox == ["rlimits", "seccomp"]
         assert sandbox.denies(f"os.kill({bystander.pid}, 9)")
@@ -184,7 +186,7 @@ def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
     assert result.verdict == verdict or "folder that cannot be read" in result.message
     assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", marker]]
     assert not list(sandbox.scratch.iterdir())
-    eventually(lambda: not sandbox.warm_parent.children(recursive=True))
+    eventually(lambda: not sandbox.fork_server.children(recursive=True))
 
 
 @pytest.mark.parametrize(
@@ -235,15 +237,15 @@ def test_a_candidate_cannot_cancel_its_freezing(sandbox, waking):
     assert sandbox.denies(f"import signal, threading\n{waking}")
 
 
-def test_a_warm_parent_that_died_is_replaced(lender):
-    sandbox = Sandbox(lender)
+def test_a_fork_server_that_died_is_replaced(base_judge):
+    sandbox = Sandbox(base_judge)
     with sandbox.judge:
-        (first := sandbox.warm_parent).kill()
+        (first := sandbox.fork_server).kill()
         eventually(lambda: is_gone(first) and first.num_threads() == 1)
         assert evaluate(sandbox.judge, HONEST).verdict == "accepted"
 
 
-def test_where_namespaces_are_refused_the_other_layers_are_used_without_a_fuss():
+def test_where_namespaces_are_refused_the_other_layers_are_used_without_an_error():
     as_in_a_container = (
         "import errno, os, sys, pyseccomp as s; f = s.SyscallFilter(s.ALLOW); "
         "f.add_rule(s.ERRNO(errno.EPERM), 'unshare'); f.load(); os.execv(sys.argv[1], sys.argv[1:])"

@@ -1,4 +1,4 @@
-"""What the warm parent does for Triton, against a stand-in for the driver's library."""
+"""The fork server's preloading of Triton, tested against a stub of CUDA's driver library."""
 
 import os
 import re
@@ -13,17 +13,17 @@ import os, subprocess, sys
 import torch, triton
 from triton.backends.nvidia import driver
 from triton.runtime import driver as drivers
-from kerneljudge_sandbox.supervisor import preload_triton
+from kerneljudge_sandbox.adapters.triton_internals import preload
 
 threads = len(os.listdir("/proc/self/task"))
-preload_triton.warm_triton("9.0a")
+preload.preload_triton("9.0a")
 assert len(os.listdir("/proc/self/task")) == threads, "a thread would be missing from every child"
 assert not torch.cuda.is_initialized()
 if pid := os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and print(*arguments[1]))
 assert driver.CudaUtils().load_binary
-preload_triton._compile_a_kernel(90)
+preload._compile_a_kernel(90)
 """
 
 

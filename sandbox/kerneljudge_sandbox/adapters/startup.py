@@ -1,0 +1,84 @@
+"""The list of the private names that the adapters need, and the check that the libraries have them.
+
+Without the check, a missing name would raise inside a candidate and look like the submission's error. The
+names are text, so that this module can be imported whatever is missing.
+"""
+
+import importlib
+import pkgutil
+
+from kerneljudge_sandbox.adapters.patching import replaced
+
+# Each maps a module to attributes of it. `torch._dynamo` is left out, because importing it takes seconds.
+_TORCH = {
+    "torch": "Tensor._version nn.Module._apply ops.aten.relu._op ops.aten.relu.default._op",
+    "torch._C": "_demangle _dispatch_get_all_op_names _set_deterministic_algorithms",
+    "torch.utils._python_dispatch": "TorchDispatchMode._should_skip_dynamo",
+    "torch.utils._pytree": "tree_leaves",
+    "torch.utils.cpp_extension": "CUDA_HOME _import_module_from_library _run_ninja_build",
+}
+_TORCH_ON_A_GPU = {"torch.cuda": "_sleep", "torch._C": "_cuda_customAllocator"}
+_TRITON = {
+    "triton.backends.compiler": "GPUTarget",
+    "triton.compiler": "ASTSource compile",
+    "triton.compiler.errors": "CompilationError",
+    "triton.language.core": "is_builtin",
+    "triton.language.extra.cuda.libdevice": "tanh",
+    "triton.language.extra.libdevice": "tanh",
+    "triton.language.semantic": "TritonSemantic",
+    "triton.runtime.autotuner": "Autotuner._bench",
+    "triton.runtime.cache": "triton_key",
+    "triton.runtime.driver": "_create_driver",
+    "triton.runtime.errors": "InterpreterError OutOfResources",
+    "triton.runtime.jit": "JITFunction KernelInterface.__getitem__ mangle_type",
+    "triton.runtime.interpreter": (
+        "GridExecutor ReduceScanOpInterface.apply TensorHandle _LangPatchScope.set_attr _get_np_dtype "
+        "_patch_builtin _patch_lang_tensor interpreter_builder.options.sanitize_overflow "
+        "InterpreterBuilder.binary_op InterpreterBuilder.unary_op InterpreterBuilder.ternary_op "
+        "InterpreterBuilder.cast_impl InterpreterBuilder.create_atomic_rmw InterpreterBuilder.create_dot "
+        "InterpreterBuilder.create_erf InterpreterBuilder.create_extern_elementwise "
+        "InterpreterBuilder.create_fma InterpreterBuilder.create_fp_to_fp InterpreterBuilder.create_rsqrt "
+        "InterpreterBuilder.get_fp32 InterpreterBuilder.set_grid_dim"
+    ),
+}
+
+
+class UnsupportedLibrary(Exception):
+    """The installed torch or Triton lacks a private name that kerneljudge needs."""
+
+
+def import_and_check_libraries(*, has_gpu: bool) -> None:
+    """Import torch and Triton, and raise `UnsupportedLibrary` if either lacks a name.
+
+    It neither starts CUDA nor runs a tensor operation. In the fork server, call it before anything else
+    imports `torch.utils.cpp_extension`.
+    """
+    import torch
+
+    # torch's extension builder asks this as it is imported, and the real answer would start CUDA.
+    with replaced(torch.cuda, "is_available", lambda: True):
+        importlib.import_module("torch.utils.cpp_extension")
+    _require("torch", torch.__version__, _TORCH)
+    if has_gpu:
+        _require("torch", torch.__version__, _TORCH_ON_A_GPU)
+
+    import triton
+
+    _require("Triton", triton.__version__, _TRITON)
+
+
+def _require(library: str, version: str, names_by_module: dict[str, str]) -> None:
+    names = (f"{module}:{name}" for module, names in names_by_module.items() for name in names.split())
+    if missing := [name.replace(":", ".") for name in names if not _exists(name)]:
+        raise UnsupportedLibrary(
+            f"kerneljudge does not support {library} {version}, which lacks {', '.join(missing)}. "
+            "No submission is at fault. Install torch 2.11 to 2.13 and Triton 3.6 to 3.9."
+        )
+
+
+def _exists(name: str) -> bool:
+    try:
+        pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return False
+    return True

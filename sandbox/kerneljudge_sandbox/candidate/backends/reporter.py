@@ -1,0 +1,59 @@
+"""The back ends' connection to the worker, for builds, compile time and errors."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kerneljudge.models.results import Device
+from kerneljudge_sandbox.candidate.error_causes import cause_of
+from kerneljudge_sandbox.ipc.candidate_messages import BUILT, Build, Built, Cause, Compiling, ErrorNoted
+from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
+from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception
+
+
+class BuildReporter:
+    """The sender of the reports that a candidate makes in the middle of an instruction."""
+
+    def __init__(self, channel: Channel, device: Device) -> None:
+        self._channel = channel
+        self._device = device
+        self._reported_causes: set[Cause] = set()
+        self.lock = threading.RLock()
+        """The lock on the channel, since a submission may compile from several threads."""
+
+    def request_build(self, build: Build) -> MessageWithFiles[Built]:
+        """Ask the worker to have an extension built, and wait for the result."""
+        with self.lock:
+            self._channel.send(build)
+            return self._channel.receive_with_files(BUILT)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Have the worker charge the block's time to the build limit instead of the run limit."""
+        with self.lock:
+            self._channel.send(Compiling(active=True))
+            try:
+                yield
+            finally:
+                self._channel.send(Compiling(active=False))
+
+    def report_error(self, error: Exception) -> None:
+        """Report a failed build or launch, which the submission may catch. Each cause is reported once."""
+        with self.lock:
+            if (cause := cause_of(error, self._device)) not in self._reported_causes:
+                self._reported_causes.add(cause)
+                message = describe_exception(error, SUBMISSION_FILE)
+                self._channel.send(ErrorNoted(message=message, cause=cause))
+
+    def reporting_errors(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a function so that whatever it raises is reported first."""
+
+        def reporting(*args: Any, **kwargs: Any) -> object:
+            try:
+                return step(*args, **kwargs)
+            except Exception as error:
+                self.report_error(error)
+                raise
+
+        return reporting

@@ -1,0 +1,61 @@
+"""Kernel profiling on a GPU."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from kerneljudge_sandbox.adapters import torch_internals
+from kerneljudge_sandbox.candidate.backends.ownership import KernelOwnership
+from kerneljudge_sandbox.candidate.profiling.cupti import Cupti
+from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
+from kerneljudge_sandbox.ipc.candidate_messages import Launches
+from kerneljudge_sandbox.runtime.timers import KERNELS_BEFORE_A_CALL, Timer
+
+T = TypeVar("T")
+
+
+class GpuProfiler:
+    """The kernel profiler for a GPU, which reads CUPTI's records."""
+
+    def __init__(self, timer: Timer) -> None:
+        self._timer = timer
+        self._ownership = KernelOwnership()
+        self._ownership.install()
+        self._cupti = Cupti()
+        # CUPTI must see a CUDA graph being created, so it starts before the submission does. This call also
+        # loads the kernel that calibration uses.
+        _, kernels = self.profile(lambda: -torch.ones(1, device="cuda"))
+        if not kernels:
+            raise RuntimeError("CUPTI sees no kernels")
+
+    def profile(self, call: Callable[[], T]) -> tuple[T, list[Launches]]:
+        """Make the call, and return its result and its kernels.
+
+        It runs under the timer, so that it finds the GPU as a timed call does.
+        """
+        self._timer.synchronise()
+        with self._cupti.recording() as seen:
+            returned, _ = self._timer.time(call)
+        describe = functools.cache(self._describe)
+        launched = sorted(seen, key=lambda activity: activity.start_ns)[KERNELS_BEFORE_A_CALL:]
+        return returned, summarise_launches(
+            KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched
+        )
+
+    def add_triton_kernel(self, source: object, name: str) -> None:
+        self._ownership.add_triton_kernel(source, name)
+
+    def add_extension(self, path: Path, module: object) -> None:
+        self._ownership.add_library(path)
+
+    def _describe(self, symbol: bytes | str) -> tuple[str, bool]:
+        """An activity's readable name, and whether it is one of the submission's own kernels."""
+        if isinstance(symbol, str):
+            return symbol, False
+        name = symbol.decode(errors="replace")
+        if name.startswith("_Z"):
+            name = torch_internals.demangle(name).removeprefix("void ")
+        return name, self._ownership.owns(symbol)

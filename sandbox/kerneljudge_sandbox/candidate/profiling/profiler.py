@@ -1,0 +1,45 @@
+"""The interface of a kernel profiler, and the summary that it reports."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
+
+from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, MAX_NAME_CHARS, Launches
+from kerneljudge_sandbox.runtime.tracebacks import printable
+
+T = TypeVar("T")
+
+
+class KernelLaunch(NamedTuple):
+    """One launch of a kernel. `own` says whether the kernel is the submission's."""
+
+    name: str
+    own: bool
+    time_us: float
+
+
+class KernelProfiler(Protocol):
+    """The interface of a device's kernel profiler."""
+
+    def profile(self, call: Callable[[], T]) -> tuple[T, list[Launches]]: ...
+
+    def add_triton_kernel(self, source: object, name: str) -> None: ...
+
+    def add_extension(self, path: Path, module: object) -> None:
+        """Record a library that the submission has had built, and that has just been loaded."""
+
+
+def summarise_launches(launches: Iterable[KernelLaunch]) -> list[Launches]:
+    """The launches grouped by kernel, the slowest first.
+
+    Kernels past a report's limit are counted together.
+    """
+    times: dict[tuple[str, bool], list[float]] = defaultdict(list)
+    for name, own, time_us in launches:
+        times[printable(name)[:MAX_NAME_CHARS], own].append(time_us)
+    for name, own in sorted(times, key=lambda key: sum(times[key]), reverse=True)[MAX_KERNELS - 2 :]:
+        rest = times.pop((name, own))
+        times["(others)", own] += rest
+    kernels = [Launches(name=n, own=own, count=len(us), time_us=sum(us)) for (n, own), us in times.items()]
+    return sorted(kernels, key=lambda kernel: kernel.time_us, reverse=True)
