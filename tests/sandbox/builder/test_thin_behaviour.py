@@ -34,7 +34,7 @@ CALLS = [
 ]
 
 
-def test_thin_and_real_headers_give_the_same_values_errors_and_docstrings(judge, tmp_path):
+def test_both_paths_give_the_same_values_errors_and_docstrings(judge, tmp_path):
     with judge_beside(judge, Settings(thin_headers=False)) as slow:
         builds = [build(each, source("common_api.cpp")) for each in (judge, slow)]
     assert [(p.report.headers, p.report.reason) for p in builds] == [("thin", None), ("real", None)]
