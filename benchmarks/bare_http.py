@@ -1,4 +1,4 @@
-"""The two ends of a load test: a client that costs little, and an empty FastAPI service to compare with."""
+"""The two ends of a load test: a cheap HTTP client, and an empty FastAPI service to compare with."""
 
 import asyncio
 import re
@@ -11,19 +11,21 @@ from fastapi import FastAPI
 
 
 class Reply(NamedTuple):
+    """An HTTP response."""
+
     status: int
     head: bytes
     body: bytes
 
 
-class Line:
-    """One connection. httpx would take more of the two cores than the service does."""
+class Connection:
+    """One HTTP connection to a local port. httpx would use more CPU than the service under test."""
 
     def __init__(self, port: int) -> None:
         self._port = port
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
-    async def ask(self, method: str, path: str, body: bytes = b"", header: str = "Accept: */*") -> Reply:
+    async def request(self, method: str, path: str, body: bytes = b"", header: str = "Accept: */*") -> Reply:
         reader, writer = self._streams = self._streams or await asyncio.open_connection(
             "127.0.0.1", self._port
         )
@@ -44,6 +46,7 @@ class Line:
 
 
 def serve_empty(listener: socket.socket) -> None:
+    """Serves a route that does nothing, and a pair of routes for a minimal long poll."""
     app, events = FastAPI(), defaultdict(asyncio.Event)
 
     @app.api_route("/empty", methods=["GET", "POST"])
@@ -55,7 +58,7 @@ def serve_empty(listener: socket.socket) -> None:
         await events[name].wait()
 
     @app.post("/event/{name}")
-    async def announce(name: str) -> None:
+    async def set_event(name: str) -> None:
         events[name].set()
 
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75)).run([listener])

@@ -26,26 +26,29 @@ from kerneljudge import Client
 from kerneljudge.models.batches import MAX_BATCH_ITEMS
 from kerneljudge_cli.local.children import start_child, stop_children
 from kerneljudge_cli.local.redis_server import find_redis_server, private_redis
-from large_record import SOURCE
+from large_database import SOURCE
 
 _COMMAND = [sys.executable, "-P", "-m", "kerneljudge_cli"]
 _REQUEST = {"problem": "mixed_gemm", "source": SOURCE}
-_WORKERS_A_PROCESS = 16
+_WORKERS_PER_PROCESS = 16
 
 
 @dataclass(frozen=True)
 class Deployment:
+    """The running API processes, and the environment with which a worker joins them."""
+
     urls: list[str]
     environment: dict[str, str]
     key: str
-    """A maintainer's."""
+    """A maintainer's key."""
 
     def client(self, team: str) -> Client:
+        """Returns a client with a new key, of a team of that name."""
         with Client(self.urls[0], self.key) as client:
             return Client(self.urls[0], client.create_key(team).secret)
 
     def totals(self) -> tuple[float, float, float]:
-        """Of all API processes: verdicts, seconds of CPU, and seconds with the turn to write."""
+        """Returns the verdicts, CPU seconds and seconds of holding the write lock, over all API processes."""
         texts = [
             httpx.get(
                 f"{url}/metrics", headers={"Authorization": f"Bearer {self.key}"}, timeout=60, trust_env=False
@@ -61,7 +64,8 @@ class Deployment:
 
     @contextlib.contextmanager
     def fleet(self, size: int, seconds: float) -> Iterator[None]:
-        processes, share = [], min(_WORKERS_A_PROCESS, -(-size // len(self.urls)))
+        """While entered, runs `size` stand-in workers whose evaluations take `seconds` on average."""
+        processes, share = [], min(_WORKERS_PER_PROCESS, -(-size // len(self.urls)))
         for number, first in enumerate(range(0, size, share)):
             options = [f"--workers={min(share, size - first)}", f"--seconds={seconds}"]
             environment = self.environment | {"KERNELJUDGE_URL": self.urls[number % len(self.urls)]}
@@ -83,6 +87,7 @@ class Deployment:
 
 @contextlib.contextmanager
 def deployed(database: str | None, processes: int) -> Iterator[Deployment]:
+    """Starts Redis and that many API processes."""
     with (
         tempfile.TemporaryDirectory() as folder,
         private_redis(find_redis_server() or "redis-server") as redis,
@@ -118,6 +123,7 @@ def _url_in(log: Path, server: subprocess.Popen[bytes]) -> str:
 
 
 def _throughput(service: Deployment, size: int, evaluation_s: float, window_s: float) -> None:
+    """Counts verdicts for `window_s`, and prints a row of the table."""
     time.sleep(evaluation_s)
     psutil.cpu_percent()
     started, before = time.monotonic(), service.totals()
@@ -130,6 +136,7 @@ def _throughput(service: Deployment, size: int, evaluation_s: float, window_s: f
 
 
 def _fairness(other: Client, count: int, evaluation_s: float) -> str:
+    """Sends single submissions as the other team, and describes how long they waited."""
     results = [other.evaluate(_REQUEST | {"compete": False}).result for _ in range(count)]
     waits_s = [result.phases.queue_s for result in results if result and result.phases]
     waited = f"{statistics.median(waits_s):.3f} s at the median and {max(waits_s):.3f} s at most"
@@ -142,18 +149,23 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 4, 16, 64])
-    parser.add_argument("--evaluation-s", type=float, default=1.2, help="3,000 an hour is 1.2")
+    parser.add_argument(
+        "--evaluation-s",
+        type=float,
+        default=1.2,
+        help="the mean time of one evaluation; 1.2 is 3,000 an hour",
+    )
     parser.add_argument("--window-s", type=float, default=30)
     parser.add_argument("--backlog", type=int, default=110_000)
     parser.add_argument("--singles", type=int, default=10)
     parser.add_argument("--database", metavar="URL")
-    parser.add_argument("--processes", type=int, default=1, help="of the API")
+    parser.add_argument("--processes", type=int, default=1, help="how many API processes to run")
     options, fairness = parser.parse_args(), []
     with deployed(options.database, options.processes) as service:
         large, other = service.client("large"), service.client("other")
         for first in range(0, options.backlog, MAX_BATCH_ITEMS):
             large.submit_batch([_REQUEST] * min(MAX_BATCH_ITEMS, options.backlog - first))
-        print(" workers  sleep s  verdicts/s  of ideal  API CPU ms  write turn  host's CPU")
+        print(" workers  sleep s  verdicts/s  of ideal  API CPU ms  write lock  host's CPU")
         for size in options.workers:
             with service.fleet(size, options.evaluation_s):
                 _throughput(service, size, options.evaluation_s, options.window_s)

@@ -1,8 +1,9 @@
-"""What each step of a re-score costs the API when one of 13 problems in a large record is judged again.
+"""What each step of a re-score costs the API when one of 13 problems in a large database is judged again.
 
     python benchmarks/large_rescore.py
 
-Results are made up, and handed to the API without HTTP. Publishing and rolling back hold up other writes.
+Jobs go through the scheduler, but not through HTTP, and their results are synthetic. Publishing and rolling
+back block other writes while they run.
 """
 
 import argparse
@@ -15,13 +16,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kerneljudge import RescoreRequest
+from kerneljudge.models.worker_protocol import Judgement
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.transactions import Transaction
-from kerneljudge_api.queue import jobs
+from kerneljudge_api.queue import leases
+from kerneljudge_api.queue.scheduler import FreeSlot
 from kerneljudge_api.rescoring import loop, publish, runs
-from kerneljudge_api.service import Service
+from kerneljudge_api.service.core import Service
 from kerneljudge_api.workers import results
-from large_record import fill, made_up
+from large_database import HARDWARE, fill, synthetic_result
 
 _PROBLEM = "mixed_gemm"
 
@@ -33,31 +36,32 @@ def _timed(step: str) -> Iterator[None]:
     print(f"{step:24}{time.perf_counter() - started:8.2f} s", flush=True)
 
 
-def _judge_some(tx: Transaction, draws: random.Random) -> int:
-    for ticket in (tickets := jobs.queued(tx.db, 500)):
-        results.finish(
-            tx, ticket.id, made_up(_PROBLEM, draws.lognormvariate(0, 0.5) if draws.random() < 0.6 else None)
-        )
-    return len(tickets)
+def _judge_some(tx: Transaction, rng: random.Random) -> int:
+    """Leases up to 500 jobs and reports a result for each. Returns how many there were."""
+    slot, reports = FreeSlot(":benchmark", HARDWARE), []
+    for job in filter(None, leases.lease_next_jobs(tx, [slot] * 500, 60, [HARDWARE])):
+        result = synthetic_result(_PROBLEM, rng.lognormvariate(0, 0.5) if rng.random() < 0.6 else None)
+        reports.append(results.AttemptReport(job.id, slot.holder, job.attempt, Judgement(**dict(result))))
+    return sum(results.record_outcomes(tx, reports, has_gpus=True))
 
 
-async def _rescore(desk: Service) -> None:
-    driving, draws = asyncio.create_task(loop.drive_forever(desk)), random.Random(0)
+async def _rescore(service: Service) -> None:
+    advancing, rng = asyncio.create_task(loop.advance_forever(service)), random.Random(0)
     with _timed("dry run"):
-        await loop.start(desk, RescoreRequest(problem=_PROBLEM, dry_run=True), None)
+        await loop.start(service, RescoreRequest(problem=_PROBLEM, dry_run=True), workers=[])
     with _timed("start"):
-        started = await loop.start(desk, RescoreRequest(problem=_PROBLEM, review=True), None)
+        started = await loop.start(service, RescoreRequest(problem=_PROBLEM, review=True), workers=[])
     with _timed(f"{started.total:,} results"):
-        while await desk.record.read(runs.is_running, started.id):
-            if not await desk.write(_judge_some, draws):
+        while await service.database.read(runs.is_running, started.id):
+            if not await service.write(_judge_some, rng):
                 await asyncio.sleep(0.05)
     with _timed("a page of the report"):
-        await desk.record.read(runs.get, started.id, 0, 100)
+        await service.database.read(runs.get, started.id, 0, 100)
     with _timed("publish"):
-        await desk.write(publish.publish, started.id)
+        await service.write(publish.publish, started.id)
     with _timed("roll back"):
-        await desk.write(publish.roll_back, started.id)
-    driving.cancel()
+        await service.write(publish.roll_back, started.id)
+    advancing.cancel()
 
 
 def main() -> None:

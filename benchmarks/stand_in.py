@@ -1,6 +1,6 @@
-"""Workers with the real queue and protocol, and a sleep in place of the GPU.
+"""Stand-in workers, which use the real job loop and protocol but sleep instead of using a GPU.
 
-The URL, Redis and key are taken from the environment, as a real worker takes them.
+They take the URL, Redis and key from the environment, as a real worker does.
 """
 
 import argparse
@@ -15,21 +15,23 @@ from kerneljudge_worker.device.nvml import Gpu, Use
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.jobs.loop import JobLoop
-from large_record import HARDWARE, made_up
+from large_database import HARDWARE, synthetic_result
 
 
-class _Card(Gpu):
+class _FakeGpu(Gpu):
+    """A GPU that does not exist, and is always idle."""
+
     def use(self) -> Use:
         return Use()
 
 
-def sleep_through(seconds: float, task: Task) -> Result:
-    """From half to one and a half times as long, so that workers do not move in step."""
-    draws = random.Random(task.seed)
-    if task.abandon.wait(spent_s := seconds * draws.uniform(0.5, 1.5)):
+def fake_evaluation(seconds: float, task: Task) -> Result:
+    """Sleeps for 0.5 to 1.5 times `seconds`, so that workers drift apart, and returns a synthetic result."""
+    rng = random.Random(task.seed)
+    if task.abandon.wait(spent_s := seconds * rng.uniform(0.5, 1.5)):
         raise Abandoned
-    result = made_up(
-        task.request.problem or "", draws.lognormvariate(0, 0.5) if draws.random() < 0.6 else None
+    result = synthetic_result(
+        task.request.problem or "", rng.lognormvariate(0, 0.5) if rng.random() < 0.6 else None
     )
     return result.model_copy(update={"phases": Phases(verify_s=spent_s)})
 
@@ -41,9 +43,9 @@ def main() -> None:
     options, settings, stopping = parser.parse_args(), Settings(drain_s=0), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     for _ in range(options.workers):
-        arguments = (partial(sleep_through, options.seconds), settings.redis_url)
+        arguments = (partial(fake_evaluation, options.seconds), settings.redis_url)
         threading.Thread(
-            target=JobLoop(settings, _Card("", HARDWARE, (9, 0), ""), 1, stopping).work, args=arguments
+            target=JobLoop(settings, _FakeGpu("", HARDWARE, (9, 0), ""), 1, stopping).work, args=arguments
         ).start()
     signal.pause()
 

@@ -1,1 +1,8 @@
-"""The HTTP front end: routes, the record, dispatch and leaderboards."""
+"""The API process: HTTP routes, the database, the job queue and the leaderboards.
+
+It never runs a submission's code and never imports torch. It trusts its settings and its database, accepts
+verdicts only from authenticated workers, and treats all that users send as untrusted.
+
+Each layer imports only from those after it: `server`, `app`, `web`, `workers`, `rescoring`, `service`,
+`auth`, `submissions`, `boards`, `queue`, `db`.
+"""

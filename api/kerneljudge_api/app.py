@@ -1,82 +1,96 @@
-"""The FastAPI application."""
+"""Assembling the FastAPI application: the service, its background tasks and its routes."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
-from types import ModuleType
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge.version import __version__
-from kerneljudge_api.auth.keys import read_ring
-from kerneljudge_api.auth.permissions import Authenticator, as_token
-from kerneljudge_api.rescoring.loop import drive_forever
-from kerneljudge_api.service import Service
-from kerneljudge_api.web.authentication import maintainer, sender, user, worker_key
-from kerneljudge_api.web.error_handlers import DOCUMENTED, install_error_handlers
-from kerneljudge_api.web.kernelgym.routes import kernelgym_routes
-from kerneljudge_api.web.pages import routes as pages
+from kerneljudge_api.auth.key_set import read_key_set
+from kerneljudge_api.auth.permissions import as_token
+from kerneljudge_api.rescoring.loop import advance_forever
+from kerneljudge_api.service.core import Service
+from kerneljudge_api.web.authentication import (
+    authenticate_before_body,
+    require_maintainer,
+    require_user,
+    require_worker,
+)
+from kerneljudge_api.web.error_handlers import ERROR_RESPONSES, install_error_handlers
+from kerneljudge_api.web.kernelgym import routes as kernelgym_routes
+from kerneljudge_api.web.pages import routes as page_routes
 from kerneljudge_api.web.request_limits import BodyLimit
-from kerneljudge_api.web.routes import batches, boards, health, keys, maintenance, submissions, workers
+from kerneljudge_api.web.routes import batches, boards, health, jobs, keys, maintenance, submissions
 from kerneljudge_api.workers.coordinator import Coordinator
+from kerneljudge_api.workers.status import StatusMonitor
+from kerneljudge_api.workers.sweeper import Sweeper
 
 
 def create_app(settings: Settings) -> FastAPI:
-    gate, desk = Authenticator(settings), Service(settings)
-    _check_workers_can_join(desk)
-    foreman = Coordinator(desk)
+    """Opens the database and returns the application."""
+    service = Service(settings)
+    _check_workers_can_join(service)
+    monitor = StatusMonitor(service)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        chores = [*map(loop.create_task, [*foreman.chores(), drive_forever(desk)])]
-        with desk.news.listening(lambda topics: loop.call_soon_threadsafe(desk.hear, topics)):
+        tasks = [
+            loop.create_task(Sweeper(service, monitor).run_forever()),
+            loop.create_task(advance_forever(service)),
+        ]
+        with service.notifier.listening(lambda topics: loop.call_soon_threadsafe(service.on_change, topics)):
             yield
-        for chore in chores:
-            chore.cancel()
-        await asyncio.wait(chores)
-        desk.record.close()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        service.database.close()
 
     app = FastAPI(
         title="kerneljudge",
         version=__version__,
         summary="Verifies, times and scores GPU kernels.",
         lifespan=lifespan,
-        docs_url=None,  # FastAPI's own pages load scripts from elsewhere.
+        docs_url=None,  # FastAPI's own pages load scripts from other sites.
         redoc_url=None,
     )
-    app.state.desk, app.state.gate, app.state.foreman = desk, gate, foreman
-    app.add_middleware(BodyLimit, admit=sender)
+    app.state.service = service
+    app.state.monitor = monitor
+    app.state.coordinator = Coordinator(service, monitor)
+    app.state.started_at = time.monotonic()
+    app.add_middleware(BodyLimit, authenticate=authenticate_before_body)
     install_error_handlers(app)
-    _add_routes(app, desk)
+    _add_routes(app)
     return app
 
 
-def _add_routes(app: FastAPI, desk: Service) -> None:
-    guarded: list[tuple[ModuleType, Callable[..., object]]] = [
-        (boards, user),
-        (submissions, user),
-        (workers, worker_key),
-        (batches, user),
-        (maintenance, maintainer),
-        (keys, maintainer),
-        (health, user),
+def _add_routes(app: FastAPI) -> None:
+    guarded: list[tuple[APIRouter, Callable[..., object]]] = [
+        (boards.router, require_user),
+        (submissions.router, require_user),
+        (jobs.router, require_worker),
+        (batches.router, require_user),
+        (maintenance.router, require_maintainer),
+        (keys.router, require_maintainer),
+        (health.router, require_user),
     ]
-    for routes, guard in guarded:
-        app.include_router(routes.router, dependencies=[Depends(guard)], responses=DOCUMENTED)
-    app.include_router(kernelgym_routes(desk))
-    app.include_router(pages.router)
-    app.include_router(pages.open_router)
+    for router, guard in guarded:
+        app.include_router(router, dependencies=[Depends(guard)], responses=ERROR_RESPONSES)
+    app.include_router(kernelgym_routes.router)
+    app.include_router(page_routes.router)
+    app.include_router(page_routes.open_router)
     app.include_router(health.open_router)
 
 
-def _check_workers_can_join(desk: Service) -> None:
-    with desk.engine.connect() as db:
-        has_keys = bool(read_ring(db).valid)
-    if not (has_keys or as_token(desk.settings.worker_token)):
-        desk.record.close()
+def _check_workers_can_join(service: Service) -> None:
+    with service.database.engine.connect() as db:
+        has_stored_keys = bool(read_key_set(db).valid)
+    if not (has_stored_keys or as_token(service.settings.worker_token)):
+        service.database.close()
         raise KernelJudgeError(
             "No worker could join. Make a key with `kerneljudge keys create NAME --role worker`, or set "
             "KERNELJUDGE_WORKER_TOKEN to a long random text, here and on each worker."

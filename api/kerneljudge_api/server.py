@@ -14,31 +14,33 @@ from kerneljudge_api.app import create_app
 from kerneljudge_api.auth.loopback import check_exposure
 from kerneljudge_api.web.request_limits import HeadLimit
 
-_KEEP_ALIVE_S = 75  # Longer than clients keep a connection, or one could be closed under a new request.
+_KEEP_ALIVE_S = 75  # Longer than clients keep a connection, so that none is closed just as it is reused.
 
 
 class _Uvicorn(uvicorn.Server):
+    """A uvicorn server that answers the long polls when it shuts down, rather than waiting them out."""
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         app = self.config.app
         assert isinstance(app, FastAPI)
-        app.state.desk.waiting.release_all()
+        app.state.service.long_polls.release_all()
         await super().shutdown(sockets)
 
 
 def listen(host: str, port: int, settings: Settings) -> socket.socket:
-    """Port 0 picks a free one."""
+    """Returns a listening socket, if that address is safe with these settings. Port 0 picks a free port."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
         check_exposure(str(address[0]), settings)
         listener = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise KernelJudgeError(f"Cannot listen on {host}:{port} ({error}). Try another --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Avoids a 40 ms wait for each ACK.
     return listener
 
 
 class ApiServer:
-    """Serves from a thread for as long as it is entered, which leaves signals to the caller."""
+    """The running API, as a context manager. It serves from a thread, which leaves signals to the caller."""
 
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         host, port = listener.getsockname()[:2]

@@ -1,18 +1,22 @@
-"""The API alone, over real HTTP, with the test as its worker."""
+"""Runs the API alone, over real HTTP, and lets a test act as its workers."""
 
 import contextlib
+from types import SimpleNamespace
 
 import httpx
 
 from kerneljudge import Client, Environment, Result, Verdict
-from kerneljudge.models.worker_protocol import Job
+from kerneljudge.models.worker_protocol import RELEASE_HEADER, Job
 from kerneljudge.settings import Settings
-from kerneljudge_api.queue import jobs
+from kerneljudge.version import RELEASE
+from kerneljudge_api.queue.lanes import parse_lane
+from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 from kerneljudge_api.server import ApiServer, listen
 from kerneljudge_problems.catalogue import Catalogue
 from tests.support.harness import eventually
 
-WORKER = {"Authorization": "Bearer for-workers"}
+WORKER = {"Authorization": "Bearer for-workers", RELEASE_HEADER: RELEASE}
+"""The headers of a worker's request."""
 REQUEST = {"problem": "mixed_gemm", "source": "x = 1"}
 WRONG = Result.refusal(Verdict.WRONG_ANSWER, "no")
 VERSIONS = Catalogue().versions()
@@ -23,13 +27,15 @@ def bearer(token):
 
 
 def on(hardware, **versions):
+    """Returns the environment of a result that was measured on that hardware."""
     return Environment(
         hardware=hardware, device="cuda", timer="cuda_context_events", sandbox=[], versions=versions
     )
 
 
-def accepted(speedup, hardware="NVIDIA H100", doubt=0, **fields):
-    interval = (100 / speedup / (1 + doubt), 100 / speedup / (1 - doubt))
+def accepted(speedup, hardware="NVIDIA H100", uncertainty=0, **fields):
+    """Returns a ranked result for mixed_gemm. `uncertainty` is the relative half-width of its interval."""
+    interval = (100 / speedup / (1 + uncertainty), 100 / speedup / (1 - uncertainty))
     case = {
         "interval_us": interval,
         "baseline_interval_us": (100, 100),
@@ -66,43 +72,61 @@ def assert_refused(response, status, words):
 
 
 class Api(httpx.Client):
+    """An HTTP client of the API under test, with shortcuts for submitting and for judging.
+
+    `started` also gives it `url`, `app`, `service`, `client` (a `kerneljudge.Client`, as a maintainer if
+    there is a maintainers' token) and `worker` (the `FakeWorker` that the shortcuts use).
+    """
+
     def submit(self, **fields):
+        """Submits `REQUEST` with those fields changed, and returns the submission's id."""
         response = self.post("/v1/submissions", json=REQUEST | fields)
         assert response.status_code == 202, response.text
         return response.json()["id"]
 
     def shown(self, submission_id, wait=0):
+        """Returns the submission as JSON."""
         return self.get(f"/v1/submissions/{submission_id}", params={"wait": wait}).json()
 
-    def job(self, submission_id, route, body=None):
-        body = body.model_dump(mode="json") if isinstance(body, Result) else body
-        return self.post(f"/v1/jobs/{submission_id}/{route}", json=body, headers=WORKER)
+    def take(self, expected_id=None):
+        """Leases the next job through the scheduler, on whichever hardware it wants. Or returns None."""
+        with self.service.database.engine.connect() as db:
+            upcoming = FairScheduler(db, 1).choose(FreeSlot(holder="", hardware=None))
+        job = upcoming and self.worker.take(hardware=parse_lane(upcoming.line).hardware)
+        assert expected_id in (None, job and job.id), "Another job is ahead of it in the queue."
+        return job
+
+    def job(self, submission_id, route):
+        """Leases the submission's job, which must be next, and returns it as `.text`."""
+        assert route == "claim"
+        return SimpleNamespace(text=self.take(submission_id).model_dump_json())
 
     def judged(self, result, again=None, **fields):
-        """`again` is the second measurement, should there be one."""
+        """Submits, gives the job that result, and returns the submission's id.
+
+        If a second measurement is queued, it gets `again`, or else the same result.
+        """
         submission_id = self.submit(**fields)
-        self.job(submission_id, "claim")
-        assert self.job(submission_id, "result", result).status_code == 204
+        assert self.worker.answer(self.take(submission_id), result)
         if self.shown(submission_id)["status"] == "running":
             self.work(lambda job: again or result, most=1)
         return submission_id
 
     def work(self, answer, most=100_000):
-        """Answers what is queued, in its order, and gives the jobs."""
+        """Gives each queued job the result `answer(job)`, in the scheduler's order. Returns the jobs."""
         done = []
-        while len(done) < most:
-            with self.desk.engine.connect() as db:
-                tickets = jobs.queued(db, 1)
-            if not tickets:
-                break
-            done.append(Job(**self.job(tickets[0].id, "claim").json()))
-            assert self.job(done[-1].id, "result", answer(done[-1])).status_code == 204
+        while len(done) < most and (job := self.take()):
+            done.append(job)
+            assert self.worker.answer(job, answer(job))
         return done
 
     def rescored(self, answer, **fields):
+        """Starts a re-score with those fields, and then does as `finish`."""
         return self.finish(self.client.start_rescore(**fields).id, answer)
 
     def finish(self, rescore_id, answer):
+        """Answers jobs until the re-score has stopped running, and returns it."""
+
         def is_over():
             self.work(answer)
             return self.client.rescore(rescore_id).status != "running"
@@ -111,37 +135,50 @@ class Api(httpx.Client):
         return self.client.rescore(rescore_id)
 
     def ranks(self, problem="mixed_gemm", **options):
+        """Returns the leaderboard as (rank, submitter, speed-up)."""
         return [(e.rank, e.submitter, e.speedup) for e in self.client.leaderboard(problem, **options).entries]
 
 
-class ExpectedCall:
-    """One worker's side of the protocol."""
+class FakeWorker:
+    """A worker's side of the protocol, with no judge behind it."""
 
-    def __init__(self, api, name="hand", hardware="NVIDIA H100", key="for-workers"):
-        self._api, self._name, self._hardware, self._key = api, name, hardware, key
+    def __init__(self, api, name="fake", hardware="NVIDIA H100", key="for-workers"):
+        self.name = name
+        self._api, self._hardware, self._headers = api, hardware, WORKER | bearer(key)
 
-    def take(self, **options):
-        reply = self._post("next", hardware=self._hardware, **options).raise_for_status()
-        return Job(**reply.json()) if reply.content else None
+    def take(self, hardware=None, **options):
+        """Leases the next job that suits it. None if there is none."""
+        response = self._post("next", hardware=hardware or self._hardware, **options).raise_for_status()
+        return Job(**response.json()) if response.content else None
 
-    def beat(self, *held, **fields):
-        """The jobs that it has lost."""
-        own = {"name": self._name, "hardware": self._hardware, "slots": 4, **fields}
-        return self._post("heartbeat", own | {"jobs": {job.id: job.attempt for job in held}}).json()["lost"]
+    def heartbeat(self, *held, **fields):
+        """Sends a heartbeat that lists those jobs. Returns the ids of the ones that it has lost."""
+        report = {"name": self.name, "hardware": self._hardware, "slots": 4, **fields}
+        return self._post("heartbeat", report | {"jobs": {job.id: job.attempt for job in held}}).json()[
+            "lost"
+        ]
 
     def answer(self, job, result):
-        return self._post(f"{job.id}/result", result.model_dump(mode="json"), attempt=job.attempt).is_success
+        """Delivers a result. Returns False if the job is not this worker's."""
+        return self._report(f"{job.id}/result", result.model_dump(mode="json"), attempt=job.attempt)
 
     def fail(self, job, **fields):
-        return self._post(f"{job.id}/failure", {"attempt": job.attempt, "reason": "no", **fields}).is_success
+        """Reports a failure. Returns False if the job is not this worker's."""
+        return self._report(f"{job.id}/failure", {"attempt": job.attempt, "reason": "no", **fields})
+
+    def _report(self, route, body, **params):
+        response = self._post(route, body, **params)
+        assert response.status_code in (204, 409, 503), response.text
+        return response.is_success
 
     def _post(self, route, body=None, **params):
-        params["worker"] = self._name
-        return self._api.post(f"/v1/jobs/{route}", json=body, params=params, headers=bearer(self._key))
+        params["worker"] = self.name
+        return self._api.post(f"/v1/jobs/{route}", json=body, params=params, headers=self._headers)
 
 
 @contextlib.contextmanager
 def started(folder, port=0, **options):
+    """Runs the API with its data in `folder` and with those settings, and yields an `Api` for it."""
     settings = Settings(data_dir=folder, worker_token="for-workers", **{"lease_s": 600, **options})
     with (
         listen("127.0.0.1", port, settings) as listener,
@@ -149,6 +186,7 @@ def started(folder, port=0, **options):
         Api(base_url=server.url, timeout=120) as api,
         Client(server.url, options.get("maintainer_token")) as client,
     ):
-        api.app = server.app
-        api.desk, api.client, api.url = server.app.state.desk, client, server.url
+        api.app, api.service, api.url = server.app, server.app.state.service, server.url
+        api.client, api.worker = client, FakeWorker(api, "harness")
+        api.desk = SimpleNamespace(waiting=api.service.long_polls)
         yield api

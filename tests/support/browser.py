@@ -1,4 +1,4 @@
-"""A headless Chromium that talks to nothing but the page."""
+"""A headless Chromium that can reach nothing but 127.0.0.1."""
 
 import contextlib
 import os
@@ -6,8 +6,8 @@ import shutil
 
 from selenium import webdriver
 
-_QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-_QUIET += " disable-sync disable-dev-shm-usage no-proxy-server"
+_FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+_FLAGS += " disable-sync disable-dev-shm-usage no-proxy-server"
 
 
 @contextlib.contextmanager
@@ -19,7 +19,7 @@ def chromium():
     )
     options = webdriver.ChromeOptions()
     options.binary_location = program
-    for flag in ("headless", *_QUIET.split(), *["no-sandbox"] * (os.geteuid() == 0)):
+    for flag in ("headless", *_FLAGS.split(), *["no-sandbox"] * (os.geteuid() == 0)):
         options.add_argument(f"--{flag}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

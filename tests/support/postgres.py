@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own, on a Unix socket."""
+"""A private PostgreSQL server for the tests, on a Unix socket."""
 
 import contextlib
 import os
@@ -22,6 +22,8 @@ def _program(name):
 
 
 class Postgres:
+    """A running server with its data in a temporary folder. Unless `is_durable`, it skips fsync."""
+
     def __init__(self, *, is_durable=False):
         self._folder = Path(tempfile.mkdtemp(prefix="kerneljudge-postgres-"))
         self._options = ["-c", "listen_addresses=", "-k", str(self._folder), *([] if is_durable else ["-F"])]
@@ -29,8 +31,8 @@ class Postgres:
         if os.geteuid() == 0:  # It refuses to run as root.
             shutil.chown(self._folder, "nobody")
             self._as_owner["user"] = "nobody"
-        making = [_program("initdb"), "--no-sync", "--auth=trust", "--username=judge", "--encoding=UTF8"]
-        subprocess.run([*making, "--locale=C.UTF-8", "data"], check=True, **self._as_owner)
+        initdb = [_program("initdb"), "--no-sync", "--auth=trust", "--username=judge", "--encoding=UTF8"]
+        subprocess.run([*initdb, "--locale=C.UTF-8", "data"], check=True, **self._as_owner)
         self.start()
 
     def start(self):
@@ -44,12 +46,12 @@ class Postgres:
             time.sleep(0.05)
 
     def crash(self):
-        """As a power cut would: it saves nothing, and has to recover."""
+        """Stops the server as a power cut would: it saves nothing, and has to recover when it starts."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
 
     def new_database(self):
-        """Its URL."""
+        """Creates an empty database, and returns its URL."""
         self._execute(f"CREATE DATABASE {(name := f'test_{secrets.token_hex(4)}')}")
         return self._url(name)
 

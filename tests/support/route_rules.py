@@ -1,4 +1,4 @@
-"""Who may call each route."""
+"""The roles that may call each route."""
 
 import re
 
@@ -22,12 +22,12 @@ RULES = [
     (MAINTAINERS, "POST", "/v1/evaluations/{}/replay /v1/keys /v1/keys/{}/quota"),
     (MAINTAINERS, "DELETE", "/v1/rescores/{} /v1/keys/{}"),
     (WORKERS, "GET", "/v1/jobs/greeting"),
-    (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next /v1/jobs/{}/claim /v1/jobs/{}/renewal"),
-    (WORKERS, "POST", "/v1/jobs/{}/result /v1/jobs/{}/failure"),
+    (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next /v1/jobs/{}/result /v1/jobs/{}/failure"),
 ]
 ALLOWED = {(method, path): roles for roles, method, paths in RULES for path in paths.split()}
 
 
 def routes_of(app):
+    """Returns the application's routes as (method, path), with `{}` for each parameter."""
     found = iter_route_contexts(app.routes)
     return {(method, re.sub(r"{.*?}", "{}", route.path)) for route in found for method in route.methods}

@@ -1,4 +1,4 @@
-"""Where the API may listen, and whom it believes without a key."""
+"""The rules for running without keys: where the API may listen, and which requests it then accepts."""
 
 import ipaddress
 import re
@@ -7,19 +7,20 @@ from fastapi import Request
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
-from kerneljudge_api.auth.keys import read_ring
-from kerneljudge_api.auth.permissions import as_token
+from kerneljudge_api.auth.key_set import read_key_set
+from kerneljudge_api.auth.permissions import load_tokens
 from kerneljudge_api.db.engine import open_database
 from kerneljudge_api.exceptions import Forbidden
 
-_HOST = re.compile(r"(?:\[(?P<six>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
-_OF_A_PROXY = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
+_HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::\d+)?")
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 
 
 def check_exposure(address: str, settings: Settings) -> None:
-    """The service runs whatever it is sent, so only loopback may go without a key."""
-    has_tokens = as_token(settings.token) or settings.submitter_tokens
-    if not (_is_loopback(address) or has_tokens or _has_keys(settings)):
+    """Refuses to listen beyond loopback unless callers need a key, since the service runs what it is sent."""
+    if not (
+        _is_loopback(address) or load_tokens(settings).is_key_required or _has_stored_user_keys(settings)
+    ):
         raise KernelJudgeError(
             f"Refusing to listen on {address} without a token or a key: anybody who can reach it could run "
             "code here. Make a key with `kerneljudge keys create`, set KERNELJUDGE_TOKEN, "
@@ -28,11 +29,15 @@ def check_exposure(address: str, settings: Settings) -> None:
 
 
 def check_keyless(request: Request) -> None:
-    """A page in the user's browser can reach loopback too, and its site can point its own name there."""
+    """Refuses a request without a key unless it came directly over loopback, to a loopback host name.
+
+    The peer's address is not enough: a web page in the user's browser can reach loopback too, and its site
+    can point its own host name there.
+    """
     found = _HOST.fullmatch(request.headers.get("Host", "localhost").lower())
-    host = (found["six"] or found["name"]) if found else ""
+    host = (found["ipv6"] or found["name"]) if found else ""
     is_named_loopback = host in ("localhost", "localhost.") or _is_loopback(host)
-    is_forwarded = any(name in request.headers for name in _OF_A_PROXY)
+    is_forwarded = any(name in request.headers for name in _PROXY_HEADERS)
     if not (request.client and _is_loopback(request.client.host) and is_named_loopback) or is_forwarded:
         raise Forbidden(
             "Without a key, the service answers only to localhost, 127.0.0.1 and [::1], and not through a "
@@ -42,11 +47,14 @@ def check_keyless(request: Request) -> None:
 
 
 def check_origin(request: Request) -> None:
-    """For a request that a browser could send by itself: one without a key, or with a stored password."""
+    """Refuses a cross-site request.
+
+    This is for requests that a browser could send unasked: those with no key, or with a stored password.
+    """
     headers = request.headers
-    is_foreign = "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host")
-    is_marked = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
-    if is_foreign or (is_marked and request.method != "GET"):
+    has_other_origin = "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host")
+    is_marked_cross_site = headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+    if has_other_origin or (is_marked_cross_site and request.method != "GET"):
         raise Forbidden("Pages of other sites may not call this service.")
 
 
@@ -58,10 +66,10 @@ def _is_loopback(address: str) -> bool:
     return (getattr(found, "ipv4_mapped", None) or found).is_loopback
 
 
-def _has_keys(settings: Settings) -> bool:
+def _has_stored_user_keys(settings: Settings) -> bool:
     engine = open_database(settings)
     try:
         with engine.connect() as db:
-            return bool(read_ring(db).names)
+            return read_key_set(db).is_key_required
     finally:
         engine.dispose()

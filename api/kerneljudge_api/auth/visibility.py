@@ -1,7 +1,7 @@
-"""What anybody may see of another's submission.
+"""The public view of a submission: what anybody may see of somebody else's.
 
-Each function builds a new record from the fields that it lists. So a field that is added to a model later is
-withheld, until it is listed here.
+Each function builds a new object from an allow-list of fields. So a field that is added to a model is
+withheld until it is listed here.
 """
 
 from typing import TypeVar
@@ -17,7 +17,7 @@ M = TypeVar("M", bound=BaseModel)
 
 WITHHELD = "This is shown only to its submitter, and to those who may see the source."
 
-_PUBLIC: dict[type[BaseModel], list[str]] = {
+_PUBLIC_FIELDS: dict[type[BaseModel], list[str]] = {
     Submission: "id status problem submitter created_at finished_at queue_position disqualified".split(),
     Evaluation: "id submission_id purpose status rescore_id is_current created_at finished_at".split(),
     Result: (
@@ -28,25 +28,25 @@ _PUBLIC: dict[type[BaseModel], list[str]] = {
 
 
 def public_submission(submission: Submission) -> Submission:
-    return _public(Submission, submission, tags=[], result=_public_result(submission.result, submission))
+    return _public_copy(Submission, submission, tags=[], result=_public_result(submission.result, submission))
 
 
 def public_evaluation(evaluation: Evaluation, submission: Submission) -> Evaluation:
-    return _public(Evaluation, evaluation, result=_public_result(evaluation.result, submission))
+    return _public_copy(Evaluation, evaluation, result=_public_result(evaluation.result, submission))
 
 
 def public_rejection(item: BatchItem) -> BatchItem:
-    """The reason why a batch's item was rejected can quote its request."""
-    return _public(BatchItem, item, error=WITHHELD)
+    """Returns a rejected batch item without the reason, which can quote its request."""
+    return _public_copy(BatchItem, item, error=WITHHELD)
 
 
 def _public_result(result: Result | None, submission: Submission) -> Result | None:
     if result is None:
         return None
-    # The version of a request's own reference is a hash of its text.
+    # If the request brought its own reference, the version is a hash of that private text.
     version = None if submission.problem is None else result.problem_version
-    return _public(Result, result, message=WITHHELD, problem_version=version)
+    return _public_copy(Result, result, message=WITHHELD, problem_version=version)
 
 
-def _public(model: type[M], record: M, **others: object) -> M:
-    return model(**{name: getattr(record, name) for name in _PUBLIC[model]}, **others)
+def _public_copy(model: type[M], original: M, **overrides: object) -> M:
+    return model(**{name: getattr(original, name) for name in _PUBLIC_FIELDS[model]}, **overrides)

@@ -1,24 +1,28 @@
-"""Boards as finished answers, so that a poll seldom costs more than a look-up in memory."""
+"""A cache of rendered boards, so that polling a board seldom costs more than a look-up in memory."""
 
 import contextlib
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
+from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, func, select
 
-from kerneljudge_api.boards.lru import Memo
 from kerneljudge_api.db.schema import shown
 from kerneljudge_api.db.transactions import Database
 
-_TRUSTED_S = 1  # Also how late another process's change can show, if the news of it is lost.
+_MAX_BYTES = 64 << 20
+_MAX_AGE_S = 1  # So this is how late another process's change can show, if its notification is lost.
 _ALL_REVISIONS = select(func.sum(shown.c.revision))  # They only rise, so the sum changes whenever one does.
 _REVISION = _ALL_REVISIONS.where(shown.c.problem == bindparam("problem"))
 
 
 @dataclass(frozen=True)
 class Document:
+    """A rendered response body, with its ETag."""
+
     body: bytes
     etag: str
 
@@ -29,47 +33,69 @@ class Document:
 
 
 @dataclass
-class _Kept:
+class _CacheEntry:
+    """A document, and the revision of the boards from which it was rendered."""
+
     document: Document
-    checked: tuple[int, float] = (-1, 0)
-    """The generation and the time at which its revision was last seen."""
+    revision: int | None
+    checked_generation: int = -1
+    """The cache's generation when the revision was last compared with the database's."""
+    checked_at: float = 0
 
 
-class Documents:
-    def __init__(self, record: Database) -> None:
-        self._record = record
-        self._memo = Memo(64 << 20)  # In bytes.
-        self._generation = 0  # Odd while a change is being committed.
+class ResponseCache:
+    """The most recently used documents that depend on boards.
 
-    async def get(self, problem: str | None, key: Hashable, write: Callable[[Connection], str]) -> Document:
-        """`write` depends on nothing but `key` and that problem's boards, or without one all boards."""
-        generation, at = self._generation, time.monotonic()
-        kept = self._memo.peek(key)
-        if isinstance(kept, _Kept) and kept.checked[0] == generation and at - kept.checked[1] < _TRUSTED_S:
-            return kept.document
+    A document is served from memory for up to a second, unless a board is known to have changed. After that
+    its revision is compared with the database's, and it is rendered again only if they differ.
+    """
 
-        def look(db: Connection) -> _Kept:
-            revision = db.scalar(_REVISION, {"problem": problem}) if problem else db.scalar(_ALL_REVISIONS)
-            return self._memo.get(key, revision, lambda: _Kept(Document.of(write(db))), _weight)
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._entries = LRUCache[Hashable, _CacheEntry](_MAX_BYTES, _size_in_bytes)
+        self._lock = threading.Lock()  # The event loop and the reader threads share the entries.
+        self._generation = 0  # Rises when any board changes, and is odd while a change is being committed.
 
-        kept = await self._record.read(look)
+    async def get(self, problem: str | None, key: Hashable, render: Callable[[Connection], str]) -> Document:
+        """Returns the document for `key`, and calls `render` if the cached one is out of date.
+
+        `render` must depend only on `key` and on that problem's boards or, if `problem` is None, all boards.
+        """
+        generation, now = self._generation, time.monotonic()
+        with self._lock:
+            entry = self._entries.get(key)
+        if entry and entry.checked_generation == generation and now - entry.checked_at < _MAX_AGE_S:
+            return entry.document
+        entry = await self._database.read(self._refresh, problem, key, render)
         if generation % 2 == 0:
-            kept.checked = generation, at
-        return kept.document
+            entry.checked_generation, entry.checked_at = generation, now
+        return entry.document
 
-    def doubt(self) -> None:
-        """After another process has changed a board."""
+    def invalidate(self) -> None:
+        """Has every document checked again. Call it when another process has changed a board."""
         self._generation += 2
 
     @contextlib.contextmanager
-    def doubted(self) -> Iterator[None]:
-        """Around a commit that changes a board. No poll is answered from memory until it has been seen."""
+    def suspended(self) -> Iterator[None]:
+        """Wraps a commit that changes a board. Nothing is served unchecked until the change has been seen."""
         self._generation += 1
         try:
             yield
         finally:
             self._generation += 1
 
+    def _refresh(
+        self, db: Connection, problem: str | None, key: Hashable, render: Callable[[Connection], str]
+    ) -> _CacheEntry:
+        revision = db.scalar(_REVISION, {"problem": problem}) if problem else db.scalar(_ALL_REVISIONS)
+        with self._lock:
+            entry = self._entries.get(key)
+        if entry is None or entry.revision != revision:
+            entry = _CacheEntry(Document.of(render(db)), revision)
+            with self._lock, contextlib.suppress(ValueError):  # Raised if it is larger than the whole cache.
+                self._entries[key] = entry
+        return entry
 
-def _weight(kept: _Kept) -> int:
-    return len(kept.document.body) + 1024
+
+def _size_in_bytes(entry: _CacheEntry) -> int:
+    return len(entry.document.body) + 1024  # With an allowance for the key and the entry itself.

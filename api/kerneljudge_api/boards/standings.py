@@ -1,7 +1,8 @@
-"""Keeping the entries of the boards in step with the evaluations that are in force.
+"""Keeping the boards' stored entries consistent with the evaluations that are in effect.
 
-An evaluation is in force if it counts and is live or of a published re-score. A submission shows its latest
-such one. On a board it has its latest of that version and hardware, so earlier boards stay as they were.
+An evaluation is in effect if it counts, and either belongs to no re-score or to a published one. A
+submission's current result is its latest evaluation in effect. On each board it is represented by its latest
+one for that problem version and hardware, so the boards of earlier versions stay as they were.
 """
 
 from collections.abc import Iterable
@@ -23,171 +24,203 @@ from sqlalchemy import (
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.rescores import RescoreStatus
 from kerneljudge_api.boards.ranking import Board, Standing, improvements, latest, rank
-from kerneljudge_api.db.schema import LIVE, OUTCOME, entries, evaluations, rescores, shown, submissions
+from kerneljudge_api.db.schema import (
+    NO_RESCORE,
+    OUTCOME_COLUMNS,
+    entries,
+    evaluations,
+    rescores,
+    shown,
+    submissions,
+)
 from kerneljudge_api.db.transactions import Transaction
 from kerneljudge_api.queue import jobs
 
 E, S, Entry = evaluations.c, submissions.c, entries.c
 
-_OF_SUBMISSION = {"submitter": S.submitter, "submission_id": S.id, "submitted_at": S.created_at}
-_OF_SUBMISSION |= {"finished_at": S.finished_at, "evaluation": E.number}
-_MEASURED = select(
-    *(_OF_SUBMISSION[name] if name in _OF_SUBMISSION else E[name] for name in Standing._fields)
+_COLUMN_SOURCES = {"submitter": S.submitter, "submission_id": S.id, "submitted_at": S.created_at}
+_COLUMN_SOURCES |= {"finished_at": S.finished_at, "evaluation": E.number}
+_FROM_EVALUATIONS = select(
+    *(_COLUMN_SOURCES[name] if name in _COLUMN_SOURCES else E[name] for name in Standing._fields)
 )
-_MEASURED = _MEASURED.join_from(evaluations, submissions, S.number == E.submission)
-_ENTERED = select(*(Entry[name] for name in Standing._fields))
-_BEST = _ENTERED.where(*(Entry[name] == bindparam(name) for name in Board._fields), Entry.is_best)
+_FROM_EVALUATIONS = _FROM_EVALUATIONS.join_from(evaluations, submissions, S.number == E.submission)
+_FROM_ENTRIES = select(*(Entry[name] for name in Standing._fields))
+_BEST = _FROM_ENTRIES.where(*(Entry[name] == bindparam(name) for name in Board._fields), Entry.is_best)
 _TOP = _BEST.order_by(Entry.score.desc(), Entry.speedup.desc(), Entry.finished_at, Entry.evaluation)
 _TOP = _TOP.limit(bindparam("count"))
-_OWN = _BEST.where(Entry.submitter == bindparam("submitter"))
+_SUBMITTERS_BEST = _BEST.where(Entry.submitter == bindparam("submitter"))
 
 
-def measured(db: Connection, evaluation: int) -> Standing:
-    return Standing(*db.execute(_MEASURED.where(E.number == evaluation)).one())
+def of_evaluation(db: Connection, evaluation: int) -> Standing:
+    """Returns the standing that the evaluation's result would have on a board."""
+    return Standing(*db.execute(_FROM_EVALUATIONS.where(E.number == evaluation)).one())
 
 
 def best_on(db: Connection, board: Board) -> list[Standing]:
+    """Returns each submitter's best standing on the board, unordered."""
     return list(map(Standing._make, db.execute(_BEST, board._asdict())))
 
 
 def top_of(db: Connection, board: Board, count: int) -> list[Standing]:
-    """The first of `best_on` in the order of ranking, which is all that their ranks depend on."""
+    """Returns the top `count` of `best_on`, in ranking order. Their ranks depend on no other entry."""
     return list(map(Standing._make, db.execute(_TOP, {**board._asdict(), "count": count})))
 
 
 def history_of(db: Connection, board: Board) -> list[Standing]:
-    query = _ENTERED.where(_on(entries, board)).order_by(Entry.finished_at, Entry.evaluation)
+    """Returns every standing that has been its submitter's best on the board, the oldest first."""
+    query = _FROM_ENTRIES.where(_is_on_board(entries, board)).order_by(Entry.finished_at, Entry.evaluation)
     return list(map(Standing._make, db.execute(query)))
 
 
 def improves(db: Connection, board: Board, submitter: str, low: float) -> bool:
-    """Whether a result whose interval starts there would become that submitter's entry."""
-    own = db.execute(_OWN, {**board._asdict(), "submitter": submitter}).first()
-    return own is None or low > Standing(*own).bar
+    """Whether a result whose speed-up interval starts at `low` would become that submitter's best."""
+    best = db.execute(_SUBMITTERS_BEST, {**board._asdict(), "submitter": submitter}).first()
+    return best is None or low > Standing(*best).bar
 
 
 def would_lead(db: Connection, board: Board, standing: Standing) -> bool:
-    """Whether it would take the first place or share it."""
+    """Whether the standing would take or share first place."""
     is_beaten = any(leader.beats(standing) for leader in top_of(db, board, 1))
     return not is_beaten and improves(db, board, standing.submitter, standing.low)
 
 
-def place(tx: Transaction, board: Board, standing: Standing) -> None:
-    """For a submission that has just finished. It gives what `rebuild` would."""
+def enter_if_best(tx: Transaction, board: Board, standing: Standing) -> None:
+    """Enters a submission that has just finished, if it is its submitter's best.
+
+    The entries end up as `rebuild` would make them, at less cost.
+    """
     if improves(tx.db, board, standing.submitter, standing.low):
-        own = update(entries).where(_on(entries, board), Entry.submitter == standing.submitter)
-        tx.db.execute(own.values(is_best=False))
-        _enter(tx, board, [standing])
+        earlier = update(entries).where(_is_on_board(entries, board), Entry.submitter == standing.submitter)
+        tx.db.execute(earlier.values(is_best=False))
+        _insert_entries(tx, board, [standing])
         if board.problem_version == tx.versions.get(board.problem):
-            show_current(tx, [board.problem])
+            show_current_versions(tx, [board.problem])
 
 
-def derive(db: Connection, board: Board, *, submitter: str | None = None, also: int = LIVE) -> list[Standing]:
-    """What the board's entries should be, if the re-score `also` were published."""
+def compute_entries(
+    db: Connection, board: Board, *, submitter: str | None = None, as_if_published: int = NO_RESCORE
+) -> list[Standing]:
+    """Computes from the evaluations what the board's entries should be. It stores nothing.
+
+    The re-score numbered `as_if_published` is treated as published.
+    """
     later = evaluations.alias("later")
     replaced = exists().where(
         later.c.submission == E.submission,
         later.c.rescore > E.rescore,
         (later.c.problem_version == E.problem_version) & (later.c.hardware == E.hardware),
-        _in_force(later, also),
+        _is_in_effect(later, as_if_published),
     )
-    query = _MEASURED.where(_on(evaluations, board), E.ranked, _in_force(evaluations, also))
+    query = _FROM_EVALUATIONS.where(
+        _is_on_board(evaluations, board), E.ranked, _is_in_effect(evaluations, as_if_published)
+    )
     query = query.where(S.disqualified.is_(None), ~replaced).order_by(S.finished_at, S.number)
     rows = db.execute(query if submitter is None else query.where(S.submitter == submitter))
     return improvements(map(Standing._make, rows))
 
 
-def replace(tx: Transaction, board: Board, improved: list[Standing], submitter: str | None = None) -> None:
-    old = delete(entries).where(_on(entries, board))
+def replace_entries(
+    tx: Transaction, board: Board, improved: list[Standing], submitter: str | None = None
+) -> None:
+    """Replaces the board's entries, or only that submitter's, with `improved`."""
+    old = delete(entries).where(_is_on_board(entries, board))
     tx.db.execute(old if submitter is None else old.where(Entry.submitter == submitter))
-    _enter(tx, board, improved)
+    _insert_entries(tx, board, improved)
 
 
 def rebuild(tx: Transaction, board: Board, submitter: str | None = None) -> None:
-    replace(tx, board, derive(tx.db, board, submitter=submitter), submitter)
+    """Recomputes and stores the board's entries, or only that submitter's."""
+    replace_entries(tx, board, compute_entries(tx.db, board, submitter=submitter), submitter)
 
 
-def reconsider(tx: Transaction, submission: int, submitter: str) -> None:
-    """After a change to one submission that is done."""
-    show_latest(tx, S.number == submission)
+def refresh_submission(tx: Transaction, submission: int, submitter: str) -> None:
+    """Updates a finished submission's current result and its boards, after a change to it."""
+    update_current_results(tx, S.number == submission)
     for board in boards_of(tx.db, E.submission == submission):
         rebuild(tx, board, submitter)
         confirm_leaders(tx, board)
 
 
 def confirm_leaders(tx: Transaction, board: Board) -> None:
-    """One that inherits the first place holds it meanwhile: there is nobody to keep it from."""
+    """Queues a second measurement for each leader that has had only one.
+
+    An entry that inherits first place holds it in the meantime, since it takes it from nobody.
+    """
     for standing in unconfirmed_leaders(best_on(tx.db, board)):
         jobs.measure_again(tx, standing.evaluation, Priority.CONFIRMATION)
 
 
 def unconfirmed_leaders(best: Iterable[Standing]) -> list[Standing]:
-    return [place.standing for place in rank(best) if place.rank == 1 and not place.standing.confirmed]
+    return [entry.standing for entry in rank(best) if entry.rank == 1 and not entry.standing.confirmed]
 
 
-def boards_of(db: Connection, which: ColumnElement[bool]) -> list[Board]:
-    """On which those of the evaluations that count have a bearing."""
-    rows = db.execute(select(*(E[name] for name in Board._fields)).where(which, E.counts).distinct())
+def boards_of(db: Connection, condition: ColumnElement[bool]) -> list[Board]:
+    """Returns the boards that are affected by the matching evaluations that count."""
+    rows = db.execute(select(*(E[name] for name in Board._fields)).where(condition, E.counts).distinct())
     return sorted(Board(*row) for row in rows if None not in row)
 
 
-def show_latest(tx: Transaction, which: ColumnElement[bool]) -> None:
-    """Points those submissions at their latest evaluation in force."""
-    own = select(E.number).where(E.submission == S.number, _in_force(evaluations, LIVE))
-    newest = own.order_by(E.rescore.desc()).limit(1).correlate(submissions).scalar_subquery()
-    tx.db.execute(update(submissions).where(which).values(evaluation=newest))
-    copies = {name: E[name] for name in OUTCOME}
-    tx.db.execute(update(submissions).where(which, E.number == S.evaluation).values(copies))
+def update_current_results(tx: Transaction, condition: ColumnElement[bool]) -> None:
+    """Makes each matching submission's latest evaluation in effect its current one."""
+    in_effect = select(E.number).where(E.submission == S.number, _is_in_effect(evaluations, NO_RESCORE))
+    newest = in_effect.order_by(E.rescore.desc()).limit(1).correlate(submissions).scalar_subquery()
+    tx.db.execute(update(submissions).where(condition).values(evaluation=newest))
+    copies = {name: E[name] for name in OUTCOME_COLUMNS}
+    tx.db.execute(update(submissions).where(condition, E.number == S.evaluation).values(copies))
 
 
 def shown_versions(db: Connection) -> dict[str, str]:
+    """Returns, for each problem, the version whose boards are shown by default."""
     return {row.problem: row.version for row in db.execute(select(shown))}
 
 
-def show(tx: Transaction, problem: str, version: str) -> None:
-    _revise(tx, problem, version=version)
+def show_version(tx: Transaction, problem: str, version: str) -> None:
+    """Makes that version's boards the ones that the problem shows by default."""
+    _bump_revision(tx, problem, version=version)
 
 
-def show_current(tx: Transaction, problems: Iterable[str]) -> None:
-    """Each moves on to its current version, if that has an entry and no re-score holds it back."""
-    for row in tx.db.execute(
-        select(shown).where(shown.c.problem.in_(problems), shown.c.held_by.is_(None))
-    ).all():
+def show_current_versions(tx: Transaction, problems: Iterable[str]) -> None:
+    """Shows each problem's current version, if that has an entry and no re-score holds it back."""
+    not_held = select(shown).where(shown.c.problem.in_(problems), shown.c.held_by.is_(None))
+    for row in tx.db.execute(not_held).all():
         if (current := tx.versions.get(row.problem, row.version)) != row.version:
-            own = select(Entry.evaluation).where(
+            current_entries = select(Entry.evaluation).where(
                 Entry.problem == row.problem, Entry.problem_version == current
             )
-            if tx.db.scalar(own.limit(1)) is not None:
-                show(tx, row.problem, current)
+            if tx.db.scalar(current_entries.limit(1)) is not None:
+                show_version(tx, row.problem, current)
 
 
 def build_missing(tx: Transaction) -> None:
-    """For the problems that a migration has marked."""
+    """Builds the boards of the problems that a migration has marked with revision 0."""
     for problem in tx.db.scalars(select(shown.c.problem).where(shown.c.revision == 0)).all():
         for board in boards_of(tx.db, E.problem == problem):
             rebuild(tx, board)
 
 
-def _enter(tx: Transaction, board: Board, improved: list[Standing]) -> None:
+def _insert_entries(tx: Transaction, board: Board, improved: list[Standing]) -> None:
+    """Inserts the standings as entries, and raises the problem's revision."""
     best = {standing.evaluation for standing in latest(improved)}
     if rows := [{**board._asdict(), **s._asdict(), "is_best": s.evaluation in best} for s in improved]:
         tx.db.execute(insert(entries), rows)
-    if not _revise(tx, board.problem):
+    if not _bump_revision(tx, board.problem):
         tx.db.execute(insert(shown).values(problem=board.problem, version=board.problem_version, revision=1))
 
 
-def _revise(tx: Transaction, problem: str, **columns: Any) -> bool:
+def _bump_revision(tx: Transaction, problem: str, **columns: Any) -> bool:
+    """Raises the revision of the problem's boards, which invalidates caches. False if it has none yet."""
     tx.changes_boards = True
     change = update(shown).where(shown.c.problem == problem).values(revision=shown.c.revision + 1, **columns)
     return tx.db.execute(change).rowcount == 1
 
 
-def _on(table: FromClause, board: Board) -> ColumnElement[bool]:
+def _is_on_board(table: FromClause, board: Board) -> ColumnElement[bool]:
     return and_(*(table.c[name] == value for name, value in board._asdict().items()))
 
 
-def _in_force(table: FromClause, also: int) -> ColumnElement[bool]:
-    others = select(rescores.c.number).where(
-        rescores.c.status != RescoreStatus.DONE, rescores.c.number != also
+def _is_in_effect(table: FromClause, as_if_published: int) -> ColumnElement[bool]:
+    """The condition that an evaluation is in effect."""
+    unpublished = select(rescores.c.number).where(
+        rescores.c.status != RescoreStatus.DONE, rescores.c.number != as_if_published
     )
-    return table.c.counts & table.c.rescore.not_in(others)
+    return table.c.counts & table.c.rescore.not_in(unpublished)

@@ -1,11 +1,14 @@
-"""Boards as callers see them. What is read is kept until the problem's revision rises."""
+"""Building the leaderboards, records and overall table that callers see from the stored entries."""
 
+import contextlib
 import math
+import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sized
 from statistics import geometric_mean
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
+from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, func, select
 
 from kerneljudge._shared.hardware import full_name
@@ -18,53 +21,63 @@ from kerneljudge.models.boards import (
     OverallEntry,
 )
 from kerneljudge_api.boards import standings
-from kerneljudge_api.boards.lru import Memo
-from kerneljudge_api.boards.ranking import Board, Place, rank
+from kerneljudge_api.boards.ranking import Board, RankedStanding, rank
 from kerneljudge_api.db.schema import entries, shown
+
+T = TypeVar("T", bound=Sized)
 
 Entry = entries.c
 
-_SHOWN = select(shown.c.version, shown.c.revision).where(shown.c.problem == bindparam("problem"))
+_MAX_CACHED_ROWS = 200_000
+_SHOWN_VERSION = select(shown.c.version, shown.c.revision).where(shown.c.problem == bindparam("problem"))
 
 
-class Wanted(NamedTuple):
+class BoardQuery(NamedTuple):
+    """A caller's request for one page of a problem's leaderboard."""
+
     problem: str
     current_version: str
+    """The problem's current version. A board of any other is marked as outdated."""
     hardware: str | None = None
+    """Words of the hardware's name. None chooses the hardware with the most entries."""
     version: str | None = None
+    """The problem version. None chooses the one that is shown by default."""
     offset: int = 0
     limit: int = 100
 
 
-class Views:
-    def __init__(self) -> None:
-        self._rows = Memo(200_000)
+class BoardViews:
+    """Reads boards. What is slow to compute is cached until the revision of the problem's boards rises."""
 
-    def leaderboard(self, db: Connection, wanted: Wanted) -> Leaderboard:
-        version, revision = self._state(db, wanted)
-        sizes = self._sizes(db, wanted.problem, revision)
+    def __init__(self) -> None:
+        self._cache = LRUCache[Board | str, tuple[int, Any]](_MAX_CACHED_ROWS, _count_rows)
+        self._lock = threading.Lock()  # Several reader threads share the cache.
+
+    def leaderboard(self, db: Connection, query: BoardQuery) -> Leaderboard:
+        version, revision = self._version_and_revision(db, query)
+        sizes = self._board_sizes(db, query.problem, revision)
         available = _largest_first(sizes.get(version, {}))
-        hardware = _chosen(wanted.hardware, available)
+        hardware = _choose_hardware(query.hardware, available)
         total = sizes.get(version, {}).get(hardware or "", 0)
-        board = Board(wanted.problem, version, hardware or "")
-        places = rank(standings.top_of(db, board, min(wanted.offset + wanted.limit, total)))
+        board = Board(query.problem, version, hardware or "")
+        ranking = rank(standings.top_of(db, board, min(query.offset + query.limit, total)))
         return Leaderboard(
-            problem=wanted.problem,
+            problem=query.problem,
             problem_version=version,
             hardware=hardware,
             available_hardware=available,
-            entries=list(map(_entry, places[wanted.offset :])),
+            entries=list(map(_as_entry, ranking[query.offset :])),
             total=total,
-            outdated=version != wanted.current_version,
+            outdated=version != query.current_version,
             available_versions=sorted(sizes),
         )
 
-    def records(self, db: Connection, wanted: Wanted) -> BoardRecords:
-        board = self.leaderboard(db, wanted._replace(offset=0, limit=0))
+    def records(self, db: Connection, query: BoardQuery) -> BoardRecords:
+        """Returns each result that was the board's best when it finished, the oldest first."""
+        board = self.leaderboard(db, query._replace(offset=0, limit=0))
         records: list[BoardRecord] = []
-        for found in standings.history_of(
-            db, Board(board.problem, board.problem_version, board.hardware or "")
-        ):
+        identity = Board(board.problem, board.problem_version, board.hardware or "")
+        for found in standings.history_of(db, identity):
             if not records or found.speedup > records[-1].speedup:
                 records.append(BoardRecord(**found._asdict(), at=found.finished_at))
         return BoardRecords(**board.model_dump(), records=records)
@@ -72,16 +85,17 @@ class Views:
     def overall(
         self, db: Connection, problems: Mapping[str, str], hardware: str | None, page: slice
     ) -> Overall:
+        """Returns a page of the table across those problems, on one hardware."""
         boards: dict[str, list[tuple[Board, int]]] = defaultdict(list)
         sizes: dict[str, int] = defaultdict(int)
         for row in db.execute(select(shown)).all():
-            own = self._sizes(db, row.problem, row.revision) if row.problem in problems else {}
-            for name, size in own.get(row.version, {}).items():
+            by_version = self._board_sizes(db, row.problem, row.revision) if row.problem in problems else {}
+            for name, size in by_version.get(row.version, {}).items():
                 boards[name].append((Board(row.problem, row.version, name), row.revision))
                 sizes[name] += size
         available = _largest_first(sizes)
-        hardware = _chosen(hardware, available)
-        counted = [self._places(db, *board) for board in boards.get(hardware or "", [])]
+        hardware = _choose_hardware(hardware, available)
+        counted = [self._ranking(db, *board) for board in boards.get(hardware or "", [])]
         table = _overall_entries(counted)
         return Overall(
             hardware=hardware,
@@ -91,61 +105,77 @@ class Views:
             entries=table[page],
         )
 
-    def _state(self, db: Connection, wanted: Wanted) -> tuple[str, int]:
-        version, revision = db.execute(_SHOWN, {"problem": wanted.problem}).first() or (
-            wanted.current_version,
-            0,
-        )
-        return wanted.version or version, revision
+    def _version_and_revision(self, db: Connection, query: BoardQuery) -> tuple[str, int]:
+        row = db.execute(_SHOWN_VERSION, {"problem": query.problem}).first()
+        version, revision = row or (query.current_version, 0)
+        return query.version or version, revision
 
-    def _places(self, db: Connection, board: Board, revision: int) -> list[Place]:
-        return self._rows.get(board, revision, lambda: rank(standings.best_on(db, board)), len)
+    def _ranking(self, db: Connection, board: Board, revision: int) -> list[RankedStanding]:
+        return self._cached(board, revision, lambda: rank(standings.best_on(db, board)))
 
-    def _sizes(self, db: Connection, problem: str, revision: int) -> dict[str, dict[str, int]]:
-        """The number of entries, by version and hardware."""
+    def _board_sizes(self, db: Connection, problem: str, revision: int) -> dict[str, dict[str, int]]:
+        """Returns the number of entries on each of the problem's boards, by version and hardware."""
 
         def count() -> dict[str, dict[str, int]]:
             sizes: dict[str, dict[str, int]] = {}
             board = Entry.problem_version, Entry.hardware
-            query = select(*board, func.count()).where(Entry.problem == problem, Entry.is_best)
-            for version, hardware, size in db.execute(query.group_by(*board)):
+            statement = select(*board, func.count()).where(Entry.problem == problem, Entry.is_best)
+            for version, hardware, size in db.execute(statement.group_by(*board)):
                 sizes.setdefault(version, {})[hardware] = size
             return sizes
 
-        return self._rows.get(problem, revision, count, len)
+        return self._cached(problem, revision, count)
+
+    def _cached(self, key: Board | str, revision: int, compute: Callable[[], T]) -> T:
+        """Returns `compute()`, or its cached value if that is of the same revision."""
+        with self._lock:
+            cached = self._cache.get(key)
+        if cached is not None and cached[0] == revision:
+            return cast(T, cached[1])
+        value = compute()
+        with self._lock, contextlib.suppress(ValueError):  # Raised if it is larger than the whole cache.
+            self._cache[key] = revision, value
+        return value
+
+
+def _count_rows(cached: tuple[int, Sized]) -> int:
+    return len(cached[1]) + 1
 
 
 def _largest_first(sizes: Mapping[str, int]) -> list[str]:
     return sorted(sizes, key=lambda name: (-sizes[name], name))
 
 
-def _chosen(wanted: str | None, available: list[str]) -> str | None:
-    return full_name(wanted, available) if wanted else next(iter(available), None)
+def _choose_hardware(words: str | None, available: list[str]) -> str | None:
+    return full_name(words, available) if words else next(iter(available), None)
 
 
-def _entry(place: Place) -> LeaderboardEntry:
-    standing = place.standing
+def _as_entry(ranked: RankedStanding) -> LeaderboardEntry:
+    standing = ranked.standing
     return LeaderboardEntry(
-        rank=place.rank, speedup_interval=(standing.low, standing.high), **standing._asdict()
+        rank=ranked.rank, speedup_interval=(standing.low, standing.high), **standing._asdict()
     )
 
 
-def _overall_entries(boards: list[list[Place]]) -> list[OverallEntry]:
-    own: dict[str, list[tuple[float, Place]]] = defaultdict(list)
-    for places in boards:
-        for place in places:
-            own[place.standing.submitter].append((place.head.speedup / places[0].head.speedup, place))
-    points = {name: round(math.fsum(share for share, _ in found), 6) for name, found in own.items()}
+def _overall_entries(boards: list[list[RankedStanding]]) -> list[OverallEntry]:
+    """Ranks submitters by points. Each board gives a submitter its speed-up as a share of the leader's."""
+    by_submitter: dict[str, list[tuple[float, RankedStanding]]] = defaultdict(list)
+    for ranking in boards:
+        for ranked in ranking:
+            by_submitter[ranked.standing.submitter].append(
+                (ranked.head.speedup / ranking[0].head.speedup, ranked)
+            )
+    points = {name: round(math.fsum(share for share, _ in found), 6) for name, found in by_submitter.items()}
     table: list[OverallEntry] = []
-    for name in sorted(own, key=lambda name: (-points[name], name)):
+    for name in sorted(by_submitter, key=lambda name: (-points[name], name)):
         table.append(
             OverallEntry(
                 rank=table[-1].rank if table and table[-1].points == points[name] else len(table) + 1,
                 submitter=name,
                 points=points[name],
-                problems=len(own[name]),
-                first_places=sum(place.rank == 1 for _, place in own[name]),
-                speedup=geometric_mean(place.standing.speedup for _, place in own[name]),
+                problems=len(by_submitter[name]),
+                first_places=sum(ranked.rank == 1 for _, ranked in by_submitter[name]),
+                speedup=geometric_mean(ranked.standing.speedup for _, ranked in by_submitter[name]),
             )
         )
     return table

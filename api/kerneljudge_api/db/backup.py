@@ -1,4 +1,8 @@
-"""A backup is one SQLite file, whatever the database: the record at one moment, and the imported problems."""
+"""Backup and restore.
+
+A backup is one SQLite file, whichever kind of database it came from. It holds a consistent snapshot of the
+database, and the imported problems.
+"""
 
 import contextlib
 import os
@@ -27,14 +31,24 @@ from kerneljudge._shared.logs import without_secrets
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
 from kerneljudge.settings import Settings
-from kerneljudge_api.db import engine as database
+from kerneljudge_api.db.engine import (
+    connect,
+    explain_open_errors,
+    migrate,
+    read_transaction,
+    schema_version,
+    sqlite_file,
+    write_transaction,
+)
 from kerneljudge_api.db.schema import metadata
 
-_FILES = "imported_problems"
-_AT_ONCE = 500
+_PROBLEMS_TABLE = "imported_problems"
+_ROWS_PER_INSERT = 500
 
 
 class Backup(Model):
+    """A summary of a backup file."""
+
     file: str
     schema_version: str
     submissions: int
@@ -42,74 +56,84 @@ class Backup(Model):
 
 
 def back_up(settings: Settings, file: Path) -> Backup:
-    """While the service runs. The record is not migrated, so this also serves before an upgrade."""
+    """Writes a backup to `file`, which must not exist.
+
+    The service may be running. The database is not migrated, so this also works just before an upgrade.
+    """
     if file.exists():
         raise KernelJudgeError(f"{file} exists already. Choose another name.")
-    with _failing(f"Cannot write {file}"), tempfile.TemporaryDirectory(dir=file.parent) as folder:
+    with _explain_errors(f"Cannot write {file}"), tempfile.TemporaryDirectory(dir=file.parent) as folder:
         draft = Path(folder, "draft")
-        draft.touch(0o600)  # It has the seeds and everybody's source.
-        _copy_record(settings, draft)
+        draft.touch(0o600)  # It holds the seeds and everybody's source.
+        _copy_database(settings, draft)
         with contextlib.closing(sqlite3.connect(draft)) as copy, copy:
-            copy.execute(f"CREATE TABLE {_FILES} (path TEXT PRIMARY KEY, content BLOB NOT NULL)")
+            copy.execute(f"CREATE TABLE {_PROBLEMS_TABLE} (path TEXT PRIMARY KEY, content BLOB NOT NULL)")
             paths = settings.imports_dir.rglob("*.py")
             found = ((path.relative_to(settings.imports_dir).as_posix(), path.read_bytes()) for path in paths)
-            copy.executemany(f"INSERT INTO {_FILES} VALUES (?, ?)", found)
+            copy.executemany(f"INSERT INTO {_PROBLEMS_TABLE} VALUES (?, ?)", found)
         with draft.open("rb") as written:
             os.fsync(written.fileno())
         draft.rename(file)
-    with _reading(file) as db:
+    with _open_backup(file) as db:
         return _describe(db, file)
 
 
 def restore(settings: Settings, file: Path) -> Backup:
-    """Whole or not at all, into a database that holds nothing yet. It is then migrated."""
-    with _reading(file) as source:
-        backup, problems = _describe(source, file), _problems(source, settings.imports_dir)
-        if (verdict := source.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
-            raise KernelJudgeError(f"{file} is damaged: {verdict}")
-        with _failing("Cannot restore"), _connected(settings) as engine, database.writing(engine) as target:
-            _clear(target)
-            _copy(source, target, backup.schema_version)
-            database.migrate(target)
+    """Restores a backup into a database that holds nothing yet, and migrates it. It is all or nothing."""
+    with _open_backup(file) as source:
+        backup, problems = _describe(source, file), _problems_to_restore(source, settings.imports_dir)
+        if (integrity := source.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
+            raise KernelJudgeError(f"{file} is damaged: {integrity}")
+        with (
+            _explain_errors("Cannot restore"),
+            _engine_for(settings) as engine,
+            write_transaction(engine) as target,
+        ):
+            _drop_empty_tables(target)
+            _copy_tables(source, target, backup.schema_version)
+            migrate(target)
             for path, content in problems.items():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
     return backup
 
 
-def _copy_record(settings: Settings, draft: Path) -> None:
-    with _connected(settings) as engine:
-        is_there = (own := database.file_of(engine)) is None or own.exists()
-        with database.reading(engine) if is_there else contextlib.nullcontext() as source:
-            if source is None or (schema := database.schema_of(source)) is None:
+def _copy_database(settings: Settings, draft: Path) -> None:
+    """Copies the configured database into the empty SQLite file `draft`."""
+    with _engine_for(settings) as engine:
+        exists = (database_file := sqlite_file(engine)) is None or database_file.exists()
+        with read_transaction(engine) if exists else contextlib.nullcontext() as source:
+            if source is None or (schema := schema_version(source)) is None:
                 raise KernelJudgeError(
-                    "There is no record here. Name it with --data or KERNELJUDGE_DATABASE_URL."
+                    "There is no database here. Name it with --data or KERNELJUDGE_DATABASE_URL."
                 )
-            if own is None:
+            if database_file is None:
                 with create_engine(f"sqlite:///{draft}", poolclass=NullPool).begin() as target:
-                    return _copy(source, target, schema)
+                    return _copy_tables(source, target, schema)
         with engine.connect() as source:
             source.exec_driver_sql("VACUUM INTO ?", (str(draft),))
     return None
 
 
-def _copy(source: Connection, target: Connection, schema: str) -> None:
-    database.migrate(target, schema)
-    for name, table in (tables := _tables(target)).items():
+def _copy_tables(source: Connection, target: Connection, schema: str) -> None:
+    """Creates the tables of that schema version in `target`, and copies every row of `source` into them."""
+    migrate(target, schema)
+    for name, table in (tables := _reflect_tables(target)).items():
         target.execute(delete(table))  # A migration may have put a row there.
         origin = Table(name, MetaData(), autoload_with=source)
-        query = select(origin).order_by(*origin.primary_key).execution_options(yield_per=_AT_ONCE)
+        query = select(origin).order_by(*origin.primary_key).execution_options(yield_per=_ROWS_PER_INSERT)
         for rows in source.execute(query).mappings().partitions():
             target.execute(insert(table), [dict(row) for row in rows])
     for name, table in tables.items() if target.dialect.name == "postgresql" else ():
         if "number" in table.c:
-            counter = func.pg_get_serial_sequence(name, "number")
-            target.execute(select(func.setval(counter, func.max(table.c.number))))
+            sequence = func.pg_get_serial_sequence(name, "number")
+            target.execute(select(func.setval(sequence, func.max(table.c.number))))
 
 
-def _clear(db: Connection) -> None:
-    database.schema_of(db)
-    tables = _tables(db)
+def _drop_empty_tables(db: Connection) -> None:
+    """Drops our tables. Refuses if that would lose submissions or keys, or if the schema is too new."""
+    schema_version(db)
+    tables = _reflect_tables(db)
     if any(
         db.execute(select(tables[name]).limit(1)).first() for name in {"submissions", "keys"} & set(tables)
     ):
@@ -120,30 +144,38 @@ def _clear(db: Connection) -> None:
         Table(name, MetaData()).drop(db)
 
 
-def _tables(db: Connection) -> dict[str, Table]:
-    """Ours, with the columns that this database's schema gives them."""
+def _reflect_tables(db: Connection) -> dict[str, Table]:
+    """Returns our tables by name, with the columns that they have in this database's schema version."""
     found = MetaData()
     found.reflect(db, only=lambda name, _: name in metadata.tables)
     return dict(found.tables)
 
 
 def _describe(db: Connection, file: Path) -> Backup:
-    if (schema := database.schema_of(db)) is None:
+    if (schema := schema_version(db)) is None:
         raise KernelJudgeError(f"{file} is not a backup of kerneljudge.")
     submissions = db.exec_driver_sql("SELECT count(*) FROM submissions").scalar_one()
     return Backup(
-        file=str(file), schema_version=schema, submissions=submissions, imported_problems=len(_files(db))
+        file=str(file),
+        schema_version=schema,
+        submissions=submissions,
+        imported_problems=len(_problem_files(db)),
     )
 
 
-def _files(db: Connection) -> dict[str, bytes]:
-    """A plain copy of an SQLite record has none."""
-    rows = db.exec_driver_sql(f"SELECT * FROM {_FILES}") if inspect(db).has_table(_FILES) else ()
+def _problem_files(db: Connection) -> dict[str, bytes]:
+    """Returns the imported problems' files by relative path. A plain copy of an SQLite database has none."""
+    rows = (
+        db.exec_driver_sql(f"SELECT * FROM {_PROBLEMS_TABLE}")
+        if inspect(db).has_table(_PROBLEMS_TABLE)
+        else ()
+    )
     return {row.path: row.content for row in rows}
 
 
-def _problems(db: Connection, folder: Path) -> dict[Path, bytes]:
-    found = {(folder / name).resolve(): content for name, content in _files(db).items()}
+def _problems_to_restore(db: Connection, folder: Path) -> dict[Path, bytes]:
+    """Returns the files to restore by absolute path, after checking that each is safe to write."""
+    found = {(folder / name).resolve(): content for name, content in _problem_files(db).items()}
     for path, content in found.items():
         if not path.is_relative_to(folder.resolve()):
             raise KernelJudgeError(f"The backup has a problem outside the problems' folder: {path}.")
@@ -153,17 +185,18 @@ def _problems(db: Connection, folder: Path) -> dict[Path, bytes]:
 
 
 @contextlib.contextmanager
-def _reading(file: Path) -> Iterator[Connection]:
+def _open_backup(file: Path) -> Iterator[Connection]:
     address = f"file:{quote(str(file.absolute()))}?mode=ro"
     engine = create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=NullPool
     )
-    with _failing(f"Cannot read {file}"), engine.connect() as db:
+    with _explain_errors(f"Cannot read {file}"), engine.connect() as db:
         yield db
 
 
 @contextlib.contextmanager
-def _failing(what: str) -> Iterator[None]:
+def _explain_errors(what: str) -> Iterator[None]:
+    """Turns file and database errors into a `KernelJudgeError` whose message starts with `what`."""
     try:
         yield
     except (OSError, sqlite3.Error, SQLAlchemyError) as error:
@@ -171,9 +204,9 @@ def _failing(what: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _connected(settings: Settings) -> Iterator[Engine]:
-    with database.opening(settings):
-        engine = database.connect(settings)
+def _engine_for(settings: Settings) -> Iterator[Engine]:
+    with explain_open_errors(settings):
+        engine = connect(settings)
     try:
         yield engine
     finally:

@@ -1,6 +1,7 @@
-"""The tables. A change here needs a revision in `migrations/versions`; a test holds the two together.
+"""The tables.
 
-Rows refer to each other by `number`, which rises with time. Only `id` is ever shown.
+A change here needs a revision in `migrations/versions`; a test checks that the two agree. Rows refer to each
+other by `number`, which rises with time. Only `id` is ever shown to callers.
 """
 
 from datetime import UTC, datetime
@@ -25,7 +26,7 @@ from sqlalchemy import (
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite forgets time zones, so times are stored in UTC without one."""
+    """A column type for aware times. SQLite drops time zones, so they are stored in UTC without one."""
 
     impl = DateTime
     cache_ok = True
@@ -39,33 +40,33 @@ class UtcDateTime(TypeDecorator[datetime]):
 
 metadata = MetaData(naming_convention={"pk": "pk_%(table_name)s", "uq": "uq_%(column_0_label)s"})
 
-_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # Which counts up only for that very type.
+_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite auto-increments only INTEGER.
 _LABEL, _WORD, _HASH = String(200), String(32), String(64)
 
-LIVE = 0
-"""The `rescore` of an evaluation that belongs to none."""
-OUTCOME = ("verdict", "problem_version", "hardware", "evaluator", "score", "speedup")
-"""What is copied from a result to its evaluation, and from the current evaluation to its submission."""
+NO_RESCORE = 0
+"""The value of `evaluations.rescore` for an evaluation that is not part of a re-score."""
+OUTCOME_COLUMNS = ("verdict", "problem_version", "hardware", "evaluator", "score", "speedup")
+"""The columns copied from a result to its evaluation, and from the current evaluation to its submission."""
 
 
 def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
     return Column(name, kind, nullable=False, **options)
 
 
-def _identity() -> list[Column[Any]]:
+def _identity_columns() -> list[Column[Any]]:
     number = Column("number", _NUMBER, primary_key=True)
     return [number, _required("id", _WORD, unique=True), _required("created_at", UtcDateTime)]
 
 
-def _outcome() -> list[Column[Any]]:
+def _outcome_columns() -> list[Column[Any]]:
     kinds: tuple[Any, ...] = (_WORD, _HASH, _LABEL, _HASH, Double(), Double())
-    return [Column(name, kind) for name, kind in zip(OUTCOME, kinds, strict=True)]
+    return [Column(name, kind) for name, kind in zip(OUTCOME_COLUMNS, kinds, strict=True)]
 
 
 submissions = Table(
     "submissions",
     metadata,
-    *_identity(),
+    *_identity_columns(),
     _required("status", _WORD),
     Column("finished_at", UtcDateTime),
     Column("idempotency_key", _LABEL, unique=True),
@@ -75,12 +76,13 @@ submissions = Table(
     _required("competes", Boolean),
     Column("batch", _NUMBER),
     Column("disqualified", Text),
-    Column("evaluation", _NUMBER),  # The one whose result it shows.
-    *_outcome(),
+    Column("evaluation", _NUMBER),  # The current evaluation, whose result the submission shows.
+    *_outcome_columns(),
     *(Index(f"ix_submissions_{n}", n, "number") for n in ("problem", "submitter", "verdict", "hardware")),
 )
 
-requests = Table(  # Apart, since changing a row writes all of it again.
+# Each submission's request as JSON. It has its own table because updating a row rewrites all of it.
+requests = Table(
     "requests",
     metadata,
     Column("submission", _NUMBER, primary_key=True, autoincrement=False),
@@ -95,15 +97,16 @@ tags = Table(
     sqlite_with_rowid=False,
 )
 
+# Each judging of a submission. The rows that are queued or running are the job queue.
 evaluations = Table(
     "evaluations",
     metadata,
-    *_identity(),
+    *_identity_columns(),
     _required("submission", _NUMBER),
     Column("problem", _LABEL),
     _required("purpose", _WORD),
     _required("rescore", _NUMBER),
-    Column("confirms", _NUMBER),
+    Column("confirms", _NUMBER),  # For a second measurement, the evaluation that it checks.
     _required("priority", Integer),
     _required("status", _WORD),
     Column("finished_at", UtcDateTime),
@@ -112,24 +115,25 @@ evaluations = Table(
     Column("lease_until", UtcDateTime),
     Column("wanted_hardware", _LABEL),
     Column("wanted_version", _HASH),
-    _required("counts", Boolean),  # At most one does for each submission and re-score.
+    # Whether its result is the one to use. At most one counts for each submission and re-score.
+    _required("counts", Boolean),
     _required("confirmed", Boolean),
     _required("ranked", Boolean),
-    *_outcome(),
-    Column("low", Double),
+    *_outcome_columns(),
+    Column("low", Double),  # With `high`, the ends of the speed-up's interval.
     Column("high", Double),
     Column("time_us", Double),
     Column("timing_verified", Boolean),
     Column("result", Text),
-    Column("line", Text),  # As `lines.Line` writes it.
+    Column("line", Text),  # Its lane in the queue, as `Lane.text`.
     Column("holder", Text),  # The worker of its latest attempt.
-    Column("running_on", _LABEL),
+    Column("running_on", _LABEL),  # That worker's hardware.
     Column("started_at", UtcDateTime),
-    _required("failures", Integer, server_default="0"),  # Attempts that a worker gave up.
-    _required("losses", Integer, server_default="0"),  # Attempts during which the worker fell silent.
+    _required("failures", Integer, server_default="0"),  # Attempts that a worker reported as failed.
+    _required("losses", Integer, server_default="0"),  # Attempts whose worker stopped responding.
     Column("code_is_source", Boolean),
-    Column("extracted_code", Text),  # What was judged, if that was not the source as it is.
-    Column("is_overturned", Boolean),  # Whether workers may no longer repeat its result from their caches.
+    Column("extracted_code", Text),  # The code that was judged, if it differs from the source.
+    Column("is_overturned", Boolean),  # Whether workers are barred from serving its result from a cache.
     Index("ix_evaluations_line", "status", "line", "number"),
     Index("ix_evaluations_queue", "status", "priority", "number"),
     Index("ix_evaluations_submission", "submission", "rescore"),
@@ -137,14 +141,16 @@ evaluations = Table(
     Index("ix_evaluations_rescore", "rescore", "status"),
 )
 
-problem_texts = Table(  # For replays and second measurements after an edit.
+# The source of every problem version, for replays and second measurements after an edit.
+problem_texts = Table(
     "problem_texts",
     metadata,
     Column("version", _HASH, primary_key=True),
     _required("source", Text),
 )
 
-entries = Table(  # Each result that has been its submitter's best. It can be rebuilt from `evaluations`.
+# Each result that has been its submitter's best on a board. It can be rebuilt from `evaluations`.
+entries = Table(
     "entries",
     metadata,
     Column("evaluation", _NUMBER, primary_key=True, autoincrement=False),
@@ -163,7 +169,8 @@ entries = Table(  # Each result that has been its submitter's best. It can be re
     Index("ix_entries_submitter", "problem", "problem_version", "hardware", "submitter", "is_best"),
 )
 
-shown = Table(  # The version of each problem whose boards are shown by default.
+# For each problem, the version whose boards are shown by default.
+shown = Table(
     "shown",
     metadata,
     Column("problem", _LABEL, primary_key=True),
@@ -175,12 +182,12 @@ shown = Table(  # The version of each problem whose boards are shown by default.
 batches = Table(
     "batches",
     metadata,
-    *_identity(),
+    *_identity_columns(),
     Column("idempotency_key", _LABEL, unique=True),
     _required("digest", _HASH),
     Column("owner", _LABEL),
     _required("is_cancelled", Boolean),
-    _required("last_turn", _NUMBER),
+    _required("last_turn", _NUMBER),  # The highest `batch_items.turn` given so far.
 )
 
 batch_items = Table(
@@ -190,14 +197,14 @@ batch_items = Table(
     Column("position", Integer, primary_key=True),
     Column("submission", _NUMBER, unique=True),
     Column("error", Text),
-    Column("turn", _NUMBER),  # Its place in the order of finishing.
+    Column("turn", _NUMBER),  # Rises in the order in which items finish. It is the paging cursor.
     Index("ix_batch_items_turn", "batch", "turn"),
 )
 
 rescores = Table(
     "rescores",
     metadata,
-    *_identity(),
+    *_identity_columns(),
     Column("idempotency_key", _LABEL, unique=True),
     _required("request", Text),
     _required("status", _WORD),
@@ -213,12 +220,13 @@ rescore_items = Table(
     metadata,
     Column("rescore", _NUMBER, primary_key=True),
     Column("submission", _NUMBER, primary_key=True),
-    _required("before", _NUMBER),
+    _required("before", _NUMBER),  # With `after`, the submission's old and new evaluations.
     Column("after", _NUMBER),
     Column("kind", _WORD),
     Index("ix_rescore_items_kind", "rescore", "kind", "submission"),
 )
 
+# Disqualifications and reinstatements.
 rulings = Table(
     "rulings",
     metadata,
@@ -233,7 +241,7 @@ rulings = Table(
 keys = Table(
     "keys",
     metadata,
-    *_identity(),
+    *_identity_columns(),
     _required("digest", _HASH, unique=True),
     *(_required(name, _LABEL) for name in ("name", "team")),
     _required("role", _WORD),
@@ -242,6 +250,7 @@ keys = Table(
     *(_required(name, Double) for name in ("rate_due", "gpu_due", "gpu_s_used")),
 )
 
+# The log of what maintainers have done.
 actions = Table(
     "actions",
     metadata,
@@ -250,6 +259,7 @@ actions = Table(
     *(_required(name, Text) for name in ("by", "action", "target", "detail")),
 )
 
+# Each worker's latest heartbeat.
 workers = Table(
     "workers",
     metadata,
@@ -259,12 +269,14 @@ workers = Table(
     _required("report", Text),
 )
 
+# When the scheduler last gave each team a slot.
 teams = Table("teams", metadata, Column("name", Text, primary_key=True), _required("served_ns", BigInteger))
 
-state = Table(  # One row, by which each API process learns of the others' changes.
+# A single row, from which each API process learns of the others' changes.
+state = Table(
     "state",
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     *(_required(name, _NUMBER) for name in ("keys_revision", "catalogue_revision")),
-    _required("catalogue", JSON),  # The version of each problem in force.
+    _required("catalogue", JSON),  # The current version of each problem.
 )

@@ -1,4 +1,4 @@
-"""Access to the database: reads that each see one moment, and writes that happen whole and in turn."""
+"""Running reads and writes off the event loop, and the look-ups that many tables share."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Engine, Row, Select, Table, insert, select
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import SubmissionRequest
-from kerneljudge_api.db.engine import READERS, reading, writing
+from kerneljudge_api.db.engine import READER_THREADS, read_transaction, write_transaction
 from kerneljudge_api.db.schema import actions, requests
 from kerneljudge_api.exceptions import NotFound
 
@@ -27,8 +27,8 @@ AnySelect = Select[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
-class Ticket:
-    """What it takes to queue an evaluation."""
+class QueuedJob:
+    """An evaluation that is waiting in the queue, with what is needed to wake a worker for it."""
 
     id: str
     attempts: int
@@ -38,33 +38,38 @@ class Ticket:
 
 @dataclass
 class Transaction:
-    """A write, and the news to spread once it is committed."""
+    """An open write, and the side effects that `Service.write` carries out once it is committed."""
 
     db: Connection
     versions: Mapping[str, str]
-    """Each problem's current one."""
-    tickets: list[Ticket] = field(default_factory=list)
+    """The current version of each problem, by name."""
+    queued_jobs: list[QueuedJob] = field(default_factory=list)
+    """The jobs that it has queued, for which workers are to be woken."""
     topics: set[str] = field(default_factory=set)
+    """What it has changed, for the long polls that wait on it."""
     changes_boards: bool = False
     actor: str | None = None
-    """The maintainer for whom it is done."""
-    events: list[tuple[int, str, dict[str, object]]] = field(default_factory=list)
+    """The maintainer on whose behalf it runs, if any."""
+    log_lines: list[tuple[int, str, dict[str, object]]] = field(default_factory=list)
+    """The level, message and fields of each line to log."""
     results: list[Result] = field(default_factory=list)
+    """The results that it has stored, for the metrics."""
     retries: list[str] = field(default_factory=list)
+    """The cause of each attempt that ended without a verdict, for the metrics."""
 
     def log(
         self, message: str, submission_id: str, evaluation_id: str | None = None, **fields: object
     ) -> None:
-        """With a `reason`, it is a warning."""
+        """Logs a line about a submission after the commit. With a `reason` field it is a warning."""
         ids = {"submission_id": submission_id, "evaluation_id": evaluation_id}
         if evaluation_id == submission_id:
             del ids["evaluation_id"]
-        self.events.append(
+        self.log_lines.append(
             (logging.WARNING if "reason" in fields else logging.INFO, message, {**ids, **fields})
         )
 
-    def note_action(self, action: str, target: str, detail: str = "") -> None:
-        """If a maintainer is behind it."""
+    def log_action(self, action: str, target: str, detail: str = "") -> None:
+        """Adds an entry to the maintainers' action log, if the transaction has an `actor`."""
         if self.actor is not None:
             fields: dict[str, object] = {
                 "by": self.actor,
@@ -73,59 +78,67 @@ class Transaction:
                 "detail": detail,
             }
             self.db.execute(insert(actions).values(at=now(), **fields))
-            self.events.append((logging.INFO, "A maintainer acted.", fields))
+            self.log_lines.append((logging.INFO, "A maintainer acted.", fields))
 
 
 class Database:
-    """One thread writes, and a long write holds up no reader."""
+    """The connection pool, with several threads for reads and one for writes.
+
+    A long write does not block readers.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._readers = ThreadPoolExecutor(READERS, "reader")
+        self.engine = engine
+        self._readers = ThreadPoolExecutor(READER_THREADS, "reader")
         self._writer = ThreadPoolExecutor(1, "writer")
 
     async def read(
-        self, look: Callable[Concatenate[Connection, P], T], *args: P.args, **named: P.kwargs
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
+        """Returns `query(db, ...)`, run on a reader thread against one consistent snapshot."""
+
         def run() -> T:
-            with reading(self._engine) as db:
-                return look(db, *args, **named)
+            with read_transaction(self.engine) as db:
+                return query(db, *args, **kwargs)
 
         return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
-    async def in_turn(self, write: Callable[[], T]) -> T:
+    async def run_on_writer(self, write: Callable[[], T]) -> T:
+        """Returns `write()`, run on the single writer thread after all earlier writes."""
         return await asyncio.get_running_loop().run_in_executor(self._writer, write)
 
-    def writing(self) -> contextlib.AbstractContextManager[Connection]:
-        return writing(self._engine)
+    def write_transaction(self) -> contextlib.AbstractContextManager[Connection]:
+        return write_transaction(self.engine)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown(cancel_futures=True)
-        self._engine.dispose()
+        self.engine.dispose()
 
 
-def by_id(db: Connection, table: Table, wanted_id: str) -> AnyRow:
+def get_by_id(db: Connection, table: Table, wanted_id: str) -> AnyRow:
+    """Returns the row with that public id, or raises `NotFound`."""
     row = db.execute(select(table).where(table.c.id == wanted_id)).first() if is_id(wanted_id) else None
     if row is None:
-        raise NotFound.of(
-            {"batches": "batch", "rescores": "re-score"}.get(table.name, table.name[:-1]), wanted_id
-        )
+        kind = {"batches": "batch", "rescores": "re-score"}.get(table.name, table.name[:-1])
+        raise NotFound.for_id(kind, wanted_id)
     return row
 
 
-def by_key(db: Connection, table: Table, idempotency_key: str | None) -> AnyRow | None:
+def find_by_idempotency_key(db: Connection, table: Table, idempotency_key: str | None) -> AnyRow | None:
     if idempotency_key is None:
         return None
     return db.execute(select(table).where(table.c.idempotency_key == idempotency_key)).first()
 
 
-def request_of(db: Connection, submission: int) -> SubmissionRequest:
+def read_request(db: Connection, submission: int) -> SubmissionRequest:
+    """Returns the request of the submission with that number."""
     text = db.execute(select(requests.c.request).where(requests.c.submission == submission)).scalar_one()
     return SubmissionRequest.model_validate_json(text)
 
 
 def is_id(text: str) -> bool:
+    """Whether the text has the form of an id, and so is safe to pass to the database."""
     return text.isalnum()
 
 

@@ -1,4 +1,4 @@
-"""Evaluations on their way: queued, queued again, and cancelled."""
+"""Adding jobs to the queue, putting them back, cancelling them and listing them."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -8,83 +8,89 @@ from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from kerneljudge.models.evaluations import Priority, Purpose, QueueItem
 from kerneljudge.models.submissions import Status
-from kerneljudge_api.db.schema import LIVE, evaluations, submissions
-from kerneljudge_api.db.transactions import Ticket, Transaction, new_id, now
+from kerneljudge_api.db.schema import NO_RESCORE, evaluations, submissions
+from kerneljudge_api.db.transactions import QueuedJob, Transaction, new_id, now
 from kerneljudge_api.queue import quotas
-from kerneljudge_api.queue.lanes import NOBODY, QUEUED, Line, account_of
+from kerneljudge_api.queue.lanes import NO_ACCOUNT, Lane, account_of
 
 E, S = evaluations.c, submissions.c
 
 UNFINISHED = E.status.in_([Status.QUEUED, Status.RUNNING])
 RUNNING = E.status == Status.RUNNING
-_IN_ORDER = (E.priority, E.number)
+_QUEUE_ORDER = (E.priority, E.number)
 _INSERT = insert(evaluations)
-_ITEMS = select(
+_QUEUE_ITEMS = select(
     E.number, S.id.label("submission_id"), S.problem, S.submitter, E.purpose, E.created_at.label("queued_at")
 ).join_from(evaluations, submissions, S.number == E.submission)
 
 
-def enqueue(tx: Transaction, purpose: Purpose, priority: Priority, each: Sequence[Mapping[str, Any]]) -> None:
-    """`each` has the `submission`, `problem`, `wanted_hardware` and any `account` of one, or any column."""
-    alike = {"purpose": purpose, "priority": priority, "status": Status.QUEUED, "created_at": now()}
-    alike |= {"rescore": LIVE, "attempts": 0, "counts": False, "confirmed": False, "ranked": False}
+def enqueue(
+    tx: Transaction, purpose: Purpose, priority: Priority, new_jobs: Sequence[Mapping[str, Any]]
+) -> None:
+    """Queues one evaluation for each mapping in `new_jobs`.
+
+    A mapping has `submission`, `problem` and `wanted_hardware`. It may also have an `account`, and a value
+    for any other column of `evaluations`.
+    """
+    defaults = {"purpose": purpose, "priority": priority, "status": Status.QUEUED, "created_at": now()}
+    defaults |= {"rescore": NO_RESCORE, "attempts": 0, "counts": False, "confirmed": False, "ranked": False}
     rows: list[dict[str, Any]] = [
-        {"id": new_id(), "seed": secrets.token_hex(32), **alike, **own} for own in each
+        {"id": new_id(), "seed": secrets.token_hex(32), **defaults, **job} for job in new_jobs
     ]
     for row in rows:
-        team, key = row.pop("account", NOBODY)
-        row["line"] = Line(team, key, priority, row["wanted_hardware"]).text
+        team, key = row.pop("account", NO_ACCOUNT)
+        row["line"] = Lane(team, key, priority, row["wanted_hardware"]).text
     if rows:
         tx.db.execute(_INSERT, rows)
-    tx.tickets += (Ticket(row["id"], 0, row["wanted_hardware"], priority) for row in rows)
+    tx.queued_jobs += (QueuedJob(row["id"], 0, row["wanted_hardware"], priority) for row in rows)
 
 
 def measure_again(tx: Transaction, evaluation: int, priority: Priority) -> bool:
-    """On the same hardware and version, with a new seed. False if that has been tried already."""
+    """Queues a second measurement: the same hardware and problem version, with a new seed.
+
+    Returns False, and queues nothing, if the evaluation is confirmed or has had one queued before.
+    """
     first = tx.db.execute(select(evaluations).where(E.number == evaluation)).one()
-    tried = select(E.number).where(E.submission == first.submission, E.confirms == evaluation)
-    if first.confirmed or tx.db.scalar(tried):
+    earlier = select(E.number).where(E.submission == first.submission, E.confirms == evaluation)
+    if first.confirmed or tx.db.scalar(earlier):
         return False
-    same = {"submission": first.submission, "problem": first.problem, "rescore": first.rescore}
-    wanted = {"wanted_hardware": first.hardware, "wanted_version": first.problem_version}
-    own = {"confirms": evaluation, "account": account_of(first.line)}
-    enqueue(tx, Purpose.CONFIRMATION, priority, [same | wanted | own])
+    job = {"submission": first.submission, "problem": first.problem, "rescore": first.rescore}
+    job |= {"wanted_hardware": first.hardware, "wanted_version": first.problem_version}
+    job |= {"confirms": evaluation, "account": account_of(first.line)}
+    enqueue(tx, Purpose.CONFIRMATION, priority, [job])
     return True
 
 
-def queued(db: Connection, limit: int) -> list[Ticket]:
-    """By priority and age, whatever their teams."""
-    query = select(E.id, E.attempts, E.wanted_hardware, E.priority).where(QUEUED).order_by(*_IN_ORDER)
-    return [
-        Ticket(r.id, r.attempts, r.wanted_hardware, Priority(r.priority))
-        for r in db.execute(query.limit(limit))
-    ]
-
-
 def requeue(tx: Transaction, evaluation_id: str, **columns: object) -> None:
-    """It keeps its place in its line."""
-    again = {"status": Status.QUEUED, "lease_until": None, **columns}
-    tx.db.execute(update(evaluations).where(E.id == evaluation_id).values(again))
+    """Puts a running job back in the queue, where it keeps its position in its lane."""
+    values = {"status": Status.QUEUED, "lease_until": None, **columns}
+    tx.db.execute(update(evaluations).where(E.id == evaluation_id).values(values))
     # Only a first evaluation has its submission's id.
     tx.db.execute(update(submissions).where(S.id == evaluation_id).values(status=Status.QUEUED))
 
 
-def cancel(tx: Transaction, which: ColumnElement[bool]) -> None:
-    """What was running is charged for, or cancelling would make GPU time free."""
-    for row in tx.db.execute(select(E.line, E.started_at).where(which, RUNNING)).all():
+def cancel(tx: Transaction, condition: ColumnElement[bool]) -> None:
+    """Cancels the matching unfinished evaluations.
+
+    Running ones are charged for their time so far. Otherwise cancelling would make GPU time free.
+    """
+    for row in tx.db.execute(select(E.line, E.started_at).where(condition, RUNNING)).all():
         quotas.charge(tx.db, account_of(row.line).key, (now() - (row.started_at or now())).total_seconds())
-    ending = {"status": Status.CANCELLED, "finished_at": now(), "lease_until": None}
-    is_open = E.status.not_in([Status.DONE, Status.CANCELLED])  # With IN, SQLite would walk the whole queue.
-    tx.db.execute(update(evaluations).where(which, is_open).values(ending))
+    values = {"status": Status.CANCELLED, "finished_at": now(), "lease_until": None}
+    is_open = E.status.not_in([Status.DONE, Status.CANCELLED])  # With IN, SQLite would scan the whole queue.
+    tx.db.execute(update(evaluations).where(condition, is_open).values(values))
 
 
-def listed(db: Connection, status: Status, limit: int) -> list[QueueItem]:
-    rows = db.execute(_ITEMS.where(E.status == status).order_by(*_IN_ORDER).limit(limit))
+def list_by_status(db: Connection, status: Status, limit: int) -> list[QueueItem]:
+    """Returns the first jobs with that status, by priority and age."""
+    rows = db.execute(_QUEUE_ITEMS.where(E.status == status).order_by(*_QUEUE_ORDER).limit(limit))
     return [QueueItem(**row._asdict()) for row in rows]
 
 
-def items(db: Connection, numbers: Sequence[int]) -> list[QueueItem]:
+def list_by_number(db: Connection, numbers: Sequence[int]) -> list[QueueItem]:
+    """Returns the jobs with those evaluation numbers, in the same order."""
     found = {
-        row.number: QueueItem(**row._asdict()) for row in db.execute(_ITEMS.where(E.number.in_(numbers)))
+        row.number: QueueItem(**row._asdict())
+        for row in db.execute(_QUEUE_ITEMS.where(E.number.in_(numbers)))
     }
     return [found[number] for number in numbers]

@@ -1,4 +1,4 @@
-"""The queue is many lines, each first come, first served. `rota` chooses among them."""
+"""Lanes: the first-in, first-out sub-queues that make up the queue. `scheduler.py` chooses among them."""
 
 import json
 from functools import lru_cache
@@ -14,25 +14,28 @@ E = evaluations.c
 
 QUEUED = E.status == Status.QUEUED
 
-# One step in the index for each line, where DISTINCT would read the whole queue.
+# This takes one index look-up for each lane, whereas DISTINCT would read the whole queue.
 _STEPS = select(func.min(E.line).label("line")).where(QUEUED).cte("steps", recursive=True)
 _NEXT = select(func.min(E.line)).where(QUEUED, E.line > _STEPS.c.line).correlate(_STEPS).scalar_subquery()
 _STEPS = _STEPS.union_all(select(_NEXT).where(_STEPS.c.line.is_not(None)))
-_WAITING = select(_STEPS.c.line).where(_STEPS.c.line.is_not(None))
+_NON_EMPTY = select(_STEPS.c.line).where(_STEPS.c.line.is_not(None))
 _SIZE = select(func.count()).where(QUEUED, E.line == bindparam("line"))
 
 
 class Account(NamedTuple):
-    """Whose share and whose quota an evaluation uses."""
+    """The team whose fair share an evaluation uses, and the key whose quotas it uses."""
 
     team: str = ""
     key: int | None = None
+    """The number of a stored key. None for a caller without one, who has no quotas."""
 
 
-NOBODY = Account()
+NO_ACCOUNT = Account()
 
 
-class Line(NamedTuple):
+class Lane(NamedTuple):
+    """The jobs that have the same account, priority and wanted hardware."""
+
     team: str
     key: int | None
     priority: Priority
@@ -40,7 +43,7 @@ class Line(NamedTuple):
 
     @property
     def text(self) -> str:
-        """As the column has it."""
+        """The lane as it is stored in the `evaluations.line` column."""
         return json.dumps(self, ensure_ascii=False, separators=(",", ":"))
 
     @property
@@ -49,20 +52,22 @@ class Line(NamedTuple):
 
 
 @lru_cache(maxsize=65536)
-def line_of(text: str) -> Line:
+def parse_lane(text: str) -> Lane:
+    """The inverse of `Lane.text`."""
     team, key, priority, hardware = json.loads(text)
-    return Line(team, key, Priority(priority), hardware)
+    return Lane(team, key, Priority(priority), hardware)
 
 
 def account_of(text: str | None) -> Account:
-    """An evaluation that ended before there were lines has none."""
-    return line_of(text).account if text else NOBODY
+    """Returns the account of a stored lane. Evaluations finished under an early schema have no lane."""
+    return parse_lane(text).account if text else NO_ACCOUNT
 
 
-def waiting(db: Connection) -> list[Line]:
-    """Those that are not empty."""
-    return list(map(line_of, db.scalars(_WAITING)))
+def non_empty(db: Connection) -> list[Lane]:
+    """Returns the lanes that have queued jobs."""
+    return list(map(parse_lane, db.scalars(_NON_EMPTY)))
 
 
-def size(db: Connection, line: Line) -> int:
-    return db.scalar(_SIZE, {"line": line.text}) or 0
+def size(db: Connection, lane: Lane) -> int:
+    """Returns the number of jobs queued in the lane."""
+    return db.scalar(_SIZE, {"line": lane.text}) or 0

@@ -1,4 +1,7 @@
-"""Lending evaluations to workers. A holder is a key's id, a colon, and the name that the worker gives."""
+"""Leases: lending a job to one worker for a limited time, which its heartbeats extend.
+
+A lease's holder identifies the worker: its key's id, a colon, and the name that the worker gives.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -12,25 +15,25 @@ from kerneljudge.models.worker_protocol import Job
 from kerneljudge_api.db.schema import evaluations, problem_texts, requests, submissions, workers
 from kerneljudge_api.db.transactions import AnyRow, Transaction, is_id, now
 from kerneljudge_api.queue.jobs import RUNNING
-from kerneljudge_api.queue.lanes import QUEUED, account_of
+from kerneljudge_api.queue.lanes import account_of
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 
 E, S = evaluations.c, submissions.c
 
-Holding = tuple[str, Mapping[str, int]]
-"""A holder, and the attempt of each job that it claims to hold."""
+HeldJobs = tuple[str, Mapping[str, int]]
+"""A holder, and the attempt number of each job that it says it holds, by job id."""
 
 _NUMBERS = bindparam("numbers", type_=E.number.type, expanding=True)
-_LEND = update(evaluations).where(E.number == bindparam("lent"))
-_LEND = _LEND.values(status=Status.RUNNING, attempts=E.attempts + 1)
-_LENT = (
+_START_LEASE = update(evaluations).where(E.number == bindparam("leased"))
+_START_LEASE = _START_LEASE.values(status=Status.RUNNING, attempts=E.attempts + 1)
+_SELECT_LEASED = (
     select(evaluations, requests.c.request, S.id.label("submission_id"))
     .join_from(evaluations, requests, requests.c.submission == E.submission)
     .join(submissions, S.number == E.submission)
     .where(E.number.in_(_NUMBERS))
 )
-_MIRROR = update(submissions).where(S.number.in_(_NUMBERS)).values(status=Status.RUNNING)
-_HELD = select(E.id, E.number, E.holder, E.attempts, E.status).where(
+_MARK_SUBMISSIONS_RUNNING = update(submissions).where(S.number.in_(_NUMBERS)).values(status=Status.RUNNING)
+_SELECT_HOLDERS = select(E.id, E.number, E.holder, E.attempts, E.status).where(
     E.id.in_(bindparam("ids", expanding=True))
 )
 _EXTEND = update(evaluations).where(E.number.in_(_NUMBERS))
@@ -39,83 +42,85 @@ _EXPIRED = (
     .outerjoin_from(evaluations, workers, workers.c.holder == E.holder)
     .where(RUNNING, E.lease_until < bindparam("now"))
 )
-_AT_ONCE = 10_000  # A statement takes only so many values.
+_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
 
 
-def hand_out(
-    tx: Transaction, askers: Sequence[FreeSlot], lease_s: float, known_hardware: Collection[str]
+def lease_next_jobs(
+    tx: Transaction, slots: Sequence[FreeSlot], lease_s: float, known_hardware: Collection[str]
 ) -> list[Job | None]:
-    """For each, the next evaluation that suits it."""
-    rota = FairScheduler(tx.db, len(askers), known_hardware)
-    chosen = [rota.choose(asker) for asker in askers]
-    rota.save()
-    lent = _lend(tx, {row.number: asker for row, asker in zip(chosen, askers, strict=True) if row}, lease_s)
-    return [lent[row.number] if row else None for row in chosen]
+    """Leases the next suitable job to each slot. Returns each slot's job, or None if there is none."""
+    scheduler = FairScheduler(tx.db, len(slots), known_hardware)
+    chosen = [scheduler.choose(slot) for slot in slots]
+    scheduler.save()
+    leased = _lease(tx, {row.number: slot for row, slot in zip(chosen, slots, strict=True) if row}, lease_s)
+    return [leased[row.number] if row else None for row in chosen]
 
 
-def claim(tx: Transaction, evaluation_id: str, asker: FreeSlot, lease_s: float) -> Job | None:
-    """That very one, out of its turn. None unless it was queued."""
-    wanted = select(E.number).where(E.id == evaluation_id, QUEUED)
-    number = tx.db.scalar(wanted) if is_id(evaluation_id) else None
-    return None if number is None else _lend(tx, {number: asker}, lease_s)[number]
+def renew(db: Connection, claims: Sequence[HeldJobs], lease_s: float) -> list[list[str]]:
+    """Extends the leases that each holder still has.
 
-
-def renew(db: Connection, holdings: Sequence[Holding], lease_s: float) -> list[list[str]]:
-    """For each, the jobs that it does not hold."""
-    ids = [job for _, own in holdings for job in own if is_id(job)]
+    Returns, for each, the ids of the jobs that it has lost.
+    """
+    ids = [job for _, attempts in claims for job in attempts if is_id(job)]
     held: dict[tuple[str, str, int], int] = {}
-    for start in range(0, len(ids), _AT_ONCE):
-        rows = db.execute(_HELD, {"ids": ids[start : start + _AT_ONCE]})
+    for start in range(0, len(ids), _MAX_PARAMETERS):
+        rows = db.execute(_SELECT_HOLDERS, {"ids": ids[start : start + _MAX_PARAMETERS]})
         held |= {
             (row.holder, row.id, row.attempts): row.number for row in rows if row.status == Status.RUNNING
         }
-    found = [{job: held.get((holder, job, own[job])) for job in own} for holder, own in holdings]
-    kept = [number for own in found for number in own.values() if number]
-    for start in range(0, len(kept), _AT_ONCE):
-        db.execute(_EXTEND, {"numbers": kept[start : start + _AT_ONCE], "lease_until": _end_of(lease_s)})
-    return [[job for job, number in own.items() if not number] for own in found]
+    found = [{job: held.get((holder, job, attempts[job])) for job in attempts} for holder, attempts in claims]
+    kept = [number for numbers in found for number in numbers.values() if number]
+    for start in range(0, len(kept), _MAX_PARAMETERS):
+        db.execute(
+            _EXTEND, {"numbers": kept[start : start + _MAX_PARAMETERS], "lease_until": _lease_end(lease_s)}
+        )
+    return [[job for job, number in numbers.items() if not number] for numbers in found]
 
 
 def renew_all(db: Connection, lease_s: float) -> None:
-    """After a time in which no worker could renew."""
-    db.execute(update(evaluations).where(RUNNING).values(lease_until=_end_of(lease_s)))
+    """Extends every lease. This is for after a period in which no worker could renew."""
+    db.execute(update(evaluations).where(RUNNING).values(lease_until=_lease_end(lease_s)))
 
 
 def expired(db: Connection) -> Sequence[AnyRow]:
-    """Each with the time at which its holder was last heard from, if ever."""
+    """Returns the running jobs whose lease has ended, each with its holder's last heartbeat, if any."""
     return db.execute(_EXPIRED, {"now": now()}).all()
 
 
-def _lend(tx: Transaction, askers: Mapping[int, FreeSlot], lease_s: float) -> dict[int, Job]:
-    if not askers:
+def _lease(tx: Transaction, slots: Mapping[int, FreeSlot], lease_s: float) -> dict[int, Job]:
+    """Marks the evaluations as running on those slots, and returns their jobs. Both are by number."""
+    if not slots:
         return {}
-    alike = {"lease_until": _end_of(lease_s), "started_at": now()}
-    each = [{"lent": n, "holder": to.holder, "running_on": to.hardware, **alike} for n, to in askers.items()]
-    tx.db.execute(_LEND, each)
-    rows = tx.db.execute(_LENT, {"numbers": list(askers)}).all()
-    if firsts := [row.submission for row in rows if row.purpose == Purpose.FIRST]:
-        tx.db.execute(_MIRROR, {"numbers": firsts})
+    times = {"lease_until": _lease_end(lease_s), "started_at": now()}
+    changes = [
+        {"leased": number, "holder": slot.holder, "running_on": slot.hardware, **times}
+        for number, slot in slots.items()
+    ]
+    tx.db.execute(_START_LEASE, changes)
+    rows = tx.db.execute(_SELECT_LEASED, {"numbers": list(slots)}).all()
+    if started_submissions := [row.submission for row in rows if row.purpose == Purpose.FIRST]:
+        tx.db.execute(_MARK_SUBMISSIONS_RUNNING, {"numbers": started_submissions})
     for row in rows:
-        tx.log("Handed out.", row.submission_id, row.id, attempt=row.attempts, worker=row.holder)
+        tx.log("Leased to a worker.", row.submission_id, row.id, attempt=row.attempts, worker=row.holder)
     return {row.number: _as_job(tx, row, lease_s) for row in rows}
 
 
 def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
-    """The problem's source is there only if it wants a certain version."""
-    request, source, first = SubmissionRequest.model_validate_json(row.request), None, None
-    line = row.line
+    """Builds the job for a leased row. It has the problem's source only if it wants a particular version."""
+    request = SubmissionRequest.model_validate_json(row.request)
+    lane_text, source, first_result = row.line, None, None
     if row.purpose != Purpose.FIRST:
-        # Re-scores and replays use no team's share, but what they put into the caches is the submitter's.
-        line = tx.db.scalar(select(E.line).where(E.id == row.submission_id))
+        # Re-scores and replays use no team's share, but they use the caches of the submitter's team.
+        lane_text = tx.db.scalar(select(E.line).where(E.id == row.submission_id))
         request = request.model_copy(update={"fresh": True, "hardware": row.wanted_hardware})
-    elif row.attempts > 1:  # The last attempt may have repeated a result that is overturned.
+    elif row.attempts > 1:  # The last attempt may have served an overturned result from a cache.
         request = request.model_copy(update={"fresh": True})
     if row.wanted_version and row.problem:
         source = tx.db.scalar(
             select(problem_texts.c.source).where(problem_texts.c.version == row.wanted_version)
         )
     if row.confirms:
-        first = tx.db.scalar(select(E.result).where(E.number == row.confirms))
+        first_result = tx.db.scalar(select(E.result).where(E.number == row.confirms))
     return Job(
         id=row.id,
         attempt=row.attempts,
@@ -124,12 +129,12 @@ def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
         seed=row.seed,
         lease_s=lease_s,
         queued_s=max((now() - row.created_at).total_seconds(), 0),
-        confirms=Result.model_validate_json(first) if first else None,
+        confirms=Result.model_validate_json(first_result) if first_result else None,
         submission_id=row.submission_id,
         priority=row.priority,
-        team=account_of(line).team,
+        team=account_of(lane_text).team,
     )
 
 
-def _end_of(lease_s: float) -> datetime:
+def _lease_end(lease_s: float) -> datetime:
     return now() + timedelta(seconds=lease_s)

@@ -1,7 +1,7 @@
-"""What a key may still send.
+"""A key's quotas: submissions per minute, submissions queued, and GPU seconds per day.
 
-The rate and the GPU time are each a bucket that holds one period's worth and refills evenly. All that is
-stored is when it will be full again: `rate_due` and `gpu_due`, in seconds since 1970.
+The rate and the GPU time are each a token bucket that holds one period's worth and refills evenly. Only the
+time at which it will be full again is stored: `rate_due` and `gpu_due`, in seconds since 1970.
 """
 
 import time
@@ -18,38 +18,41 @@ from kerneljudge_api.queue import lanes
 K = keys.c
 
 _MINUTE_S, _DAY_S = 60, 86_400
-_FOR_ROOM_S = 5
-_NEVER_S = 3600  # Longer than a client goes on trying.
+_RETRY_QUEUE_FULL_S = 5
+_RETRY_NEVER_S = 3600  # Longer than a client keeps retrying, since waiting will not help.
 
-_ONE = select(keys).where(K.number == bindparam("key"))
-_CHANGE = update(keys).where(K.number == bindparam("key"))
-_SPENT = select(K.number).where(K.gpu_due > bindparam("due"))
+_SELECT_KEY = select(keys).where(K.number == bindparam("key"))
+_UPDATE_KEY = update(keys).where(K.number == bindparam("key"))
+_OUT_OF_GPU_TIME = select(K.number).where(K.gpu_due > bindparam("due"))
 _NOW, _USED = bindparam("now", type_=Double), bindparam("used_s", type_=Double)
-_CHARGE = _CHANGE.values(
+_CHARGE = _UPDATE_KEY.values(
     gpu_s_used=K.gpu_s_used + _USED,
     gpu_due=case((K.gpu_due > _NOW, K.gpu_due), else_=_NOW)
     + func.coalesce(_USED * _DAY_S / K.gpu_s_per_day, 0),
 )
 
 
-class Allowance:
-    """Of one key, in one write."""
+class QuotaUsage:
+    """What one key may still submit. Valid within a single write transaction."""
 
     def __init__(self, db: Connection, key: int) -> None:
         self._db = db
-        self._row = db.execute(_ONE, {"key": key}).one()
+        self._row = db.execute(_SELECT_KEY, {"key": key}).one()
         self._now = time.time()
         self._rate_due = max(self._row.rate_due, self._now)
         self._taken = 0
 
     def take(self, count: int) -> None:
-        """Raises `OverQuota`, and then takes nothing. A batch can overdraw the rate, from a full bucket."""
+        """Uses up quota for `count` submissions, or raises `OverQuota` and uses none.
+
+        A batch that is larger than the rate may overdraw it, but only from a full bucket.
+        """
         self._check_gpu_time()
         self._check_queue(count)
         if rate := self._row.per_minute:
             self._check_rate(rate, count)
             self._rate_due += count * _MINUTE_S / rate
-            self._db.execute(_CHANGE, {"key": self._row.number, "rate_due": self._rate_due})
+            self._db.execute(_UPDATE_KEY, {"key": self._row.number, "rate_due": self._rate_due})
         self._taken += count
 
     def _check_gpu_time(self) -> None:
@@ -57,13 +60,16 @@ class Allowance:
             raise OverQuota(f"This key has used its {self._row.gpu_s_per_day:,} s of GPU time a day.", wait_s)
 
     def _check_queue(self, count: int) -> None:
-        if (most := self._row.max_queued) is None:
+        if (max_queued := self._row.max_queued) is None:
             return
-        if count > most:
-            raise OverQuota(f"This key may have {most:,} submissions queued. Split the batch.", _NEVER_S)
-        if (queued := self._queued + self._taken) + count > most:
+        if count > max_queued:
             raise OverQuota(
-                f"This key has {queued:,} submissions queued, and may have {most:,}.", _FOR_ROOM_S
+                f"This key may have {max_queued:,} submissions queued. Split the batch.", _RETRY_NEVER_S
+            )
+        if (queued := self._queued + self._taken) + count > max_queued:
+            raise OverQuota(
+                f"This key has {queued:,} submissions queued, and may have {max_queued:,}.",
+                _RETRY_QUEUE_FULL_S,
             )
 
     def _check_rate(self, rate: int, count: int) -> None:
@@ -73,20 +79,30 @@ class Allowance:
 
     @cached_property
     def _queued(self) -> int:
-        own = [line for line in lanes.waiting(self._db) if line.key == self._row.number]
-        return sum(lanes.size(self._db, line) for line in own if line.priority is not Priority.CONFIRMATION)
+        own_lanes = [lane for lane in lanes.non_empty(self._db) if lane.key == self._row.number]
+        return sum(
+            lanes.size(self._db, lane) for lane in own_lanes if lane.priority is not Priority.CONFIRMATION
+        )
 
 
 def take(db: Connection, key: int | None, count: int) -> None:
+    """Uses up the key's quota for `count` submissions, or raises `OverQuota`.
+
+    Without a key there is no limit.
+    """
     if key is not None and count:
-        Allowance(db, key).take(count)
+        QuotaUsage(db, key).take(count)
 
 
 def charge(db: Connection, key: int | None, used_s: float) -> None:
+    """Charges GPU time to the key, if there is one."""
     if key is not None and used_s > 0:
         db.execute(_CHARGE, {"key": key, "used_s": min(used_s, _DAY_S), "now": time.time()})
 
 
 def out_of_gpu_time(db: Connection, among: Collection[int]) -> set[int]:
-    """Their queued work waits, or one large batch would get round the quota."""
-    return set(db.scalars(_SPENT, {"due": time.time() + _DAY_S})) if among else set()
+    """Returns the keys that have used up their GPU time. It skips the query if `among` is empty.
+
+    Their queued jobs have to wait. Otherwise one large batch would get around the quota.
+    """
+    return set(db.scalars(_OUT_OF_GPU_TIME, {"due": time.time() + _DAY_S})) if among else set()

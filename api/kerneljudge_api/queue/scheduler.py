@@ -1,4 +1,4 @@
-"""Whose evaluation is next.
+"""The fair scheduler, which chooses the next job for a free slot.
 
 Second measurements come first and re-scores last. In between, a free slot goes to the team with the fewest
 evaluations running on that hardware, and among equals to the one that was served longest ago. So teams share
@@ -20,127 +20,156 @@ from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations, teams
 from kerneljudge_api.db.transactions import AnyRow
 from kerneljudge_api.queue import lanes, quotas
-from kerneljudge_api.queue.lanes import QUEUED, Line
+from kerneljudge_api.queue.lanes import QUEUED, Lane
 
 E = evaluations.c
 
 _RUNNING = E.status == Status.RUNNING
-# As a range, or PostgreSQL would rather walk the whole table in the order of its numbers.
-_IN_LINE = QUEUED & E.line.between(bindparam("line"), bindparam("line"))
-_FRONT = select(E.number, E.id, E.attempts, E.losses, E.line).where(_IN_LINE)
+# Written as a range, because for an equality PostgreSQL prefers to scan the whole table by number.
+_IN_LANE = QUEUED & E.line.between(bindparam("line"), bindparam("line"))
+_FRONT = select(E.number, E.id, E.attempts, E.losses, E.line).where(_IN_LANE)
 _FRONT = _FRONT.order_by(E.line, E.number).limit(bindparam("count"))
-_CLEAN_FRONT = _FRONT.where(E.losses == 0)
-_LOAD = select(E.line, E.running_on, func.count()).where(_RUNNING).group_by(E.line, E.running_on)
-_WITH_SUSPECTS = select(E.holder).where(_RUNNING, E.losses > 0)
-_SERVED = select(teams).where(teams.c.name.in_(bindparam("names", expanding=True)))
-_SERVE = update(teams).where(teams.c.name == bindparam("team"))
+_FRONT_WITHOUT_SUSPECTS = _FRONT.where(E.losses == 0)
+_RUNNING_COUNTS = select(E.line, E.running_on, func.count()).where(_RUNNING).group_by(E.line, E.running_on)
+_SUSPECT_HOLDERS = select(E.holder).where(_RUNNING, E.losses > 0)
+_SELECT_TEAMS = select(teams).where(teams.c.name.in_(bindparam("names", expanding=True)))
+_UPDATE_TEAM = update(teams).where(teams.c.name == bindparam("team"))
 _TIERS = {Priority.CONFIRMATION: 0, Priority.LIVE: 1, Priority.BATCH: 1, Priority.RESCORE: 2}
 
 
 @dataclass(frozen=True)
 class FreeSlot:
-    """A worker with a free slot."""
+    """A worker's request for one job."""
 
     holder: str
+    """The worker, as leases identify it."""
     hardware: str | None
-    """None for one that could take anything."""
+    """The worker's hardware. None matches every job, which serves to preview the order of the queue."""
     lowest: Priority = Priority.RESCORE
+    """The lowest priority that the slot accepts."""
 
 
-def open_lines(db: Connection) -> list[Line]:
-    """Those that wait for nothing but a worker."""
-    waiting = lanes.waiting(db)
-    spent = quotas.out_of_gpu_time(db, {line.key for line in waiting if line.key})
-    return [line for line in waiting if line.key not in spent or line.priority is Priority.CONFIRMATION]
+def runnable_lanes(db: Connection) -> list[Lane]:
+    """Returns the lanes whose jobs may run: those that are not held back by a GPU time quota."""
+    candidates = lanes.non_empty(db)
+    exhausted_keys = quotas.out_of_gpu_time(db, {lane.key for lane in candidates if lane.key})
+    return [
+        lane
+        for lane in candidates
+        if lane.key not in exhausted_keys or lane.priority is Priority.CONFIRMATION
+    ]
 
 
-def front(db: Connection, line: Line, count: int) -> list[AnyRow]:
-    return list(db.execute(_FRONT, {"line": line.text, "count": count}))
+def front(db: Connection, lane: Lane, count: int) -> list[AnyRow]:
+    """Returns the first `count` queued jobs of the lane."""
+    return list(db.execute(_FRONT, {"line": lane.text, "count": count}))
 
 
 class FairScheduler:
-    """For up to `depth` choices in one transaction."""
+    """Chooses up to `max_choices` jobs within one transaction. It does not lease them.
 
-    def __init__(self, db: Connection, depth: int, known_hardware: Collection[str] = ()) -> None:
+    A job is a suspect if a worker stopped responding while running it, since the job may have been the cause.
+    """
+
+    def __init__(self, db: Connection, max_choices: int, known_hardware: Collection[str] = ()) -> None:
         self._db = db
-        self._depth = depth
-        self._known = known_hardware
-        self._lines = open_lines(db)
-        self._is_contested = len({line.team for line in self._lines}) > 1
-        self._fronts: dict[tuple[Line, bool], deque[AnyRow]] = {}
-        self._taken: set[int] = set()
+        self._max_choices = max_choices
+        self._known_hardware = known_hardware
+        self._lanes = runnable_lanes(db)
+        self._has_several_teams = len({lane.team for lane in self._lanes}) > 1
+        self._fronts: dict[tuple[Lane, bool], deque[AnyRow]] = {}
+        self._chosen: set[int] = set()
         self._served_now: dict[str, int] = {}
 
-    def choose(self, asker: FreeSlot) -> AnyRow | None:
-        for equals in self._in_order(asker):
-            heads = [head for line in equals if (head := self._head(line, asker))]
+    def choose(self, slot: FreeSlot) -> AnyRow | None:
+        """Returns the next job that suits the slot, or None. No job is chosen twice."""
+        for equal_lanes in self._lanes_by_precedence(slot):
+            heads = [head for lane in equal_lanes if (head := self._next_for_slot(lane, slot))]
             if heads:
-                return self._take(min(heads, key=lambda head: head.number), asker)
+                return self._mark_chosen(min(heads, key=lambda head: head.number), slot)
         return None
 
     def save(self) -> None:
-        for team, at in self._served_now.items():
-            if not self._db.execute(_SERVE, {"team": team, "served_ns": at}).rowcount:
-                self._db.execute(insert(teams), {"name": team, "served_ns": at})
+        """Stores when each team was last served."""
+        for team, served_ns in self._served_now.items():
+            if not self._db.execute(_UPDATE_TEAM, {"team": team, "served_ns": served_ns}).rowcount:
+                self._db.execute(insert(teams), {"name": team, "served_ns": served_ns})
 
-    def _in_order(self, asker: FreeSlot) -> Iterator[Iterator[Line]]:
-        def place(line: Line) -> tuple[int, int, int, str, int]:
-            turn = self._turn(line.team, asker) if self._is_contested else (0, 0)
-            return _TIERS[line.priority], *turn, line.team, line.priority
+    def _lanes_by_precedence(self, slot: FreeSlot) -> Iterator[Iterator[Lane]]:
+        """Returns the lanes that suit the slot, in groups of equal precedence, the first to serve first."""
 
-        def is_fit(line: Line) -> bool:
-            wanted, own = line.hardware, asker.hardware
-            return line.priority <= asker.lowest and (
-                not wanted or not own or suits(own, wanted, self._known)
+        def precedence(lane: Lane) -> tuple[int, int, int, str, int]:
+            team_key = self._team_precedence(lane.team, slot) if self._has_several_teams else (0, 0)
+            return _TIERS[lane.priority], *team_key, lane.team, lane.priority
+
+        def suits_slot(lane: Lane) -> bool:
+            wanted, available = lane.hardware, slot.hardware
+            return lane.priority <= slot.lowest and (
+                not wanted or not available or suits(available, wanted, self._known_hardware)
             )
 
-        return (equals for _, equals in groupby(sorted(filter(is_fit, self._lines), key=place), place))
+        return (
+            equal_lanes
+            for _, equal_lanes in groupby(sorted(filter(suits_slot, self._lanes), key=precedence), precedence)
+        )
 
-    def _turn(self, team: str, asker: FreeSlot) -> tuple[int, int]:
-        return self._load[team, asker.hardware], self._served_now.get(team) or self._served.get(team, 0)
+    def _team_precedence(self, team: str, slot: FreeSlot) -> tuple[int, int]:
+        """Returns the team's sort key: its running jobs on this hardware, then when it was last served."""
+        return self._running_counts[team, slot.hardware], self._served_now.get(team) or self._last_served.get(
+            team, 0
+        )
 
-    def _head(self, line: Line, asker: FreeSlot) -> AnyRow | None:
-        """A worker gets one job at a time that has outlived a worker, so the next death says which it was."""
-        head = self._first(line, is_clean=False)
-        if head and head.losses and asker.hardware and asker.holder in self._with_suspects:
-            return self._first(line, is_clean=True)
+    def _next_for_slot(self, lane: Lane, slot: FreeSlot) -> AnyRow | None:
+        """Returns the lane's first job that the slot may take.
+
+        A worker holds at most one suspect at a time, so that if it dies too, the cause is known.
+        """
+        head = self._first_unchosen(lane, skip_suspects=False)
+        if head and head.losses and slot.hardware and slot.holder in self._suspect_holders:
+            return self._first_unchosen(lane, skip_suspects=True)
         return head
 
-    def _first(self, line: Line, *, is_clean: bool) -> AnyRow | None:
-        if (line, is_clean) not in self._fronts:
+    def _first_unchosen(self, lane: Lane, *, skip_suspects: bool) -> AnyRow | None:
+        """Returns the lane's first job that has not been chosen yet."""
+        if (lane, skip_suspects) not in self._fronts:
             found = self._db.execute(
-                _CLEAN_FRONT if is_clean else _FRONT, {"line": line.text, "count": self._depth}
+                _FRONT_WITHOUT_SUSPECTS if skip_suspects else _FRONT,
+                {"line": lane.text, "count": self._max_choices},
             )
-            self._fronts[line, is_clean] = deque(found)
-        rows = self._fronts[line, is_clean]
-        while rows and rows[0].number in self._taken:
+            self._fronts[lane, skip_suspects] = deque(found)
+        rows = self._fronts[lane, skip_suspects]
+        while rows and rows[0].number in self._chosen:
             rows.popleft()
         return rows[0] if rows else None
 
-    def _take(self, row: AnyRow, asker: FreeSlot) -> AnyRow:
-        line = lanes.line_of(row.line)
-        self._taken.add(row.number)
+    def _mark_chosen(self, row: AnyRow, slot: FreeSlot) -> AnyRow:
+        """Records that the job was chosen, so that later choices allow for it."""
+        lane = lanes.parse_lane(row.line)
+        self._chosen.add(row.number)
         if row.losses:
-            self._with_suspects.add(asker.holder)
-        if line.priority is not Priority.RESCORE:
-            self._served_now[line.team] = time.time_ns()
-            if self._is_contested and asker.hardware:
-                self._load[line.team, asker.hardware] += 1
+            self._suspect_holders.add(slot.holder)
+        if lane.priority is not Priority.RESCORE:
+            self._served_now[lane.team] = time.time_ns()
+            if self._has_several_teams and slot.hardware:
+                self._running_counts[lane.team, slot.hardware] += 1
         return row
 
     @cached_property
-    def _load(self) -> Counter[tuple[str, str | None]]:
+    def _running_counts(self) -> Counter[tuple[str, str | None]]:
+        """The number of running jobs, other than re-scores, by team and hardware."""
         load = Counter[tuple[str, str | None]]()
-        for text, hardware, count in self._db.execute(_LOAD):
-            if (line := lanes.line_of(text)).priority is not Priority.RESCORE:
-                load[line.team, hardware] += count
+        for text, hardware, count in self._db.execute(_RUNNING_COUNTS):
+            if (lane := lanes.parse_lane(text)).priority is not Priority.RESCORE:
+                load[lane.team, hardware] += count
         return load
 
     @cached_property
-    def _served(self) -> dict[str, int]:
-        rows = self._db.execute(_SERVED, {"names": list({line.team for line in self._lines})})
+    def _last_served(self) -> dict[str, int]:
+        """When each team with queued jobs was last served, in nanoseconds since 1970."""
+        rows = self._db.execute(_SELECT_TEAMS, {"names": list({lane.team for lane in self._lanes})})
         return {row.name: row.served_ns for row in rows}
 
     @cached_property
-    def _with_suspects(self) -> set[str]:
-        return set(self._db.scalars(_WITH_SUSPECTS))
+    def _suspect_holders(self) -> set[str]:
+        """The workers that hold a suspect."""
+        return set(self._db.scalars(_SUSPECT_HOLDERS))

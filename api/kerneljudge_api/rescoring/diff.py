@@ -1,4 +1,4 @@
-"""How a submission's new result differs from its old one."""
+"""The report of how each submission's result in a re-score differs from its earlier one."""
 
 import json
 import math
@@ -6,40 +6,44 @@ import math
 from sqlalchemy import Connection, func, select, update
 
 from kerneljudge.models.rescores import Change, ChangeKind, Outcome
-from kerneljudge_api.boards.ranking import MOST_DOUBT
+from kerneljudge_api.boards.ranking import MAX_UNCERTAINTY
 from kerneljudge_api.db.schema import evaluations, rescore_items, submissions
 from kerneljudge_api.db.transactions import AnyRow, Transaction
 
 E, S, Item = evaluations.c, submissions.c, rescore_items.c
 
 
-def note(tx: Transaction, evaluation: int) -> None:
-    """Makes it the new result of its submission in its re-score."""
+def record_change(tx: Transaction, evaluation: int) -> None:
+    """Records the evaluation as its submission's new result in its re-score, and classifies the change."""
     after = _evaluation(tx.db, evaluation)
-    own = (Item.rescore == after.rescore) & (Item.submission == after.submission)
-    before = _evaluation(tx.db, tx.db.execute(select(Item.before).where(own)).scalar_one())
-    tx.db.execute(update(rescore_items).where(own).values(after=evaluation, kind=_kind(before, after)))
+    is_item = (Item.rescore == after.rescore) & (Item.submission == after.submission)
+    before = _evaluation(tx.db, tx.db.execute(select(Item.before).where(is_item)).scalar_one())
+    tx.db.execute(
+        update(rescore_items).where(is_item).values(after=evaluation, kind=_classify(before, after))
+    )
 
 
 def counts(db: Connection, rescore: int) -> dict[ChangeKind, int]:
+    """Returns how many of the re-score's finished submissions had each kind of change."""
     query = select(Item.kind, func.count()).where(Item.rescore == rescore).group_by(Item.kind)
     found = dict(db.execute(query).all())
     return {kind: found[kind] for kind in ChangeKind if kind in found}
 
 
 def page(db: Connection, rescore: int, sizes: dict[ChangeKind, int], offset: int, limit: int) -> list[Change]:
-    """Kind by kind, in the order of `sizes`."""
+    """Returns a page of the changes, grouped by kind in the order of `sizes`, which `counts` gives."""
     query = select(rescore_items, S.id, S.problem, S.submitter).join(submissions, S.number == Item.submission)
     rows: list[AnyRow] = []
     for kind, size in sizes.items():
         if kind is not ChangeKind.SAME and offset < size and len(rows) < limit:
-            own = query.where(Item.rescore == rescore, Item.kind == kind).order_by(Item.submission)
-            rows += db.execute(own.offset(offset).limit(limit - len(rows)))
+            of_kind = query.where(Item.rescore == rescore, Item.kind == kind).order_by(Item.submission)
+            rows += db.execute(of_kind.offset(offset).limit(limit - len(rows)))
         offset = max(offset - size, 0)
-    return [_change(db, row) for row in rows]
+    return [_as_change(db, row) for row in rows]
 
 
-def _kind(before: AnyRow, after: AnyRow) -> ChangeKind:
+def _classify(before: AnyRow, after: AnyRow) -> ChangeKind:
+    """Classifies the difference between two evaluations. Measurement noise is not a change."""
     if not after.counts:
         return ChangeKind.KEPT
     if before.verdict != after.verdict:
@@ -49,14 +53,14 @@ def _kind(before: AnyRow, after: AnyRow) -> ChangeKind:
     if before.speedup is None or after.speedup is None:
         return ChangeKind.SAME
     is_apart = after.low > before.high or after.high < before.low
-    doubt = max(MOST_DOUBT, before.high / before.low * after.high / after.low - 1)
+    uncertainty = max(MAX_UNCERTAINTY, before.high / before.low * after.high / after.low - 1)
     is_new_rule = before.problem_version != after.problem_version and not math.isclose(
-        before.score, after.score, rel_tol=doubt
+        before.score, after.score, rel_tol=uncertainty
     )
     return ChangeKind.SCORE if is_apart or is_new_rule else ChangeKind.SAME
 
 
-def _change(db: Connection, item: AnyRow) -> Change:
+def _as_change(db: Connection, item: AnyRow) -> Change:
     before, after = _evaluation(db, item.before), _evaluation(db, item.after)
     return Change(
         submission_id=item.id,

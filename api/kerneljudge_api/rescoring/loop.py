@@ -1,75 +1,90 @@
-"""Starts re-scores, and moves the running ones on."""
+"""Starting a re-score, and the background loop that advances the running ones."""
 
 import asyncio
 import contextlib
 import logging
+from collections.abc import Sequence
 
 from starlette.concurrency import run_in_threadpool
 
 from kerneljudge._shared.hardware import find_hardware
+from kerneljudge.models.evaluations import WorkerGroup
 from kerneljudge.models.rescores import Rescore, RescoreRequest, RescoreStatus
+from kerneljudge_api.db.engine import describe_failure
 from kerneljudge_api.db.transactions import AnyRow
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.rescoring import runs
-from kerneljudge_api.service import Service
-from kerneljudge_api.web.error_handlers import describe_failure
+from kerneljudge_api.service.core import Service
 
 _log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 0.25
-_IDLE_S = 2  # The process that started one may have died.
+_POLL_INTERVAL_S = 0.25
+_IDLE_POLL_INTERVAL_S = 2  # Even an idle process checks, since the one that started a re-score may have died.
 
 
 async def start(
-    desk: Service, request: RescoreRequest, idempotency_key: str | None, by: str | None = None
+    service: Service,
+    request: RescoreRequest,
+    workers: Sequence[WorkerGroup],
+    idempotency_key: str | None = None,
+    actor: str | None = None,
 ) -> Rescore:
-    """It reads the problems again, since an edit is the usual cause of a re-score."""
-    catalogue = await run_in_threadpool(desk.read_catalogue)
+    """Starts a re-score on behalf of the maintainer `by`, or for a dry run only estimates it.
+
+    `workers` are those that are ready. The problem files are read again, since an edit is the usual reason
+    for a re-score.
+    """
+    catalogue = await run_in_threadpool(service.read_catalogue)
     if request.problem is not None:
         catalogue.get(request.problem)
-    workers = (await desk.look_at_fleet()).ready
     if request.on_hardware and not find_hardware(request.on_hardware, [group.hardware for group in workers]):
         raise Conflict(f"No connected worker has {request.on_hardware!r}.")
     if not request.dry_run:
-        desk.check_room()
-    found = await desk.record.read(runs.survey, request, catalogue.versions(), workers)
+        service.check_disk_space()
+    estimate = await service.database.read(runs.estimate_size, request, catalogue.versions(), workers)
     if request.dry_run:
         return Rescore(
             id=None,
             status=RescoreStatus.DRY_RUN,
             request=request,
-            created_at=found.at,
-            total=found.total,
+            created_at=estimate.at,
+            total=estimate.total,
             finished=0,
-            estimated_s=found.estimated_s,
+            estimated_s=estimate.estimated_s,
         )
-    rescore_id = await desk.write_with_catalogue(
-        catalogue, lambda tx: runs.start(tx, request, found, idempotency_key), by
+    rescore_id = await service.write_with_catalogue(
+        catalogue, lambda tx: runs.start(tx, request, estimate, idempotency_key), actor
     )
-    desk.rescore_started.set()
-    return await desk.record.read(runs.get, rescore_id, 0, 100)
+    service.rescore_started.set()
+    return await service.database.read(runs.get, rescore_id, 0, 100)
 
 
-async def drive_forever(desk: Service) -> None:
+async def advance_forever(service: Service) -> None:
+    """Advances every running re-score, until the task is cancelled."""
     while True:
-        desk.rescore_started.clear()
+        service.rescore_started.clear()
         running = []
         try:
-            running = await desk.record.read(runs.running)
+            running = await service.database.read(runs.running)
             for row, unfinished in running:
-                await _advance(desk, row, unfinished)
-        except Exception as error:  # noqa: BLE001 - nothing may stop it
+                await _advance(service, row, unfinished)
+        except Exception as error:  # noqa: BLE001 - the loop must survive any error
             cause = describe_failure(error)
             _log.error(
-                "Re-scores could not go on, and will be tried again. %s", cause or "", exc_info=not cause
+                "Re-scores could not continue, and will be tried again. %s", cause or "", exc_info=not cause
             )
             await asyncio.sleep(5)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(desk.rescore_started.wait(), _LOOK_EVERY_S if running else _IDLE_S)
+            await asyncio.wait_for(
+                service.rescore_started.wait(), _POLL_INTERVAL_S if running else _IDLE_POLL_INTERVAL_S
+            )
 
 
-async def _advance(desk: Service, row: AnyRow, unfinished: int) -> None:
+async def _advance(service: Service, row: AnyRow, unfinished: int) -> None:
+    """Queues the re-score's next window if there is room, or concludes it if all is judged."""
     if row.cursor is not None and unfinished < runs.WINDOW:
-        await desk.write(runs.feed, row, await desk.record.read(runs.next_window, row, desk.versions))
+        window = await service.database.read(runs.next_window, row, service.versions)
+        await service.write(runs.queue_window, row, window)
     elif row.cursor is None and not unfinished:
-        await desk.write(runs.conclude, row, *await desk.record.read(runs.conclusion, row, desk.versions))
+        plan, judged = await service.database.read(runs.plan_conclusion, row, service.versions)
+        await service.write(runs.conclude, row, plan, judged)

@@ -1,4 +1,7 @@
-"""What a re-score would do to the boards, doing it in one transaction, and undoing it in one."""
+"""Planning a re-score's effect on the boards, publishing it, and rolling it back.
+
+Publishing and rolling back each take one transaction, so no caller sees a board half changed.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,84 +13,96 @@ from kerneljudge.models.rescores import ChangeKind, RankChange, RescoreStatus
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board, Standing, latest, rank
 from kerneljudge_api.db.schema import entries, evaluations, rescore_items, rescores, shown, submissions
-from kerneljudge_api.db.transactions import AnyRow, Transaction, by_id, now
+from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, now
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
 
 E, S, R, Entry, Item = evaluations.c, submissions.c, rescores.c, entries.c, rescore_items.c
 
 
-class Report(Model):
+class RescoreReport(Model):
+    """A re-score's effect on the boards, as stored in `rescores.report`."""
+
     ranks: list[RankChange] = []
     boards_kept: list[str] = []
+    """The problems that keep showing their old boards, because one of the entries got no new verdict."""
     shown_before: dict[str, str] = {}
-    """For each problem that it touches, the version whose boards were shown."""
+    """For each affected problem, the version whose boards were shown before publishing."""
 
     @classmethod
-    def of(cls, row: AnyRow) -> "Report":
+    def of(cls, row: AnyRow) -> "RescoreReport":
         return cls.model_validate_json(row.report or "{}")
 
 
 @dataclass(frozen=True)
-class Plan:
+class PublishPlan:
+    """What publishing a re-score would change."""
+
     boards: dict[Board, list[Standing]]
+    """The new entries of each affected board."""
     shown_after: dict[str, str]
-    report: Report
+    """For each affected problem, the version whose boards would be shown."""
+    report: RescoreReport
 
 
-def plan(db: Connection, rescore: int, versions: Mapping[str, str]) -> Plan:
-    touched = standings.boards_of(db, E.rescore == rescore)
-    boards = {board: standings.derive(db, board, also=rescore) for board in touched}
+def plan(db: Connection, rescore: int, versions: Mapping[str, str]) -> PublishPlan:
+    """Computes what publishing the re-score would change. It stores nothing."""
+    affected = standings.boards_of(db, E.rescore == rescore)
+    boards = {board: standings.compute_entries(db, board, as_if_published=rescore) for board in affected}
     now_shown = standings.shown_versions(db)
-    before = {board.problem: now_shown.get(board.problem, board.problem_version) for board in touched}
-    kept = [name for name in _lacking_a_verdict(db, rescore) if now_shown[name] != versions.get(name)]
+    before = {board.problem: now_shown.get(board.problem, board.problem_version) for board in affected}
+    kept = [
+        name for name in _problems_lacking_a_verdict(db, rescore) if now_shown[name] != versions.get(name)
+    ]
     after = before | {
         board.problem: board.problem_version
-        for board in touched
+        for board in affected
         if board.problem_version == versions.get(board.problem) and board.problem not in kept
     }
-    ranks = [found for name in before for found in _ranks(db, name, before[name], after[name], boards)]
-    return Plan(boards, after, Report(ranks=ranks, boards_kept=kept, shown_before=before))
+    ranks = [found for name in before for found in _rank_changes(db, name, before[name], after[name], boards)]
+    return PublishPlan(boards, after, RescoreReport(ranks=ranks, boards_kept=kept, shown_before=before))
 
 
 def publish(tx: Transaction, rescore_id: str) -> None:
-    row = by_id(tx.db, rescores, rescore_id)
+    """Makes the results of a re-score that awaits review current. Repeating it does nothing."""
+    row = get_by_id(tx.db, rescores, rescore_id)
     if row.status == RescoreStatus.DONE:
         return
     if row.status != RescoreStatus.REVIEW:
         raise Conflict(f"The re-score is {row.status}. Only one that awaits review can be published.")
-    planned = plan(tx.db, row.number, tx.versions)  # Anew: live results may have come since the review.
+    planned = plan(tx.db, row.number, tx.versions)  # Again, since results may have arrived during the review.
     set_status(tx, row, RescoreStatus.DONE, published_at=now(), report=planned.report.model_dump_json())
-    tx.note_action("publish_rescore", rescore_id)
-    _show_latest(tx, row)
+    tx.log_action("publish_rescore", rescore_id)
+    _update_current_results(tx, row)
     for board, improved in planned.boards.items():
-        standings.replace(tx, board, improved)
+        standings.replace_entries(tx, board, improved)
         standings.confirm_leaders(tx, board)
     for problem, version in planned.shown_after.items():
-        standings.show(tx, problem, version)
-    standings.show_current(tx, set(release(tx, row)) - set(planned.report.boards_kept))
+        standings.show_version(tx, problem, version)
+    standings.show_current_versions(tx, set(release_held_boards(tx, row)) - set(planned.report.boards_kept))
 
 
 def roll_back(tx: Transaction, rescore_id: str) -> None:
-    row = by_id(tx.db, rescores, rescore_id)
+    """Makes the results from before a published re-score current again. Repeating it does nothing."""
+    row = get_by_id(tx.db, rescores, rescore_id)
     if row.status == RescoreStatus.ROLLED_BACK:
         return
     if row.status != RescoreStatus.DONE:
         raise Conflict(f"The re-score is {row.status}. Only one that is published can be rolled back.")
-    before = Report.of(row).shown_before
+    before = RescoreReport.of(row).shown_before
     later = select(rescores).where(R.status == RescoreStatus.DONE, R.published_at > row.published_at)
     for other in tx.db.execute(later.order_by(R.published_at.desc())).all():
-        if shared := sorted(before.keys() & Report.of(other).shown_before.keys()):
+        if shared := sorted(before.keys() & RescoreReport.of(other).shown_before.keys()):
             raise Conflict(f"The re-score {other.id} has changed {shared[0]} since. Roll that back first.")
     set_status(tx, row, RescoreStatus.ROLLED_BACK)
-    tx.note_action("roll_back_rescore", rescore_id)
+    tx.log_action("roll_back_rescore", rescore_id)
     jobs.cancel(tx, E.rescore == row.number)
-    _show_latest(tx, row)
+    _update_current_results(tx, row)
     for board in standings.boards_of(tx.db, E.rescore == row.number):
         standings.rebuild(tx, board)
         standings.confirm_leaders(tx, board)
     for problem, version in before.items():
-        standings.show(tx, problem, version)
+        standings.show_version(tx, problem, version)
 
 
 def set_status(tx: Transaction, row: AnyRow, status: RescoreStatus, **columns: object) -> None:
@@ -95,18 +110,22 @@ def set_status(tx: Transaction, row: AnyRow, status: RescoreStatus, **columns: o
     tx.topics.add(row.id)
 
 
-def release(tx: Transaction, row: AnyRow) -> list[str]:
-    """The problems whose boards it was holding at an earlier version."""
+def release_held_boards(tx: Transaction, row: AnyRow) -> list[str]:
+    """Ends the re-score's hold on the shown versions, and returns the problems that it was holding."""
     change = update(shown).where(shown.c.held_by == row.number).values(held_by=None)
     return list(tx.db.scalars(change.returning(shown.c.problem)))
 
 
-def _show_latest(tx: Transaction, row: AnyRow) -> None:
-    standings.show_latest(tx, S.number.in_(select(Item.submission).where(Item.rescore == row.number)))
+def _update_current_results(tx: Transaction, row: AnyRow) -> None:
+    standings.update_current_results(
+        tx, S.number.in_(select(Item.submission).where(Item.rescore == row.number))
+    )
 
 
-def _lacking_a_verdict(db: Connection, rescore: int) -> list[str]:
-    """The problems with an entry that a new version's board would lack, through no fault of its own."""
+def _problems_lacking_a_verdict(db: Connection, rescore: int) -> list[str]:
+    """Returns the problems with an entry that the new version's board would lack, through no fault of its
+    own.
+    """
     query = select(Entry.problem).join(evaluations, E.number == Entry.evaluation)
     query = query.join(rescore_items, Item.submission == E.submission).join(
         shown, shown.c.problem == Entry.problem
@@ -115,11 +134,13 @@ def _lacking_a_verdict(db: Connection, rescore: int) -> list[str]:
     return sorted(set(db.scalars(query.where(Entry.problem_version == shown.c.version))))
 
 
-def _ranks(
+def _rank_changes(
     db: Connection, problem: str, old: str, new: str, planned: Mapping[Board, list[Standing]]
 ) -> Iterator[RankChange]:
+    """Yields each rank that differs between the boards of the `old` version and those planned for `new`."""
+
     def ranks(best: list[Standing]) -> dict[str, int]:
-        return {place.standing.submitter: place.rank for place in rank(best)}
+        return {entry.standing.submitter: entry.rank for entry in rank(best)}
 
     present = db.scalars(select(Entry.hardware).where(Entry.problem == problem).distinct())
     for hardware in sorted({*present, *(board.hardware for board in planned if board.problem == problem)}):

@@ -1,68 +1,60 @@
-"""Batches: their items are ordinary submissions, which wait behind those sent alone."""
+"""Batches. Their items are ordinary submissions, with a lower priority than those that are sent singly."""
 
 import hashlib
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from fastapi import HTTPException
-from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
-from kerneljudge.errors import KernelJudgeError
-from kerneljudge.models.batches import MAX_BATCH_ITEMS, Batch, BatchItem, BatchStatus, BatchSummary
+from kerneljudge.models.batches import Batch, BatchItem, BatchStatus, BatchSummary
 from kerneljudge.models.results import Verdict
-from kerneljudge.models.submissions import Status, SubmissionRequest, describe_invalid
-from kerneljudge_api.auth.permissions import Caller
+from kerneljudge.models.submissions import Status, SubmissionRequest
 from kerneljudge_api.db.schema import batch_items, batches, submissions
-from kerneljudge_api.db.transactions import Transaction, by_id, by_key, new_id, now, request_of
-from kerneljudge_api.exceptions import Conflict, Invalid
+from kerneljudge_api.db.transactions import (
+    Transaction,
+    find_by_idempotency_key,
+    get_by_id,
+    new_id,
+    now,
+    read_request,
+)
+from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import quotas
 from kerneljudge_api.queue.lanes import Account
 from kerneljudge_api.submissions import store
-from kerneljudge_api.web.request_limits import MAX_BODY_BYTES, Shape
 
 B, S, Item = batches.c, submissions.c, batch_items.c
 
-Admitted = SubmissionRequest | str
-"""A request, or why it is refused."""
-
-_WITHOUT_VERDICT = [verdict for verdict in Verdict if not verdict.judges_submission]
+_VERDICTS_TO_REPEAT = [verdict for verdict in Verdict if not verdict.judges_submission]
 
 
-def read_items(
-    body: bytes, is_lines: bool, admit: Callable[[SubmissionRequest], SubmissionRequest]
-) -> list[Admitted]:
-    """In JSON Lines, even an item that is not JSON is refused alone."""
-    items = _lines(body) if is_lines else _listed(body)
-    if not 1 <= len(items) <= MAX_BATCH_ITEMS:
-        size = "more" if items else "none"
-        raise Invalid(f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has {size}.")
+class NewBatch(NamedTuple):
+    """A batch that is to be stored."""
 
-    def admitted(item: object) -> Admitted:
-        try:
-            return admit(
-                SubmissionRequest.model_validate(_parse_line(item) if isinstance(item, bytes) else item)
-            )
-        except ValidationError as error:
-            return describe_invalid(error.errors()).replace("The body", "The item")
-        except KernelJudgeError as error:
-            return str(error)
-
-    return [admitted(item) for item in items]
+    items: Sequence[SubmissionRequest | str]
+    """For each position, the request, or the reason why it was rejected."""
+    body: bytes
+    """The request's body. A repeat with the same idempotency key must have the same one."""
+    idempotency_key: str | None
+    owner: str | None
+    """The name of the caller's key, if it has one."""
+    account: Account
 
 
-def add(tx: Transaction, items: Sequence[Admitted], body: bytes, caller: Caller, key: str | None) -> str:
-    digest, owner = hashlib.sha256(body).hexdigest(), caller.name
-    if (earlier := by_key(tx.db, batches, key)) is not None:
+def add(tx: Transaction, new: NewBatch) -> str:
+    """Stores the batch and queues its items. Returns its id, or for a repeat the earlier batch's."""
+    items, body, key, owner, account = new
+    digest = hashlib.sha256(body).hexdigest()
+    if (earlier := find_by_idempotency_key(tx.db, batches, key)) is not None:
         if (earlier.digest, earlier.owner) != (digest, owner):
-            raise Conflict.of_key()
+            raise Conflict.reused_idempotency_key()
         return str(earlier.id)
-    sent = [store.Sent(item, None, caller.account) for item in items if not isinstance(item, str)]
-    quotas.take(tx.db, caller.account.key, len(sent))
+    sent = [store.NewSubmission(item, None, account) for item in items if not isinstance(item, str)]
+    quotas.take(tx.db, account.key, len(sent))
     batch_id = new_id()
     row = {"id": batch_id, "created_at": now(), "idempotency_key": key, "digest": digest, "owner": owner}
-    adding = insert(batches).values(**row, is_cancelled=False, last_turn=len(items))
-    batch = tx.db.execute(adding.returning(B.number)).scalar_one()
+    statement = insert(batches).values(**row, is_cancelled=False, last_turn=len(items))
+    batch = tx.db.execute(statement.returning(B.number)).scalar_one()
     stored = iter(store.add(tx, sent, batch))
     rows = [
         {"submission": None, "error": _storable(item), "turn": position + 1}
@@ -74,33 +66,35 @@ def add(tx: Transaction, items: Sequence[Admitted], body: bytes, caller: Caller,
     return batch_id
 
 
-def has_news(db: Connection, batch_id: str, after: int | None) -> bool:
-    """Whether it has ended, or has a result that follows `after`."""
-    own = select(Item.position).where(Item.batch == by_id(db, batches, batch_id).number).limit(1)
-    if db.scalar(own.where(Item.turn.is_(None))) is None:
+def has_progress(db: Connection, batch_id: str, after: int | None) -> bool:
+    """Whether the batch has finished, or has a result past the cursor `after`."""
+    any_item = select(Item.position).where(Item.batch == get_by_id(db, batches, batch_id).number).limit(1)
+    if db.scalar(any_item.where(Item.turn.is_(None))) is None:
         return True
-    return after is not None and db.scalar(own.where(Item.turn > after)) is not None
+    return after is not None and db.scalar(any_item.where(Item.turn > after)) is not None
 
 
 def get(db: Connection, batch_id: str, after: int, limit: int) -> Batch:
-    batch = by_id(db, batches, batch_id)
+    """Returns the batch's progress, and a page of its finished items past the cursor `after`."""
+    batch = get_by_id(db, batches, batch_id)
     page = select(batch_items).where(Item.batch == batch.number, Item.turn > after).order_by(Item.turn)
     rows = db.execute(page.limit(limit + 1)).all()
     items = rows[:limit]
-    found = db.execute(store.WITH_RESULT.where(S.number.in_([item.submission for item in items])))
-    shown = {row.number: store.as_submission(row) for row in found}
+    found = db.execute(store.SELECT_WITH_RESULT.where(S.number.in_([item.submission for item in items])))
+    by_number = {row.number: store.as_submission(row) for row in found}
     total, summary = _summarise(db, batch.number)
     finished = sum(summary.verdicts.values()) + summary.rejected + summary.cancelled
-    ended = BatchStatus.CANCELLED if batch.is_cancelled else BatchStatus.DONE
+    final_status = BatchStatus.CANCELLED if batch.is_cancelled else BatchStatus.DONE
     return Batch(
         id=batch_id,
-        status=ended if finished == total else BatchStatus.RUNNING,
+        status=final_status if finished == total else BatchStatus.RUNNING,
         created_at=batch.created_at,
         total=total,
         finished=finished,
         summary=summary,
         results=[
-            BatchItem(position=i.position, submission=shown.get(i.submission), error=i.error) for i in items
+            BatchItem(position=i.position, submission=by_number.get(i.submission), error=i.error)
+            for i in items
         ],
         cursor=items[-1].turn if items else after,
         has_more=len(rows) > limit,
@@ -108,47 +102,52 @@ def get(db: Connection, batch_id: str, after: int, limit: int) -> Batch:
 
 
 def owner_of(db: Connection, batch_id: str) -> str | None:
-    owner: str | None = by_id(db, batches, batch_id).owner
+    owner: str | None = get_by_id(db, batches, batch_id).owner
     return owner
 
 
 def cancel(tx: Transaction, batch_id: str) -> None:
-    """What is done stays done."""
-    if not has_news(tx.db, batch_id, None):
-        batch = by_id(tx.db, batches, batch_id).number
+    """Cancels the batch's unfinished items. Those that are done stay done."""
+    if not has_progress(tx.db, batch_id, None):
+        batch = get_by_id(tx.db, batches, batch_id).number
         store.cancel_all(tx, S.number.in_(select(Item.submission).where(Item.batch == batch)))
         tx.db.execute(update(batches).where(B.number == batch).values(is_cancelled=True))
-        tx.note_action("cancel_batch", batch_id)
+        tx.log_action("cancel_batch", batch_id)
 
 
 def resume(tx: Transaction, batch_id: str, account: Account) -> None:
-    """A final status never changes, so each item that is to run again gets a new submission."""
-    batch = by_id(tx.db, batches, batch_id).number
-    query = select(Item.position, S.number, S.status, S.verdict).join(
-        submissions, S.number == Item.submission
-    )
+    """Submits again the items that were cancelled, or whose verdict did not judge the submission.
+
+    A final status never changes, so each of them gets a new submission.
+    """
+    batch = get_by_id(tx.db, batches, batch_id).number
+    query = select(Item.position, S.number, S.status, S.verdict)
+    query = query.join(submissions, S.number == Item.submission)
     items = tx.db.execute(query.where(Item.batch == batch).order_by(Item.position))
-    if again := [
-        item for item in items if item.status == Status.CANCELLED or item.verdict in _WITHOUT_VERDICT
+    if to_repeat := [
+        item for item in items if item.status == Status.CANCELLED or item.verdict in _VERDICTS_TO_REPEAT
     ]:
-        quotas.take(tx.db, account.key, len(again))
-        stored = store.add(tx, [store.Sent(request_of(tx.db, i.number), None, account) for i in again], batch)
-        tx.note_action("resume_batch", batch_id)
+        quotas.take(tx.db, account.key, len(to_repeat))
+        stored = store.add(
+            tx, [store.NewSubmission(read_request(tx.db, i.number), None, account) for i in to_repeat], batch
+        )
+        tx.log_action("resume_batch", batch_id)
         rows = [
             {"at": item.position, "submission": row["number"], "turn": None}
-            for item, row in zip(again, stored, strict=True)
+            for item, row in zip(to_repeat, stored, strict=True)
         ]
         tx.db.execute(update(batch_items).where(Item.batch == batch, Item.position == bindparam("at")), rows)
     tx.db.execute(update(batches).where(B.number == batch).values(is_cancelled=False))
 
 
 def _summarise(db: Connection, batch: int) -> tuple[int, BatchSummary]:
-    figures = (
+    """Returns the number of items in the batch, and a summary of their outcomes."""
+    aggregates = (
         func.count().label("size"),
         func.count(S.score).label("scored"),
         func.sum(S.score).label("scores"),
     )
-    query = select(S.status, S.verdict, *figures, func.max(S.speedup).label("best"))
+    query = select(S.status, S.verdict, *aggregates, func.max(S.speedup).label("best"))
     query = query.outerjoin_from(batch_items, submissions, S.number == Item.submission)
     groups = db.execute(query.where(Item.batch == batch).group_by(S.status, S.verdict)).all()
     scored = sum(group.scored for group in groups)
@@ -163,38 +162,6 @@ def _summarise(db: Connection, batch: int) -> tuple[int, BatchSummary]:
     )
 
 
-def _lines(body: bytes) -> list[bytes]:
-    """A blank line is an item too, so that positions follow the lines."""
-    return body.rstrip().split(b"\n", MAX_BATCH_ITEMS) if body.strip() else []
-
-
-def _listed(body: bytes) -> list[object]:
-    match _parse(body):
-        case {"submissions": list(items), **others} if not others:
-            return items
-    raise Invalid('The body must be {"submissions": [...]}, with no other field.')
-
-
 def _storable(text: str) -> str:
+    """Escapes what a database cannot store: lone surrogates and NUL characters."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
-
-
-def _parse_line(line: bytes) -> object:
-    if len(line) > MAX_BODY_BYTES:
-        raise KernelJudgeError(f"The line is larger than {MAX_BODY_BYTES >> 20} MiB.")
-    try:
-        Shape().feed(line)
-    except HTTPException as refusal:
-        raise KernelJudgeError(refusal.detail) from None
-    return _parse(line)
-
-
-def _parse(text: bytes) -> object:
-    try:
-        return json.loads(text.decode("utf-8-sig"))
-    except json.JSONDecodeError as error:
-        raise KernelJudgeError(f"This is not valid JSON: {error.msg}, at character {error.pos}.") from None
-    except (ValueError, RecursionError):
-        raise KernelJudgeError(
-            "This is not valid JSON: it must be UTF-8, and not nested without end."
-        ) from None

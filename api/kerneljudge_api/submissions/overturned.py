@@ -1,7 +1,7 @@
-"""Keeping results that were overturned from being served again.
+"""Preventing overturned results from being served again from a worker's cache.
 
-Each host has its own cache of results, and does not hear what other hosts or maintainers have found since. So
-the record decides, as a cached result arrives, whether the evaluation that it repeats still stands.
+Each host has its own cache of results, and does not learn what other hosts or maintainers have found since.
+So when a cached result arrives, the API checks whether the evaluation that it repeats still stands.
 """
 
 import json
@@ -15,14 +15,20 @@ E, S = evaluations.c, submissions.c
 
 
 def overturn(db: Connection, evaluation: int) -> None:
-    """Marks the evaluation, or the one that it repeats. The mark stays: at worst it costs a cache miss."""
+    """Marks the evaluation as overturned or, if its result was cached, the one that it repeats.
+
+    The mark is never removed: at worst it costs a cache miss.
+    """
     row = db.execute(select(E.id, E.result).where(E.number == evaluation)).one()
     origin = json.loads(row.result).get("cached_from") or row.id
     db.execute(update(evaluations).where(E.id == origin).values(is_overturned=True))
 
 
 def repeats_overturned(db: Connection, result: Result) -> bool:
-    """Also if it repeats one that is not in force, such as a replay or an unpublished re-score."""
+    """Whether the result is a cached copy of an evaluation that is overturned or is not current.
+
+    A replay, or part of an unpublished re-score, is not current.
+    """
     if not result.cached:
         return False
     query = select(E.number, E.is_overturned, S.evaluation).join_from(

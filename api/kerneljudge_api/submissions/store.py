@@ -1,4 +1,4 @@
-"""Storing, showing and ending submissions."""
+"""Storing, reading, cancelling and finishing submissions."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,88 +9,121 @@ from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status, Submission, SubmissionRequest
 from kerneljudge_api.db.schema import batch_items, batches, evaluations, requests, submissions, tags
-from kerneljudge_api.db.transactions import AnyRow, Transaction, by_id, by_key, is_id, new_id, now, request_of
+from kerneljudge_api.db.transactions import (
+    AnyRow,
+    Transaction,
+    find_by_idempotency_key,
+    get_by_id,
+    is_id,
+    new_id,
+    now,
+    read_request,
+)
 from kerneljudge_api.exceptions import Conflict, NotFound, OverQuota
 from kerneljudge_api.queue import jobs
-from kerneljudge_api.queue.lanes import NOBODY, Account, line_of
-from kerneljudge_api.queue.position import Places
-from kerneljudge_api.queue.quotas import Allowance
+from kerneljudge_api.queue.lanes import NO_ACCOUNT, Account, parse_lane
+from kerneljudge_api.queue.position import QueuePositions
+from kerneljudge_api.queue.quotas import QuotaUsage
 
 E, S = evaluations.c, submissions.c
 
 
-class Sent(NamedTuple):
+class NewSubmission(NamedTuple):
+    """A request that is to be stored as a submission, with its idempotency key and the account that pays."""
+
     request: SubmissionRequest
     idempotency_key: str | None = None
-    account: Account = NOBODY
+    account: Account = NO_ACCOUNT
 
 
-_SHOWN = (S.id, S.status, S.problem, S.submitter, S.tags, S.created_at, S.finished_at, S.disqualified)
-WITH_RESULT = select(S.number, *_SHOWN, E.result).outerjoin_from(
+_SUBMISSION_COLUMNS = (
+    S.id,
+    S.status,
+    S.problem,
+    S.submitter,
+    S.tags,
+    S.created_at,
+    S.finished_at,
+    S.disqualified,
+)
+SELECT_WITH_RESULT = select(S.number, *_SUBMISSION_COLUMNS, E.result).outerjoin_from(
     submissions, evaluations, E.number == S.evaluation
 )
-"""The rows that `as_submission` takes."""
-_AT_ONCE = 10_000  # A statement takes only so many values.
-_ONE = WITH_RESULT.where(S.id == bindparam("id"))
-_CODE = _ONE.with_only_columns(S.number, E.code_is_source, E.extracted_code)
-_PLACE = select(E.line, E.number).where(E.id == bindparam("id"))
-_TAKEN = select(S.idempotency_key).where(S.idempotency_key.in_(bindparam("keys", expanding=True)))
-_END = update(submissions).where(S.number == bindparam("of"))
-_COUNT_TURNS = update(batches).where(batches.c.number == bindparam("of"))
-_COUNT_TURNS = _COUNT_TURNS.values(last_turn=batches.c.last_turn + bindparam("more"))
-_COUNT_TURNS = _COUNT_TURNS.returning(batches.c.id, batches.c.last_turn)
-_GIVE_TURN = update(batch_items).where(batch_items.c.submission == bindparam("of"))
+"""A query for submissions with their current results, in the form that `as_submission` takes."""
+_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
+_SELECT_BY_ID = SELECT_WITH_RESULT.where(S.id == bindparam("id"))
+_SELECT_CODE = _SELECT_BY_ID.with_only_columns(S.number, E.code_is_source, E.extracted_code)
+_SELECT_LANE = select(E.line, E.number).where(E.id == bindparam("id"))
+_USED_IDEMPOTENCY_KEYS = select(S.idempotency_key).where(
+    S.idempotency_key.in_(bindparam("keys", expanding=True))
+)
+_UPDATE_SUBMISSION = update(submissions).where(S.number == bindparam("of"))
+_RESERVE_TURNS = update(batches).where(batches.c.number == bindparam("of"))
+_RESERVE_TURNS = _RESERVE_TURNS.values(last_turn=batches.c.last_turn + bindparam("more"))
+_RESERVE_TURNS = _RESERVE_TURNS.returning(batches.c.id, batches.c.last_turn)
+_UPDATE_BATCH_ITEM = update(batch_items).where(batch_items.c.submission == bindparam("of"))
 _INSERT = insert(submissions).returning(S.id, S.number)
 _INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
 
 
-def add_each(
-    tx: Transaction, sent: Sequence[Sent], places: Places
+def add_singles(
+    tx: Transaction, sent: Sequence[NewSubmission], positions: QueuePositions
 ) -> list[Submission | Conflict | OverQuota]:
-    """For each, the new submission or the one that has its key. A repeat uses no quota."""
+    """Stores submissions that were sent singly, applying idempotency keys and quotas.
+
+    Returns, for each, the new submission, the earlier one with its idempotency key, or the error to raise. A
+    repeat uses no quota.
+    """
     new, refused = _admit(tx.db, sent)
-    shown: dict[int, Submission] = {}
-    positions: dict[str, int] = {}
+    added: dict[int, Submission] = {}
+    last_position: dict[str, int] = {}  # By team. Only a team's first submission needs counting.
     for index, row in zip(new, add(tx, [sent[index] for index in new]), strict=True):
         team = sent[index].account.team
-        positions[team] = positions[team] + 1 if team in positions else _position(tx.db, row["id"], places)
-        shown[index] = Submission(**row, finished_at=None, result=None, queue_position=positions[team])
-    return [shown.get(n) or refused.get(n) or _repeated(tx.db, own, places) for n, own in enumerate(sent)]
+        position = (
+            last_position[team] + 1 if team in last_position else _position(tx.db, row["id"], positions)
+        )
+        last_position[team] = position
+        added[index] = Submission(**row, finished_at=None, result=None, queue_position=position)
+    return [
+        added.get(n) or refused.get(n) or _earlier_submission(tx.db, item, positions)
+        for n, item in enumerate(sent)
+    ]
 
 
-def add(tx: Transaction, sent: Sequence[Sent], batch: int | None = None) -> list[dict[str, Any]]:
-    """Each one's row, in their order."""
+def add(tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None) -> list[dict[str, Any]]:
+    """Inserts the submissions and queues their first evaluations. Returns their rows, in the same order."""
     if not sent:
         return []
-    alike = {"status": Status.QUEUED, "created_at": now(), "batch": batch}
+    defaults = {"status": Status.QUEUED, "created_at": now(), "batch": batch}
     rows: list[dict[str, Any]] = [
-        {"id": new_id(), "idempotency_key": key, "competes": request.compete, **alike}
+        {"id": new_id(), "idempotency_key": key, "competes": request.compete, **defaults}
         | {"problem": request.problem, "submitter": request.submitter, "tags": request.tags}
         for request, key, _ in sent
     ]
     numbers = {row.id: row.number for row in tx.db.execute(_INSERT, rows)}
-    texts, labels, firsts = [], list[dict[str, Any]](), []
+    request_rows, tag_rows, first_jobs = [], list[dict[str, Any]](), []
     for row, (request, _, account) in zip(rows, sent, strict=True):
         row["number"] = numbers[row["id"]]
-        own = {"submission": row["number"]}
-        texts.append(own | {"request": request.model_dump_json()})
-        labels += (own | {"tag": tag} for tag in set(request.tags))
+        link = {"submission": row["number"]}
+        request_rows.append(link | {"request": request.model_dump_json()})
+        tag_rows += (link | {"tag": tag} for tag in set(request.tags))
         wanted = {"problem": request.problem, "wanted_hardware": request.hardware}
-        firsts.append(own | wanted | {"id": row["id"], "account": account})
+        first_jobs.append(link | wanted | {"id": row["id"], "account": account})
         tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)
-    tx.db.execute(_INSERT_REQUEST, texts)
-    if labels:
-        tx.db.execute(_INSERT_TAG, labels)
-    jobs.enqueue(tx, Purpose.FIRST, Priority.LIVE if batch is None else Priority.BATCH, firsts)
+    tx.db.execute(_INSERT_REQUEST, request_rows)
+    if tag_rows:
+        tx.db.execute(_INSERT_TAG, tag_rows)
+    jobs.enqueue(tx, Purpose.FIRST, Priority.LIVE if batch is None else Priority.BATCH, first_jobs)
     return rows
 
 
-def get(db: Connection, submission_id: str, places: Places | None = None) -> Submission:
-    if not is_id(submission_id) or (row := db.execute(_ONE, {"id": submission_id}).first()) is None:
-        raise NotFound.of("submission", submission_id)
-    if places is None or row.status != Status.QUEUED:
+def get(db: Connection, submission_id: str, positions: QueuePositions | None = None) -> Submission:
+    """Returns the submission, or raises `NotFound`. Given `positions`, a queued one has its position."""
+    if not is_id(submission_id) or (row := db.execute(_SELECT_BY_ID, {"id": submission_id}).first()) is None:
+        raise NotFound.for_id("submission", submission_id)
+    if positions is None or row.status != Status.QUEUED:
         return as_submission(row)
-    return as_submission(row, _position(db, submission_id, places))
+    return as_submission(row, _position(db, submission_id, positions))
 
 
 def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
@@ -100,86 +133,98 @@ def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
 
 
 def with_source(db: Connection, submission: Submission) -> Submission:
-    row = db.execute(_CODE, {"id": submission.id}).one()
-    fields = request_of(db, row.number).model_dump(mode="json")
+    """Returns the submission with its source, the code that was judged, and the rest of its request."""
+    row = db.execute(_SELECT_CODE, {"id": submission.id}).one()
+    fields = read_request(db, row.number).model_dump(mode="json")
     source = fields.pop("source")
     code = source if row.code_is_source else row.extracted_code
     return submission.model_copy(update={"source": source, "code": code, "request": fields})
 
 
-def find(db: Connection, idempotency_key: str) -> Submission | None:
-    row = by_key(db, submissions, idempotency_key)
+def find_by_key(db: Connection, idempotency_key: str) -> Submission | None:
+    row = find_by_idempotency_key(db, submissions, idempotency_key)
     return None if row is None else get(db, row.id)
 
 
-def release_key(tx: Transaction, submission_id: str) -> None:
+def release_idempotency_key(tx: Transaction, submission_id: str) -> None:
+    """Frees the submission's idempotency key, so that another submission can use it."""
     tx.db.execute(update(submissions).where(S.id == submission_id).values(idempotency_key=None))
 
 
 def cancel(tx: Transaction, submission_id: str) -> None:
-    row = by_id(tx.db, submissions, submission_id)
+    row = get_by_id(tx.db, submissions, submission_id)
     if row.status == Status.DONE:
         raise Conflict("The submission is already done, so it cannot be cancelled.")
     cancel_all(tx, S.number == row.number)
     tx.log("Cancelled.", submission_id)
-    tx.note_action("cancel", submission_id)
+    tx.log_action("cancel", submission_id)
 
 
-def cancel_all(tx: Transaction, which: ColumnElement[bool]) -> None:
-    unfinished = which & S.status.in_([Status.QUEUED, Status.RUNNING])
+def cancel_all(tx: Transaction, condition: ColumnElement[bool]) -> None:
+    """Cancels the matching submissions that are queued or running."""
+    unfinished = condition & S.status.in_([Status.QUEUED, Status.RUNNING])
     query = select(S.number.label("submission"), S.id.label("submission_id"), S.batch).where(unfinished)
     rows = tx.db.execute(query).all()
-    for start in range(0, len(rows), _AT_ONCE):
-        some = rows[start : start + _AT_ONCE]
-        jobs.cancel(tx, E.submission.in_([row.submission for row in some]))
-        end(tx, [(row, {"status": Status.CANCELLED}) for row in some])
+    for start in range(0, len(rows), _MAX_PARAMETERS):
+        chunk = rows[start : start + _MAX_PARAMETERS]
+        jobs.cancel(tx, E.submission.in_([row.submission for row in chunk]))
+        finish(tx, [(row, {"status": Status.CANCELLED}) for row in chunk])
 
 
-def end(tx: Transaction, each: Sequence[tuple[AnyRow, dict[str, object]]]) -> None:
-    """Gives them final columns, and each its turn among the results of its batch.
+def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]]) -> None:
+    """Gives submissions their final columns, and numbers those of a batch in the order of finishing.
 
-    A row has the `submission`, its `submission_id` and its `batch`.
+    Each item is a row with `submission`, `submission_id` and `batch`, and the columns to set.
     """
-    if not each:
+    if not endings:
         return
-    at, rows = now(), [row for row, _ in each]
-    tx.db.execute(_END, [{"of": row.submission, "finished_at": at, **columns} for row, columns in each])
+    finished_at, rows = now(), [row for row, _ in endings]
+    tx.db.execute(
+        _UPDATE_SUBMISSION,
+        [{"of": row.submission, "finished_at": finished_at, **columns} for row, columns in endings],
+    )
     tx.topics.update(row.submission_id for row in rows)
     for batch in {row.batch for row in rows} - {None}:
-        own = sorted(row.submission for row in rows if row.batch == batch)
-        batch_id, last = tx.db.execute(_COUNT_TURNS, {"of": batch, "more": len(own)}).one()
-        turns = [{"of": number, "turn": turn} for turn, number in enumerate(own, last - len(own) + 1)]
-        tx.db.execute(_GIVE_TURN, turns)
+        numbers = sorted(row.submission for row in rows if row.batch == batch)
+        batch_id, last = tx.db.execute(_RESERVE_TURNS, {"of": batch, "more": len(numbers)}).one()
+        turns = [{"of": number, "turn": turn} for turn, number in enumerate(numbers, last - len(numbers) + 1)]
+        tx.db.execute(_UPDATE_BATCH_ITEM, turns)
         tx.topics.add(batch_id)
 
 
-def _admit(db: Connection, sent: Sequence[Sent]) -> tuple[list[int], dict[int, OverQuota]]:
-    """The indices of those that are to be stored, and of those that are over their quota."""
-    keys = [own.idempotency_key for own in sent if own.idempotency_key is not None]
-    taken = set(db.scalars(_TAKEN, {"keys": keys}) if keys else ())
-    allowances = {key: Allowance(db, key) for key in {own.account.key for own in sent} if key}
+def _admit(db: Connection, sent: Sequence[NewSubmission]) -> tuple[list[int], dict[int, OverQuota]]:
+    """Returns the indices of the requests to store, and by index the errors of those that are over quota.
+
+    A request whose idempotency key is already in use is in neither.
+    """
+    keys = [item.idempotency_key for item in sent if item.idempotency_key is not None]
+    used_keys = set(db.scalars(_USED_IDEMPOTENCY_KEYS, {"keys": keys}) if keys else ())
+    allowances = {key: QuotaUsage(db, key) for key in {item.account.key for item in sent} if key}
     new, refused = [], {}
     for index, (_, key, account) in enumerate(sent):
-        if key is not None and key in taken:
+        if key is not None and key in used_keys:
             continue
         try:
             if account.key:
                 allowances[account.key].take(1)
-        except OverQuota as refusal:
-            refused[index] = refusal
+        except OverQuota as error:
+            refused[index] = error
         else:
             new.append(index)
-            taken.add(key)
+            used_keys.add(key)
     return new, refused
 
 
-def _position(db: Connection, submission_id: str, places: Places) -> int:
-    first = db.execute(_PLACE, {"id": submission_id}).one()
-    return places.position(db, line_of(first.line), first.number)
+def _position(db: Connection, submission_id: str, positions: QueuePositions) -> int:
+    first = db.execute(_SELECT_LANE, {"id": submission_id}).one()
+    return positions.position(db, parse_lane(first.line), first.number)
 
 
-def _repeated(db: Connection, sent: Sent, places: Places) -> Submission | Conflict:
-    earlier = by_key(db, submissions, sent.idempotency_key)
-    if earlier and request_of(db, earlier.number) == sent.request:
-        return get(db, earlier.id, places)
-    return Conflict.of_key()
+def _earlier_submission(
+    db: Connection, sent: NewSubmission, positions: QueuePositions
+) -> Submission | Conflict:
+    """Returns the earlier submission with this idempotency key, or a `Conflict` if its request differs."""
+    earlier = find_by_idempotency_key(db, submissions, sent.idempotency_key)
+    if earlier and read_request(db, earlier.number) == sent.request:
+        return get(db, earlier.id, positions)
+    return Conflict.reused_idempotency_key()

@@ -1,4 +1,7 @@
-"""The guards of the routes. Each router is included behind one, and a test lists the rule of every route."""
+"""The dependencies that authenticate requests.
+
+`app.py` puts each router behind one of them, and a test lists who may call every route.
+"""
 
 import base64
 import contextlib
@@ -8,94 +11,93 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBasic, HTTPBearer
 from sqlalchemy.exc import DBAPIError
 
-from kerneljudge.models.keys import SECRET
-from kerneljudge_api.auth.keys import KeySet, digest_of
+from kerneljudge_api.auth.caller import Caller
+from kerneljudge_api.auth.key_set import Credential
 from kerneljudge_api.auth.loopback import check_keyless, check_origin
-from kerneljudge_api.auth.permissions import Authenticator, Caller
+from kerneljudge_api.auth.permissions import identify_user, identify_worker
 from kerneljudge_api.exceptions import Forbidden
-from kerneljudge_api.web.dependencies import desk_of
-from kerneljudge_api.web.error_handlers import RETRY_SOON, UNAVAILABLE
+from kerneljudge_api.web.dependencies import service_of
+from kerneljudge_api.web.error_handlers import DATABASE_UNAVAILABLE, RETRY_SOON
 
-BASIC = {"WWW-Authenticate": 'Basic realm="kerneljudge"'}
-_BEARER = {"WWW-Authenticate": "Bearer"}
-
-
-class _User(HTTPBearer):
-    async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
-        return await _identify(request, _credentials(request, "bearer"), _BEARER)
+BASIC_CHALLENGE = {"WWW-Authenticate": 'Basic realm="kerneljudge"'}
+_BEARER_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
-class _Visitor(HTTPBasic):
-    """For browsers, and for clients that take nothing but a URL: the key is the password."""
+class _UserAuth(HTTPBearer):
+    """Authentication of a submitter or maintainer by a bearer token."""
 
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
-        if (password := _password(request)) is not None and request.method != "GET":
+        return await _identify_user(request, _authorization(request, "bearer"), _BEARER_CHALLENGE)
+
+
+class _BrowserUserAuth(HTTPBasic):
+    """Like `_UserAuth`, but the key may also be a password, for browsers and clients that take only a URL."""
+
+    async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
+        if (password := _basic_password(request)) is not None and request.method != "GET":
             check_origin(request)
-        return await _identify(request, password or _credentials(request, "bearer"), BASIC)
+        return await _identify_user(request, password or _authorization(request, "bearer"), BASIC_CHALLENGE)
 
 
-class _Worker(HTTPBearer):
-    async def __call__(self, request: Request) -> str:  # type: ignore[override]
-        token = _credentials(request, "bearer")
-        return gate_of(request).check_worker(token, _BEARER, await _ring(request, token))
+class _WorkerAuth(HTTPBearer):
+    """Authentication of a worker by a bearer token."""
+
+    async def __call__(self, request: Request) -> Credential:  # type: ignore[override]
+        secret = _authorization(request, "bearer")
+        return identify_worker(await service_of(request).key_cache.current(secret), secret, _BEARER_CHALLENGE)
 
 
-user = _User(scheme_name="HTTPBearer")
-visitor = _Visitor(scheme_name="HTTPBasic")
-worker_key = _Worker(scheme_name="HTTPBearer")
+require_user = _UserAuth(scheme_name="HTTPBearer")
+require_browser_user = _BrowserUserAuth(scheme_name="HTTPBasic")
+require_worker = _WorkerAuth(scheme_name="HTTPBearer")
 
-User = Annotated[Caller, Depends(user)]
-Visitor = Annotated[Caller, Depends(visitor)]
+User = Annotated[Caller, Depends(require_user)]
+BrowserUser = Annotated[Caller, Depends(require_browser_user)]
 
 
-async def maintainer(caller: User) -> str:
-    """As the log of actions names it."""
-    if not caller.is_maintainer:
+async def require_maintainer(caller: User) -> str:
+    """Refuses all but maintainers. Returns the name under which the action log records this one."""
+    if caller.actor is None:
         raise Forbidden("This is for maintainers. Send a maintainer's key, or KERNELJUDGE_MAINTAINER_TOKEN.")
-    return caller.title
+    return caller.actor
 
 
-Maintainer = Annotated[str, Depends(maintainer)]
+Maintainer = Annotated[str, Depends(require_maintainer)]
 
 
-async def sender(request: Request) -> None:
-    """Before a body is read, which FastAPI does before it asks a route's guard."""
+async def authenticate_before_body(request: Request) -> None:
+    """Authenticates a request before its body is read. FastAPI reads the body before it runs dependencies."""
     path = request.scope["path"]
-    guard = worker_key if path.startswith("/v1/jobs/") else user if path.startswith("/v1/") else visitor
     try:
-        await guard(request)
-    except Forbidden as refusal:  # FastAPI would take any other kind of error for a fault of the body.
-        raise HTTPException(403, str(refusal)) from None
+        if path.startswith("/v1/jobs/"):
+            await require_worker(request)
+        elif path.startswith("/v1/"):
+            await require_user(request)
+        else:
+            await require_browser_user(request)
+    except Forbidden as error:  # FastAPI would report anything but an HTTPException as a malformed body.
+        raise HTTPException(403, str(error)) from None
     except DBAPIError:
-        raise HTTPException(503, UNAVAILABLE, RETRY_SOON) from None
+        raise HTTPException(503, DATABASE_UNAVAILABLE, RETRY_SOON) from None
 
 
-def gate_of(request: Request) -> Authenticator:
-    gate: Authenticator = request.app.state.gate
-    return gate
-
-
-async def _identify(request: Request, token: str | None, challenge: dict[str, str]) -> Caller:
-    caller = gate_of(request).identify(token, challenge, await _ring(request, token))
+async def _identify_user(request: Request, secret: str | None, challenge: dict[str, str]) -> Caller:
+    service = service_of(request)
+    caller = identify_user(await service.key_cache.current(secret), secret, service.settings, challenge)
     if caller.is_keyless:
         check_keyless(request)
     return caller
 
 
-async def _ring(request: Request, token: str | None) -> KeySet:
-    return await desk_of(request).keyring.current(
-        digest_of(token) if token and SECRET.fullmatch(token) else None
-    )
+def _authorization(request: Request, scheme: str) -> str | None:
+    """Returns the value of the Authorization header, if it uses that scheme."""
+    given_scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    return value.strip() or None if given_scheme.lower() == scheme else None
 
 
-def _credentials(request: Request, scheme: str) -> str | None:
-    given, _, value = request.headers.get("Authorization", "").partition(" ")
-    return value.strip() or None if given.lower() == scheme else None
-
-
-def _password(request: Request) -> str | None:
-    """Or the user's name, as from http://KEY@host."""
+def _basic_password(request: Request) -> str | None:
+    """Returns the password of Basic authentication or, as from http://KEY@host, the user name."""
     with contextlib.suppress(ValueError):
-        name, _, password = base64.b64decode(_credentials(request, "basic") or "").decode().partition(":")
+        name, _, password = base64.b64decode(_authorization(request, "basic") or "").decode().partition(":")
         return password or name or None
     return None

@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 body whose `detail` names the cause, or as a page for a browser."""
+"""Turning every error into a response: an RFC 9457 body whose `detail` names the cause, or a page."""
 
 import logging
 import math
@@ -17,6 +17,7 @@ from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
 from kerneljudge.models.rescores import RescoreRequest
 from kerneljudge.models.submissions import describe_invalid
+from kerneljudge_api.db.engine import describe_failure
 from kerneljudge_api.exceptions import (
     Conflict,
     DiskFull,
@@ -26,38 +27,47 @@ from kerneljudge_api.exceptions import (
     OverQuota,
     Unavailable,
 )
+from kerneljudge_api.web.dependencies import service_of
 from kerneljudge_api.web.pages.rendering import error_page
 from kerneljudge_problems.catalogue import UnknownProblem
 
 _log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
-UNAVAILABLE = "The database is not available. Try again."
+DATABASE_UNAVAILABLE = "The database is not available. Try again."
 RETRY_SOON = {"Retry-After": "5"}
 _STATUSES: dict[type, int] = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
 _STATUSES |= {Unavailable: 503, DiskFull: 507}
-_POSTGRESQL_FULL = "53100"
+_POSTGRESQL_DISK_FULL = "53100"
 
 
 class ErrorBody(Model):
+    """The body of an error response, as RFC 9457 defines it."""
+
     type: str = "about:blank"
     title: str
     status: int
     detail: str
 
 
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
+ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     "4XX": {
         "description": "The request was refused; `detail` says why.",
         "content": {MEDIA_TYPE: {"schema": ErrorBody.model_json_schema()}},
     }
 }
+"""The description of error responses in the OpenAPI document."""
 
 
 def error_response(
     request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
 ) -> Response:
-    request.app.state.desk.metrics.refusals.labels(status).inc()
+    """Returns the error as JSON or, for a browser outside /v1, as a page.
+
+    It also gets the headers that the route has put in `request.state.error_headers`, if any.
+    """
+    service_of(request).metrics.error_responses.labels(status).inc()
+    headers = {**getattr(request.state, "error_headers", {}), **(headers or {})}
     text = detail.encode(errors="backslashreplace").decode()
     if "text/html" in request.headers.get("Accept", "") and not request.url.path.startswith("/v1/"):
         return error_page(status, text, headers)
@@ -65,38 +75,31 @@ def error_response(
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
-def describe_failure(error: Exception) -> str | None:
-    """If the cause is the database's state, and no fault in the code."""
-    if isinstance(error, OperationalError | InternalError):
-        return f"The database failed: {error.orig}"
-    return str(error) if isinstance(error, Unavailable) else None
-
-
 def install_error_handlers(app: FastAPI) -> None:
-    _handle_refusals(app)
-    _handle_failures(app)
+    _handle_request_errors(app)
+    _handle_server_errors(app)
 
 
-def _handle_refusals(app: FastAPI) -> None:
+def _handle_request_errors(app: FastAPI) -> None:
     @app.exception_handler(OverQuota)
     async def over_quota(request: Request, error: OverQuota) -> Response:
         return error_response(request, 429, str(error), {"Retry-After": str(math.ceil(error.wait_s))})
 
     @app.exception_handler(KernelJudgeError)
-    async def refused(request: Request, error: KernelJudgeError) -> Response:
+    async def known_error(request: Request, error: KernelJudgeError) -> Response:
         return error_response(request, _STATUSES.get(type(error), 400), str(error))
 
     @app.exception_handler(HTTPException)
-    async def plain(request: Request, error: HTTPException) -> Response:
+    async def http_error(request: Request, error: HTTPException) -> Response:
         detail = error.detail
         if error.status_code in (404, 405):
             detail = f"There is no route {request.method} {request.url.path[:200]}. /docs lists the routes."
         elif isinstance(error.__cause__, UnicodeError | RecursionError):
-            detail = "The body is not valid JSON: it must be UTF-8, and not nested without end."
+            detail = "The body is not valid JSON: it must be UTF-8, and not nested too deeply."
         return error_response(request, error.status_code, detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> Response:
+    async def validation_error(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         if first["type"] == "json_invalid":
             where = f"{first['ctx']['error']}, at character {first['loc'][-1]}"
@@ -104,27 +107,28 @@ def _handle_refusals(app: FastAPI) -> None:
         if isinstance(error.body, bytes) and error.body:
             return error_response(request, 415, "Send the body as JSON, with Content-Type: application/json.")
         faults = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
-        is_of_filters = first["loc"][0] == "query" or request.url.path == "/v1/rescores"
+        is_in_filters = first["loc"][0] == "query" or request.url.path == "/v1/rescores"
         return error_response(
-            request, 422, describe_invalid(faults, RescoreRequest.model_fields if is_of_filters else None)
+            request, 422, describe_invalid(faults, RescoreRequest.model_fields if is_in_filters else None)
         )
 
 
-def _handle_failures(app: FastAPI) -> None:
+def _handle_server_errors(app: FastAPI) -> None:
     @app.exception_handler(OperationalError)
     @app.exception_handler(InternalError)
-    async def unavailable(request: Request, error: DBAPIError) -> Response:
+    async def database_failure(request: Request, error: DBAPIError) -> Response:
         _log.error("%s", describe_failure(error))
-        codes = getattr(error.orig, "sqlite_errorcode", None), getattr(error.orig, "sqlstate", None)
-        if codes[0] == sqlite3.SQLITE_FULL or codes[1] == _POSTGRESQL_FULL:
+        sqlite_code = getattr(error.orig, "sqlite_errorcode", None)
+        postgresql_code = getattr(error.orig, "sqlstate", None)
+        if sqlite_code == sqlite3.SQLITE_FULL or postgresql_code == _POSTGRESQL_DISK_FULL:
             return error_response(request, 507, str(DiskFull()))
-        return error_response(request, 503, UNAVAILABLE, RETRY_SOON)
+        return error_response(request, 503, DATABASE_UNAVAILABLE, RETRY_SOON)
 
     @app.exception_handler(DataError)
-    async def unstorable(request: Request, error: DataError) -> Response:
+    async def unstorable_value(request: Request, error: DataError) -> Response:
         _log.warning("The database refused a value: %s", error.orig)
         return error_response(request, 422, "A value is too long, too large, or has a NUL character.")
 
     @app.exception_handler(Exception)
-    async def broken(request: Request, _: Exception) -> Response:
+    async def unexpected_error(request: Request, _: Exception) -> Response:
         return error_response(request, 500, "The service failed. Its log has the cause.")

@@ -1,4 +1,4 @@
-"""The examples in the OpenAPI document. Each request can be sent as it stands."""
+"""The examples in the OpenAPI document. Each example request can be sent as it is."""
 
 from fastapi.openapi.models import Example
 

@@ -1,4 +1,4 @@
-"""How much of a request is read. Each limit is checked as the bytes arrive."""
+"""Limits on the size and shape of a request. Each is checked as the bytes arrive, before any parsing."""
 
 import asyncio
 import re
@@ -16,38 +16,47 @@ MAX_BODY_BYTES = 8 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_BATCH_VALUES = 1_000_000
-LINES_TYPES = (JSON_LINES, "application/jsonl")
+JSON_LINES_TYPES = (JSON_LINES, "application/jsonl")
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
-_CONTINUATIONS = bytes(range(0x80, 0xC0))
-_LONGEST_TEXT = MAX_SOURCE_CHARS + 100_000  # Nearer to its limit, a field is refused by its name.
+_UTF8_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+# A field that is only a little too long is left to validation, whose message names the field.
+_MAX_STRING_CHARS = MAX_SOURCE_CHARS + 100_000
 _JSON_TYPE = re.compile(r"application/([\w.-]+\+)?json")
-_TOO_MANY = f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has more."
+_TOO_MANY_ITEMS = f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has more."
 
 
-class Shape:
-    """Follows JSON through its pieces without parsing it: parsed, it can take thirty times its size."""
+class JsonScanner:
+    """Checks the depth, the number of values and the length of strings of JSON, one chunk at a time.
+
+    Limiting the bytes is not enough, since parsed JSON can take thirty times its size in memory, and a parser
+    would allocate all that before a limit could be checked. This only tracks whether it is inside a string,
+    and counts the brackets and commas outside. It leaves invalid JSON for the parser to refuse.
+    """
 
     def __init__(self, *, is_batch: bool = False) -> None:
         self._is_batch = is_batch
-        self._most_values = MAX_BATCH_VALUES if is_batch else MAX_VALUES
-        self._held = b""
-        self._is_in_text = False
-        self._depth = self._values = self._items = self._text_chars = 0
+        self._max_values = MAX_BATCH_VALUES if is_batch else MAX_VALUES
+        self._pending_backslash = b""
+        self._is_in_string = False
+        self._depth = self._values = self._items = self._string_chars = 0
 
-    def feed(self, piece: bytes) -> None:
-        plain = (self._held + piece).replace(b"\\\\", b"_").replace(b'\\"', b"_")
-        self._held = b"\\" if plain.endswith(b"\\") else b""
-        parts = plain.removesuffix(self._held).split(b'"')
-        self._follow(b"".join(parts[self._is_in_text :: 2]).translate(None, _NOT_STRUCTURE))
-        if self._is_in_text:
-            self._lengthen(parts[0])
-        if len(parts) > 1:
-            self._is_in_text ^= len(parts) % 2 == 0
-            self._text_chars = 0
-            self._lengthen(parts[-1] if self._is_in_text else b"")
+    def feed(self, chunk: bytes) -> None:
+        """Scans the next chunk. Raises `HTTPException` as soon as a limit is exceeded."""
+        # Once the escapes are masked, every quote starts or ends a string. An escape may span two chunks.
+        masked = (self._pending_backslash + chunk).replace(b"\\\\", b"_").replace(b'\\"', b"_")
+        self._pending_backslash = b"\\" if masked.endswith(b"\\") else b""
+        parts = masked.removesuffix(self._pending_backslash).split(b'"')
+        outside_strings = parts[1::2] if self._is_in_string else parts[::2]
+        self._count_structure(b"".join(outside_strings).translate(None, _NOT_STRUCTURE))
+        if self._is_in_string:
+            self._count_string(parts[0])
+        if quotes := len(parts) - 1:
+            self._is_in_string ^= quotes % 2 == 1
+            self._string_chars = 0
+            self._count_string(parts[-1] if self._is_in_string else b"")
 
-    def _follow(self, marks: bytes) -> None:
+    def _count_structure(self, marks: bytes) -> None:
         for mark in marks.decode():
             self._depth += (mark in "[{") - (mark in "]}")
             self._values += 1
@@ -55,79 +64,89 @@ class Shape:
             if self._depth > MAX_DEPTH:
                 raise HTTPException(400, f"This is not valid JSON here: it is nested over {MAX_DEPTH} deep.")
             if self._is_batch and self._items >= MAX_BATCH_ITEMS:
-                raise HTTPException(422, _TOO_MANY)
-            if self._values > self._most_values:
-                raise HTTPException(413, f"The JSON has more than {self._most_values:,} values.")
+                raise HTTPException(422, _TOO_MANY_ITEMS)
+            if self._values > self._max_values:
+                raise HTTPException(413, f"The JSON has more than {self._max_values:,} values.")
 
-    def _lengthen(self, text: bytes) -> None:
-        """By no more than its characters. In a batch, a long field is the fault of its item alone."""
+    def _count_string(self, text: bytes) -> None:
+        """Adds part of a string to its length, never counting more characters than it has.
+
+        A batch is not checked, since there a long field rejects only its own item.
+        """
         if not self._is_batch:
-            self._text_chars += len(text.translate(None, _CONTINUATIONS + b"\\")) - 5 * text.count(b"\\u")
-            if self._text_chars > _LONGEST_TEXT:
+            self._string_chars += len(
+                text.translate(None, _UTF8_CONTINUATION_BYTES + b"\\")
+            ) - 5 * text.count(b"\\u")
+            if self._string_chars > _MAX_STRING_CHARS:
                 raise HTTPException(422, f"A field can have at most {MAX_SOURCE_CHARS} characters.")
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._breaks = 0
+class _JsonLinesScanner:
+    """Checks the number of items in JSON Lines, one chunk at a time."""
 
-    def feed(self, piece: bytes) -> None:
-        """Blank lines at the end are no items."""
-        if (filled := piece.rstrip()) and self._breaks + filled.count(b"\n") >= MAX_BATCH_ITEMS:
-            raise HTTPException(422, _TOO_MANY)
-        self._breaks += piece.count(b"\n")
+    def __init__(self) -> None:
+        self._line_breaks = 0
+
+    def feed(self, chunk: bytes) -> None:
+        """Scans the next chunk. Blank lines at the end do not count as items."""
+        if (stripped := chunk.rstrip()) and self._line_breaks + stripped.count(b"\n") >= MAX_BATCH_ITEMS:
+            raise HTTPException(422, _TOO_MANY_ITEMS)
+        self._line_breaks += chunk.count(b"\n")
 
 
 class BodyLimit:
-    """Reads no byte of a body until `admit` has passed its sender, and none after one that is too many."""
+    """Middleware that reads none of a body until `authenticate` has passed, and stops at the first limit."""
 
-    def __init__(self, app: ASGIApp, admit: Callable[[Request], Awaitable[object]]) -> None:
+    def __init__(self, app: ASGIApp, authenticate: Callable[[Request], Awaitable[object]]) -> None:
         self._app = app
-        self._admit = admit
+        self._authenticate = authenticate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] != "POST":
             return await self._app(scope, receive, send)
-        return await self._app(scope, _Body(Request(scope), receive, self._admit).receive, send)
+        return await self._app(scope, _CheckedBody(Request(scope), receive, self._authenticate).receive, send)
 
 
-class _Body:
+class _CheckedBody:
+    """The body of one request, which is checked while the application receives it."""
+
     def __init__(
-        self, request: Request, receive: Receive, admit: Callable[[Request], Awaitable[object]]
+        self, request: Request, receive: Receive, authenticate: Callable[[Request], Awaitable[object]]
     ) -> None:
-        self._request, self._receive, self._admit = request, receive, admit
+        self._request, self._receive, self._authenticate = request, receive, authenticate
         self._type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
         is_batch = request.scope["path"] == "/v1/batches"
-        self._most = MAX_BATCH_BYTES if is_batch else MAX_BODY_BYTES
-        self._types = ("application/json", JSON_LINES) if is_batch else ("application/json",)
-        is_lines = is_batch and self._type in LINES_TYPES
-        self._is_of_known_type = is_lines or bool(_JSON_TYPE.fullmatch(self._type))
-        self._shape = _Lines() if is_lines else Shape(is_batch=is_batch)
+        self._max_bytes = MAX_BATCH_BYTES if is_batch else MAX_BODY_BYTES
+        self._accepted_types = ("application/json", JSON_LINES) if is_batch else ("application/json",)
+        is_json_lines = is_batch and self._type in JSON_LINES_TYPES
+        self._has_accepted_type = is_json_lines or bool(_JSON_TYPE.fullmatch(self._type))
+        self._scanner = _JsonLinesScanner() if is_json_lines else JsonScanner(is_batch=is_batch)
         self._received: int | None = None
 
     async def receive(self) -> Message:
         if self._received is None:
             self._received = 0
-            await self._admit(self._request)
-            self._check(int(self._request.headers.get("Content-Length", 0)), is_whole=True)
+            await self._authenticate(self._request)
+            self._check(int(self._request.headers.get("Content-Length", 0)), is_complete=True)
         message = await self._receive()
-        self._received += len(piece := message.get("body", b""))
-        self._check(self._received, is_whole=not message.get("more_body"))
-        self._shape.feed(piece)
+        self._received += len(chunk := message.get("body", b""))
+        self._check(self._received, is_complete=not message.get("more_body"))
+        self._scanner.feed(chunk)
         return message
 
-    def _check(self, size: int, *, is_whole: bool) -> None:
-        if size > self._most:
-            raise HTTPException(413, f"The body is larger than {self._most >> 20} MiB.")
-        if size and is_whole and not self._is_of_known_type:  # A page can send no JSON type without asking.
-            raise HTTPException(415, f"Send the body with Content-Type: {' or '.join(self._types)}.")
+    def _check(self, size: int, *, is_complete: bool) -> None:
+        if size > self._max_bytes:
+            raise HTTPException(413, f"The body is larger than {self._max_bytes >> 20} MiB.")
+        # A web page cannot send a JSON type without a CORS preflight, so this also stops cross-site forms.
+        if size and is_complete and not self._has_accepted_type:
+            raise HTTPException(415, f"Send the body with Content-Type: {' or '.join(self._accepted_types)}.")
 
 
 class HeadLimit(HttpToolsProtocol):
-    """uvicorn's fast parser would keep an address or a header of any length."""
+    """uvicorn's HTTP protocol, with a limit on the URL and headers. Its fast parser has none of its own."""
 
     _head_bytes: int | None = 0
-    """None while a body is arriving."""
+    """How much of the current request's head has arrived. None while its body is arriving."""
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
@@ -140,7 +159,7 @@ class HeadLimit(HttpToolsProtocol):
         self._head_bytes = None
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > MAX_HEAD_BYTES:
             self._refuse(self.transport)
-            raise ValueError("the head is too large")  # Which stops the parser.
+            raise ValueError("the head is too large")  # This stops the parser.
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -149,7 +168,7 @@ class HeadLimit(HttpToolsProtocol):
 
     def _refuse(self, transport: asyncio.Transport) -> None:
         body = '{"type":"about:blank","title":"Request Header Fields Too Large","status":431,"detail":'
-        body += f'"The address and the headers are larger than {MAX_HEAD_BYTES >> 10} KiB."}}'
+        body += f'"The URL and the headers are larger than {MAX_HEAD_BYTES >> 10} KiB."}}'
         head = "HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Type: application/problem+json\r\n"
         transport.write(f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n{body}".encode())
         transport.close()

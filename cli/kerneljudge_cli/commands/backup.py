@@ -1,4 +1,4 @@
-"""`backup` and `restore`. They work on the database itself, so they run where the API does."""
+"""The `backup` and `restore` commands. They work directly on the database, so run them on the API's host."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,24 +12,24 @@ _File = Annotated[Path, typer.Argument(metavar="FILE")]
 
 
 def backup(file: _File, data: options.Data = None, as_json: options.AsJson = False) -> None:
-    """Copy the record and the imported problems into one new file, while the service runs."""
+    """Copy the database and the imported problems into one new file. The service may keep running."""
     from kerneljudge_api.db.backup import back_up
 
-    made = back_up(options.load_settings(data_dir=data), file)
+    summary = back_up(options.load_settings(data_dir=data), file)
     if as_json:
-        return print_json(made)
+        return print_json(summary)
     return out.print(
-        f"Saved {made.submissions:,} submissions and {made.imported_problems:,} imported problems."
+        f"Saved {summary.submissions:,} submissions and {summary.imported_problems:,} imported problems."
     )
 
 
 def restore(file: _File, data: options.Data = None, as_json: options.AsJson = False) -> None:
-    """Fill a new database from a backup of either kind of database. Start the service afterwards."""
-    from kerneljudge_api.db import backup as backups
+    """Fill a new database from a backup of either SQLite or PostgreSQL. Start the service afterwards."""
+    import kerneljudge_api.db.backup
 
-    used = backups.restore(options.load_settings(data_dir=data), file)
+    summary = kerneljudge_api.db.backup.restore(options.load_settings(data_dir=data), file)
     if as_json:
-        return print_json(used)
+        return print_json(summary)
     return out.print(
-        f"Restored {used.submissions:,} submissions and {used.imported_problems:,} imported problems."
+        f"Restored {summary.submissions:,} submissions and {summary.imported_problems:,} imported problems."
     )

@@ -1,4 +1,4 @@
-"""What the API and its workers say to each other."""
+"""The messages between the API and its workers. They are internal: both sides must run the same release."""
 
 from typing import Annotated
 
@@ -10,94 +10,103 @@ from kerneljudge.models.results import Result, Verdict
 from kerneljudge.models.submissions import SubmissionRequest
 
 MAX_ATTEMPTS = 3
+"""How many failed attempts a job gets before its verdict is `system_error`."""
 RELEASE_HEADER = "KernelJudge-Release"
-"""Carries `RELEASE` in each request of a worker, and in each answer that the API gives to one."""
+"""The header that carries `RELEASE` in each request of a worker, and in each response to one."""
 
 Attempt = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
 class Job(Model):
-    """A worker's lease on one evaluation."""
+    """An evaluation that is leased to a worker, with all that is needed to judge it."""
 
     id: str
-    """A submission's first evaluation has the submission's id."""
+    """The evaluation's id. A submission's first evaluation has the same id as the submission."""
     attempt: int
+    """How many times it has been leased, including this one. The worker quotes it in each report."""
     request: SubmissionRequest
     problem_source: str | None
-    """The named problem's file, so that workers need no copy of the catalogue."""
+    """The text of the named problem's file, so that workers need no copy of the catalogue."""
     seed: str
-    """The secret from which every input is drawn."""
+    """The secret seed from which every input is generated."""
     lease_s: float
-    """The job is given to another worker unless it is renewed this often."""
+    """The job is given to another worker unless a heartbeat renews it within this time."""
     queued_s: float = 0
-    """The time since it was queued."""
+    """How long ago it was queued."""
     confirms: Result | None = None
-    """The first measurement, if this is a would-be leader's second."""
+    """The first result, if this is the second measurement of a submission that would lead its board."""
     submission_id: str | None = None
     priority: Priority = Priority.LIVE
     team: str = ""
-    """The submitter's. Cached results and builds are reused only within a team."""
+    """The submitter's team. Cached results and builds are reused only within a team."""
 
 
 class Judgement(Result):
-    """A worker's result, with the code that it judged. That is stored apart, and is as private as source."""
+    """A worker's result, with the code that it judged.
+
+    The code is stored separately, as privately as source.
+    """
 
     code_is_source: bool = False
-    """Whether the request's source was judged as it is."""
+    """Whether the request's source was judged unchanged."""
     extracted_code: str | None = None
-    """Otherwise, what was taken out of it, if anything."""
+    """The code that was extracted from the source and judged instead, if any."""
 
     @property
     def result(self) -> Result:
+        """The result alone, without the code."""
         return Result(**{name: getattr(self, name) for name in Result.model_fields})
 
 
 class Heartbeat(WorkerReport):
-    """It renews the leases of all that the worker holds."""
+    """A worker's periodic report of its state, which also renews the leases of its jobs."""
 
     jobs: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")], Attempt] = Field({}, max_length=1024)
-    """The attempt of each, by its id."""
+    """The attempt number of each job that the worker holds, by job id."""
 
 
 class Leases(Model):
-    """The answer to a heartbeat."""
+    """The response to a heartbeat."""
 
     lost: list[str]
-    """The jobs that are cancelled, or no longer this worker's."""
+    """The ids of the jobs that the worker must drop, since they were cancelled or taken back."""
     lease_s: float
 
 
-class Renewal(Model):
-    attempt: Attempt
-    hardware: str
-    slot: str = ""
-
-
 class Failure(Model):
-    """A fault of ours, which must not become the submission's verdict."""
+    """A report that an attempt reached no verdict. That is our fault, and must not become a score."""
 
     attempt: Attempt
     reason: str = Field(max_length=1000)
     handed_back: bool = False
-    """Whether the job had no part in it, as when the worker is stopping. That uses up no attempt."""
+    """Whether the job had no part in it, as when the worker is stopping. It then uses up no attempt."""
 
 
 class Health(Model):
+    """The service's health."""
+
     status: str
-    """`ok`, or `degraded` while Redis is away: submissions are then stored, and queued on its return."""
+    """`ok`, or `degraded` while Redis is down.
+
+    Submissions are then still stored, and workers poll for them.
+    """
     version: str
+    """The version of kerneljudge that the API runs."""
     queue: str
-    """`redis` or `direct`."""
+    """How idle workers are woken: `redis`, or `direct` if they keep a request open to the API."""
     hardware: list[str]
-    """What the workers that are connected run on."""
+    """The hardware of the workers that are ready to take jobs."""
 
 
 def release_mismatch(*, api: str | None, worker: str | None) -> str:
-    """The message for an API and a worker of different releases. None is a release that sends no header."""
+    """Returns the message for an API and a worker of different releases.
+
+    None means that it sent no header.
+    """
     api, worker = (f"release {name[:100]}" if name else "an older release" for name in (api, worker))
     return f"The API runs {api}, but the worker runs {worker}. Install the same release on both."
 
 
 def gave_up(reason: str, attempts: int = MAX_ATTEMPTS) -> Result:
-    """The result once the last attempt has failed."""
+    """Returns the result for a job whose last attempt has failed."""
     return Result.refusal(Verdict.SYSTEM_ERROR, f"No verdict was reached in {attempts} attempts: {reason}.")

@@ -14,7 +14,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_api.auth.loopback import check_exposure
 from kerneljudge_api.db.schema import metadata
 from kerneljudge_api.queue import quotas
-from tests.support.api_harness import REQUEST, WRONG, Hand, accepted, assert_refused, bearer, started
+from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, bearer, started
 from tests.support.harness import eventually
 from tests.support.shortcuts import run_forked
 
@@ -27,7 +27,7 @@ def api(tmp_path, database):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The quotas' time stands still until the test moves it."""
+    """Freezes the clock that quotas use, until the test advances it."""
     clock = SimpleNamespace(now=time.time(), time=lambda: clock.now)
     monkeypatch.setattr(quotas, "time", clock)
     return clock
@@ -47,7 +47,7 @@ def test_a_secret_is_shown_once_and_stored_nowhere(api, caplog):
     caplog.handler.setFormatter(logging.Formatter("%(message)s %(fields)s", defaults={"fields": ""}))
     key = api.client.create_key("ann", team="lab")
     assert post(api, key).json()["submitter"] == "ann"
-    with api.desk.engine.connect() as db:
+    with api.service.database.engine.connect() as db:
         stored = repr([db.execute(select(table)).all() for table in metadata.tables.values()])
     shown = [api.get(path, headers=bearer("keeper")).text for path in ("/v1/keys", "/v1/actions")]
     assert all(
@@ -55,7 +55,7 @@ def test_a_secret_is_shown_once_and_stored_nowhere(api, caplog):
     )
 
 
-def test_a_key_fixes_the_name_and_keeps_it_from_others(tmp_path, database):
+def test_a_key_sets_the_submitters_name_and_reserves_it(tmp_path, database):
     with started(tmp_path, token="common", maintainer_token="keeper") as api:
         for role in ("submitter", "maintainer"):
             key = api.client.create_key(f"a {role}", role=role)
@@ -100,7 +100,7 @@ def test_a_revoked_keys_work_goes_on_unless_it_is_cancelled(api):
     assert [api.client.get(one).status for one in ids] == ["queued", "cancelled"]
 
 
-def test_the_rate_holds_for_a_crowd_and_a_repeat_is_free(api, clock):
+def test_the_rate_holds_for_concurrent_requests_and_a_repeat_is_free(api, clock):
     key, other = api.client.create_key("ann", per_minute=6), api.client.create_key("bo", per_minute=6)
     first = post(api, key, **{"Idempotency-Key": "1"}).json()["id"]
     with ThreadPoolExecutor(12) as pool:
@@ -119,7 +119,7 @@ def test_the_rate_holds_for_a_crowd_and_a_repeat_is_free(api, clock):
     assert_must_wait(post(api, key), 70, "a minute")
 
 
-def test_the_queue_of_a_key_is_bounded_on_every_way_in(api):
+def test_max_queued_holds_on_every_route_that_submits(api):
     key = api.client.create_key("ann", max_queued=3)
     ann, batch = Client(api.url, key.secret, retry_s=0), {"submissions": [REQUEST] * 2}
     cancelled = ann.cancel_batch(ann.submit_batch([REQUEST] * 2).id)
@@ -128,7 +128,7 @@ def test_the_queue_of_a_key_is_bounded_on_every_way_in(api):
     for way in [(), ("/v1/batches", batch), (f"/v1/batches/{cancelled.id}/resume", None), ("/evaluate", gym)]:
         assert_must_wait(post(api, key, *way), 5, "has 3 submissions queued, and may have 3")
     assert_must_wait(post(api, key, "/v1/batches", {"submissions": [REQUEST] * 4}), 3600, "Split")
-    Hand(api).take()
+    FakeWorker(api).take()
     assert ann.submit(REQUEST).status == "queued"
     with pytest.raises(RequestRefused) as refusal:
         ann.submit(REQUEST)
@@ -139,18 +139,18 @@ def test_the_queue_of_a_key_is_bounded_on_every_way_in(api):
     assert ann.submit(REQUEST).status == "queued"
 
 
-def test_gpu_time_that_is_spent_refuses_more_and_holds_back_what_is_queued(api, clock):
-    key, hand = api.client.create_key("ann", gpu_s_per_day=100), Hand(api)
+def test_a_key_out_of_gpu_time_is_refused_and_its_queued_jobs_wait(api, clock):
+    key, worker = api.client.create_key("ann", gpu_s_per_day=100), FakeWorker(api)
     post(api, key, "/v1/batches", {"submissions": [REQUEST] * 3})
     spent = WRONG.model_copy(update={"phases": Phases(queue_s=500, build_s=500, verify_s=25, time_s=50)})
-    assert [hand.answer(hand.take(), spent), hand.answer(hand.take(), spent), hand.take()] == [
+    assert [worker.answer(worker.take(), spent), worker.answer(worker.take(), spent), worker.take()] == [
         True,
         True,
         None,
     ]
     assert_must_wait(post(api, key), 43_200, "100 s of GPU time a day")
     clock.now += 43_201
-    running = hand.take()
+    running = worker.take()
     api.client.cancel(running.id)
     assert api.client.keys()[0].gpu_s_used > 150
 
@@ -190,17 +190,19 @@ def test_each_action_of_a_maintainer_is_logged_with_its_key(api):
 def test_the_command_works_on_the_database_and_through_a_service(tmp_path):
     made = run_forked("keys", "create", "root", "--role", "maintainer", "--data", tmp_path)
     with started(tmp_path) as api:
-        there = {"KERNELJUDGE_URL": api.url, "KERNELJUDGE_TOKEN": made.stdout.strip()}
+        via_service = {"KERNELJUDGE_URL": api.url, "KERNELJUDGE_TOKEN": made.stdout.strip()}
         ann = SimpleNamespace(
-            **json.loads(run_forked("keys", "create", "ann", "--max-queued=9", "--json", **there).stdout)
+            **json.loads(
+                run_forked("keys", "create", "ann", "--max-queued=9", "--json", **via_service).stdout
+            )
         )
         assert (
             "5 a minute"
-            in run_forked("keys", "limit", ann.id, "--per-minute=5", "--max-queued=0", **there).stdout
+            in run_forked("keys", "limit", ann.id, "--per-minute=5", "--max-queued=0", **via_service).stdout
         )
         assert post(api, ann).status_code == 202
         assert run_forked("keys", "revoke", ann.id, "--data", tmp_path).returncode == 0
         eventually(lambda: post(api, ann).status_code == 401)
-        listed = run_forked("keys", "list", COLUMNS="200", **there).stdout
+        listed = run_forked("keys", "list", COLUMNS="200", **via_service).stdout
         assert ("submitter, revoked" in listed, "queued" in listed, "kj_" in listed) == (True, False, False)
-        assert f"on the database  revoke_key {ann.id}" in run_forked("actions", **there).stdout
+        assert f"on the database  revoke_key {ann.id}" in run_forked("actions", **via_service).stdout

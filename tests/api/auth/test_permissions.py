@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from kerneljudge import Client, KernelJudgeError, RequestRefused
 from kerneljudge.settings import Settings
-from kerneljudge_api.auth.permissions import Authenticator
+from kerneljudge_api.auth.permissions import load_tokens
 from tests.support.api_harness import REQUEST, bearer, refused, started
 
 TOKENS = {"token": "common", "maintainer_token": "keeper", "submitter_tokens": "ann:anns, bo:bos"}
@@ -90,8 +90,17 @@ def test_without_any_token_the_caller_is_a_maintainer_and_with_one_it_is_not(tmp
 def test_tokens_must_differ_and_be_written_in_pairs():
     for tokens in ({"token": "w"}, {"token": "a", "maintainer_token": "a"}, {"submitter_tokens": "a:t,b:t"}):
         with pytest.raises(KernelJudgeError, match="must differ"):
-            Authenticator(Settings(worker_token="w", **tokens))
+            load_tokens(Settings(worker_token="w", **tokens))
     for text in ("ann", "ann:", "ann:a,ann:b"):
         with pytest.raises(ValidationError, match="NAME:TOKEN"):
             Settings(submitter_tokens=text)
     assert "anns" not in json.dumps(repr(Settings(**TOKENS)))
+
+
+def test_tokens_act_as_keys_with_their_own_teams_and_are_not_listed(tmp_path):
+    with started(tmp_path, **TOKENS) as api:
+        for token in ("anns", "common", "keeper"):
+            api.post("/v1/submissions", json=REQUEST, headers=bearer(token))
+        assert (api.client.queue().teams, api.client.keys()) == ({"ann": 1, "": 2}, [])
+        api.client.revoke_key(api.client.create_key("ann").id)  # The key set is reloaded, with the tokens.
+        assert api.post("/v1/submissions", json=REQUEST, headers=bearer("anns")).json()["submitter"] == "ann"

@@ -54,7 +54,7 @@ KIND_OF = {path: kind for kind, paths in NAMED_BY.items() for path in paths.spli
 
 
 def with_secrets(verdict, job):
-    """A worker's answer with the secret in each field that can hold a stranger's text."""
+    """A worker's answer with the secret in each field that can hold untrusted text."""
     result = accepted(2) if verdict == "accepted" else refused(verdict)
     planted = {
         "message": f"line 1: {SECRET}",
@@ -75,7 +75,10 @@ def with_secrets(verdict, job):
 
 
 def plant(api, token):
-    """Every verdict, for a named problem and for a private one. Gives what each kind of path can name."""
+    """Stores every verdict, for a named and a private problem.
+
+    Returns the ids that each kind of path takes.
+    """
     own = {"source": f"{SECRET} = 1", "tags": [SECRET]}
     requests = [own | {"problem": "mixed_gemm"}, own | {"reference": f"# {SECRET}", "entry": SECRET}]
     with Client(api.url, token) as ann:
@@ -84,11 +87,11 @@ def plant(api, token):
         api.work(lambda job: with_secrets("accepted" if job.confirms else next(verdicts), job))
         api.rescored(lambda job: with_secrets("runtime_error", job), verdict="runtime_error")
         task = {"task_id": "task", "reference_code": f"# a {SECRET}", "kernel_code": f"# a {SECRET}"}
-        api.desk.waiting.release_all()
+        api.service.long_polls.release_all()
         api.post("/evaluate", json=task, headers=bearer(token))
         api.work(lambda job: with_secrets("compile_error", job))
         ann.cancel(ann.submit(requests[1]).id)
-        api.job(ann.submit(requests[1]).id, "claim")
+        api.take(ann.submit(requests[1]).id)
         ann.submit(requests[1])
         sent = list(ann.submissions())
         assert {one.result.verdict for one in sent if one.result} == set(Verdict)
@@ -180,7 +183,8 @@ def test_a_job_names_the_team_whose_caches_it_may_use(tmp_path):
     with started(tmp_path, maintainer_token="keeper", submitter_tokens="cy:cys") as api:
         for token in (api.client.create_key("ann", team="vision").secret, "cys"):
             api.post("/v1/submissions", json=REQUEST, headers=bearer(token))
-        assert [job.team for job in api.work(lambda job: WRONG)] == ["vision", "cy"]
+        jobs = api.work(lambda job: WRONG)
+        assert {job.request.submitter: job.team for job in jobs} == {"ann": "vision", "cy": "cy"}
         teams = []
         api.rescored(lambda job: teams.append(job.team) or WRONG, everything=True)
         assert teams == ["vision", "cy"]

@@ -14,7 +14,7 @@ from sqlalchemy import event
 from kerneljudge import Client, KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.backup import back_up, restore
-from tests.support.api_harness import REQUEST, WRONG, Hand, accepted, assert_refused, started
+from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, started
 from tests.support.kernels import RELU
 from tests.support.shortcuts import run_forked
 
@@ -60,7 +60,7 @@ def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
         backup.execute("INSERT INTO imported_problems VALUES ('../outside.py', x'00')")
     for do, folder, name, words in [
         (back_up, "data", "b", "exists already"),
-        (back_up, "nothing", "c", "no record here"),
+        (back_up, "nothing", "c", "no database here"),
         (back_up, "data", "no/c", "Cannot write"),
         (restore, "data", "whole", "would be lost"),
         (restore, "other", "absent", "Cannot read"),
@@ -75,7 +75,7 @@ def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
 
 
 def fill_up(api):
-    """The ids that were acknowledged before the refusal."""
+    """Submits until the disk is full, and returns the ids that were acknowledged."""
     ids = []
     while (reply := api.post("/v1/submissions", json=LARGE)).status_code == 202:
         ids.append(reply.json()["id"])
@@ -84,9 +84,9 @@ def fill_up(api):
     return ids
 
 
-def assert_whole(api, ids):
+def assert_intact(api, ids):
     assert [one.id for one in api.client.submissions()] == ids[::-1]
-    with api.desk.engine.connect() as db:
+    with api.service.database.engine.connect() as db:
         assert db.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
 
 
@@ -97,13 +97,18 @@ def test_the_last_of_the_disk_is_kept_for_verdicts(tmp_path):
         assert fill_up(api) == []
         assert_refused(api.post("/v1/batches", json={"submissions": [REQUEST]}), 507, "disk is full")
         assert api.get("/healthz").status_code == 507
-        assert (Hand(api).answer(Hand(api).take(), WRONG), api.shown(sent)["status"]) == (True, "done")
+        assert (FakeWorker(api).answer(FakeWorker(api).take(), WRONG), api.shown(sent)["status"]) == (
+            True,
+            "done",
+        )
 
 
 def test_a_write_that_finds_no_room_is_refused_and_damages_nothing(tmp_path):
     with started(tmp_path) as api:
-        event.listen(api.desk.engine, "checkout", lambda db, *_: db.execute("PRAGMA max_page_count = 400"))
-        assert_whole(api, fill_up(api))
+        event.listen(
+            api.service.database.engine, "checkout", lambda db, *_: db.execute("PRAGMA max_page_count = 400")
+        )
+        assert_intact(api, fill_up(api))
 
 
 def test_a_disk_that_really_fills_takes_work_again_once_there_is_room(tmp_path):
@@ -115,8 +120,8 @@ def test_a_disk_that_really_fills_takes_work_again_once_there_is_room(tmp_path):
     try:
         (tmp_path / "ballast").write_bytes(bytes(1 << 20))
         with started(tmp_path, min_free_mb=0) as api:
-            assert_whole(api, ids := fill_up(api))
+            assert_intact(api, ids := fill_up(api))
             (tmp_path / "ballast").unlink()
-            assert_whole(api, [*ids, api.submit(**LARGE)])
+            assert_intact(api, [*ids, api.submit(**LARGE)])
     finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)

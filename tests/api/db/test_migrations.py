@@ -1,4 +1,4 @@
-"""Opening the record. `records` has one of each schema, as the release of that schema wrote it."""
+"""Opening and migrating. `tests/data/databases` has a database of each schema, as its release wrote it."""
 
 import json
 import shutil
@@ -6,17 +6,18 @@ import shutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import text, update
 
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.db import backup
-from kerneljudge_api.db.engine import connect, open_database, schemas, writing
-from kerneljudge_api.db.schema import metadata
-from tests.support.api_harness import REQUEST, WORKER, WRONG, Hand, bearer, started
-from tests.support.harness import ROOT
+from kerneljudge_api.db.engine import connect, known_schema_versions, open_database, write_transaction
+from kerneljudge_api.db.schema import evaluations, metadata
+from kerneljudge_api.db.transactions import now
+from tests.support.api_harness import REQUEST, WRONG, FakeWorker, bearer, started
+from tests.support.harness import ROOT, eventually
 
-RECORDS = ROOT / "tests/data/databases"
+DATABASES = ROOT / "tests/data/databases"
 
 
 def test_the_migrations_build_the_schema(tmp_path, database):
@@ -25,7 +26,7 @@ def test_the_migrations_build_the_schema(tmp_path, database):
 
 
 def test_a_newer_database_is_refused(tmp_path, database):
-    with writing(open_database(settings := Settings(data_dir=tmp_path))) as db:
+    with write_transaction(open_database(settings := Settings(data_dir=tmp_path))) as db:
         db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     for attempt in (open_database, lambda own: backup.back_up(own, tmp_path / "backup")):
         with pytest.raises(KernelJudgeError, match=r"newer kerneljudge: it has schema 9999.*Upgrade"):
@@ -39,7 +40,7 @@ def test_a_damaged_database_is_refused(tmp_path):
 
 
 def narrowed(new, old):
-    """Without the fields that have been added since, or that depend on today's problems."""
+    """Returns `new` without the fields that are newer than `old`, or that depend on today's problems."""
     if isinstance(old, dict):
         return {name: old[name] if name == "outdated" else narrowed(new[name], old[name]) for name in old}
     if isinstance(old, list) and len(new) == len(old):
@@ -47,13 +48,13 @@ def narrowed(new, old):
     return new
 
 
-@pytest.mark.parametrize("schema", schemas())
-def test_a_stored_record_of_each_schema_opens_whole_and_its_work_goes_on(tmp_path, database, schema):
-    stored = json.loads((RECORDS / f"{schema}.json").read_text())
-    file = shutil.copy(RECORDS / f"{schema}.db", tmp_path / "kerneljudge.db")
+@pytest.mark.parametrize("schema", known_schema_versions())
+def test_a_database_of_each_schema_opens_intact_and_its_jobs_continue(tmp_path, database, schema):
+    stored = json.loads((DATABASES / f"{schema}.json").read_text())
+    file = shutil.copy(DATABASES / f"{schema}.db", tmp_path / "kerneljudge.db")
     if database:
-        with backup._reading(file) as source, writing(connect(Settings())) as target:
-            backup._copy(source, target, schema)
+        with backup._open_backup(file) as source, write_transaction(connect(Settings())) as target:
+            backup._copy_tables(source, target, schema)
     with started(tmp_path) as api:
         api.headers.update(bearer(stored["key"]) if stored["key"] else {})
         for path, old in stored["answers"].items():
@@ -62,8 +63,16 @@ def test_a_stored_record_of_each_schema_opens_whole_and_its_work_goes_on(tmp_pat
         if not stored["key"]:
             repeat = REQUEST | {"source": "# ann\nx = 'é'", "submitter": "ann", "tags": ["old"]}
             assert api.client.submit(repeat, idempotency_key=f"of-{b'ann'.hex()}").id == ids["ann"]
-        late = api.post(f"/v1/jobs/{ids['running']}/result", json=WRONG.model_dump(), headers=WORKER)
-        assert late.status_code == 204
-        assert [job.id for job in iter(Hand(api, hardware="cpu").take, None)] == [ids["queued"]]
+        assert [job.id for job in iter(FakeWorker(api, hardware="cpu").take, None)] == [ids["queued"]]
         new = api.submit()
-        assert {job.id for job in iter(Hand(api).take, None)} == {ids["particular"], new}
+        assert {job.id for job in iter(FakeWorker(api).take, None)} == {ids["particular"], new}
+
+        def take_the_job_that_was_running():
+            with api.service.database.write_transaction() as db:
+                db.execute(
+                    update(evaluations).where(evaluations.c.id == ids["running"]).values(lease_until=now())
+                )
+            return api.worker.take()
+
+        job = eventually(take_the_job_that_was_running)
+        assert (job.id, api.worker.answer(job, WRONG)) == (ids["running"], True)

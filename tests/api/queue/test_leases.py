@@ -8,7 +8,7 @@ from sqlalchemy import update
 
 from kerneljudge_api.db.schema import evaluations, workers
 from kerneljudge_api.db.transactions import now
-from tests.support.api_harness import WRONG, Hand, accepted, started
+from tests.support.api_harness import WRONG, FakeWorker, accepted, started
 from tests.support.harness import eventually
 
 
@@ -18,12 +18,12 @@ def api(tmp_path, database):
         yield api
 
 
-def let_leases_end(api, *, are_workers_alive=False):
-    """As if their time had passed."""
+def expire_leases(api, *, are_workers_alive=False):
+    """Expires every lease, and waits until the API has taken the jobs back."""
     long_ago = now() - timedelta(hours=1)
 
     def have_ended():
-        with api.desk.record.writing() as db:
+        with api.service.database.write_transaction() as db:
             db.execute(
                 update(evaluations).where(evaluations.c.status == "running").values(lease_until=long_ago)
             )
@@ -38,58 +38,69 @@ def let_leases_end(api, *, are_workers_alive=False):
 def test_only_the_holder_can_renew_fail_or_answer(api):
     keys = [api.client.create_key(name, role="worker").secret for name in ("one", "other")]
     holder, others = (
-        Hand(api, "a", key=keys[0]),
-        [Hand(api, "b", key=keys[0]), Hand(api, "a", key=keys[1]), Hand(api, "a")],
+        FakeWorker(api, "a", key=keys[0]),
+        [FakeWorker(api, "b", key=keys[0]), FakeWorker(api, "a", key=keys[1]), FakeWorker(api, "a")],
     )
     sent, job = api.submit(), holder.take()
     for other in others:
-        assert (other.beat(job), other.fail(job), other.answer(job, accepted(9))) == ([sent], False, False)
-    assert (holder.beat(job), holder.answer(job, WRONG), holder.answer(job, accepted(9))) == ([], True, False)
+        assert (other.heartbeat(job), other.fail(job), other.answer(job, accepted(9))) == (
+            [sent],
+            False,
+            False,
+        )
+    assert (holder.heartbeat(job), holder.answer(job, WRONG), holder.answer(job, accepted(9))) == (
+        [],
+        True,
+        False,
+    )
     assert api.shown(sent)["result"]["verdict"] == "wrong_answer"
 
 
 def test_a_late_answer_changes_nothing(api):
-    sent, hand = api.submit(), Hand(api)
-    late = hand.take()
-    let_leases_end(api)
-    assert (hand.beat(late), hand.answer(late, accepted(9))) == ([sent], False)
-    again = hand.take()
-    assert (hand.answer(late, accepted(9)), hand.answer(again, WRONG)) == (False, True)
+    sent, worker = api.submit(), FakeWorker(api)
+    late = worker.take()
+    expire_leases(api)
+    assert (worker.heartbeat(late), worker.answer(late, accepted(9))) == ([sent], False)
+    again = worker.take()
+    assert (worker.answer(late, accepted(9)), worker.answer(again, WRONG)) == (False, True)
     done = api.shown(sent)
-    assert (hand.answer(late, accepted(9)), api.shown(sent), api.ranks()) == (False, done, [])
+    assert (worker.answer(late, accepted(9)), api.shown(sent), api.ranks()) == (False, done, [])
 
 
-def test_a_job_that_keeps_killing_workers_ends_and_takes_no_neighbour_with_it(api):
-    killer, neighbours, deaths = api.submit(), [api.submit(), api.submit()], 0
-    while jobs := list(iter((hand := Hand(api, f"life-{deaths}")).take, None)):
+def test_a_job_that_keeps_killing_workers_is_given_up_and_concurrent_jobs_are_not(api):
+    killer, others, deaths = api.submit(), [api.submit(), api.submit()], 0
+    while jobs := list(iter((worker := FakeWorker(api, f"life-{deaths}")).take, None)):
         if any(job.id == killer for job in jobs):
             deaths += 1
-            let_leases_end(api)
+            expire_leases(api)
         else:
-            assert all(hand.answer(job, WRONG) for job in jobs)
+            assert all(worker.answer(job, WRONG) for job in jobs)
     result = api.shown(killer)["result"]
     assert (deaths, result["verdict"], result["score"]) == (4, "system_error", None)
-    assert [api.shown(one)["result"]["verdict"] for one in neighbours] == ["wrong_answer"] * 2
+    assert [api.shown(one)["result"]["verdict"] for one in others] == ["wrong_answer"] * 2
 
 
 def test_a_job_that_never_reached_its_worker_is_not_blamed(api):
-    sent, hand = api.submit(), Hand(api)
+    sent, worker = api.submit(), FakeWorker(api)
     for _ in range(4):
-        assert (hand.take().id, hand.beat()) == (sent, [])
-        let_leases_end(api, are_workers_alive=True)
-    assert hand.answer(hand.take(), WRONG)
+        assert (worker.take().id, worker.heartbeat()) == (sent, [])
+        expire_leases(api, are_workers_alive=True)
+    assert worker.answer(worker.take(), WRONG)
 
 
-def test_one_that_is_handed_back_without_end_does_end(api):
-    sent, hand = api.submit(), Hand(api)
-    assert sum(hand.fail(job, handed_back=True) for job in iter(hand.take, None)) == 20
+def test_a_job_that_is_always_handed_back_is_given_up_eventually(api):
+    sent, worker = api.submit(), FakeWorker(api)
+    assert sum(worker.fail(job, handed_back=True) for job in iter(worker.take, None)) == 20
     assert api.shown(sent)["result"]["verdict"] == "system_error"
 
 
-def test_the_time_in_which_the_api_was_away_ends_no_lease(tmp_path, database):
+def test_no_lease_expires_while_the_api_is_down(tmp_path, database):
     with started(tmp_path, lease_s=1) as api:
         api.submit()
-        job = Hand(api).take()
+        job = FakeWorker(api).take()
     time.sleep(1)
     with started(tmp_path) as api:
-        assert (api.shown(job.id, wait=0.3)["status"], Hand(api).answer(job, WRONG)) == ("running", True)
+        assert (api.shown(job.id, wait=0.3)["status"], FakeWorker(api).answer(job, WRONG)) == (
+            "running",
+            True,
+        )

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from kerneljudge import Result, Verdict
-from tests.support.api_harness import WORKER, started
+from tests.support.api_harness import started
 from tests.support.harness import eventually
 from tests.support.kernels import HONEST, RELU, TRITON, own, submission
 
@@ -21,7 +21,7 @@ TASK = {
 
 
 def outcome(service, **fields):
-    """What the client hands to its reward function."""
+    """Runs a task as KernelGYM's client does, and returns what that hands to its reward function."""
     task_id = f"run/{secrets.token_hex(4)}"
     with httpx.Client(base_url=service[0].url, timeout=120) as http:
         assert http.post("/evaluate", json=TASK | fields | {"task_id": task_id}).status_code == 200
@@ -68,7 +68,7 @@ def test_a_refusal_reaches_the_model_with_its_reason(service, source, expected, 
     assert words in result["error_message"]
 
 
-def test_its_other_habits_are_kept(service):
+def test_kernelgyms_other_conventions_are_supported(service):
     """Another class, a constructor's keywords, errors of TF32's size, and no timing."""
     constructor = "class Net(torch.nn.Module):\n    def __init__(self, *, k):\n        super().__init__()\n"
     problem = RELU.replace("class Model(torch.nn.Module):\n", constructor).replace(
@@ -81,23 +81,21 @@ def test_its_other_habits_are_kept(service):
     assert (result["correctness"], result["kernel_runtime"]) == (True, -1), result
 
 
-def claimed(api):
-    return api.post("/v1/jobs/next", params={"hardware": "cpu", "wait": 60}, headers=WORKER).json()
-
-
 def answered(api, result, **fields):
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(api.post, "/evaluate", json=TASK | {"task_id": "t", **fields})
-        api.job(claimed(api)["id"], "result", result)
+        api.worker.answer(api.worker.take(wait=60), result)
         return reply.result().json()
 
 
 def test_a_fault_of_ours_is_tried_again_before_the_client_sees_it(tmp_path, database):
     with started(tmp_path) as api, ThreadPoolExecutor() as pool:
         reply = pool.submit(api.post, "/evaluate", json=TASK | {"task_id": "t", "timeout": 200})
-        api.job(claimed(api)["id"], "failure", {"attempt": 1, "reason": "the worker died"})
+        api.worker.fail(api.worker.take(wait=60))
         assert (api.get("/status/t").json()["status"], api.get("/results/t").status_code) == ("pending", 404)
-        api.job(claimed(api)["id"], "result", Result(verdict="accepted", message="", score=None, loaded=True))
+        api.worker.answer(
+            api.worker.take(wait=60), Result(verdict="accepted", message="", score=None, loaded=True)
+        )
         assert (reply.result().status_code, reply.result().json()["correctness"]) == (200, True)
 
 
@@ -115,7 +113,7 @@ def test_an_id_gives_its_stored_result_only_for_the_same_task(tmp_path, database
         assert api.get("/status/t").json()["error_message"] == "and again"
 
 
-def test_bad_requests_get_its_400_and_a_token_may_travel_in_the_url(tmp_path, database):
+def test_bad_requests_get_kernelgyms_400_and_a_token_may_be_in_the_url(tmp_path, database):
     with started(tmp_path, token="secret") as api:
         url = str(api.base_url)
         assert api.get("/health").status_code == 200

@@ -11,21 +11,21 @@ from kerneljudge import Client, Extension, KernelJudgeError, Phases
 from kerneljudge._shared.logs import Formatter, Writer, about
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.engine import open_database
-from tests.support.api_harness import REQUEST, WRONG, Hand, refused, started
+from tests.support.api_harness import REQUEST, WRONG, FakeWorker, refused, started
 from tests.support.harness import ROOT
 
 
 def test_the_metrics_follow_the_work_and_the_docs_name_each(tmp_path, database):
     with started(tmp_path) as api:
-        hand, built = Hand(api), [Extension(name="a", headers="thin", cached=True)]
-        hand.beat(gpu_utilisation=0.75, gpu_memory_bytes=5)
-        Hand(api, "sick").beat(state="unfit")
+        worker, built = FakeWorker(api), [Extension(name="a", headers="thin", cached=True)]
+        worker.heartbeat(gpu_utilisation=0.75, gpu_memory_bytes=5)
+        FakeWorker(api, "sick").heartbeat(state="unfit")
         api.client.submit_batch([REQUEST] * 6)
         phases = Phases(verify_s=2, time_s=1)
-        hand.answer(hand.take(), refused().model_copy(update={"phases": phases, "extensions": built}))
-        hand.answer(hand.take(), refused().model_copy(update={"phases": Phases(), "cached": True}))
-        hand.fail(hand.take())
-        hand.take()
+        worker.answer(worker.take(), refused().model_copy(update={"phases": phases, "extensions": built}))
+        worker.answer(worker.take(), refused().model_copy(update={"phases": Phases(), "cached": True}))
+        worker.fail(worker.take())
+        worker.take()
         api.get("/v1/nothing")
         families = list(text_string_to_metric_families(api.get("/metrics").text))
     found = {
@@ -43,7 +43,7 @@ def test_the_metrics_follow_the_work_and_the_docs_name_each(tmp_path, database):
         "gpu_seconds_total NVIDIA H100": 3,
     }
     expected |= {f"cache_lookups_total {what}": 1 for what in ("result hit", "result miss", "build hit")}
-    expected |= {"workers NVIDIA H100 ready": 1, "workers NVIDIA H100 unfit": 1, "gpu_utilisation hand": 0.75}
+    expected |= {"workers NVIDIA H100 ready": 1, "workers NVIDIA H100 unfit": 1, "gpu_utilisation fake": 0.75}
     expected |= {"retries_total failed": 1, "refusals_total 404": 1, "queue_up": 1}
     assert ({name: found.get(name) for name in expected}, found["queue_age_seconds batch"] > 0) == (
         expected,
@@ -58,11 +58,11 @@ def test_each_step_of_a_submission_is_logged_with_its_id_and_without_its_seed(tm
     caplog.set_level(logging.INFO, "kerneljudge_api")
     caplog.handler.setFormatter(Formatter(Settings(log_format="json")))
     with started(tmp_path) as api:
-        sent, hand = api.submit(), Hand(api)
-        hand.fail(job := hand.take())
-        hand.answer(hand.take(), WRONG)
+        sent, worker = api.submit(), FakeWorker(api)
+        worker.fail(job := worker.take())
+        worker.answer(worker.take(), WRONG)
     events = [json.loads(line) for line in caplog.text.splitlines()]
-    steps = ["Stored.", "Handed out.", "Its attempt 1 failed.", "Handed out.", "Judged."]
+    steps = ["Stored.", "Leased to a worker.", "Its attempt 1 failed.", "Leased to a worker.", "Judged."]
     assert [event["message"] for event in events if event.get("submission_id") == sent] == steps
     assert (events[-1]["verdict"], job.seed in caplog.text) == ("wrong_answer", False)
 
@@ -81,7 +81,7 @@ def test_the_log_hides_secrets_wherever_they_turn_up(form):
     assert ("hunter2" in line, "abc123" in line, line.count("***@host/0")) == (False, False, 3)
 
 
-def test_a_reader_of_the_log_who_stalls_holds_up_nobody_and_is_told_what_was_dropped():
+def test_a_stalled_log_reader_blocks_nothing_and_is_told_how_many_lines_were_dropped():
     reading, writing = os.pipe()
     writer = Writer(writing, most_waiting=5)
     for _ in range(100):

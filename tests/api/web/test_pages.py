@@ -4,7 +4,7 @@ import pytest
 
 from kerneljudge import KernelTime
 from kerneljudge_api.web.pages.rendering import highlighted
-from tests.support.api_harness import WORKER, accepted, refused, started
+from tests.support.api_harness import FakeWorker, accepted, refused, started
 from tests.support.harness import eventually
 
 pytest.importorskip("selenium")
@@ -50,12 +50,13 @@ def test_markup_stays_text_and_nothing_comes_from_elsewhere_and_all_fits_a_phone
     api.judged(accepted(1, hardware=MARKUP), submitter="W" * 200)
     wrong = api.judged(refused("compile_error", MARKUP), **hostile, problem=None, reference=MARKUP)
     api.client.disqualify(wrong, MARKUP)
-    api.post("/v1/jobs/next", params={"hardware": MARKUP}, headers=WORKER)
+    worker = FakeWorker(api, hardware=MARKUP)
     waiting = api.submit(**hostile)
     paths = ["/", "/overall", "/queue", "/boards/mixed_gemm", "/problems/mixed_gemm", "/submissions"]
     paths += [f"/submissions?tag={MARKUP}", *(f"/submissions/{one}" for one in (right, wrong, waiting))]
     resize(browser, 360)
     for path in [*paths, "/docs"]:
+        worker.heartbeat()
         browser.get(api.url + path)
         assert (MARKUP in text(browser)) == (path != "/docs"), path
         ran, intruders, width, loaded = browser.execute_script(
@@ -111,14 +112,14 @@ def test_a_board_is_reached_by_keyboard_and_updates_without_taking_the_focus(api
     eventually(lambda: first in text(browser))
 
 
-def test_a_waiting_submission_shows_its_place_and_then_its_verdict(api, browser):
+def test_a_queued_submission_shows_its_position_and_then_its_verdict(api, browser):
     browser.get(f"{api.url}/submissions/{api.submit()}")
-    assert "Place in the queue1" in text(browser)
+    assert "Queue position1" in text(browser)
     api.work(lambda job: refused(message="Off by one."))
     eventually(lambda: "Off by one." in text(browser))
 
 
-def test_the_filter_form_and_the_pages_lead_on(api, browser):
+def test_paging_and_the_filter_form_work(api, browser):
     api.client.submit_batch({"problem": "mixed_gemm", "source": "x", "submitter": f"s{n}"} for n in range(52))
     api.work(lambda job: accepted(1 + 1 / (1 + int(job.request.submitter[1:]))))
     for path, last in [("/boards/mixed_gemm", "s50"), ("/overall", "s5"), ("/submissions", "s1")]:
@@ -135,7 +136,7 @@ def test_the_filter_form_and_the_pages_lead_on(api, browser):
     )
 
 
-def test_a_token_is_the_password_and_a_lost_service_is_named(tmp_path, browser):
+def test_a_token_works_as_the_password_and_a_lost_connection_is_reported(tmp_path, browser):
     with started(tmp_path, token="common", maintainer_token="keeper") as api:
         browser.get(api.url.replace("//", "//me:common@") + "/queue")
         api.client.submit({"problem": "softmax", "source": "x", "submitter": "newcomer"})

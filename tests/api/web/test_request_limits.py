@@ -1,4 +1,4 @@
-"""What is too large is refused before it has all arrived."""
+"""A request that is too large is refused before all of it has arrived."""
 
 import json
 import socket
@@ -8,7 +8,7 @@ from fastapi import HTTPException
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerneljudge_api.web.request_limits import MAX_DEPTH, Shape
+from kerneljudge_api.web.request_limits import MAX_DEPTH, JsonScanner
 from tests.support.api_harness import REQUEST, bearer, started
 
 JSON = "Content-Type: application/json"
@@ -54,7 +54,7 @@ def test_the_refusal_comes_while_the_rest_is_still_to_be_sent(api, path, headers
     assert (int(reply.split()[1]), words in reply.decode()) == (status, True), reply
 
 
-def test_a_header_without_end_is_cut_off(api):
+def test_an_endless_request_line_is_cut_off(api):
     with socket.create_connection((api.base_url.host, api.base_url.port), 60) as connection:
         connection.sendall(b"GET /" + b"a" * 66_000)
         assert connection.recv(4096).startswith(b"HTTP/1.1 431")
@@ -68,7 +68,7 @@ def test_the_longest_source_passes_whatever_it_is_made_of(api, letter, is_ascii)
     assert api.post("/v1/submissions", content=body, headers=headers).status_code == 202
 
 
-def test_a_line_of_a_batch_that_is_too_deep_spoils_only_itself(api):
+def test_a_line_of_a_batch_that_is_too_deep_is_rejected_on_its_own(api):
     headers = bearer("common") | {"Content-Type": "application/x-ndjson"}
     batch = api.post("/v1/batches", content="[" * 99 + "\n" + json.dumps(REQUEST), headers=headers).json()
     assert (batch["total"], batch["finished"], "32 deep" in batch["results"][0]["error"]) == (2, 1, True)
@@ -86,11 +86,11 @@ def depth_of(value):
 
 
 @given(VALUES, st.integers(1, 7))
-def test_the_depth_is_exact_wherever_the_pieces_are_cut(value, size):
+def test_the_depth_is_exact_wherever_the_chunks_are_split(value, size):
     def feed(around):
-        shape, text = Shape(), ("[" * around + json.dumps(value) + "]" * around).encode()
+        scanner, text = JsonScanner(), ("[" * around + json.dumps(value) + "]" * around).encode()
         for start in range(0, len(text), size):
-            shape.feed(text[start : start + size])
+            scanner.feed(text[start : start + size])
 
     feed(MAX_DEPTH - depth_of(value))
     with pytest.raises(HTTPException):

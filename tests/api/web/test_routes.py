@@ -1,4 +1,4 @@
-"""Every route with every role and with none, and with whatever a fuzzer makes of its OpenAPI document."""
+"""Every route, called with every role and with none, and by a fuzzer that reads the OpenAPI document."""
 
 import os
 import subprocess
@@ -107,12 +107,14 @@ def test_a_password_that_a_browser_has_stored_is_of_no_use_to_another_site(tmp_p
 
 HOOKS = """
 import schemathesis
+from kerneljudge.models.worker_protocol import RELEASE_HEADER
+from kerneljudge.version import RELEASE
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
     '''Each route gets a key that opens it, and half of the time an id that exists.'''
     key = "for-workers" if case.path.startswith("/v1/jobs") else "keeper"
-    case.headers = {{**(case.headers or {{}}), "Authorization": "Bearer " + key}}
+    case.headers = {{**(case.headers or {{}}), "Authorization": "Bearer " + key, RELEASE_HEADER: RELEASE}}
     for name, values in {known!r}.items():
         for part in (case.path_parameters, case.body):
             if isinstance(part, dict) and name in part and len(str(part[name])) % 2:
@@ -123,7 +125,7 @@ def before_call(context, case, kwargs):
 def test_a_fuzzer_finds_no_server_error(tmp_path, database, monkeypatch):
     with started(tmp_path, maintainer_token="keeper") as api:
         ids = [api.judged(accepted(2)), api.submit(), api.submit()]
-        api.job(ids[1], "claim")
+        api.take(ids[1])
         known = dict.fromkeys(("submission_id", "evaluation_id", "job_id"), ids)
         known |= {"problem": ["mixed_gemm"], "key_id": [api.client.create_key("ann").id]}
         known |= {"batch_id": [api.client.submit_batch([REQUEST]).id]}
@@ -131,7 +133,7 @@ def test_a_fuzzer_finds_no_server_error(tmp_path, database, monkeypatch):
         (tmp_path / "hooks.py").write_text(HOOKS.format(known=known))
         monkeypatch.setenv("SCHEMATHESIS_HOOKS", "hooks")
         more = ",coverage,stateful" if "FUZZ_EXAMPLES" in os.environ else ""
-        api.desk.waiting.release_all()  # Or `wait` could hold a request for minutes.
+        api.service.long_polls.release_all()  # Or `wait` could hold a request for minutes.
         options = [
             "--checks=not_a_server_error",
             f"--phases=examples,fuzzing{more}",

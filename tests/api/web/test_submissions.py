@@ -1,19 +1,15 @@
-"""The API over real HTTP, with a real Redis. The tests play the worker."""
+"""The routes for submissions, over real HTTP. The test acts as the worker."""
 
 import json
 import socket
-import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from kerneljudge import KernelJudgeError, Result, SubmissionRequest
-from kerneljudge._shared.redis_queues import connect, open_queue
 from kerneljudge.settings import Settings
 from kerneljudge_api.auth.loopback import check_exposure
-from kerneljudge_worker.jobs.wakeup import Intake
-from tests.support.api_harness import REQUEST, WORKER, WRONG, accepted, assert_refused, started
+from tests.support.api_harness import REQUEST, WRONG, assert_refused, started
 from tests.support.harness import eventually
 
 
@@ -30,98 +26,12 @@ def idle_api(tmp_path_factory, request):
         yield api
 
 
-def test_redis_carries_the_id_as_json_and_nothing_else(api, redis_url):
-    submission_id = api.submit(source="a_telling_name = 1")
-    redis = connect(redis_url)
-    (job,) = {job.id: job for job in open_queue(redis, None).jobs}.values()
-    stored = redis.hgetall(job.key)
-    assert json.loads(zlib.decompress(stored[b"data"])) == ["kerneljudge.judge", None, [submission_id], {}]
-    assert b"telling" not in b"".join(stored.values())
-
-
-def test_a_worker_never_calls_what_a_job_names(redis_url, tmp_path):
-    redis, handled, stopping = connect(redis_url), [], threading.Event()
-    open_queue(redis, None).enqueue("os.mkdir", str(tmp_path / "canary"))
-    open_queue(redis, None).enqueue("os.mkdir", "abc123")
-    Intake(redis, "cpu", lambda found: (handled.append(found), stopping.set())).run(stopping)
-    assert handled == ["abc123"]
-    assert not (tmp_path / "canary").exists()
-
-
-def test_a_job_goes_to_the_queue_of_its_hardware(api, redis_url):
-    redis = connect(redis_url)
-    Intake(redis, "NVIDIA H100 PCIe", print).register_birth()
-    assert api.get("/healthz").json()["hardware"] == ["NVIDIA H100 PCIe"]
-    wanted, absent = api.submit(hardware="h100"), api.submit(hardware="B200")
-    assert {job.args[0] for job in open_queue(redis, "NVIDIA H100 PCIe").jobs} == {wanted}
-    assert {job.args[0] for job in open_queue(redis, None).jobs} == {absent}
-
-
-def test_what_redis_loses_is_queued_again(api, redis_url):
-    submission_id, redis = api.submit(), connect(redis_url)
-    redis.flushall()
-    assert eventually(lambda: open_queue(redis, None).jobs)[0].args == [submission_id]
-
-
-def test_a_submission_is_stored_while_redis_is_away_and_survives_a_restart(tmp_path, database, redis_url):
-    with started(tmp_path, redis_url=f"unix://{tmp_path}/nobody") as api:
-        submission_id = api.submit(tags=["a"])
-        assert api.get("/healthz").json()["status"] == "degraded"
-    with started(tmp_path, redis_url=redis_url) as api:
-        assert api.shown(submission_id)["tags"] == ["a"]
-        assert eventually(lambda: open_queue(connect(redis_url), None).jobs)[0].args == [submission_id]
-
-
-def test_one_worker_gets_the_job_and_the_first_verdict_wins(api):
-    submission_id = api.submit()
-    with ThreadPoolExecutor(8) as pool:
-        claims = list(pool.map(lambda _: api.job(submission_id, "claim"), range(8)))
-    assert sorted(claim.status_code for claim in claims) == [200] + [409] * 7
-    assert api.shown(submission_id)["status"] == "running"
-    assert api.job(submission_id, "result", WRONG).status_code == 204
-    assert api.job(submission_id, "result", accepted(2)).status_code == 409
-    assert api.shown(submission_id)["result"]["verdict"] == "wrong_answer"
-
-
-def test_each_submission_has_a_seed_that_only_workers_see(api):
-    ids = [api.submit(), api.submit()]
-    jobs = [api.job(submission_id, "claim").json() for submission_id in ids]
-    assert jobs[0]["seed"] != jobs[1]["seed"]
-    assert jobs[0]["seed"] not in json.dumps(api.shown(ids[0]))
-    assert "def linear_gelu" in jobs[0]["problem_source"]
-
-
-def test_our_failure_is_retried_and_then_a_system_error(api):
-    submission_id = api.submit()
-    for attempt in (1, 2, 3):
-        assert api.job(submission_id, "claim").json()["attempt"] == attempt
-        assert (
-            api.job(submission_id, "failure", {"attempt": attempt - 1, "reason": "late"}).status_code == 409
-        )
-        assert (
-            api.job(submission_id, "failure", {"attempt": attempt, "reason": "it broke"}).status_code == 204
-        )
-    result = api.shown(submission_id)["result"]
-    assert (result["verdict"], result["score"]) == ("system_error", None)
-
-
-def test_a_silent_workers_job_goes_to_another(tmp_path, database):
-    with started(tmp_path, lease_s=0.1) as api:
-        submission_id = api.submit()
-        api.job(submission_id, "claim")
-        job = api.post("/v1/jobs/next", params={"hardware": "cpu", "wait": 60}, headers=WORKER).json()
-        assert (job["id"], job["attempt"]) == (submission_id, 2)
-        assert api.job(submission_id, "renewal", {"attempt": 1, "hardware": "cpu"}).status_code == 409
-
-
-def test_cancelling(api):
-    queued, running, done = api.submit(), api.submit(), api.judged(WRONG)
-    api.job(running, "claim")
-    for submission_id in (queued, running, running):
+def test_a_submission_can_be_cancelled_until_it_is_done(api):
+    done, running, queued = api.judged(WRONG), api.take(api.submit()), api.submit()
+    for submission_id in (queued, running.id, running.id):
         assert api.delete(f"/v1/submissions/{submission_id}").json()["status"] == "cancelled"
-    assert api.job(queued, "claim").status_code == 409
-    assert api.job(running, "renewal", {"attempt": 1, "hardware": "cpu"}).status_code == 409
-    assert api.job(running, "result", WRONG).status_code == 409
+    assert api.worker.take() is None
+    assert (api.worker.heartbeat(running), api.worker.answer(running, WRONG)) == ([running.id], False)
     assert api.delete(f"/v1/submissions/{done}").status_code == 409
 
 
@@ -130,7 +40,7 @@ def waiting_requests(api, submission_id, count):
     connections = [socket.create_connection((api.base_url.host, api.base_url.port), 60) for _ in range(count)]
     for connection in connections:
         connection.sendall(request)
-    eventually(lambda: len(api.desk.waiting._events.get(submission_id, ())) == count)
+    eventually(lambda: len(api.service.long_polls._events.get(submission_id, ())) == count)
     return connections
 
 
@@ -142,9 +52,8 @@ def status_from(connection):
 def test_waiting_requests_hold_no_thread_and_no_connection(api):
     submission_id = api.submit()
     connections = waiting_requests(api, submission_id, 200)  # Five times the threads that the server may use.
-    eventually(lambda: api.desk.engine.pool.checkedout() == 0)
-    api.job(submission_id, "claim")
-    api.job(submission_id, "result", WRONG)
+    eventually(lambda: api.service.database.engine.pool.checkedout() == 0)
+    api.worker.answer(api.take(submission_id), WRONG)
     assert [status_from(connection) for connection in connections] == ["done"] * 200
 
 
@@ -197,7 +106,7 @@ BAD_BODIES = {
 
 
 @pytest.mark.parametrize("name", BAD_BODIES)
-def test_a_bad_body_gets_its_cause(idle_api, name):
+def test_a_bad_body_is_refused_with_the_cause(idle_api, name):
     content, status, words = BAD_BODIES[name]
     response = idle_api.post("/v1/submissions", content=content, headers={"Content-Type": "application/json"})
     assert_refused(response, status, words)
@@ -214,7 +123,7 @@ def test_a_bad_body_gets_its_cause(idle_api, name):
         ("/v1/nothing", 404, "no route"),
     ],
 )
-def test_a_bad_path_gets_its_cause(idle_api, path, status, words):
+def test_a_bad_path_is_refused_with_the_cause(idle_api, path, status, words):
     assert_refused(idle_api.get(path), status, words)
 
 
@@ -242,30 +151,12 @@ def test_the_openapi_examples_are_valid(idle_api):
     assert Result(**post["responses"]["200"]["content"]["application/json"]["example"]["result"]).score == 0
 
 
-def test_workers_take_live_work_before_batches_and_rescores(api, redis_url):
-    api.judged(WRONG)
-    api.post("/v1/rescores", json={"everything": True})
-    eventually(lambda: api.get("/v1/queue").json()["waiting"]["rescore"])
-    api.post("/v1/batches", json={"submissions": [REQUEST | {"submitter": "batch"}]})
-    api.submit(submitter="live")
-    taken, stopping = [], threading.Event()
-
-    def take(job_id):
-        if (claim := api.job(job_id, "claim")).status_code == 200:
-            taken.append(claim.json()["request"]["submitter"])
-        if len(taken) == 3:
-            stopping.set()
-
-    Intake(connect(redis_url), "cpu", take).run(stopping)
-    assert taken == ["live", "batch", "anonymous"]
-
-
-def test_a_waiting_submission_has_its_place(api):
+def test_a_queued_submission_has_its_queue_position(api):
     lines = {"submissions": [REQUEST] * 1500}
     batch = api.post("/v1/batches", json=lines).json()["id"]
     first, second = api.submit(), api.submit()
     last = api.get("/v1/submissions", params={"batch": batch, "limit": 1}).json()["items"][0]["id"]
     assert [api.shown(one)["queue_position"] for one in (first, second, last)] == [1, 2, 1502]
-    api.job(first, "claim")
+    api.take(first)
     assert [api.shown(one)["queue_position"] for one in (first, second)] == [None, 1]
     eventually(lambda: api.shown(last)["queue_position"] == 1501)

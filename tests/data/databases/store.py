@@ -1,7 +1,7 @@
-"""Stores a small record as the installed release writes it, with what its API says of it.
+"""Saves a small database as the installed release writes it, along with the API's responses about it.
 
 Run it once for each new schema: `python tests/data/databases/store.py`. It speaks only HTTP, so it runs on
-any release, and passes over the routes that a release lacks.
+any release, and skips the routes that a release lacks.
 """
 
 import contextlib
@@ -17,15 +17,23 @@ from pathlib import Path
 import httpx
 
 WORKER = {"Authorization": "Bearer for-workers"}
+RELEASE_HEADER = "KernelJudge-Release"
 ENVIRONMENT = {"hardware": "NVIDIA H100", "device": "cuda", "timer": "cuda_context_events"}
 
 
+def post_as_worker(api, route, body=None, **params):
+    """Calls a route for workers. The API's own response says which release to claim to be."""
+    release = api.get("/v1/jobs/greeting", headers=WORKER).headers.get(RELEASE_HEADER, "")
+    headers, params = WORKER | {RELEASE_HEADER: release}, params | {"worker": "store"}
+    return api.post(f"/v1/jobs/{route}", json=body, params=params, headers=headers).raise_for_status()
+
+
 def work(api, speedups, most=100):
-    """Each submitter's kernel has its speed-up, or is wrong."""
+    """Answers the queued jobs: with the submitter's speed-up, or as wrong if it has none."""
     version = api.get("/v1/problems/mixed_gemm").json()["version"]
-    alike = {"problem_version": version, "environment": ENVIRONMENT | {"sandbox": [], "versions": {}}}
+    common = {"problem_version": version, "environment": ENVIRONMENT | {"sandbox": [], "versions": {}}}
     for _ in range(most):
-        leased = api.post("/v1/jobs/next", params={"hardware": "NVIDIA H100", "wait": 1.5}, headers=WORKER)
+        leased = post_as_worker(api, "next", hardware="NVIDIA H100", wait=1.5)
         if leased.status_code == 204:
             return
         result = {"verdict": "wrong_answer", "message": "It differs by 2 µs \0 and more.", "score": 0}
@@ -33,12 +41,12 @@ def work(api, speedups, most=100):
             result = {"verdict": "accepted", "message": "", "score": speedup, "ranked": True}
             result |= {"speedup": speedup, "time_us": 100 / speedup}
         result |= {"code_is_source": True} if speedup else {"extracted_code": "x = 'é'"}
-        path = f"/v1/jobs/{leased.json()['id']}/result"
-        api.post(path, json=result | alike, headers=WORKER).raise_for_status()
+        job = leased.json()
+        post_as_worker(api, f"{job['id']}/result", result | common, attempt=job["attempt"])
 
 
 def fill(api):
-    """The paths whose answers are to stay as they are, and the secret of a key if there are keys."""
+    """Fills the database. Returns the paths whose responses must not change, and a key's secret if any."""
 
     def request(name):
         return {"problem": "mixed_gemm", "source": f"# {name}\nx = 'é'", "submitter": name, "tags": ["old"]}
@@ -55,7 +63,7 @@ def fill(api):
     work(api, {"bo": 2.5})
     ids += [submit("cancelled"), submit("running"), submit("queued"), submit("particular", hardware="h100")]
     api.delete(f"/v1/submissions/{ids[4]}")
-    api.post(f"/v1/jobs/{ids[5]}/claim", headers=WORKER).raise_for_status()
+    assert post_as_worker(api, "next", hardware="NVIDIA H100").json()["id"] == ids[5]
     key = api.post("/v1/keys", json={"name": "keeper", "role": "maintainer", "max_queued": 9}).json()
     api.headers.update({"Authorization": f"Bearer {key['secret']}"} if "secret" in key else {})
     paths = [f"/v1/submissions/{one}{part}" for one in ids for part in ("?source=true", "/history")]

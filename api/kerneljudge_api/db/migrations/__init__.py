@@ -1,1 +1,1 @@
-"""Alembic revisions, applied whenever the database is opened."""
+"""The Alembic revisions, which are applied whenever the database is opened."""

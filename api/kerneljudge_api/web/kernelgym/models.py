@@ -1,4 +1,4 @@
-"""KernelGYM's requests and results, to and from ours."""
+"""KernelGYM's request and result formats, and their conversion to and from ours."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -29,7 +29,7 @@ _ERROR_CODES = {
 
 
 class GymRequest(Model):
-    """Other fields are ignored: how often to check and to time is the judge's choice."""
+    """A KernelGYM task. Other fields are ignored, since the judge decides how often to check and to time."""
 
     task_id: str = Field(min_length=1, max_length=100)
     reference_code: _Code
@@ -50,9 +50,9 @@ class GymRequest(Model):
             source=self.kernel_code,
             reference=self.reference_code,
             entry=self.entry_point,
-            mode="score" if _is_on(self.run_performance, self.measure_performance) else "verify",
-            require_own_kernel=_is_on(self.run_triton_detection, self.enable_triton_detection),
-            allow_tf32=True,  # Its tolerance is 1e-2, under which Triton's default `tl.dot` is right.
+            mode="score" if _is_enabled(self.run_performance, self.measure_performance) else "verify",
+            require_own_kernel=_is_enabled(self.run_triton_detection, self.enable_triton_detection),
+            allow_tf32=True,  # KernelGYM's tolerance is 1e-2, which Triton's default `tl.dot` meets.
             baseline="compile" if (self.reference_backend or "").lower() in _COMPILED_REFERENCES else None,
             submitter="kernelgym",
             timeout_s=self.timeout,
@@ -61,15 +61,17 @@ class GymRequest(Model):
 
 
 class GymStatus(Model):
+    """A task's status, in KernelGYM's format."""
+
     task_id: str
     status: TaskStatus
     error_message: str | None = None
-    """The client shows the model only this, for any status but `completed`."""
+    """Why the task failed. For any status but `completed`, KernelGYM's client shows the model only this."""
     error_code: str | None = None
 
 
 class GymResult(GymStatus):
-    """The client puts all of it into the model's next prompt, so it is kept small."""
+    """A task's result. It is kept small, since KernelGYM's client puts all of it into the next prompt."""
 
     compiled: bool | None = None
     correctness: bool | None = None
@@ -106,7 +108,7 @@ def result_of(task_id: str, submission: Submission) -> GymResult:
     return GymResult.model_validate(
         {
             **status_of(task_id, submission).model_dump(),
-            **(_findings(submission.result) if submission.result else {}),
+            **(_result_fields(submission.result) if submission.result else {}),
             "submitted_at": started,
             "completed_at": finished,
             "processing_time": finished and round((finished - started).total_seconds(), 3),
@@ -114,7 +116,8 @@ def result_of(task_id: str, submission: Submission) -> GymResult:
     )
 
 
-def _findings(result: Result) -> dict[str, object]:
+def _result_fields(result: Result) -> dict[str, object]:
+    """Returns the fields of `GymResult` that come from the result."""
     own = [kernel for kernel in result.kernels if kernel.own]
     return {
         "compiled": result.loaded,
@@ -139,5 +142,6 @@ def _ms(time_us: float | None) -> float:
     return _UNMEASURED_MS if time_us is None else round(time_us / 1000, 6)
 
 
-def _is_on(overriding: bool | None, overridden: bool | None) -> bool:
-    return overridden is not False if overriding is None else overriding
+def _is_enabled(preferred: bool | None, fallback: bool | None) -> bool:
+    """Resolves two options that KernelGYM has for one thing. If neither is given, it is on."""
+    return fallback is not False if preferred is None else preferred

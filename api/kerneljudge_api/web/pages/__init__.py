@@ -1,1 +1,4 @@
-"""Web pages. They are rendered here, and load nothing from elsewhere."""
+"""The web pages. They are rendered in the API process, and load nothing from other sites.
+
+Names, source and messages are untrusted text, and the templates escape all of it.
+"""

@@ -1,4 +1,4 @@
-"""Many submissions at once."""
+"""The routes for batches: many submissions sent in one request."""
 
 from typing import Annotated, Any
 
@@ -6,45 +6,51 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from kerneljudge.models.batches import JSON_LINES, MAX_BATCH_ITEMS, Batch, BatchItem, BatchStatus
-from kerneljudge.models.submissions import SubmissionRequest
-from kerneljudge_api.auth.permissions import Caller
+from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.auth.visibility import public_rejection
-from kerneljudge_api.service import Service
+from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import batches
 from kerneljudge_api.web.authentication import User
-from kerneljudge_api.web.dependencies import LARGEST, Key, TheDesk, Wait
-from kerneljudge_api.web.request_limits import LINES_TYPES
+from kerneljudge_api.web.batch_body import parse_batch
+from kerneljudge_api.web.dependencies import MAX_NUMBER, IdempotencyKey, ServiceDep, Wait
+from kerneljudge_api.web.request_limits import JSON_LINES_TYPES
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
-_ITEM = {"$ref": "#/components/schemas/SubmissionRequest"}
-_LIST = {"type": "array", "items": _ITEM, "minItems": 1, "maxItems": MAX_BATCH_ITEMS}
-_OBJECT = {"type": "object", "properties": {"submissions": _LIST}, "required": ["submissions"]}
-_BODY: dict[str, Any] = {
+_ITEM_SCHEMA = {"$ref": "#/components/schemas/SubmissionRequest"}
+_LIST_SCHEMA = {"type": "array", "items": _ITEM_SCHEMA, "minItems": 1, "maxItems": MAX_BATCH_ITEMS}
+_OBJECT_SCHEMA = {"type": "object", "properties": {"submissions": _LIST_SCHEMA}, "required": ["submissions"]}
+_OPENAPI_BODY: dict[str, Any] = {
     "required": True,
-    "content": {"application/json": {"schema": _OBJECT}, JSON_LINES: {}},
+    "content": {"application/json": {"schema": _OBJECT_SCHEMA}, JSON_LINES: {}},
 }
 
 
-@router.post("", openapi_extra={"requestBody": _BODY}, responses={202: {"model": Batch}})
+@router.post("", openapi_extra={"requestBody": _OPENAPI_BODY}, responses={202: {"model": Batch}})
 async def submit_batch(
-    request: Request, response: Response, desk: TheDesk, caller: User, wait: Wait = 0, key: Key = None
+    request: Request,
+    response: Response,
+    service: ServiceDep,
+    caller: User,
+    wait: Wait = 0,
+    key: IdempotencyKey = None,
 ) -> Batch:
-    """Store up to 10,000 requests, sent as a list or as JSON Lines. A bad one is reported by its position."""
+    """Submit up to 10,000 requests, as a list or as JSON Lines.
+
+    An invalid one is reported by its position.
+    """
     media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-    if media_type not in ("application/json", *LINES_TYPES):
+    if media_type not in ("application/json", *JSON_LINES_TYPES):
         raise HTTPException(415, f"Send the body with Content-Type: application/json or {JSON_LINES}.")
 
-    def admit(item: SubmissionRequest) -> SubmissionRequest:
-        desk.catalogue.check_request(item)
-        return caller.admit(item)
-
-    desk.check_room()
+    service.check_disk_space()
     body = b"".join([chunk async for chunk in request.stream()])
-    items = await run_in_threadpool(batches.read_items, body, media_type in LINES_TYPES, admit)
-    batch_id = await desk.write(batches.add, items, body, caller, caller.scoped(key))
-    del body, items
-    batch = await get_batch(batch_id, desk, caller, wait=wait)
+    is_json_lines = media_type in JSON_LINES_TYPES
+    items = await run_in_threadpool(parse_batch, body, service.catalogue, caller, is_json_lines=is_json_lines)
+    new = batches.NewBatch(items, body, caller.scope_idempotency_key(key), caller.name, caller.account)
+    batch_id = await service.write(batches.add, new)
+    del body, items, new  # They can be large, and the wait can be long.
+    batch = await get_batch(batch_id, service, caller, wait=wait)
     response.status_code = 202 if batch.status is BatchStatus.RUNNING else 200
     response.headers["Location"] = f"{router.prefix}/{batch_id}"
     return batch
@@ -53,44 +59,49 @@ async def submit_batch(
 @router.get("/{batch_id}")
 async def get_batch(
     batch_id: str,
-    desk: TheDesk,
+    service: ServiceDep,
     caller: User,
-    after: Annotated[int | None, Query(ge=0, le=LARGEST, description="The last answer's `cursor`.")] = None,
+    after: Annotated[
+        int | None, Query(ge=0, le=MAX_NUMBER, description="The previous response's `cursor`.")
+    ] = None,
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
     wait: Wait = 0,
 ) -> Batch:
-    """Progress, a summary and a page of results. It waits for one past `after`, or else for the end."""
+    """Get a batch's progress, its summary and a page of its results.
+
+    With `wait`, it waits for a result past `after` or, if that is not given, for the whole batch to finish.
+    """
     if wait:
-        await desk.waiting.until(
-            batch_id, lambda: desk.record.read(batches.has_news, batch_id, after), bool, wait
+        await service.long_polls.until(
+            batch_id, lambda: service.database.read(batches.has_progress, batch_id, after), bool, wait
         )
-    batch = await desk.record.read(batches.get, batch_id, after or 0, limit)
-    owner = await desk.record.read(batches.owner_of, batch_id)
-    return batch.model_copy(update={"results": [_shown(caller, item, owner) for item in batch.results]})
+    batch = await service.database.read(batches.get, batch_id, after or 0, limit)
+    owner = await service.database.read(batches.owner_of, batch_id)
+    return batch.model_copy(update={"results": [_redact_item(caller, item, owner) for item in batch.results]})
 
 
 @router.delete("/{batch_id}")
-async def cancel_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
-    """Cancel its items that are not done."""
-    await _check_owns(desk, caller, batch_id)
-    await desk.act(caller.as_maintainer, batches.cancel, batch_id)
-    return await get_batch(batch_id, desk, caller)
+async def cancel_batch(batch_id: str, service: ServiceDep, caller: User) -> Batch:
+    """Cancel the batch's items that are not done."""
+    await _check_owns(service, caller, batch_id)
+    await service.write_as(caller.actor, batches.cancel, batch_id)
+    return await get_batch(batch_id, service, caller)
 
 
 @router.post("/{batch_id}/resume")
-async def resume_batch(batch_id: str, desk: TheDesk, caller: User) -> Batch:
-    """Submit again its items that were cancelled, or got a null score that is not theirs to answer for."""
-    await _check_owns(desk, caller, batch_id)
-    desk.check_room()
-    await desk.act(caller.as_maintainer, batches.resume, batch_id, caller.account)
-    return await get_batch(batch_id, desk, caller)
+async def resume_batch(batch_id: str, service: ServiceDep, caller: User) -> Batch:
+    """Submit again the items that were cancelled, or that got no score through no fault of their own."""
+    await _check_owns(service, caller, batch_id)
+    service.check_disk_space()
+    await service.write_as(caller.actor, batches.resume, batch_id, caller.account)
+    return await get_batch(batch_id, service, caller)
 
 
-async def _check_owns(desk: Service, caller: Caller, batch_id: str) -> None:
-    caller.check_owns(await desk.record.read(batches.owner_of, batch_id))
+async def _check_owns(service: Service, caller: Caller, batch_id: str) -> None:
+    caller.check_owns(await service.database.read(batches.owner_of, batch_id))
 
 
-def _shown(caller: Caller, item: BatchItem, owner: str | None) -> BatchItem:
+def _redact_item(caller: Caller, item: BatchItem, owner: str | None) -> BatchItem:
     if item.submission is None:
         return item if caller.sees_details(owner) else public_rejection(item)
-    return BatchItem(position=item.position, submission=caller.shown(item.submission))
+    return BatchItem(position=item.position, submission=caller.redact(item.submission))

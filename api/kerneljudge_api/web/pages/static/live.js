@@ -1,4 +1,4 @@
-// Keeps a page whose <main> has data-live up to date, by asking for the page again.
+// Keeps a page whose <main> has data-live up to date, by fetching the page again.
 "use strict";
 
 const EVERY_MS = 2000;
@@ -7,12 +7,13 @@ const updating = document.getElementById("updating");
 const connection = document.getElementById("connection");
 let shown = main.innerHTML;
 
+// Swaps in the new content, and keeps the focus, the open sections and the scroll positions.
 function replace(next) {
-  const kin = (element) =>
+  const similarTo = (element) =>
     [...main.querySelectorAll(element.localName)].filter((other) => other.href === element.href);
   const active = document.activeElement;
   const focused = active !== main && main.contains(active) ? active : null;
-  const place = focused && kin(focused).indexOf(focused);
+  const focusedIndex = focused && similarTo(focused).indexOf(focused);
   const open = [...main.querySelectorAll("details")].map((details) => details.open);
   const scrolled = [...main.querySelectorAll(".scroll")].map((region) => region.scrollLeft);
 
@@ -22,12 +23,12 @@ function replace(next) {
 
   main.querySelectorAll("details").forEach((details, index) => (details.open = Boolean(open[index])));
   main.querySelectorAll(".scroll").forEach((region, index) => (region.scrollLeft = scrolled[index] || 0));
-  if (focused) (kin(focused)[place] || main).focus({ preventScroll: true });
+  if (focused) (similarTo(focused)[focusedIndex] || main).focus({ preventScroll: true });
 }
 
 async function refresh() {
   try {
-    // Without a user name and password, which fetch refuses in an address.
+    // Without a user name and password, which fetch refuses in a URL.
     const address = location.origin + location.pathname + location.search;
     const response = await fetch(address, { cache: "no-cache", signal: AbortSignal.timeout(30000) });
     if (!response.ok) throw new Error(response.statusText);
@@ -39,11 +40,11 @@ async function refresh() {
   }
 }
 
-async function keepUp() {
+async function keepUpToDate() {
   while (!(updating.hidden = !main.hasAttribute("data-live"))) {
     await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
     if (updating.control.checked && !document.hidden) await refresh();
   }
 }
 
-keepUp();
+keepUpToDate();

@@ -1,9 +1,9 @@
-"""The problems in force. The record has them, so that all API processes judge by the same ones."""
+"""The problems that are currently served. They are stored, so that all API processes use the same ones."""
 
 from sqlalchemy import Connection, column, insert, select, table, update
 
 from kerneljudge_api.boards import standings
-from kerneljudge_api.db.engine import newer, schemas
+from kerneljudge_api.db.engine import describe_newer_schema, known_schema_versions
 from kerneljudge_api.db.schema import problem_texts, state
 from kerneljudge_api.db.transactions import Transaction
 from kerneljudge_api.exceptions import Unavailable
@@ -13,18 +13,22 @@ _SCHEMA = select(table("alembic_version", column("version_num"))).scalar_subquer
 _REVISIONS = select(state.c.catalogue_revision, _SCHEMA)
 
 
-class Served:
-    """For use in a write only."""
+class ActiveProblems:
+    """This process's copy of the current catalogue. Its methods must be called inside a write transaction."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.versions = catalogue, catalogue.versions()
         self._revision: int | None = None
 
-    def follow(self, db: Connection) -> None:
-        """Takes up what another process has put in force, and stops writing if that one has migrated."""
+    def sync(self, db: Connection) -> None:
+        """Loads the catalogue from the database if another process has changed it.
+
+        Raises `Unavailable` if another process has migrated the database, since this one must then stop
+        writing.
+        """
         revision, schema = db.execute(_REVISIONS).one()
-        if schema != schemas()[-1]:
-            raise Unavailable(newer(schema))
+        if schema != known_schema_versions()[-1]:
+            raise Unavailable(describe_newer_schema(schema))
         if revision == self._revision:
             return
         if (versions := db.execute(select(state.c.catalogue)).scalar_one()) != self.versions:
@@ -34,15 +38,21 @@ class Served:
             )
         self.versions, self._revision = versions, revision
 
-    def put_in_force(self, tx: Transaction, catalogue: Catalogue) -> None:
-        """`tx` has its versions."""
+    def activate(self, tx: Transaction, catalogue: Catalogue) -> None:
+        """Stores the catalogue as the current one. `tx.versions` must already be its versions."""
         stored = set(tx.db.scalars(select(problem_texts.c.version)))
-        new = {v: catalogue.get(name).source for name, v in tx.versions.items() if v not in stored}
+        new = {
+            version: catalogue.get(name).source
+            for name, version in tx.versions.items()
+            if version not in stored
+        }
         if new:
-            tx.db.execute(insert(problem_texts), [{"version": v, "source": new[v]} for v in new])
+            tx.db.execute(
+                insert(problem_texts), [{"version": version, "source": new[version]} for version in new]
+            )
         standings.build_missing(tx)
-        standings.show_current(tx, tx.versions)
+        standings.show_current_versions(tx, tx.versions)
         revision = state.c.catalogue_revision + 1
         tx.db.execute(update(state).values(catalogue=dict(tx.versions), catalogue_revision=revision))
-        # The next write finds out whether this one was committed.
+        # With no revision, the next write checks whether this one was committed.
         self.catalogue, self.versions, self._revision = catalogue, catalogue.versions(), None

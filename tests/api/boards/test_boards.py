@@ -1,4 +1,4 @@
-"""Leaderboards, with the test as the worker."""
+"""Leaderboards. The test acts as the worker."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ def api(tmp_path):
         yield api
 
 
-def test_a_board_has_each_submitters_best_among_like_results(api):
+def test_a_board_has_each_submitters_best_for_one_version_and_hardware(api):
     best = api.judged(accepted(9), submitter="a")
     api.judged(accepted(2), submitter="a")
     api.judged(accepted(2.5), submitter="b")
@@ -53,7 +53,7 @@ def test_a_board_that_has_not_changed_gives_304(api):
 
 def test_entries_that_cannot_be_told_apart_tie_and_ties_do_not_chain(api):
     for name, speedup in {"a": 2.0, "b": 1.94, "c": 1.88, "d": 1.0}.items():
-        api.judged(accepted(speedup, doubt=0.02), submitter=name)
+        api.judged(accepted(speedup, uncertainty=0.02), submitter=name)
     assert [rank for rank, _, _ in api.ranks()] == [1, 1, 3, 4]
     entries = api.client.leaderboard("mixed_gemm").entries
     assert entries[0].speedup_interval == pytest.approx((1.96, 2.04))
@@ -62,7 +62,7 @@ def test_entries_that_cannot_be_told_apart_tie_and_ties_do_not_chain(api):
 
 def test_a_noisy_kernel_cannot_tie_with_a_faster_one(api):
     api.judged(accepted(2), submitter="steady")
-    api.judged(accepted(1.5, doubt=0.9), submitter="noisy")
+    api.judged(accepted(1.5, uncertainty=0.9), submitter="noisy")
     assert api.ranks() == [(1, "steady", 2), (2, "noisy", 1.5)]
 
 
@@ -71,9 +71,7 @@ def test_a_would_be_leader_waits_for_its_second_measurement(api):
     lucky = api.submit(submitter="lucky")
     (first,) = api.work(lambda job: accepted(2.5), most=1)
     assert (api.shown(lucky)["status"], api.shown(lucky)["result"]) == ("running", None)
-    assert (
-        api.job(lucky, "result", accepted(2.5)).status_code == 409
-    )  # A repeated answer is not a second one.
+    assert not api.worker.answer(first, accepted(2.5))  # A repeated result is not a second measurement.
     assert api.ranks() == [(1, "holder", 2)]
     (second,) = api.work(lambda job: accepted(1.8))
     assert (second.request.fresh, second.request.hardware) == (True, "NVIDIA H100")
@@ -117,10 +115,10 @@ def test_cancelling_stops_the_second_measurement(api):
 
 
 def test_resubmitting_for_luck_gains_nothing(api):
-    draws = random.Random(0)
+    rng = random.Random(0)
 
     def measure(job):
-        return accepted(draws.gauss(2, 0.01), doubt=0.01)
+        return accepted(rng.gauss(2, 0.01), uncertainty=0.01)
 
     for name in ("once", "gambler"):
         api.submit(submitter=name)
@@ -134,19 +132,19 @@ def test_resubmitting_for_luck_gains_nothing(api):
     assert api.ranks() == before
 
 
-def test_a_board_kept_step_by_step_is_the_one_that_a_rebuild_gives(api):
-    draws = random.Random(1)
+def test_an_incrementally_updated_board_equals_a_rebuilt_one(api):
+    rng = random.Random(1)
     api.client.submit_batch(
-        {"problem": "mixed_gemm", "source": "x", "submitter": draws.choice("abcd")} for _ in range(60)
+        {"problem": "mixed_gemm", "source": "x", "submitter": rng.choice("abcd")} for _ in range(60)
     )
-    api.work(lambda job: accepted(draws.uniform(1, 1.3), doubt=0.02) if draws.random() < 0.8 else refused())
+    api.work(lambda job: accepted(rng.uniform(1, 1.3), uncertainty=0.02) if rng.random() < 0.8 else refused())
     board = Board("mixed_gemm", VERSIONS["mixed_gemm"], "NVIDIA H100")
-    with api.desk.engine.connect() as db:
-        assert standings.history_of(db, board) == standings.derive(db, board)
+    with api.service.database.engine.connect() as db:
+        assert standings.history_of(db, board) == standings.compute_entries(db, board)
         assert len(standings.history_of(db, board)) > len(standings.best_on(db, board)) == 4
 
 
-def test_pages_keep_the_ranks_and_records_keep_the_past(api):
+def test_paging_keeps_the_ranks_and_records_list_each_former_best(api):
     for name, speedup in {"a": 1, "b": 3, "c": 2, "d": 4}.items():
         api.judged(accepted(speedup), submitter=name)
     api.judged(accepted(5), submitter="b")
@@ -187,14 +185,14 @@ def test_names_stay_text_in_csv(api, path):
     assert (response.headers["Content-Type"], rows[0]["speedup"]) == ("text/csv; charset=utf-8", "3")
 
 
-def test_a_disqualified_entry_gives_way_and_can_come_back(api):
+def test_a_disqualified_entry_is_removed_and_can_be_reinstated(api):
     api.judged(accepted(1), submitter="cheat")
     cheat = api.judged(accepted(9), submitter="cheat")
     api.judged(accepted(2), submitter="honest")
     for _ in range(2):
         assert api.client.disqualify(cheat, "It reads the answers.").disqualified == "It reads the answers."
     assert api.ranks() == [(1, "honest", 2), (2, "cheat", 1)]
-    assert len(api.work(lambda job: accepted(1.9))) == 1  # The heir had been measured only once.
+    assert len(api.work(lambda job: accepted(1.9))) == 1  # The new leader had been measured only once.
     assert api.ranks() == [(1, "honest", 1.9), (2, "cheat", 1)]
     assert api.client.reinstate(cheat, "It does not.").disqualified is None
     assert api.ranks() == [(1, "cheat", 9), (2, "honest", 1.9)]

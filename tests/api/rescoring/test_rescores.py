@@ -1,4 +1,4 @@
-"""Re-scores and replays: first with real kernels, then with the test as the worker."""
+"""Re-scores and replays: first with real kernels, then with the test acting as the worker."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from kerneljudge.models.evaluations import Priority
 from kerneljudge_api.rescoring import runs
 from kerneljudge_problems.parser import read_problem
 from kerneljudge_worker.jobs.wakeup import Intake
-from tests.support.api_harness import REQUEST, WORKER, WRONG, accepted, assert_refused, refused, started
+from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, refused, started
 from tests.support.harness import eventually, serving
 from tests.support.kernels import RELU, declared, own
 from tests.support.shortcuts import run_forked
@@ -41,7 +41,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def edited(tmp_path, database, folder):
-    """A board of three, whose problem's file has been changed since."""
+    """A service with a board of three entries, whose problem file has since been edited."""
     with started(tmp_path, problems_dir=folder) as api:
         for name, speedup in {"a": 3, "b": 2, "c": 1}.items():
             api.judged(accepted(speedup, problem_version=OLD), problem="mine", submitter=name)
@@ -49,14 +49,14 @@ def edited(tmp_path, database, folder):
         yield api
 
 
-def anew(job):
+def on_new_version(job):
     speedup = {"b": 2, "c": 1}.get(job.request.submitter)
     return accepted(speedup, problem_version=NEW) if speedup else refused(message="Too far off.", version=NEW)
 
 
 @contextlib.contextmanager
 def polling(url):
-    """Gives the list of the bodies that it sees, without repeats in a row."""
+    """Polls the URL in the background, and yields the list of bodies seen, without consecutive repeats."""
     seen, stopping = [], threading.Event()
 
     def poll():
@@ -127,14 +127,14 @@ def test_a_tighter_tolerance_drops_the_leader_in_one_step_and_the_rollback_resto
         assert replayed["result"]["message"] == change.reason
         assert (
             client.replay(ids["sloppy"], wait_s=120).result.verdict == "accepted"
-        )  # On the version of then.
+        )  # It runs on the earlier version.
 
 
 def test_a_review_shows_what_would_change_and_live_results_do_not_show_early(edited):
     api, client = edited, edited.client
     rescore = client.start_rescore(problem="mine", review=True)
     api.judged(accepted(1.5, problem_version=NEW), problem="mine", submitter="live")
-    report = api.finish(rescore.id, anew)
+    report = api.finish(rescore.id, on_new_version)
     assert (report.status, report.total, report.finished, report.counts) == (
         "review",
         3,
@@ -173,12 +173,12 @@ def test_an_edit_starts_a_new_board_with_its_first_result_and_undoing_it_brings_
 def test_a_null_score_never_replaces_a_real_one(edited, verdict):
     before = edited.ranks("mine")
     report = edited.rescored(
-        lambda job: refused(verdict, version=NEW) if job.request.submitter == "b" else anew(job),
+        lambda job: refused(verdict, version=NEW) if job.request.submitter == "b" else on_new_version(job),
         problem="mine",
     )
     assert (report.status, report.boards_kept, report.counts["kept"]) == ("done", ["mine"], 1)
     assert (edited.ranks("mine"), next(edited.client.submissions(submitter="b")).result.score) == (before, 2)
-    assert edited.rescored(anew, outdated=True).total == 1
+    assert edited.rescored(on_new_version, outdated=True).total == 1
     assert edited.ranks("mine") == [(1, "b", 2), (2, "c", 1)]
 
 
@@ -211,7 +211,7 @@ def test_other_hardware_gets_its_own_board(api):
     assert_refused(
         api.post("/v1/rescores", json={"hardware": "h100", "on_hardware": "h200"}), 409, "No connected worker"
     )
-    api.post("/v1/jobs/next", params={"hardware": "NVIDIA H200"}, headers=WORKER)
+    FakeWorker(api, hardware="NVIDIA H200").heartbeat()
     api.rescored(
         lambda job: accepted(3, "NVIDIA H200") if "200" in job.request.hardware else WRONG,
         hardware="h100",
@@ -231,7 +231,7 @@ def test_a_dry_run_counts_and_estimates_and_changes_nothing(edited):
     assert (edited.client.rescores(), edited.client.problem("mine").version) == ([], OLD)
 
 
-def test_it_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_path, database, monkeypatch):
+def test_a_rescore_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_path, database, monkeypatch):
     monkeypatch.setattr(runs, "WINDOW", 2)
     with started(tmp_path) as api:
         api.client.submit_batch([REQUEST | {"submitter": "old"}] * 7)
@@ -246,11 +246,11 @@ def test_it_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_path, da
         assert (report.status, report.total, report.counts) == ("done", 7, {"verdict": 6, "same": 1})
 
 
-def test_a_cancelled_one_changes_nothing(edited):
+def test_a_cancelled_rescore_changes_nothing(edited):
     before, client = edited.ranks("mine"), edited.client
     rescore = client.start_rescore(problem="mine")
-    eventually(lambda: edited.work(anew, most=1))
-    assert (client.cancel_rescore(rescore.id).status, edited.work(anew)) == ("cancelled", [])
+    eventually(lambda: edited.work(on_new_version, most=1))
+    assert (client.cancel_rescore(rescore.id).status, edited.work(on_new_version)) == ("cancelled", [])
     assert (edited.ranks("mine"), list(client.submissions(verdict="wrong_answer"))) == (before, [])
     for action in ("publish", "rollback"):
         assert_refused(edited.post(f"/v1/rescores/{rescore.id}/{action}"), 409, "is cancelled")
@@ -294,7 +294,7 @@ def test_a_slot_that_is_kept_for_live_work_takes_no_rescore(api, redis_url):
     api.judged(WRONG)
     api.client.start_rescore(everything=True)
     eventually(lambda: api.client.queue().waiting["rescore"])
-    asking = (api.post(f"/v1/jobs/next?hardware=cpu&lowest={lowest}", headers=WORKER) for lowest in (2, 3))
-    assert [response.status_code for response in asking] == [204, 200]
+    assert api.worker.take(lowest=Priority.BATCH.value) is None
+    assert api.worker.take(lowest=Priority.RESCORE.value).priority is Priority.RESCORE
     names = Intake(connect(redis_url), "cpu", print, Priority.BATCH).queue_names()
     assert (len(names), any("rescore" in name for name in names)) == (6, False)

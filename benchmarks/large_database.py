@@ -1,4 +1,4 @@
-"""A database of many evaluations, with made-up results of the size that real ones have."""
+"""A database of many evaluations, with synthetic results of the same size as real ones."""
 
 import random
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from kerneljudge import CaseResult, Environment, KernelTime, Phases, Result, Sub
 from kerneljudge.settings import Settings
 from kerneljudge_api.db import schema
 from kerneljudge_api.db.engine import open_database
-from kerneljudge_api.workers.results import columns_of
+from kerneljudge_api.workers.completion import result_columns
 from kerneljudge_problems.catalogue import Catalogue, example
 
 VERSIONS = Catalogue().versions()
@@ -25,18 +25,20 @@ _START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def id_of(number: int) -> str:
+    """Returns the id of the submission with that number."""
     return random.Random(number).randbytes(12).hex()
 
 
-def made_up(problem: str, speedup: float | None) -> Result:
+def synthetic_result(problem: str, speedup: float | None) -> Result:
+    """Returns an accepted result with that speed-up, or for None a wrong answer."""
     versions = dict.fromkeys(("kerneljudge", "evaluator", "python", "torch", "triton", "cuda"), "1.2.3")
     environment = Environment(
         hardware=HARDWARE, device="cuda", timer="cuda_context_events", sandbox=[], versions=versions
     )
-    alike = {"problem_version": VERSIONS[problem], "phases": Phases(build_s=0.4, verify_s=0.4, time_s=0.2)}
+    common = {"problem_version": VERSIONS[problem], "phases": Phases(build_s=0.4, verify_s=0.4, time_s=0.2)}
     if speedup is None:
         return Result.refusal(Verdict.WRONG_ANSWER, "It is wrong. " * 20, environment).model_copy(
-            update=alike
+            update=common
         )
     times = {"time_us": 100 / speedup, "baseline_us": 100.0, "speedup": speedup}
     case = CaseResult(parameters={"M": 512, "N": 4096}, calls_checked=99, max_abs_error=1e-3, **times)
@@ -46,22 +48,22 @@ def made_up(problem: str, speedup: float | None) -> Result:
         score=speedup,
         ranked=True,
         cases=[case] * 3,
-        kernels=[KernelTime(name="kernel", own=True, launches=1, time_us=50)],
+        kernels=[KernelTime(name="kernel", identity=True, launches=1, time_us=50)],
         environment=environment,
         **times,
-        **alike,
+        **common,
     )
 
 
 def fill(folder: Path, size: int) -> None:
-    """The service builds the boards when it starts."""
+    """Creates a database of `size` judged submissions. The service builds the boards when it starts."""
     engine, rows = open_database(Settings(data_dir=folder)), _rows(size)
     with engine.connect() as db:
         db.exec_driver_sql("PRAGMA cache_size = -1000000")
-        while some := list(islice(rows, _CHUNK)):
+        while chunk := list(islice(rows, _CHUNK)):
             for table in (schema.submissions, schema.requests, schema.tags, schema.evaluations):
-                names = [name for name in some[0] if name in table.c]
-                db.execute(insert(table), [{name: row[name] for name in names} for row in some])
+                names = [name for name in chunk[0] if name in table.c]
+                db.execute(insert(table), [{name: row[name] for name in names} for row in chunk])
             db.commit()
         unbuilt = [{"problem": name, "version": VERSIONS[name], "revision": 0} for name in VERSIONS]
         db.execute(insert(schema.shown), unbuilt)
@@ -70,21 +72,24 @@ def fill(folder: Path, size: int) -> None:
 
 
 def _rows(size: int) -> Iterator[dict[str, object]]:
-    """Each has the columns of all four tables. Six in ten are accepted."""
-    draws, outcomes = random.Random(0), []
+    """Yields one row for each submission, with the columns of all four tables. Six in ten are accepted."""
+    rng, outcomes = random.Random(0), []
     for name in VERSIONS:
         request = SubmissionRequest(problem=name, source=SOURCE).model_dump_json()
-        speedups = [draws.lognormvariate(0, 0.5) if n % 10 < 6 else None for n in range(min(size, 1000))]
-        outcomes += ({"problem": name, "request": request, **columns_of(made_up(name, x))} for x in speedups)
-    alike = {"status": "done", "competes": True, "purpose": "first", "rescore": 0, "priority": 1}
-    alike |= {"attempts": 1, "seed": "0" * 64, "counts": True, "confirmed": True}
+        speedups = [rng.lognormvariate(0, 0.5) if n % 10 < 6 else None for n in range(min(size, 1000))]
+        outcomes += (
+            {"problem": name, "request": request, **result_columns(synthetic_result(name, x))}
+            for x in speedups
+        )
+    common = {"status": "done", "competes": True, "purpose": "first", "rescore": 0, "priority": 1}
+    common |= {"attempts": 1, "seed": "0" * 64, "counts": True, "confirmed": True}
     for number in range(1, size + 1):
-        tag, outcome = f"step-{number // 1000}", draws.choice(outcomes)
-        own = {"id": id_of(number), "submitter": draws.choice(SUBMITTERS), "tag": tag, "tags": [tag]}
-        own |= dict.fromkeys(("number", "submission", "evaluation"), number)
+        tag, outcome = f"step-{number // 1000}", rng.choice(outcomes)
+        identity = {"id": id_of(number), "submitter": rng.choice(SUBMITTERS), "tag": tag, "tags": [tag]}
+        identity |= dict.fromkeys(("number", "submission", "evaluation"), number)
         yield (
-            alike
+            common
             | outcome
-            | own
+            | identity
             | dict.fromkeys(("created_at", "finished_at"), _START + timedelta(seconds=number))
         )

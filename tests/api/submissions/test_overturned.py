@@ -18,7 +18,7 @@ def api(tmp_path, database):
 
 @pytest.fixture
 def hosts(tmp_path):
-    """Each answers a job from its own cache, or else with the result that it is given."""
+    """Two hosts. Each answers a job from its own cache, or else with the result that it is given."""
 
     def answer(cache, result, job):
         task = Task(
@@ -37,7 +37,7 @@ def judged(api, host, result, **fields):
 
 @pytest.mark.parametrize("elsewhere", [0, 1], ids=["on the same host", "on another"])
 @pytest.mark.parametrize("overturned", ["first", "repeat"])
-def test_after_a_rescore(api, hosts, elsewhere, overturned):
+def test_a_rescore_overturns_the_cached_result(api, hosts, elsewhere, overturned):
     sent = [judged(api, hosts[0], accepted(2), tags=[tag]) for tag in ("first", "repeat")]
     assert [one.result.cached_from for one in sent] == [None, sent[0].id]
     api.rescored(partial(hosts[elsewhere], refused()), tag=overturned)
@@ -48,7 +48,7 @@ def test_after_a_rescore(api, hosts, elsewhere, overturned):
 @pytest.mark.parametrize(
     "second", [refused(), refused("timeout"), accepted(1)], ids=["wrong", "slow", "worse"]
 )
-def test_after_a_second_measurement(api, hosts, elsewhere, second):
+def test_a_worse_second_measurement_overturns_the_cached_result(api, hosts, elsewhere, second):
     api.submit()
     api.work(partial(hosts[0], accepted(2)), most=1)
     api.work(partial(hosts[elsewhere], second))
@@ -56,13 +56,13 @@ def test_after_a_second_measurement(api, hosts, elsewhere, second):
     assert (again.verdict, again.speedup) == (second.verdict, second.speedup)
 
 
-def test_after_a_disqualification_and_the_new_result_is_then_cached(api, hosts):
+def test_a_disqualification_overturns_the_cached_result_and_the_new_one_is_cached(api, hosts):
     api.client.disqualify(judged(api, hosts[0], accepted(2)).id, "It reads the answer.")
     anew, repeat = (judged(api, hosts[0], WRONG) for _ in range(2))
     assert (anew.result.cached, repeat.result.cached_from) == (False, anew.id)
 
 
-def test_nor_is_a_result_served_that_never_came_into_force(api, hosts):
+def test_a_result_that_never_became_current_is_not_served(api, hosts):
     first = judged(api, hosts[0], refused())
     api.client.replay(first.id)
     api.work(partial(hosts[0], accepted(2)))

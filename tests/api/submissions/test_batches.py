@@ -1,4 +1,4 @@
-"""Batches, lists and exports, with the test as the worker."""
+"""Batches, lists and exports. The test acts as the worker."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +46,7 @@ def test_a_bad_item_is_reported_by_its_position_and_the_rest_is_judged(api):
     }
 
 
-def test_a_line_that_is_not_json_spoils_only_itself(api):
+def test_a_line_that_is_not_json_is_rejected_on_its_own(api):
     good = json.dumps(REQUEST | {"source": "a\u2028b"}, ensure_ascii=False).encode()
     body = b"\xef\xbb\xbf" + b"\r\n".join([good, b"{", b'"\xff"', b"[" * 100_000, good, b""])
     batch = api.post("/v1/batches", content=body, headers=LINES).json()
@@ -65,7 +65,7 @@ def test_a_line_that_is_not_json_spoils_only_itself(api):
         ({"data": {"a": "b"}}, 415, "application/json"),
     ],
 )
-def test_a_bad_batch_gets_its_cause(api, options, status, words):
+def test_a_bad_batch_is_refused_with_the_cause(api, options, status, words):
     assert_refused(api.post("/v1/batches", **options), status, words)
 
 
@@ -85,15 +85,14 @@ def test_ten_thousand_are_stored_once_and_can_be_cancelled(api):
 
 def test_results_come_in_pages_as_they_finish(api):
     batch = api.client.submit_batch(numbered(3))
-    ids = [one.id for one in api.client.submissions(batch=batch.id)]  # The last first.
+    jobs = [api.take() for _ in range(3)]
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(api.client.batch, batch.id, after=batch.cursor, wait_s=100)
-        eventually(lambda: batch.id in api.desk.waiting._events)
-        api.job(ids[0], "claim")
-        api.job(ids[0], "result", WRONG)
+        eventually(lambda: batch.id in api.service.long_polls._events)
+        api.worker.answer(jobs[2], WRONG)
         page = waiting.result()
     assert (page.status, [item.position for item in page.results]) == ("running", [2])
-    api.work(lambda job: WRONG)
+    assert all(api.worker.answer(job, WRONG) for job in jobs[:2])
     page = api.client.batch(batch.id, after=page.cursor, limit=1)
     assert ([item.position for item in page.results], page.has_more) == ([0], True)
     assert [item.position for item in api.client.batch_results(batch.id)] == [2, 0, 1]

@@ -1,0 +1,77 @@
+"""Prometheus counters of what this API process has done. The gauges are in `workers/gauges.py`."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+
+from kerneljudge.models.results import Result
+from kerneljudge_api.db.transactions import Transaction
+
+_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+
+class Metrics:
+    """The counters of this process, since it started."""
+
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(f"kerneljudge_{name}", description, labels, registry=registry)
+
+        self._queued = counter("evaluations_queued", "Evaluations that were queued.", "priority")
+        self._verdicts = counter("verdicts", "Evaluations that finished.", "verdict", "hardware")
+        self._retries = counter("retries", "Attempts that ended without a verdict.", "cause")
+        self._lookups = counter(
+            "cache_lookups", "Results and builds, by cache and outcome.", "cache", "outcome"
+        )
+        self._gpu_s = counter("gpu_seconds", "Time spent verifying and timing.", "hardware")
+        self._write_s = counter(
+            "write_seconds", "Time for which this process held the database's write lock."
+        )
+        self.error_responses = counter("refusals", "Requests that were answered with an error.", "status")
+        self._phases = Histogram(
+            "kerneljudge_phase_seconds",
+            "Time in each phase.",
+            ["phase"],
+            registry=registry,
+            buckets=_BUCKETS_S,
+        )
+
+    @contextlib.contextmanager
+    def timing_write(self) -> Iterator[None]:
+        """Counts the time spent inside as time for which the write lock was held."""
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._write_s.inc(time.perf_counter() - started)
+
+    def count(self, tx: Transaction) -> None:
+        """Counts what a committed transaction has done."""
+        for priority, count in collections.Counter(job.priority for job in tx.queued_jobs).items():
+            self._queued.labels(priority.name.lower()).inc(count)
+        for cause in tx.retries:
+            self._retries.labels(cause).inc()
+        for result in tx.results:
+            self._count_result(result)
+
+    def render(self) -> bytes:
+        """Returns the counters in Prometheus's text format."""
+        return generate_latest(self._registry)
+
+    def _count_result(self, result: Result) -> None:
+        hardware = result.environment.hardware if result.environment else ""
+        self._verdicts.labels(result.verdict.value, hardware).inc()
+        if result.phases is None:
+            return
+        self._lookups.labels("result", "hit" if result.cached else "miss").inc()
+        for extension in [] if result.cached else result.extensions:
+            self._lookups.labels("build", "hit" if extension.cached else "miss").inc()
+        self._gpu_s.labels(hardware).inc(result.device_s)
+        for name, spent_s in result.phases:
+            self._phases.labels(name.removesuffix("_s")).observe(spent_s)

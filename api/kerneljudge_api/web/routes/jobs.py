@@ -1,0 +1,115 @@
+"""The routes for workers. They take a worker's key, since a job carries the secret seed."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.routing import APIRoute
+
+from kerneljudge.models.evaluations import Priority
+from kerneljudge.models.submissions import Label
+from kerneljudge.models.worker_protocol import (
+    RELEASE_HEADER,
+    Attempt,
+    Failure,
+    Health,
+    Heartbeat,
+    Job,
+    Judgement,
+    Leases,
+    release_mismatch,
+)
+from kerneljudge.version import RELEASE
+from kerneljudge_api.auth.key_set import Credential
+from kerneljudge_api.exceptions import Conflict
+from kerneljudge_api.queue.scheduler import FreeSlot
+from kerneljudge_api.web.authentication import require_worker
+from kerneljudge_api.web.dependencies import Wait, coordinator_of, monitor_of, service_of
+from kerneljudge_api.workers.results import AttemptReport
+
+_WorkerKey = Annotated[Credential, Depends(require_worker)]
+_WorkerName = Annotated[
+    Label, Query(description="The worker's name, which tells apart those that share a key.")
+]
+_NOT_HELD = "The job was cancelled, finished or given to another worker."
+
+
+class _WorkerRoute(APIRoute):
+    """A route that refuses a worker of another release, and names the API's release in its responses.
+
+    This is not a dependency, because FastAPI parses the body before it runs those, and another release may
+    send a body that this one cannot parse.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def check_release_and_handle(request: Request) -> Response:
+            await require_worker(request)
+            request.state.error_headers = {RELEASE_HEADER: RELEASE}  # For `error_response`.
+            if (worker_release := request.headers.get(RELEASE_HEADER)) != RELEASE:
+                raise HTTPException(412, release_mismatch(api=RELEASE, worker=worker_release))
+            response = await handle(request)
+            response.headers[RELEASE_HEADER] = RELEASE
+            return response
+
+        return check_release_and_handle
+
+
+router = APIRouter(prefix="/v1/jobs", tags=["workers"], route_class=_WorkerRoute)
+
+
+@router.get("/greeting")
+async def greet(request: Request) -> Health:
+    """Check a worker's key and release, and tell it whether wake-ups go through Redis.
+
+    Every route for workers gives 412 unless the `KernelJudge-Release` header names the API's own release.
+    """
+    return await monitor_of(request).health()
+
+
+@router.post("/heartbeat")
+async def post_heartbeat(request: Request, key: _WorkerKey, heartbeat: Heartbeat) -> Leases:
+    """Report the worker's state, and renew the leases of its jobs."""
+    lost = await coordinator_of(request).heartbeat(_holder(key, heartbeat.name), heartbeat)
+    return Leases(lost=lost, lease_s=service_of(request).settings.lease_s)
+
+
+@router.post("/next", response_model=Job, responses={204: {"description": "No suitable job is queued."}})
+async def lease_next_job(
+    request: Request,
+    key: _WorkerKey,
+    worker: _WorkerName,
+    hardware: Label,
+    lowest: Annotated[Priority, Query(description="The lowest priority to accept.")] = Priority.RESCORE,
+    wait: Wait = 0,
+) -> Job | Response:
+    """Lease the next job that suits the worker's hardware."""
+    slot = FreeSlot(_holder(key, worker), hardware, lowest)
+    job = await coordinator_of(request).next_job(slot, wait, request.is_disconnected)
+    return job or Response(status_code=204)
+
+
+@router.post("/{job_id}/result", status_code=204)
+async def post_result(
+    request: Request, key: _WorkerKey, job_id: str, worker: _WorkerName, attempt: Attempt, result: Judgement
+) -> None:
+    """Deliver a job's result. It is accepted only from the worker that holds the lease, and only once."""
+    report = AttemptReport(job_id, _holder(key, worker), attempt, result)
+    if not await coordinator_of(request).finish_attempt(report):
+        raise Conflict(_NOT_HELD)
+
+
+@router.post("/{job_id}/failure", status_code=204)
+async def post_failure(
+    request: Request, key: _WorkerKey, job_id: str, worker: _WorkerName, failure: Failure
+) -> None:
+    """Report that an attempt reached no verdict, so that the job is tried again."""
+    report = AttemptReport(job_id, _holder(key, worker), failure.attempt, failure)
+    if not await coordinator_of(request).finish_attempt(report):
+        raise Conflict(_NOT_HELD)
+
+
+def _holder(key: Credential, worker_name: str) -> str:
+    """Returns the text by which leases identify the worker."""
+    return f"{key.key_id or ''}:{worker_name}"
