@@ -162,9 +162,8 @@ def _overall_entries(boards: list[list[RankedStanding]]) -> list[OverallEntry]:
     by_submitter: dict[str, list[tuple[float, RankedStanding]]] = defaultdict(list)
     for ranking in boards:
         for ranked in ranking:
-            by_submitter[ranked.standing.submitter].append(
-                (ranked.head.speedup / ranking[0].head.speedup, ranked)
-            )
+            share = ranked.head.speedup / ranking[0].head.speedup
+            by_submitter[ranked.standing.submitter].append((share, ranked))
     points = {name: round(math.fsum(share for share, _ in found), 6) for name, found in by_submitter.items()}
     table: list[OverallEntry] = []
     for name in sorted(by_submitter, key=lambda name: (-points[name], name)):

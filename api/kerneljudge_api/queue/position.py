@@ -44,12 +44,11 @@ class QueuePositions:
             elif lane.team == own_lane.team and lane.priority < own_lane.priority:
                 ahead_in_team += self._count_before(db, lane, _PAST_LAST_NUMBER)
             elif lane.team == own_lane.team and lane.priority == own_lane.priority:
-                ahead_in_team += self._count_before(db, lane, block_start) + _count_between(
-                    db, lane, block_start, number - 1
-                )
-        return (
-            confirmations + ahead_in_team + sum(min(size, ahead_in_team) for size in other_teams.values()) + 1
-        )
+                ahead_in_team += self._count_before(db, lane, block_start)
+                ahead_in_team += _count_between(db, lane, block_start, number - 1)
+        # Each other team gets one turn for each of this team's, until it has nothing left.
+        ahead_in_other_teams = sum(min(size, ahead_in_team) for size in other_teams.values())
+        return confirmations + ahead_in_team + ahead_in_other_teams + 1
 
     def _count_before(self, db: Connection, lane: Lane, number: int) -> int:
         """Returns how many of the lane's queued jobs have a lower number."""

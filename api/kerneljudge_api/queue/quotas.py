@@ -33,7 +33,7 @@ _CHARGE = _UPDATE_KEY.values(
 
 
 class QuotaUsage:
-    """What one key may still submit. Valid within a single write transaction."""
+    """One key's use of its quotas. It is valid within a single write transaction."""
 
     def __init__(self, db: Connection, key: int) -> None:
         self._db = db

@@ -34,6 +34,7 @@ _RUNNING_COUNTS = select(E.line, E.running_on, func.count()).where(_RUNNING).gro
 _SUSPECT_HOLDERS = select(E.holder).where(_RUNNING, E.losses > 0)
 _SELECT_TEAMS = select(teams).where(teams.c.name.in_(bindparam("names", expanding=True)))
 _UPDATE_TEAM = update(teams).where(teams.c.name == bindparam("team"))
+# Single submissions and batches share a tier, so priority orders them only within a team.
 _TIERS = {Priority.CONFIRMATION: 0, Priority.LIVE: 1, Priority.BATCH: 1, Priority.RESCORE: 2}
 
 
@@ -108,16 +109,13 @@ class FairScheduler:
                 not wanted or not available or suits(available, wanted, self._known_hardware)
             )
 
-        return (
-            equal_lanes
-            for _, equal_lanes in groupby(sorted(filter(suits_slot, self._lanes), key=precedence), precedence)
-        )
+        suitable = sorted(filter(suits_slot, self._lanes), key=precedence)
+        return (group for _, group in groupby(suitable, precedence))
 
     def _team_precedence(self, team: str, slot: FreeSlot) -> tuple[int, int]:
         """Returns the team's sort key: its running jobs on this hardware, then when it was last served."""
-        return self._running_counts[team, slot.hardware], self._served_now.get(team) or self._last_served.get(
-            team, 0
-        )
+        running = self._running_counts[team, slot.hardware]
+        return running, self._served_now.get(team) or self._last_served.get(team, 0)
 
     def _next_for_slot(self, lane: Lane, slot: FreeSlot) -> AnyRow | None:
         """Returns the lane's first job that the slot may take.
@@ -157,11 +155,11 @@ class FairScheduler:
     @cached_property
     def _running_counts(self) -> Counter[tuple[str, str | None]]:
         """The number of running jobs, other than re-scores, by team and hardware."""
-        load = Counter[tuple[str, str | None]]()
+        counts = Counter[tuple[str, str | None]]()
         for text, hardware, count in self._db.execute(_RUNNING_COUNTS):
             if (lane := lanes.parse_lane(text)).priority is not Priority.RESCORE:
-                load[lane.team, hardware] += count
-        return load
+                counts[lane.team, hardware] += count
+        return counts
 
     @cached_property
     def _last_served(self) -> dict[str, int]:

@@ -123,8 +123,9 @@ def _update_current_results(tx: Transaction, row: AnyRow) -> None:
 
 
 def _problems_lacking_a_verdict(db: Connection, rescore: int) -> list[str]:
-    """Returns the problems with an entry that the new version's board would lack, through no fault of its
-    own.
+    """Returns the problems with a board entry whose re-score gave no verdict on the submission.
+
+    The new version's board would lack that entry, through no fault of the submission.
     """
     query = select(Entry.problem).join(evaluations, E.number == Entry.evaluation)
     query = query.join(rescore_items, Item.submission == E.submission).join(

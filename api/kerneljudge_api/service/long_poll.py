@@ -18,10 +18,9 @@ class LongPolls:
     async def until(
         self, topic: str, fetch: Callable[[], Awaitable[T]], is_ready: Callable[[T], bool], wait_s: float
     ) -> T:
-        """Calls `fetch` now and whenever `topic` is notified, until its value is ready or `wait_s` has
-        passed.
+        """Calls `fetch` now and whenever `topic` is notified, until its value is ready.
 
-        Returns the last value, ready or not.
+        Returns the last value, which is not ready if `wait_s` ran out first.
         """
         loop, event = asyncio.get_running_loop(), asyncio.Event()
         deadline = loop.time() + wait_s

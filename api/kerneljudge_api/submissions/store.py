@@ -74,16 +74,16 @@ def add_singles(
     Returns, for each, the new submission, the earlier one with its idempotency key, or the error to raise. A
     repeat uses no quota.
     """
-    new, refused = _admit(tx.db, sent)
+    new, refused = _select_new(tx.db, sent)
     added: dict[int, Submission] = {}
     last_position: dict[str, int] = {}  # By team. Only a team's first submission needs counting.
     for index, row in zip(new, add(tx, [sent[index] for index in new]), strict=True):
         team = sent[index].account.team
-        position = (
-            last_position[team] + 1 if team in last_position else _position(tx.db, row["id"], positions)
-        )
-        last_position[team] = position
-        added[index] = Submission(**row, finished_at=None, result=None, queue_position=position)
+        if team in last_position:
+            last_position[team] += 1
+        else:
+            last_position[team] = _position(tx.db, row["id"], positions)
+        added[index] = Submission(**row, finished_at=None, result=None, queue_position=last_position[team])
     return [
         added.get(n) or refused.get(n) or _earlier_submission(tx.db, item, positions)
         for n, item in enumerate(sent)
@@ -192,21 +192,21 @@ def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]])
         tx.topics.add(batch_id)
 
 
-def _admit(db: Connection, sent: Sequence[NewSubmission]) -> tuple[list[int], dict[int, OverQuota]]:
+def _select_new(db: Connection, sent: Sequence[NewSubmission]) -> tuple[list[int], dict[int, OverQuota]]:
     """Returns the indices of the requests to store, and by index the errors of those that are over quota.
 
     A request whose idempotency key is already in use is in neither.
     """
     keys = [item.idempotency_key for item in sent if item.idempotency_key is not None]
     used_keys = set(db.scalars(_USED_IDEMPOTENCY_KEYS, {"keys": keys}) if keys else ())
-    allowances = {key: QuotaUsage(db, key) for key in {item.account.key for item in sent} if key}
+    usage_by_key = {key: QuotaUsage(db, key) for key in {item.account.key for item in sent} if key}
     new, refused = [], {}
     for index, (_, key, account) in enumerate(sent):
         if key is not None and key in used_keys:
             continue
         try:
             if account.key:
-                allowances[account.key].take(1)
+                usage_by_key[account.key].take(1)
         except OverQuota as error:
             refused[index] = error
         else:

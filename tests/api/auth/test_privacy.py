@@ -165,7 +165,7 @@ def test_each_field_has_a_rule():
         assert issubclass(model, BaseModel)
         assert set(model.model_fields) == set(" ".join(RULES[name]).split()), f"Is {name}'s new field public?"
         for field in RULES[name][0].split():
-            inner = set(re.findall(r"kerneljudge\.\w+\.(\w+)", str(model.model_fields[field].annotation)))
+            inner = set(re.findall(r"kerneljudge[\w.]*\.(\w+)", str(model.model_fields[field].annotation)))
             assert inner <= {*RULES, "Verdict", "Status", "BatchStatus", "Purpose", "Ruling"}, (name, field)
 
 
