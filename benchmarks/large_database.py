@@ -48,7 +48,7 @@ def synthetic_result(problem: str, speedup: float | None) -> Result:
         score=speedup,
         ranked=True,
         cases=[case] * 3,
-        kernels=[KernelTime(name="kernel", identity=True, launches=1, time_us=50)],
+        kernels=[KernelTime(name="kernel", own=True, launches=1, time_us=50)],
         environment=environment,
         **times,
         **common,
