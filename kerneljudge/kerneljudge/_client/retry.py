@@ -1,4 +1,4 @@
-"""Sending a call until it is answered."""
+"""Retries of HTTP calls, for the public clients and for the worker's."""
 
 import logging
 import random
@@ -11,7 +11,7 @@ import httpx
 from pydantic import ValidationError
 
 from kerneljudge._client.calls import Call
-from kerneljudge._client.transport import TIMEOUT_S, accepted
+from kerneljudge._client.transport import TIMEOUT_S, check_response
 from kerneljudge._shared.logs import without_secrets
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.settings import ClientSettings
@@ -20,32 +20,79 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-_RETRY_S = 300
-_FIRST_CONTACT_S = 1  # A wrong address should not take minutes to show.
+_DEFAULT_RETRY_S = 300
+_FIRST_CONTACT_RETRY_S = 1  # A wrong address should not take minutes to show.
 _SLOW_TIMEOUT_S = 600
-_LONGEST_PAUSE_S = 5
-_QUIET_FAILURES = 4
-_PASSING = (408, 429, 502, 503, 504)
+_FAILURES_BEFORE_WARNING = 5
+_TRANSIENT_STATUSES = (408, 429, 502, 503, 504)
+
+
+class Backoff:
+    """The pauses between the attempts of one call: exponential, with jitter, and at least `Retry-After`.
+
+    `retry_for_s` is the caller's policy. Given an error, it returns for how long after the first failure the
+    call may be repeated, or None if that error is final.
+    """
+
+    def __init__(
+        self, retry_for_s: Callable[[KernelJudgeError], float | None], max_pause_s: float = 5
+    ) -> None:
+        self._retry_for_s = retry_for_s
+        self._max_pause_s = max_pause_s
+        self._failures = 0
+        self._first_failed_at = 0.0
+
+    def pause_s(self, error: KernelJudgeError) -> float:
+        """Return the pause before the next attempt, or raise `error` if there is to be none."""
+        now = time.monotonic()
+        self._failures += 1
+        if self._failures == 1:
+            self._first_failed_at = now
+        pause_s = min(0.1 * (1 << min(self._failures, 10)), self._max_pause_s) * random.uniform(0.5, 1)
+        if isinstance(error, RequestRefused):
+            pause_s = max(pause_s, error.retry_after_s or 0)
+        limit_s = self._retry_for_s(error)
+        if limit_s is None or now + pause_s - self._first_failed_at > limit_s:
+            raise error
+        if self._failures == _FAILURES_BEFORE_WARNING:
+            _log.warning("Still trying: %s", error)
+        return pause_s
+
+
+def send_with_retries(
+    send: Callable[[], T],
+    pause_s: Callable[[KernelJudgeError], float],
+    sleep: Callable[[float], object] = time.sleep,
+) -> T:
+    """Call `send` until it succeeds, or until `pause_s`, a `Backoff`'s, raises its error."""
+    while True:
+        try:
+            return send()
+        except KernelJudgeError as error:
+            sleep(pause_s(error))
 
 
 @dataclass
 class Endpoint:
-    """A service, and what both clients do around a request to it."""
+    """A service's address and token, with all that `Client` and `AsyncClient` do around a request to it."""
 
     url: str
     token: str | None
     retry_s: float | None
+    """How long a call is retried, or None for the default."""
     was_reached: bool = False
+    """Whether a connection to the service has ever been made."""
 
     @classmethod
     def of(cls, url: str | None, token: str | None, retry_s: float | None) -> "Endpoint":
+        """Return an endpoint, with the URL and the token taken from the settings if they are not given."""
         settings = ClientSettings()
         if token is None and settings.token is not None:
             token = settings.token.get_secret_value()
         return cls(url or settings.url, token, retry_s)
 
     def arguments(self, call: Call[Any]) -> dict[str, Any]:
-        """Of httpx's `request`."""
+        """Return the arguments of httpx's `request` for the call."""
         params = {**call.params, "wait": call.wait_s or None}
         headers = {"Content-Type": call.body is not None and call.media_type, "Idempotency-Key": call.key}
         timeout_s = call.wait_s + (_SLOW_TIMEOUT_S if call.is_slow else TIMEOUT_S)
@@ -59,9 +106,10 @@ class Endpoint:
         }
 
     def read(self, call: Call[T], response: httpx.Response) -> T:
+        """Return the parsed response, or raise the error that it holds."""
         self.was_reached = True
         try:
-            return call.parse(accepted(response, self.url).content)
+            return call.parse(check_response(response, self.url).content)
         except ValidationError as error:
             raise KernelJudgeError(
                 f"The answer from {without_secrets(self.url)} is not what this version of kerneljudge "
@@ -69,23 +117,14 @@ class Endpoint:
             ) from error
 
     def pauses(self) -> Callable[[KernelJudgeError], float]:
-        """For one call: gives the pause before its next attempt, or raises the error if there is none."""
-        failures: list[float] = []
+        """Return `Backoff.pause_s` for one new call, with the public clients' policy."""
+        return Backoff(self._retry_for_s).pause_s
 
-        def pause_s(error: KernelJudgeError) -> float:
-            failures.append(time.monotonic())
-            pause = min(0.1 * 2 ** min(len(failures), 10), _LONGEST_PAUSE_S) * random.uniform(0.5, 1)
-            if isinstance(error, RequestRefused) and error.status in _PASSING:
-                pause = max(pause, error.retry_after_s or 0)
-            elif isinstance(error, ServiceUnreachable) and isinstance(error.__cause__, httpx.TransportError):
-                self.was_reached |= not isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
-            else:
-                raise error
-            default_s = _RETRY_S if self.was_reached else _FIRST_CONTACT_S
-            if failures[-1] + pause - failures[0] > (default_s if self.retry_s is None else self.retry_s):
-                raise error
-            if len(failures) == _QUIET_FAILURES + 1:
-                _log.warning("Still trying: %s", error)
-            return pause
-
-        return pause_s
+    def _retry_for_s(self, error: KernelJudgeError) -> float | None:
+        if isinstance(error, ServiceUnreachable) and isinstance(error.__cause__, httpx.TransportError):
+            self.was_reached |= not isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout)
+        elif not (isinstance(error, RequestRefused) and error.status in _TRANSIENT_STATUSES):
+            return None
+        if self.retry_s is not None:
+            return self.retry_s
+        return _DEFAULT_RETRY_S if self.was_reached else _FIRST_CONTACT_RETRY_S

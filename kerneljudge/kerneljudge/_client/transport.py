@@ -1,4 +1,4 @@
-"""HTTP calls to the API, with its errors turned into ours."""
+"""The HTTP transport to the API, which turns httpx's errors and the API's into ours."""
 
 import contextlib
 import math
@@ -18,26 +18,26 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 class Transport:
-    """Sends each call once."""
+    """A blocking HTTP connection to the API. It sends each call once, without retries."""
 
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url
         self._http = httpx.Client(**options_for(url, token))
 
     def call(self, method: str, path: str, *, wait_s: float = 0, **options: Any) -> httpx.Response:
-        """`wait_s` is how long the service may hold the request; `options` are httpx's."""
+        """Send a request. `wait_s` is how long the service may hold it, and `options` are httpx's."""
         if wait_s:
             options["params"] = {**options.get("params", {}), "wait": wait_s}
         options["timeout"] = wait_s + options.get("timeout", TIMEOUT_S)
         with reaching(self._url):
-            return accepted(self._http.request(method, path, **options), self._url)
+            return check_response(self._http.request(method, path, **options), self._url)
 
     def close(self) -> None:
         self._http.close()
 
 
 def options_for(url: str, token: str | None) -> dict[str, Any]:
-    """For either of httpx's clients."""
+    """Validate the URL and the token, and return the arguments for either of httpx's clients."""
     if not url.startswith(("http://", "https://")):
         raise KernelJudgeError(
             f"The service's URL must start with http:// or https://, not {url.rpartition('@')[2]!r}."
@@ -52,13 +52,13 @@ def options_for(url: str, token: str | None) -> dict[str, Any]:
         "base_url": url,
         "headers": {"Authorization": f"Bearer {token.strip()}"} if token else {},
         "trust_env": not is_local,
-        "verify": _authorities() if url.startswith("https") else True,
+        "verify": _ssl_context() if url.startswith("https") else True,
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),  # Each long poll has one.
     }
 
 
-def _authorities() -> ssl.SSLContext:
-    """Those that SSL_CERT_FILE names count on loopback too."""
+def _ssl_context() -> ssl.SSLContext:
+    """Return a context that trusts the certificates which SSL_CERT_FILE names, on loopback too."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:
@@ -67,6 +67,7 @@ def _authorities() -> ssl.SSLContext:
 
 @contextlib.contextmanager
 def reaching(url: str) -> Iterator[None]:
+    """Turn httpx's errors in the block into ours: `ServiceUnreachable` if no answer came."""
     try:
         yield
     except (httpx.LocalProtocolError, UnicodeError) as error:
@@ -78,7 +79,8 @@ def reaching(url: str) -> Iterator[None]:
         ) from error
 
 
-def accepted(response: httpx.Response, url: str) -> httpx.Response:
+def check_response(response: httpx.Response, url: str) -> httpx.Response:
+    """Return a successful response of a kerneljudge service, and raise for any other."""
     if not response.is_success:
         raise RequestRefused(response.status_code, _detail(response), _retry_after_s(response))
     if response.content and "json" not in response.headers.get("Content-Type", ""):
@@ -94,7 +96,7 @@ def _detail(response: httpx.Response) -> str:
 
 
 def _retry_after_s(response: httpx.Response) -> float | None:
-    """The header has seconds or a date."""
+    """Return the wait that `Retry-After` asks for, which it gives as seconds or as a date."""
     text = response.headers.get("Retry-After", "")
     with contextlib.suppress(ValueError):
         return max(float(text), 0) if math.isfinite(float(text)) else None
