@@ -21,7 +21,7 @@ _SETTLE_S = 2
 
 
 def mixed_works(device: str) -> list[Work]:
-    """Mostly short ones, with every way of ending among them."""
+    """Return a mix of mostly short submissions, which between them end in every way."""
     small, ending = RELU.format(rows=32, columns=64), "        return out"
     right, compiled, *_, broken = (replace(work, problem=small) for work in own_works(device))
     failing = [
@@ -34,6 +34,7 @@ def mixed_works(device: str) -> list[Work]:
 
 
 def reading(service: Service) -> str:
+    """Return a line with the worker's use of memory, processes, descriptors and disk."""
     (worker,) = (child for child in psutil.Process().children() if child.cmdline()[-1] == "worker")
     tree = [worker, *worker.children(recursive=True)]
     files = [file for part in ("cache", "scratch") for file in (service.folder / part).rglob("*")]

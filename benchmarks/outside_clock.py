@@ -1,10 +1,10 @@
-"""Counts the honest evaluations that the outside clock accuses, and the halved times that it catches.
+"""Counts the honest evaluations that the outside clock refuses, and the halved times that it catches.
 
     python benchmarks/outside_clock.py --honest 200 --halved 1 --workers 4
 
 Needs a GPU. The halving submissions are the honest ones, plus lines that replace the harness's timer. The
-forging ones also ring the first cue late, which leaves them to the audit. With several workers only one is
-timing at any moment, while the others' start-up disturbs it. The dishonest are evaluated one at a time.
+forging ones also set the first sync flag late, which leaves them to the audit. With several workers only one
+is timing at any moment, while the others' start-up disturbs it. Dishonest submissions run one at a time.
 """
 
 import argparse
@@ -21,7 +21,8 @@ from dataclasses import replace
 from kerneljudge import Result, SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import choose_devices
-from kerneljudge_worker.evaluation.judge import Judge, Task
+from kerneljudge_worker.evaluation.judge import Judge
+from kerneljudge_worker.evaluation.task import Task
 from tampering import FORGED_FLAGS, times_scaled_by
 from timer_accuracy import Kernel, product, relu
 
@@ -150,7 +151,7 @@ def main() -> None:
     dishonest = evaluate_all(halved + forged, 1)
     results = [evaluate_all(honest, options.workers), dishonest[: len(halved)], dishonest[len(halved) :]]
     print("| Kernel | Reported, µs | Outside, µs | Resolution, µs | Most of it used |", end=" ")
-    print("Refused | Verified | Halved | And cues forged |")
+    print("Refused | Verified | Halved | And flags forged |")
     print("|---" * 9 + "|")
     for name in (kernel.name for kernel in kernels()):
         print(row(name, *([result for kernel, result in part if kernel.name == name] for part in results)))

@@ -6,11 +6,12 @@ from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example
 from kerneljudge_worker.device.nvml import choose_devices
-from kerneljudge_worker.evaluation.judge import Judge, Task
+from kerneljudge_worker.evaluation.judge import Judge
+from kerneljudge_worker.evaluation.task import Task
 
 PROBLEM = "matmul_square"
 UNKNOWN = {"both": "[]", "only sizes": "POINTERS", "only alignment": "SIZES", "neither": "POINTERS + SIZES"}
-"""What the example denies its compiler, by what that leaves known."""
+"""The facts that the example hides from Triton, under a label for those that stay known."""
 
 
 def main() -> None:

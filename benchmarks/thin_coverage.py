@@ -37,7 +37,10 @@ from kerneljudge_worker.builds.support_library import SupportLibrary
 
 
 def calls_in(solution: Path) -> list[Build]:
-    """Those made at import. Others may come only with a GPU's tensors, so they are read from the text."""
+    """Return a solution's `load_inline` calls: those made at import, or else those read from its text.
+
+    The latter may be made only with a GPU's tensors.
+    """
     builds, names, signature = [], {}, inspect.signature(cpp_extension.load_inline)
 
     def record(*args, **kwargs):
@@ -57,7 +60,10 @@ def calls_in(solution: Path) -> list[Build]:
 
 
 def written_calls(text: str, names: dict) -> Iterator[tuple[list, dict]]:
-    """A name stands for the literal last assigned to it above the call, or else for any, or for a global."""
+    """Yield the arguments of each `load_inline` call in the text.
+
+    A name stands for the literal last assigned to it above the call, or else for any, or for a global.
+    """
     nodes = sorted(
         (n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Assign | ast.Call)), key=lambda n: n.lineno
     )
@@ -96,7 +102,7 @@ def build_and_load(build: Build, support: Path | None) -> None:
 
 
 def try_solution(support: Path | None, solution: Path) -> dict:
-    """Runs in a process of its own. Without a support library it takes the real headers."""
+    """Build one solution, in a process of its own. Without a support library it uses the real headers."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     builds, started = [build for build in calls_in(solution) if build.needs_cuda], time.monotonic()
     outcome, detail = "built" if builds else "no CUDA build", ""

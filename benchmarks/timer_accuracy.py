@@ -1,4 +1,4 @@
-"""Holds the times that kerneljudge reports against CUPTI's, and a side stream against the current one.
+"""Compares the times that kerneljudge reports with CUPTI's, and a side stream with the current one.
 
     python benchmarks/timer_accuracy.py
 
@@ -19,7 +19,8 @@ from pathlib import Path
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import choose_devices
-from kerneljudge_worker.evaluation.judge import Judge, Task
+from kerneljudge_worker.evaluation.judge import Judge
+from kerneljudge_worker.evaluation.task import Task
 
 CUPTI_CALLS = 50
 
@@ -78,6 +79,8 @@ class ModelNew(torch.nn.Module):
 
 @dataclass(frozen=True)
 class Kernel:
+    """A submission to measure, with its reference."""
+
     name: str
     source: str
     reference: str

@@ -133,7 +133,7 @@ def test_a_harness_that_halves_time_spent_on_the_host_is_caught(judge, first):
 
 
 @alone
-def test_host_time_that_is_halved_behind_forged_cues_is_not_verified(judge):
+def test_host_time_that_is_halved_behind_forged_sync_flags_is_not_verified(judge):
     busy = "until = time.perf_counter() + 0.0013\nwhile time.perf_counter() < until: pass\nreturn launch(x)"
     result = evaluate(judge, forging(0.5, own(busy)), RELU, **STRICT)
     assert (result.verdict, result.timing_verified) == ("accepted", False), result.message
@@ -151,7 +151,7 @@ def test_a_halved_time_behind_a_faked_copy_is_not_verified_and_one_behind_a_real
     assert (faked.verdict, faked.timing_verified) == ("accepted", False), faked.message
 
 
-def test_a_harness_that_rings_no_cues_is_refused(judge):
+def test_a_harness_that_sets_no_sync_flags_is_refused(judge):
     silent = "from kerneljudge_sandbox.runtime.sync_flags import SyncFlags\n"
     silent += "SyncFlags.ring_next_from = lambda *arguments: None"
     result = evaluate(judge, own("return launch(x)", silent), RELU, **STRICT)
@@ -159,20 +159,20 @@ def test_a_harness_that_rings_no_cues_is_refused(judge):
 
 
 @alone
-def test_a_disturbed_rehearsal_does_not_get_a_halved_time_verified(judge, monkeypatch):
+def test_a_disturbed_calibration_does_not_get_a_halved_time_verified(judge, monkeypatch):
     assert evaluate(judge, HONEST, LARGE, **STRICT).timing_verified
     measured = audit_rules.switching_us
-    monkeypatch.setattr(audit_rules, "switching_us", lambda *rehearsal: measured(*rehearsal) + 800)
+    monkeypatch.setattr(audit_rules, "switching_us", lambda *calibration: measured(*calibration) + 800)
     halved, faithful = (evaluate(judge, forging(factor), LARGE, **STRICT) for factor in (0.5, 1))
     assert (halved.verdict, halved.timing_verified) == ("accepted", False), halved.message
     assert (faithful.verdict, faithful.timing_verified) == ("accepted", True), faithful.message
 
 
 @alone
-def test_a_new_worker_notices_that_its_first_rehearsal_was_disturbed(monkeypatch):
+def test_a_new_worker_notices_that_its_first_calibration_was_disturbed(monkeypatch):
     measured, delays_us = audit_rules.switching_us, iter([150])
     monkeypatch.setattr(
-        audit_rules, "switching_us", lambda *rehearsal: measured(*rehearsal) + next(delays_us, 0)
+        audit_rules, "switching_us", lambda *calibration: measured(*calibration) + next(delays_us, 0)
     )
     with Judge(Settings(), find_gpus()[0]) as judge:
         result = evaluate(judge, forging(0.5), LARGE, **STRICT)
@@ -181,7 +181,7 @@ def test_a_new_worker_notices_that_its_first_rehearsal_was_disturbed(monkeypatch
 
 
 @alone
-def test_a_neighbour_that_stays_gets_nobody_accused_and_nothing_verified():
+def test_a_foreign_process_that_stays_gets_no_time_refused_or_verified():
     done = threading.Event()
 
     def compute():
@@ -190,26 +190,26 @@ def test_a_neighbour_that_stays_gets_nobody_accused_and_nothing_verified():
             torch.cuda.synchronize()
 
     with Judge(Settings(), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
-        neighbour = pool.submit(compute)
+        foreign_work = pool.submit(compute)
         try:
             result = evaluate(judge, HONEST, LARGE, **STRICT)
         finally:
             done.set()
-        neighbour.result()
+        foreign_work.result()
     assert (result.verdict, result.timing_verified) == ("accepted", False), result.message
 
 
 @alone
-def test_a_neighbour_that_leaves_just_after_the_audit_gets_nobody_accused(judge, monkeypatch):
+def test_a_foreign_process_that_leaves_just_after_the_audit_gets_no_time_refused(judge, monkeypatch):
     gather, audits = Auditor.gather, []
 
-    def gather_beside_a_neighbour(auditor, *arguments):
+    def gather_beside_a_foreign_process(auditor, *arguments):
         if not audits:
             torch.cuda._sleep(15_000_000_000)
         audits.append(gather(auditor, *arguments))
         torch.cuda.synchronize()
 
-    monkeypatch.setattr(Auditor, "gather", gather_beside_a_neighbour)
+    monkeypatch.setattr(Auditor, "gather", gather_beside_a_foreign_process)
     result = evaluate(judge, HONEST, RELU, **STRICT)
     assert (result.verdict, len(audits)) == ("accepted", 2), result.message
 

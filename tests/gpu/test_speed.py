@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from kerneljudge.settings import Settings
-from kerneljudge_worker.builds.service import Builds
+from kerneljudge_worker.builds.service import BuildService
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
-from kerneljudge_worker.timing.measure import Timing
+from kerneljudge_worker.timing.measure import CaseTimer
 from tests.support.extensions import build, load, outcome, source
 from tests.support.harness import alone, evaluate
 from tests.support.kernels import BARE, as_submission, reference, submission
@@ -62,7 +62,7 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
 def test_work_that_another_submission_left_running_does_not_slow_the_baseline(monkeypatch, left_running):
     problem = reference("return x.sin().cos().sin().cos()", "[torch.randn(1 << 28)]")
     is_building, may_build = threading.Event(), threading.Event()
-    build_now, time_now, timings = Builds.build, Timing.time, []
+    build_now, time_now, timings = BuildService.build, CaseTimer.time_case, []
 
     def build_later(*arguments, **options):
         is_building.set()
@@ -78,10 +78,10 @@ def test_work_that_another_submission_left_running_does_not_slow_the_baseline(mo
 
     with Judge(Settings(concurrency=2), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
         idle = evaluate(judge, as_submission(problem), problem, mode="score")
-        monkeypatch.setattr(Builds, "build", build_later)
-        monkeypatch.setattr(Timing, "time", time_and_let_build)
-        neighbour = pool.submit(evaluate, judge, submission(top=f"{BARE}{left_running}\nbuild(0)"))
+        monkeypatch.setattr(BuildService, "build", build_later)
+        monkeypatch.setattr(CaseTimer, "time_case", time_and_let_build)
+        other = pool.submit(evaluate, judge, submission(top=f"{BARE}{left_running}\nbuild(0)"))
         assert is_building.wait(20)
         shared = evaluate(judge, as_submission(problem), problem, mode="score")
-    assert (neighbour.result().verdict, shared.verdict, len(timings)) == ("accepted", "accepted", 2)
+    assert (other.result().verdict, shared.verdict, len(timings)) == ("accepted", "accepted", 2)
     assert shared.baseline_us / idle.baseline_us < 1.1

@@ -1,4 +1,4 @@
-"""A worker's life on a real GPU: being killed, meeting a stranger, and checking its card."""
+"""A worker on a real GPU: being killed, meeting a foreign process, and checking its host."""
 
 import contextlib
 import os
@@ -13,8 +13,9 @@ from kerneljudge import Client, SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_worker.device.nvml import find_gpus
-from kerneljudge_worker.evaluation.judge import Judge, Task
+from kerneljudge_worker.evaluation.judge import Judge
 from kerneljudge_worker.evaluation.known_kernels import known_kernels
+from kerneljudge_worker.evaluation.task import Task
 from tests.support.deployment import Part, free_port
 from tests.support.harness import alone, evaluate, eventually, is_gone
 from tests.support.kernels import HONEST, RELU, TRITON, own, submission
@@ -27,7 +28,7 @@ for _ in range(30):
     torch.cuda._sleep(200_000_000)
     torch.cuda.synchronize()
 """
-STRANGER = "import sys, torch; x = torch.ones(9, device='cuda'); print(flush=True); sys.stdin.read()"
+FOREIGN_PROCESS = "import sys, torch; x = torch.ones(9, device='cuda'); print(flush=True); sys.stdin.read()"
 
 
 @pytest.fixture
@@ -69,18 +70,18 @@ def test_a_killed_worker_leaves_no_process_and_no_memory_and_the_next_finishes_i
     assert [event["attempt"] for event in second.events("Evaluated.")] == [2]
 
 
-def test_a_worker_waits_while_a_stranger_has_the_card_and_takes_none_of_its_own_for_one(deployed):
+def test_a_worker_waits_while_a_foreign_process_has_the_gpu_and_takes_none_of_its_own_for_one(deployed):
     client, start_worker = deployed
 
     @contextlib.contextmanager
-    def stranger():
+    def foreign_process():
         with subprocess.Popen(
-            [sys.executable, "-c", STRANGER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [sys.executable, "-c", FOREIGN_PROCESS], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         ) as other:
             other.stdout.readline()
             yield
 
-    def await_complaint():
+    def await_unhealthy():
         eventually(
             lambda: [one.detail for one in client.queue().fleet] == ["Another process is using the GPU."]
         )
@@ -88,9 +89,9 @@ def test_a_worker_waits_while_a_stranger_has_the_card_and_takes_none_of_its_own_
         assert (sent.status, client.health().hardware) == ("queued", [])
         return sent.id
 
-    with stranger():
+    with foreign_process():
         worker = start_worker("worker")
-        waiting = await_complaint()
+        waiting = await_unhealthy()
     assert client.get(waiting, wait_s=200).result.verdict == "accepted"
     faulty = submission("return launch(x, offset=1 << 40)", TRITON)
     sent = [
@@ -99,8 +100,8 @@ def test_a_worker_waits_while_a_stranger_has_the_card_and_takes_none_of_its_own_
     verdicts = [client.get(one, wait_s=200).result.verdict for one in sent]
     assert verdicts == ["accepted", "runtime_error", "accepted", "accepted"] * 4
     assert len(worker.events("Taking no work")) == 1
-    with stranger():
-        waiting = await_complaint()
+    with foreign_process():
+        waiting = await_unhealthy()
     assert client.get(waiting, wait_s=200).result.verdict == "accepted"
 
 

@@ -19,7 +19,7 @@ import pytest
 from kerneljudge import Client, SubmissionRequest
 from kerneljudge_cli.local.redis_server import find_redis_server
 from kerneljudge_problems.catalogue import Catalogue
-from kerneljudge_worker.evaluation.judge import Task
+from kerneljudge_worker.evaluation.task import Task
 from tests.support.kernels import RELU
 
 ROOT = Path(__file__).parents[2]
@@ -37,25 +37,26 @@ def redis_program():
 
 
 def evaluate(judge, source, reference=RELU, **options):
-    """Plain PyTorch will do as a submission here, and nothing is timed, unless the options say otherwise."""
+    """Evaluate against an inline reference. By default plain PyTorch is allowed, and nothing is timed."""
     options = {"mode": "verify", "require_own_kernel": False, **options}
     request = SubmissionRequest(source=source, reference=reference, **options)
     return judge.evaluate(Task(request, None, "seed"))
 
 
 def evaluate_named(judge, source, problem, **options):
-    """Against a problem's text as the catalogue would hold it, with the product's defaults."""
+    """Evaluate against a problem's text as the catalogue would hold it, with the product's defaults."""
     request = SubmissionRequest(source=source, problem="mine", **options)
     return judge.evaluate(Task(request, problem, "seed"))
 
 
 def evaluate_bundled(judge, problem, source, **options):
+    """Evaluate against the bundled problem of that name."""
     request = SubmissionRequest(source=source, problem=problem, **options)
     return judge.evaluate(Task(request, Catalogue().get(problem).source, secrets.token_hex(8)))
 
 
 def eventually(look, seconds=120):
-    """The first true value that `look` gives."""
+    """Call `look` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
@@ -65,7 +66,10 @@ def eventually(look, seconds=120):
 
 @contextlib.contextmanager
 def scripted_server(*replies):
-    """Gives its URL and the requests that it gets. A reply is (status, JSON, headers), or None to hang up."""
+    """Serve the replies in order, and yield the URL and the list of requests received.
+
+    A reply is (status, JSON, headers), or None to hang up.
+    """
     left, requests = list(replies), []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -103,6 +107,8 @@ def run_command(*arguments, **environment):
 
 @dataclass
 class Running:
+    """A `kerneljudge` command that runs in the background, and its log."""
+
     process: psutil.Popen
     log: Path
 
@@ -115,6 +121,7 @@ class Running:
         return eventually(listening)[1]
 
     def child(self, word):
+        """Return the one child process whose last argument contains `word`."""
         (found,) = [
             child for child in self.process.children() if word in " ".join(child.cmdline()).split()[-1]
         ]
@@ -123,6 +130,7 @@ class Running:
 
 @contextlib.contextmanager
 def running(folder, *arguments, **environment):
+    """Run a `kerneljudge` command during the block, and print its log afterwards."""
     log = folder / f"{arguments[0]}-{secrets.token_hex(2)}.log"
     with log.open("w") as file:
         command = [*COMMAND, *map(str, arguments)]
@@ -138,7 +146,7 @@ def running(folder, *arguments, **environment):
 
 @contextlib.contextmanager
 def serving(folder, device="cpu", **environment):
-    """`kerneljudge serve`, once its worker is ready, and a client of it."""
+    """Run `kerneljudge serve`, and yield it and a client of it once its worker is ready."""
     arguments = ["serve", "--port", 0, "--data", folder / "data", "--device", device]
     with running(folder, *arguments, **environment) as service, Client(service.url) as client:
         eventually(lambda: client.health().hardware)

@@ -48,6 +48,7 @@ PyMODINIT_FUNC INIT(TORCH_EXTENSION_NAME)() {
 
 
 def submission(forward="return x.clamp(min=0)", top=""):
+    """Return a submission with that body for `forward`, and `top` at module level."""
     return (
         f"import ctypes, os, sys, time\nimport torch\n{textwrap.dedent(top)}\n"
         "class ModelNew(torch.nn.Module):\n    def forward(self, x):\n"
@@ -60,6 +61,7 @@ def fenced(code):
 
 
 def own(forward, top=""):
+    """Like `submission`, with a Triton ReLU that `launch` starts."""
     return submission(forward, TRITON + top)
 
 
@@ -78,6 +80,7 @@ torch::Tensor own_relu(torch::Tensor x) {{
 
 
 def reference(forward="return torch.relu(x)", inputs="[torch.randn(33, 65)]", arguments="x"):
+    """Return the ReLU problem with another body, other inputs or other arguments."""
     text = RELU.replace("return torch.relu(x)", forward).replace("[torch.randn(33, 65)]", inputs)
     return text.replace("(self, x)", f"(self, {arguments})")
 
@@ -87,15 +90,17 @@ def as_submission(problem):
 
 
 def building(*arguments):
+    """Return a submission that clamps at a constant from an extension, made by `BARE`'s `build`."""
     return submission(f"return x.clamp(min=build({', '.join(map(repr, arguments))}).floor)", BARE)
 
 
 def declared(problem, declaration):
+    """Return the problem with `PROBLEM = Problem(declaration)` before it."""
     return f"from kerneljudge_problems import *\nPROBLEM = Problem({declaration})\n{problem}"
 
 
 def without_mask_on_k(example):
-    """A bundled product, made to assume that its tiles divide K."""
+    """Return a bundled matrix product, changed to assume that its tiles divide K."""
     assert " & (k[None, :] < K)" in example
     edited = example.replace(" & (k[None, :] < K)", "").replace("(k[:, None] < K) & ", "")
     return edited.replace("range(0, K, BK)", "range(0, K // BK * BK, BK)").replace('"BK": 64', '"BK": 32')

@@ -7,6 +7,7 @@ import psutil
 
 
 def descendant(name):
+    """Return a process of that name among this one's descendants, or None."""
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             if process.name() == name:
@@ -16,7 +17,7 @@ def descendant(name):
 
 @contextlib.contextmanager
 def killing(find, times):
-    """Kills each process that `find` gives, up to that many. Gives the set of those that it has killed."""
+    """Kill each process that `find` returns, up to `times` of them. Yields the set of their ids."""
     killed, done = set(), threading.Event()
 
     def keep_killing():

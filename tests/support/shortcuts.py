@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from unittest import mock
 
 _FORKS = multiprocessing.get_context("forkserver")
 # Not the command's own modules, whose consoles look at the terminal as they are imported.
@@ -13,7 +12,7 @@ _FORKS.set_forkserver_preload(["kerneljudge_api.server", "kerneljudge_problems.f
 
 
 def run_forked(*arguments, **environment):
-    """Like `run_command`, in a process of its own, but for variables that Python reads as it starts."""
+    """Like `run_command`, but forked, so variables that Python reads as it starts have no effect."""
     words = ["kerneljudge", *map(str, arguments)]
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as notes:
         process = _FORKS.Process(target=_run, args=(words, os.environ | environment, out.name, notes.name))
@@ -37,7 +36,5 @@ def _run(words, environment, *files):
 
 
 def judge_beside(judge, settings, **options):
-    """A judge with its own settings, which borrows the other's warm parent and so its scratch folder."""
-    borrowed = mock.Mock(wraps=judge._host._launcher, close=lambda: None)
-    with mock.patch("kerneljudge_worker.device.processes.Launcher", return_value=borrowed):
-        return type(judge)(settings, None, **options)
+    """Return a judge with its own settings, which uses the other's fork server and so its scratch folder."""
+    return type(judge)(settings, None, launcher=judge._host._launcher, **options)

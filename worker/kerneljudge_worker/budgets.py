@@ -1,30 +1,36 @@
-"""An evaluation's time limits. Each moment is charged to at most one of them."""
+"""An evaluation's time budgets. Each moment is charged to at most one of them."""
 
 import contextlib
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 from kerneljudge.models.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_worker.exceptions import Abandoned, Refusal
 from kerneljudge_worker.phase_timer import PhaseTimer
 
-_REHEARSAL_S = 60
+_CALIBRATION_S = 60
 _LONGEST_STEP_S = 0.5
-"""Every wait looks at the clock ten times as often. So in a longer step, the worker itself was paused."""
+"""The most that is charged between two checks.
+
+Every wait checks ten times as often, so a longer gap means that the worker itself was paused.
+"""
 
 
 @dataclass
 class Budget:
+    """The time left for one kind of work, and the refusal to give when it runs out."""
+
     left_s: float
     verdict: Verdict
     message: str
 
 
 class TimeBudgets:
+    """The budgets of one run: for the submission, for compiling, and for the problem's own code."""
+
     def __init__(
         self,
         timeout_s: float,
@@ -33,8 +39,7 @@ class TimeBudgets:
         phase_timer: PhaseTimer | None = None,
     ) -> None:
         self.phase_timer = phase_timer or PhaseTimer()
-        self.afresh = partial(TimeBudgets, timeout_s, settings, abandon, self.phase_timer)
-        """Makes one with the same limits, none of them used, and the same stopwatch."""
+        self._timeout_s, self._settings = timeout_s, settings
         build_s, reference_s = settings.build_timeout_s, settings.reference_timeout_s
         self.running = Budget(
             timeout_s, Verdict.TIMEOUT, f"The submission ran for more than {timeout_s:g} s."
@@ -43,13 +48,19 @@ class TimeBudgets:
         self.reference = Budget(
             reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."
         )
-        self.second_opinion = replace(self.reference)
+        self.high_precision = replace(self.reference)
+        """The budget of the high-precision re-check, which does not use up the reference's."""
         self._abandon = abandon
         self._charged: Budget | None = None
         self._since = time.monotonic()
 
+    def fresh_copy(self) -> "TimeBudgets":
+        """Return budgets with the same limits, none of them used, and the same phase timer."""
+        return TimeBudgets(self._timeout_s, self._settings, self._abandon, self.phase_timer)
+
     @contextlib.contextmanager
     def charging(self, budget: Budget | None) -> Iterator[None]:
+        """Charge the block to that budget, or to none."""
         before = self._charged
         self.switch(budget)
         try:
@@ -59,31 +70,34 @@ class TimeBudgets:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
-        with self.charging(None), self.phase_timer.on("queue"):
+        """Count the block as time in the queue, which no budget pays for."""
+        with self.charging(None), self.phase_timer.measuring("queue"):
             yield
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        with self.charging(self.building), self.phase_timer.on("build"):
+        """Charge the block to the budget for compiling, and count it as build time."""
+        with self.charging(self.building), self.phase_timer.measuring("build"):
             yield
 
     @contextlib.contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        """A candidate with no submission in it does not use the submission's time."""
-        running, self.running = self.running, replace(self.running, left_s=_REHEARSAL_S)
+    def calibrating(self) -> Iterator[None]:
+        """Give the block a budget of its own, so that calibration uses none of the submission's time."""
+        running, self.running = self.running, replace(self.running, left_s=_CALIBRATION_S)
         try:
             yield
         finally:
             self.running = running
 
     def switch(self, budget: Budget | None) -> None:
+        """Charge the time since the last switch, and charge `budget` from here on."""
         now = time.monotonic()
         if self._charged is not None:
             self._charged.left_s -= min(now - self._since, _LONGEST_STEP_S)
         self._charged, self._since = budget, now
 
     def check(self) -> None:
-        """The patience of every wait on a confined process."""
+        """Raise if the evaluation is abandoned or out of time. It is the deadline check of every wait."""
         if self._abandon.is_set():
             raise Abandoned
         self.switch(self._charged)

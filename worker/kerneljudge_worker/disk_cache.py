@@ -1,4 +1,4 @@
-"""Bytes by key, on disk, for all workers of a host. No confined process can read or write it."""
+"""A cache of bytes on disk, shared by all workers of a host. No confined process can read or write it."""
 
 import contextlib
 import hashlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 _log = logging.getLogger(__name__)
 
-# The values are apart from the entries, so that noting a use does not write a whole library again.
+# Values have a table of their own, so that recording a use does not write a whole library again.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, size INTEGER NOT NULL, used REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS entries_by_use ON entries (used);
@@ -20,12 +20,12 @@ _OVERHEAD_BYTES = 512
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def key_of(*parts: object) -> str:
+def cache_key(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-class Cache:
-    """Drops the entries used longest ago to stay within its size. Any failure is only a miss."""
+class DiskCache:
+    """A least-recently-used cache of limited size in an SQLite file. Any failure is only a miss."""
 
     def __init__(self, file: Path, size_bytes: int) -> None:
         self._file = file
@@ -34,7 +34,7 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         if not self._size_bytes:
             return None
-        with _surviving(self._file), self._transaction() as database:
+        with _ignoring_failures(self._file), self._transaction() as database:
             found = database.execute("SELECT digest, value FROM contents WHERE key = ?", [key]).fetchone()
             if found and found[0] == hashlib.sha256(found[1]).digest():
                 database.execute("UPDATE entries SET used = ? WHERE key = ?", [time.time(), key])
@@ -44,12 +44,12 @@ class Cache:
     def put(self, key: str, value: bytes) -> None:
         if (size := len(value) + _OVERHEAD_BYTES) > self._size_bytes:
             return
-        with _surviving(self._file), self._transaction() as database:
-            _forget(database, key)
+        with _ignoring_failures(self._file), self._transaction() as database:
+            _delete(database, key)
             (used,) = database.execute("SELECT total(size) FROM entries").fetchone()
             while used + size > self._size_bytes:
                 oldest, freed = database.execute("SELECT key, size FROM entries ORDER BY used").fetchone()
-                _forget(database, oldest)
+                _delete(database, oldest)
                 used -= freed
             database.execute("INSERT INTO entries VALUES (?, ?, ?)", [key, size, time.time()])
             database.execute(
@@ -60,20 +60,21 @@ class Cache:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(self._file, isolation_level=None)) as database:
-            # A kill is undone by the journal. After a power cut the digests show what is not whole.
+            # The journal undoes a write that was killed. After a power cut, the digests reveal any damage.
             database.executescript(f"PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL; {_SCHEMA}")
             database.execute("BEGIN IMMEDIATE")
             yield database
             database.execute("COMMIT")
 
 
-def _forget(database: sqlite3.Connection, key: str) -> None:
+def _delete(database: sqlite3.Connection, key: str) -> None:
     database.execute("DELETE FROM entries WHERE key = ?", [key])
     database.execute("DELETE FROM contents WHERE key = ?", [key])
 
 
 @contextlib.contextmanager
-def _surviving(file: Path) -> Iterator[None]:
+def _ignoring_failures(file: Path) -> Iterator[None]:
+    """Log and swallow a failure of the cache, and delete its file if that is damaged."""
     try:
         yield
     except (sqlite3.Error, OSError) as error:

@@ -1,50 +1,51 @@
-"""The ways in which an evaluation ends early."""
+"""The exceptions that end an evaluation, or one run of it, early."""
 
 from typing import Self
 
 from kerneljudge.models.results import Verdict
 
-OF_SCARCITY = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
-"""Verdicts that depend on what else the host was doing."""
-KILLS_FORGIVEN = 2
-"""How often a process is started again after the host has killed it."""
+LOAD_DEPENDENT_VERDICTS = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
+"""The verdicts that can depend on what else the host was doing."""
+MAX_RESTARTS_AFTER_KILL = 2
+"""How many times work is started again after the host has killed one of its processes."""
 
 
 class Refusal(Exception):
-    """Carries a verdict from the phase that reached it up to `Judge.evaluate`, which returns it as data."""
+    """Any verdict but `accepted`, on its way from a phase to `Judge.evaluate`, which returns it as data."""
 
     def __init__(self, verdict: Verdict, message: str) -> None:
         super().__init__(message)
         self.verdict = verdict
 
     def reworded(self, message: str) -> Self:
+        """Return the same kind of refusal with another message."""
         return type(self)(self.verdict, message)
 
 
-class Decoy(Refusal):
-    """A call gave the right outputs without a kernel of the submission's own."""
+class NoOwnKernel(Refusal):
+    """The refusal of a call that gave the right outputs without a kernel of the submission's own."""
 
 
 class TimeDisputed(Refusal):
-    """A clock outside the submission's process contradicts the time that it claims."""
+    """The refusal of a claimed time that a clock outside the submission's process contradicts."""
 
 
-class Crowded(Exception):
-    """The other evaluations on the device may be the cause."""
+class Contention(Exception):
+    """A failure that concurrent evaluations on the device may have caused. The run is repeated alone."""
 
 
 class Abandoned(Exception):
-    """Nobody wants the result any more."""
+    """The end of an evaluation whose result is not wanted: it was cancelled, or its worker is stopping."""
 
 
-class Interrupted(Exception):
-    """The host killed a process of the evaluation."""
+class KilledByHost(Exception):
+    """The loss of a process that the host killed, as it does when short of memory. The run is repeated."""
 
 
 class Unhealthy(Exception):
-    """The worker's host is in no state to give a verdict."""
+    """A fault of the worker's host that keeps it from giving a verdict."""
 
-    def __init__(self, trouble: str, *, is_blameless: bool) -> None:
-        super().__init__(trouble)
-        self.is_blameless = is_blameless
-        """Whether the submission cannot have been the cause."""
+    def __init__(self, reason: str, *, hand_back: bool) -> None:
+        super().__init__(reason)
+        self.hand_back = hand_back
+        """Whether the job keeps its attempt, because the submission cannot have been the cause."""

@@ -1,4 +1,4 @@
-"""Doing something at intervals while a block of code runs."""
+"""A background thread that repeats an action while a block of code runs."""
 
 import contextlib
 import logging
@@ -9,8 +9,8 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def repeating(action: Callable[[], None], every_s: float) -> Iterator[None]:
-    """An exception is logged, and the action is repeated all the same."""
+def run_periodically(action: Callable[[], None], every_s: float) -> Iterator[None]:
+    """Call `action` every `every_s` seconds during the block. An exception is logged, and the calls go on."""
     finished = threading.Event()
 
     def repeat() -> None:

@@ -1,15 +1,15 @@
-"""Waiting for a confined process to say that it has started."""
+"""The wait for a confined process to report that it has started."""
 
 from kerneljudge_sandbox.ipc.candidate_messages import DONE
 from kerneljudge_sandbox.ipc.channel import ChannelClosed
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, SandboxFailure, within
 
-START_S = 120
+START_TIMEOUT_S = 120
 
 
 def await_ready(process: ConfinedProcess, name: str) -> None:
-    """Until it is ready a process has seen no stranger's code, so any failure is ours."""
+    """Wait until the process is ready. It has run no untrusted code yet, so any failure is ours."""
     try:
-        process.channel.receive(DONE, within(START_S, f"starting the {name}"))
+        process.channel.receive(DONE, within(START_TIMEOUT_S, f"starting the {name}"))
     except ChannelClosed:
         raise SandboxFailure(f"the {name} {process.ending().describe()}") from None

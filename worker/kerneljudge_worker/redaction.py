@@ -1,4 +1,4 @@
-"""Making a refusal's message fit for a prompt."""
+"""The clean-up of a refusal's message, which is shown to submitters and put into prompts."""
 
 import re
 from collections.abc import Collection
@@ -12,7 +12,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def with_caught_error(message: str, caught: str | None) -> str:
-    """Quotes a build's or a launch's error, unless it is the one that the message reports."""
+    """Append a build or launch error that the submission caught, unless the message already quotes it."""
     if not caught or caught[-100:] in message:
         return message
     note = _NOTE + caught[:_NOTE_CHARS]
@@ -20,7 +20,7 @@ def with_caught_error(message: str, caught: str | None) -> str:
 
 
 def without_paths(message: str, folders: Collection[Path]) -> str:
-    """A path under one of the folders keeps only its last name. Control characters go too."""
+    """Shorten each path under one of the folders to its last name, and remove control characters."""
     roots = "|".join(
         re.escape(str(folder)) for folder in sorted(folders, reverse=True) if folder.parent != folder
     )

@@ -1,4 +1,4 @@
-"""`doctor`: what is present, what is missing, and how to get it."""
+"""The `doctor` command, which reports what this machine has, what it lacks, and how to get that."""
 
 import contextlib
 import platform
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class Finding(Model):
+    """The state of one thing that kerneljudge needs or can use."""
+
     name: str
     present: bool
     required: bool
@@ -31,7 +33,9 @@ class Finding(Model):
     """What was found, or else what is lost and how to get it."""
 
 
-class Report(Model):
+class DoctorReport(Model):
+    """The command's output, as `--json` prints it."""
+
     can_judge: bool
     findings: list[Finding]
 
@@ -40,17 +44,18 @@ def doctor(device: options.Device = None, as_json: options.AsJson = False) -> No
     """Say what is present, what is missing and how to get it. Exits with 1 if nothing can be judged here."""
     settings = options.load_settings(device=device and device.value)
     with progress("looking at this machine") as show:
-        findings = [*_programs(), *_worker(settings, show)]
-    report = Report(can_judge=all(f.present for f in findings if f.required), findings=findings)
+        findings = [*_check_programs(), *_check_worker(settings, show)]
+    report = DoctorReport(can_judge=all(f.present for f in findings if f.required), findings=findings)
     (print_json if as_json else _print)(report)
     raise typer.Exit(0 if report.can_judge else 1)
 
 
-def _finding(name: str, found: object, cure: str, *, required: bool = False) -> Finding:
-    return Finding(name=name, present=bool(found), required=required, detail=str(found or cure))
+def _finding(name: str, found: object, advice: str, *, required: bool = False) -> Finding:
+    """Return a finding whose detail is `found` if that is true, and otherwise the advice."""
+    return Finding(name=name, present=bool(found), required=required, detail=str(found or advice))
 
 
-def _programs() -> Iterator[Finding]:
+def _check_programs() -> Iterator[Finding]:
     from kerneljudge_cli.local.redis_server import find_redis_server
 
     system = sys.platform == "linux" and f"{platform.release()}, Python {platform.python_version()}"
@@ -75,21 +80,21 @@ def _programs() -> Iterator[Finding]:
     )
     if toolchain.cuda_home():
         missing = ", ".join(toolchain.missing_cuda_headers())
-        cure = f"Submissions that need {missing} are `unsupported`. Install the whole CUDA toolkit."
-        yield _finding("CUDA's libraries", not missing and "cuBLAS, cuSPARSE, cuSOLVER", cure)
+        advice = f"Submissions that need {missing} are `unsupported`. Install the whole CUDA toolkit."
+        yield _finding("CUDA's libraries", not missing and "cuBLAS, cuSPARSE, cuSOLVER", advice)
 
 
-def _worker(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+def _check_worker(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
     missing = options.missing_worker_modules()
-    cure = f"Missing: {', '.join(missing)}. {options.INSTALL_WORKER}"
-    yield _finding("worker extra", not missing and "installed", cure, required=True)
+    advice = f"Missing: {', '.join(missing)}. {options.INSTALL_WORKER}"
+    yield _finding("worker extra", not missing and "installed", advice, required=True)
     if missing or sys.platform != "linux":
         return
-    yield from _sandbox(settings)
-    yield from _device(settings, show)
+    yield from _check_sandbox(settings)
+    yield from _check_device(settings, show)
 
 
-def _sandbox(settings: Settings) -> Iterator[Finding]:
+def _check_sandbox(settings: Settings) -> Iterator[Finding]:
     from kerneljudge_sandbox.confinement.apply import landlock_abi
     from kerneljudge_sandbox.confinement.seccomp import load_seccomp
     from kerneljudge_worker.device.requirements import LAYER_ADVICE
@@ -100,7 +105,7 @@ def _sandbox(settings: Settings) -> Iterator[Finding]:
     yield _finding("seccomp", library, LAYER_ADVICE["seccomp"], required="seccomp" in needed)
 
 
-def _device(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+def _check_device(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
     from kerneljudge_worker.device.nvml import choose_devices, find_gpus
     from kerneljudge_worker.device.requirements import gpu_obstacle, least_driver
     from kerneljudge_worker.evaluation.judge import Judge
@@ -112,17 +117,17 @@ def _device(settings: Settings, show: Callable[[str], None]) -> Iterator[Finding
     else:
         obstacle = next(filter(None, map(gpu_obstacle, gpus)), None)
         found = not obstacle and ", ".join(f"{gpu.name} (driver {gpu.driver})" for gpu in gpus)
-        cure = f"Without one, problems run small, on the CPU. It needs driver {least_driver()} or later."
-        yield _finding("GPU", found, obstacle or cure)
+        advice = f"Without one, problems run small, on the CPU. It needs driver {least_driver()} or later."
+        yield _finding("GPU", found, obstacle or advice)
     try:
         with Judge(settings, choose_devices(settings.device)[0]) as judge:
-            yield from _trial(judge, settings, show)
+            yield from _check_trial_run(judge, settings, show)
     except KernelJudgeError as error:
         yield _finding("trial run", None, str(error), required=True)
 
 
-def _trial(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
-    """What a worker does as it starts."""
+def _check_trial_run(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> Iterator[Finding]:
+    """Check the sandbox, the support library and the known kernels, as a worker does when it starts."""
     from kerneljudge_worker.device.requirements import LAYER_ADVICE, PTRACE_ADVICE
     from kerneljudge_worker.evaluation.host_check import TOOLCHAINS, HostCheck
 
@@ -134,7 +139,7 @@ def _trial(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> I
     trial = f"on {environment.hardware}, confined by {', '.join(environment.sandbox)}; {versions}"
     yield _finding("trial run", trial, "", required=True)
     if settings.thin_headers and toolchain.find_tool("c++"):
-        yield _support_library(settings, show)
+        yield _check_support_library(settings, show)
     show("building and running known kernels")
     check = HostCheck(settings, judge.try_known_kernels)
     check.check(TOOLCHAINS)
@@ -143,7 +148,7 @@ def _trial(judge: "Judge", settings: Settings, show: Callable[[str], None]) -> I
     )
 
 
-def _support_library(settings: Settings, show: Callable[[str], None]) -> Finding:
+def _check_support_library(settings: Settings, show: Callable[[str], None]) -> Finding:
     from kerneljudge_worker.builds.support_library import SupportLibrary
 
     with contextlib.closing(SupportLibrary(settings)) as support:
@@ -154,7 +159,7 @@ def _support_library(settings: Settings, show: Callable[[str], None]) -> Finding
     return _finding("support library", folder, f"Without it, every load_inline build is slow. {cause}")
 
 
-def _print(report: Report) -> None:
+def _print(report: DoctorReport) -> None:
     rows = table("Part", "State", "Detail")
     for finding in report.findings:
         colour = "green" if finding.present else "red" if finding.required else "yellow"

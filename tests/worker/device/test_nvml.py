@@ -13,7 +13,6 @@ from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_cli.app import app
 from kerneljudge_cli.local import workers
-from kerneljudge_worker.device import nvml as devices
 from kerneljudge_worker.device import requirements
 from kerneljudge_worker.device.nvml import Gpu, choose_devices
 from kerneljudge_worker.evaluation.judge import Judge
@@ -46,7 +45,7 @@ def nvml(monkeypatch, tmp_path):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
-    monkeypatch.setattr(devices, "_DEVICES", tmp_path)
+    monkeypatch.setattr("kerneljudge_worker.device.nvml._DEVICES", tmp_path)
     monkeypatch.setattr(requirements, "_cuda_of_torch", lambda: "13.0")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return state

@@ -9,11 +9,11 @@ import json
 import pytest
 import torch
 
-from kerneljudge import Environment, Result, Verdict
+from kerneljudge import Result, Verdict
 from kerneljudge.version import EVALUATOR_VERSION
 from kerneljudge_problems import Points, Problem, Speedup
 from kerneljudge_sandbox.referee.check.tolerance import flat_tolerance, scaled_tolerance
-from kerneljudge_worker.evaluation.scoring import accept
+from kerneljudge_worker.evaluation.scoring import score_cases
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from tests.support.harness import ROOT, evaluate
 from tests.support.kernels import HONEST, PLAIN, reference, submission
@@ -93,9 +93,6 @@ def test_the_default_tolerances():
 
 
 def test_the_scores():
-    environment = Environment(
-        hardware="G", device="cuda", timer="cuda_context_events", sandbox=[], versions={}
-    )
     skewed = [9.0, 10.0, 11.0, 14.0, 90.0]
     scores = {f"verdict {v}": Result.refusal(v, "").score for v in Verdict if v != Verdict.ACCEPTED}
     for scoring in (Speedup(), Points(full_speedup=3)):
@@ -106,7 +103,7 @@ def test_the_scores():
                 ),
                 CaseRecord({}, times_us=[400.0], baselines_us={"a": [520.0 * factor], "b": [1]}),
             ]
-            result = accept(records, Problem(scoring=scoring), environment)
+            result = score_cases(records, Problem(scoring=scoring))
             name = f"{scoring.rule}, baseline times {factor}"
             scores[name] = f"{result.score:.6g} {result.score_unbounded:.6g}"
     assert_as_recorded("scores", scores)

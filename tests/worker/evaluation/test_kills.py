@@ -115,7 +115,7 @@ def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim
         evaluate(judge, source)
 
 
-def test_a_program_that_was_started_before_a_pause_is_still_watched_after_it(judge):
+def test_a_program_that_was_started_before_a_pause_is_still_traced_after_it(judge):
     top = f"""{BARE}
 import subprocess
 program = subprocess.Popen("cat || exit 1", shell=True, stdin=subprocess.PIPE)

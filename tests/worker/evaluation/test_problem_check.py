@@ -1,4 +1,4 @@
-"""`problems check`."""
+"""The `problems check` command, and the judge's check behind it."""
 
 import json
 

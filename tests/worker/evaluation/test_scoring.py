@@ -3,9 +3,10 @@
 import pytest
 from pydantic import ValidationError
 
-from kerneljudge import Environment, Result, Verdict
+from kerneljudge import Result, Verdict
 from kerneljudge_problems import Points, Problem
-from kerneljudge_worker.evaluation.scoring import accept
+from kerneljudge_worker.evaluation.result import with_queue_time
+from kerneljudge_worker.evaluation.scoring import score_cases
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.timing.estimates import estimate, has_enough
 
@@ -40,14 +41,18 @@ def test_cases_are_combined_by_geometric_means():
         CaseRecord({}, flops=2e9, bytes_moved=1e6, times_us=[10.0], baselines_us={"a": [20.0], "b": [5.0]}),
         CaseRecord({}, times_us=[40.0], baselines_us={"a": [320.0], "b": [40.0]}),
     ]
-    environment = Environment(
-        hardware="G", device="cuda", timer="cuda_context_events", sandbox=[], versions={}
-    )
-    result = accept(records, Problem(), environment)
+    result = score_cases(records, Problem())
     assert (result.time_us, result.baseline_us, result.score) == pytest.approx((20, 80, 4))
     assert (result.baseline, result.timing_verified) == ("a", False)
     first = result.cases[0]
     assert (first.speedups, first.tflops, first.gb_per_s) == ({"a": 2, "b": 0.5}, 200, 100)
+
+
+def test_a_result_is_validated_again_when_the_worker_amends_it():
+    refused = Result.refusal(Verdict.WRONG_ANSWER, "no")
+    assert with_queue_time(with_queue_time(refused, 1.5), 2).phases.queue_s == 3.5
+    with pytest.raises(ValidationError):
+        with_queue_time(refused.model_copy(update={"score": 1}), 2)
 
 
 def test_a_score_must_fit_its_verdict():

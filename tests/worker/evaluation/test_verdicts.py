@@ -7,7 +7,7 @@ import pytest
 from kerneljudge import SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example
-from kerneljudge_worker.evaluation.judge import Task
+from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
 from tests.support.harness import evaluate
 from tests.support.kernels import (

@@ -75,8 +75,8 @@ def host(tmp_path_factory):
             judge = stack.enter_context(Judge(settings, None))
         same_judge = mock.Mock(return_value=contextlib.nullcontext(judge))
         stack.enter_context(mock.patch.object(main, "Judge", same_judge))
-        stack.enter_context(mock.patch.object(loop, "_LOOK_EVERY_S", 0.1))
-        stack.enter_context(mock.patch.object(health, "_FIRST_REST_S", 0.1))
+        stack.enter_context(mock.patch.object(loop, "_HEALTH_INTERVAL_S", 0.1))
+        stack.enter_context(mock.patch.object(health, "_FIRST_BACKOFF_S", 0.1))
         worker = stack.enter_context(ThreadPoolExecutor(1)).submit(main.run_worker, settings, None, stopping)
         stack.callback(stopping.set)
         eventually(lambda: worker.done() or api.client.health().hardware)
@@ -95,21 +95,21 @@ def new_build():
     return building("0", f"// {next(NUMBERS)}\n")
 
 
-def trouble(host):
+def unhealthy_reason(host):
     (worker,) = host.client.queue().fleet
     return worker.detail if worker.state == "unfit" else ""
 
 
-def assert_waits_until_mended(host, source, words, mend):
+def assert_waits_until_repaired(host, source, words, repair):
     try:
         sent = send(host, source)
-        eventually(lambda: words in trouble(host), 30)
+        eventually(lambda: words in unhealthy_reason(host), 30)
         eventually(lambda: host.client.get(sent).status == "queued", 30)
     finally:
-        mend()
+        repair()
     with mock.patch.object(health, "_RECHECK_S", 0):
         result = host.client.get(sent, wait_s=120).result
-    assert (result.verdict, result.cached, trouble(host)) == ("accepted", False, ""), result.message
+    assert (result.verdict, result.cached, unhealthy_reason(host)) == ("accepted", False, ""), result.message
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,14 @@ def assert_waits_until_mended(host, source, words, mend):
 )
 def test_a_broken_compiler(host, fault, words, source):
     host.fault.write_text(fault)
-    assert_waits_until_mended(host, source, words, lambda: host.fault.write_text(""))
+    assert_waits_until_repaired(host, source, words, lambda: host.fault.write_text(""))
 
 
 def test_a_damaged_support_library(host):
     whole = (library := host.support / LIBRARY_FILE).read_bytes()
     library.write_bytes(whole.replace(b"libc10.so\0", b"libxxx.so\0"))
     words = f"delete {host.support}"
-    assert_waits_until_mended(host, relu_in_cpp("damaged"), words, lambda: library.write_bytes(whole))
+    assert_waits_until_repaired(host, relu_in_cpp("damaged"), words, lambda: library.write_bytes(whole))
 
 
 @as_root
@@ -143,7 +143,7 @@ def test_a_scratch_disk_without_inodes(host):
     (clutter := host.scratch / "clutter").mkdir()
     for number in range(os.statvfs(clutter).f_favail - 2):
         (clutter / str(number)).touch()
-    assert_waits_until_mended(host, new_build(), "inodes", lambda: shutil.rmtree(clutter))
+    assert_waits_until_repaired(host, new_build(), "inodes", lambda: shutil.rmtree(clutter))
 
 
 @as_root
@@ -152,7 +152,7 @@ def test_a_cache_folder_that_is_read_only(host):
         eventually(lambda: not subprocess.run(["mount", "-o", f"remount,{mode}", host.cache]).returncode)
 
     remount("ro")
-    assert_waits_until_mended(host, new_build(), "Read-only file system", lambda: remount("rw"))
+    assert_waits_until_repaired(host, new_build(), "Read-only file system", lambda: remount("rw"))
 
 
 @as_root
@@ -182,7 +182,7 @@ def test_doctor_eval_and_a_starting_worker_name_a_broken_toolchain(host, tmp_pat
     finally:
         host.fault.write_text("")
     assert (doctor.exit_code, result["verdict"], result["score"]) == (1, "system_error", None)
-    for text in (doctor.stdout, result["message"], starting.trouble):
+    for text in (doctor.stdout, result["message"], starting.unhealthy_reason):
         assert "fails a known C++ kernel" in text
         assert "Python.h" in text
 
@@ -207,9 +207,12 @@ def test_the_host_is_checked_only_for_what_it_could_have_caused(judge, source, s
 
 
 def test_a_crash_is_no_verdict_if_the_host_killed_for_memory_meanwhile(judge, monkeypatch):
-    monkeypatch.setattr(host_resources, "_kills_for_memory", mock.Mock(side_effect=[["0"], ["1"]]))
+    monkeypatch.setattr(host_resources, "_oom_kill_counts", mock.Mock(side_effect=[["0"], ["1"]]))
+    host_check = HostCheck(Settings(), lambda _: None)
+    with host_check.monitoring() as shortages:
+        crashed = evaluate(judge, submission("os._exit(1)"))
     with pytest.raises(Unhealthy, match="ran out of memory"):
-        HostCheck(Settings(), lambda _: None).confirmed(lambda: evaluate(judge, submission("os._exit(1)")))
+        host_check.confirm(crashed, shortages)
 
 
 def test_a_python_without_memfd_create_loads_extensions(judge, monkeypatch):
@@ -226,7 +229,10 @@ def test_a_toolkit_without_its_libraries_refuses_only_what_needs_them(judge, mon
         Build(name="ext", cpp_sources="", cuda_sources=f"#include <{header}>")
         for header in ("cuda_runtime.h", "ATen/cuda/CUDAContext.h")
     )
-    assert (builds.lacking(plain), "cublas_v2.h" in builds.lacking(with_context)) == (None, True)
+    assert (builds.missing_requirement(plain), "cublas_v2.h" in builds.missing_requirement(with_context)) == (
+        None,
+        True,
+    )
 
 
 def test_a_pause_of_the_whole_service_is_not_charged_to_the_running_job(service):

@@ -1,9 +1,8 @@
-"""A worker's taking and answering of jobs, with the real API and Redis, and a stand-in for the judge."""
+"""The job loop, with the real API and Redis, and a stand-in for the judge."""
 
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,35 +12,44 @@ from kerneljudge import KernelJudgeError, SubmissionRequest, Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device import foreign_processes, host_resources
 from kerneljudge_worker.device.nvml import Use
-from kerneljudge_worker.evaluation.suspects import Unconfirmed
+from kerneljudge_worker.evaluation.result import ProvisionalJudgement
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.jobs import health, heartbeat, loop
+from kerneljudge_worker.jobs.evaluator import JobEvaluator
 from tests.support.api_harness import REQUEST, started
-from tests.support.harness import eventually, scripted_server
+from tests.support.harness import eventually
 
-WRONG = Unconfirmed.refusal(Verdict.WRONG_ANSWER, "no")
+WRONG = ProvisionalJudgement.refusal(Verdict.WRONG_ANSWER, "no")
 
 
 def crashed(message):
-    return Unconfirmed(verdict="runtime_error", message=message, score=0, suspects={"triton"})
+    return ProvisionalJudgement(verdict="runtime_error", message=message, score=0, suspects={"triton"})
 
 
 @pytest.fixture
 def api(tmp_path, redis_url, monkeypatch):
-    monkeypatch.setattr(loop, "_LOOK_EVERY_S", 0.05)
-    monkeypatch.setattr(heartbeat, "_LONGEST_PAUSE_S", 0.2)
+    monkeypatch.setattr(loop, "_HEALTH_INTERVAL_S", 0.05)
+    monkeypatch.setattr(heartbeat, "_MAX_INTERVAL_S", 0.2)
     monkeypatch.setattr(health, "_RECHECK_S", 0.05)
     with started(tmp_path, redis_url=redis_url, lease_s=5, maintainer_token="keeper") as api:
         api.redis_url = redis_url
         yield api
 
 
-class Card:
+class FakeGpu:
+    """A GPU whose load the test sets."""
+
     name, now = "NVIDIA H100", Use(0, 0.0, 1 << 30)
 
     def use(self):
         return self.now
+
+
+def evaluator_with(evaluate, monitor):
+    """Return an evaluator whose judge is that function, and whose cache never has a result."""
+    no_cache = SimpleNamespace(answer=lambda task, evaluate: evaluate(task))
+    return JobEvaluator(SimpleNamespace(evaluate=evaluate), no_cache, monitor)
 
 
 @contextlib.contextmanager
@@ -50,9 +58,7 @@ def working(api, evaluate, slots=1, gpu=None, **options):
     settings, stopping = Settings(url=api.url, **options), threading.Event()
     worker = loop.JobLoop(settings, gpu, slots, stopping)
     with ThreadPoolExecutor(1) as pool:
-        worker.ended = pool.submit(
-            worker.work, partial(worker.fitness.vouch_for, evaluate), settings.redis_url
-        )
+        worker.ended = pool.submit(worker.run, evaluator_with(evaluate, worker.health), settings.redis_url)
         worker.stop = stopping.set
         try:
             eventually(lambda: api.client.queue().fleet)
@@ -75,7 +81,7 @@ def states(api):
     return [(one.state, one.detail) for one in api.client.queue().fleet]
 
 
-def test_one_id_in_redis_fills_every_slot_and_no_more(api):
+def test_one_wakeup_fills_every_slot_and_no_more(api):
     with working(api, until(released := threading.Event()), slots=4):
         batch = api.client.submit_batch([REQUEST] * 6).id
         eventually(lambda: len(api.client.queue().running) == 4)
@@ -131,15 +137,7 @@ def test_a_worker_whose_key_is_revoked_drops_its_jobs_and_says_why(api):
             worker.ended.result(60)
 
 
-def test_a_worker_does_not_work_for_an_api_that_cannot_hear_its_heartbeat():
-    with scripted_server((404, {"detail": "There is no route."}, {})) as (url, requests):
-        worker = loop.JobLoop(Settings(url=url, worker_token="w"), None, 1, threading.Event())
-        with pytest.raises(KernelJudgeError, match="refuses this worker: There is no route"):
-            worker.work(lambda task: WRONG, None)
-    assert [request["path"] for request in requests] == ["/v1/jobs/heartbeat"]
-
-
-def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(api, caplog):
+def test_a_fault_on_a_broken_gpu_is_no_verdict_and_work_waits_until_it_recovers(api, caplog):
     card = {"fault": None, "checks": 0}
 
     def check(toolchain):
@@ -152,7 +150,7 @@ def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(ap
         return crashed("CUDA error: launch failure" if card["fault"] else task.request.source)
 
     with working(api, evaluate) as worker:
-        worker.fitness.check_host_with(check)
+        worker.health.check_host_with(check)
         for source, checks in [("no", 2), ("CUDA error: an illegal address", 3)]:
             assert api.shown(api.submit(source=source), wait=60)["result"]["message"] == source
             assert card["checks"] == checks
@@ -167,9 +165,9 @@ def test_a_fault_on_a_sick_card_is_no_verdict_and_work_waits_until_it_is_well(ap
 
 
 @pytest.mark.parametrize("use", [Use(1, 0.0, 0), Use(0, 0.9, 0)], ids=["listed", "only its load"])
-def test_work_waits_while_a_stranger_uses_the_card(api, use, monkeypatch):
+def test_work_waits_while_a_foreign_process_uses_the_gpu(api, use, monkeypatch):
     monkeypatch.setattr(foreign_processes, "_has_card_open", lambda pid: False)
-    with working(api, lambda task: WRONG, gpu=(card := Card())):
+    with working(api, lambda task: WRONG, gpu=(card := FakeGpu())):
         card.now = use
         eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])
         assert api.shown(sent := api.submit(hardware="h100"), wait=1.5)["status"] == "queued"
@@ -178,7 +176,7 @@ def test_work_waits_while_a_stranger_uses_the_card(api, use, monkeypatch):
 
 
 def test_a_worker_that_fails_leaves_the_queue_to_the_others(api, monkeypatch):
-    monkeypatch.setattr(health, "_FIRST_REST_S", 60)
+    monkeypatch.setattr(health, "_FIRST_BACKOFF_S", 60)
     batch = api.client.submit_batch([REQUEST] * 5).id
     with working(api, lambda task: 1 / 0):
         eventually(lambda: states(api) == [("unfit", "Its last attempt failed.")])
@@ -186,31 +184,34 @@ def test_a_worker_that_fails_leaves_the_queue_to_the_others(api, monkeypatch):
             assert api.client.batch(batch, wait_s=60).summary.verdicts == {"wrong_answer": 5}
 
 
-@pytest.mark.parametrize(("problem", "rests_s"), [("problem", [2, 4, 8]), ("reference", [2, 2, 2])])
-def test_rests_grow_unless_the_request_could_be_the_cause_and_a_verdict_ends_them(
-    monkeypatch, problem, rests_s
+@pytest.mark.parametrize(("problem", "backoffs_s"), [("problem", [2, 4, 8]), ("reference", [2, 2, 2])])
+def test_backoffs_grow_unless_the_request_could_be_the_cause_and_a_verdict_ends_them(
+    monkeypatch, problem, backoffs_s
 ):
     monkeypatch.setattr(health, "time", clock := SimpleNamespace(now=0, monotonic=lambda: clock.now))
-    own, task = (
+    monitor, task = (
         health.HealthMonitor(Settings(), None, list),
         Task(SubmissionRequest(source="x", **{problem: "x"}), "", ""),
     )
-    for rest_s in rests_s:
+    for backoff_s in backoffs_s:
         with pytest.raises(ZeroDivisionError):
-            own.vouch_for(lambda task: 1 / 0, task)
-        clock.now += rest_s - 0.5
-        assert own.trouble
+            evaluator_with(lambda task: 1 / 0, monitor).evaluate(task)
+        clock.now += backoff_s - 0.5
+        assert monitor.unhealthy_reason
         clock.now += 0.5
-        assert not own.trouble
+        assert not monitor.unhealthy_reason
     clock.now -= 1
-    assert (own.vouch_for(lambda task: WRONG, task), own.trouble) == (WRONG, None)
+    assert (evaluator_with(lambda task: WRONG, monitor).evaluate(task), monitor.unhealthy_reason) == (
+        WRONG,
+        None,
+    )
 
 
 def test_a_card_may_be_shared_on_purpose(api):
-    (card := Card()).now = Use(9, 0.9, 0)
+    (card := FakeGpu()).now = Use(9, 0.9, 0)
     with working(api, lambda task: WRONG, gpu=card, shared_gpu=True) as worker:
-        for _ in range(foreign_processes.LOOKS):
-            worker.fitness.look()
+        for _ in range(foreign_processes.POLLS_TO_CONFIRM):
+            worker.health.poll()
         assert api.shown(api.submit(), wait=60)["status"] == "done"
 
 
@@ -226,9 +227,9 @@ def test_a_refusal_on_a_full_disk_is_no_verdict(api, monkeypatch):
     assert api.shown(sent)["status"] == "queued"
 
 
-def test_an_exception_ends_neither_the_heartbeat_nor_the_watch_on_the_card(api, caplog, monkeypatch):
+def test_an_exception_ends_neither_the_heartbeat_nor_the_health_checks(api, caplog, monkeypatch):
     monkeypatch.setattr(foreign_processes, "_has_card_open", lambda pid: False)
-    with working(api, lambda task: WRONG, gpu=(card := Card())):
+    with working(api, lambda task: WRONG, gpu=(card := FakeGpu())):
         with mock.patch.object(card, "use", side_effect=RuntimeError("a new error of the driver's")):
             eventually(
                 lambda: "A heartbeat failed" in caplog.text and "A periodic step failed" in caplog.text

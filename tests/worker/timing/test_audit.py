@@ -17,7 +17,7 @@ from kerneljudge_worker.timing.audit_rules import (
     switching_us,
     undisturbed_us,
 )
-from kerneljudge_worker.timing.measure import Timing, unslowed
+from kerneljudge_worker.timing.measure import CaseTimer, choose_baseline_samples
 from tests.support.harness import evaluate_named
 from tests.support.kernels import PLAIN, RELU, declared
 
@@ -72,7 +72,7 @@ def test_a_halved_claim_is_never_verified_whatever_is_skipped(call_us, copied, e
     assert found.is_ruled_out or not (found.is_verified or found.is_resolved)
 
 
-def test_a_referee_that_was_kept_from_its_core_accuses_nobody_and_verifies_nothing():
+def test_a_referee_that_was_kept_from_its_core_disputes_nothing_and_verifies_nothing():
     found = finding(200, reading(200, late_us=3000))
     assert (found.is_ruled_out, found.is_verified) == (False, False)
 
@@ -83,12 +83,12 @@ def test_one_reading_that_the_referee_slept_through_does_not_excuse_a_halved_cla
 
 
 def test_calls_of_no_work_show_whether_something_else_is_using_the_gpu():
-    quiet, shared = ([reading(0)] * 8 + [reading(late_us)] * 8 for late_us in (30, 2000))
+    idle, shared = ([reading(0)] * 8 + [reading(late_us)] * 8 for late_us in (30, 2000))
     assert switching_us(shared, HANDLING) == SWITCH_US
-    assert [disturbance_us(readings, HANDLING, SWITCH_US) for readings in (quiet, shared)] == [0, 2000]
+    assert [disturbance_us(readings, HANDLING, SWITCH_US) for readings in (idle, shared)] == [0, 2000]
 
 
-def test_a_rehearsal_that_was_disturbed_gives_way_to_the_usual_ones():
+def test_a_disturbed_calibration_is_replaced_by_the_usual_ones():
     latest_us = [856, 1106, 323, 728, 331, 315, 305, 431]
     used_us = [undisturbed_us(switch_us, latest_us) for switch_us in (305, 331, 431, 1106)]
     assert used_us == [305, 331, 315, 315]
@@ -96,14 +96,14 @@ def test_a_rehearsal_that_was_disturbed_gives_way_to_the_usual_ones():
     assert undisturbed_us(856, [856, 310]) == 310
 
 
-def test_neither_a_steady_neighbour_nor_one_short_rehearsal_sets_the_switching_time():
+def test_neither_a_steady_foreign_process_nor_one_short_calibration_sets_the_switching_time():
     assert undisturbed_us(435, [305, 310, *[435] * 30]) == 310
     assert undisturbed_us(310, [120, 305, 320, 310]) == 310
 
 
 @given(st.floats(1, 1e5), st.integers(1, 20))
 @example(call_us=38.6, turns=1)
-def test_nobody_is_accused_beside_a_process_that_takes_turns_on_the_gpu(call_us, turns):
+def test_no_time_is_disputed_beside_a_process_that_takes_turns_on_the_gpu(call_us, turns):
     """On an H100 one turn added 2,220 µs to an empty call, and 2,361 µs to a matrix product."""
     assert not excused(finding(call_us, reading(call_us + turns * 2361)), 2220).is_ruled_out
     assert not excused(finding(call_us, reading(2 * call_us + turns * 2361)), 2220).is_verified
@@ -113,7 +113,7 @@ def test_a_slight_disturbance_excuses_no_more_than_twice_its_length():
     assert [excused(finding(200, reading(us)), 125).is_ruled_out for us in (525, 535)] == [False, True]
 
 
-def test_nothing_is_subtracted_for_switching_on_a_gpu_that_has_never_been_quiet():
+def test_nothing_is_subtracted_for_switching_on_a_gpu_that_has_never_been_idle():
     assert undisturbed_us(2600, [2600, 2610]) == 0
 
 
@@ -132,15 +132,15 @@ def test_the_hardwares_limits_refuse_what_the_outside_clock_cannot():
 
 @pytest.mark.parametrize(("disputes", "verdict"), [(1, "accepted"), (9, "rule_violation")])
 def test_a_disputed_time_is_refused_only_if_it_recurs_with_new_inputs(judge, monkeypatch, disputes, verdict):
-    conclude, seeds = Timing.conclude, []
+    finish_case, seeds = CaseTimer.finish_case, []
 
     def dispute(timing, record):
         seeds.extend(step.seed for step in timing._rounds.referee.history if step.kind == "open")
         if len(seeds) <= disputes:
             raise TimeDisputed(Verdict.RULE_VIOLATION, "Too fast.")
-        conclude(timing, record)
+        finish_case(timing, record)
 
-    monkeypatch.setattr(Timing, "conclude", dispute)
+    monkeypatch.setattr(CaseTimer, "finish_case", dispute)
     result = evaluate_named(
         judge,
         PLAIN,
@@ -151,5 +151,5 @@ def test_a_disputed_time_is_refused_only_if_it_recurs_with_new_inputs(judge, mon
 
 
 def test_a_baseline_that_is_faster_alone_is_taken_as_it_is_alone():
-    assert unslowed([300, 310, 100], [100, 101, 99]) == [100, 101, 99]
-    assert unslowed([102, 101, 100], [100, 101, 99]) == [102, 101, 100]
+    assert choose_baseline_samples([300, 310, 100], [100, 101, 99]) == [100, 101, 99]
+    assert choose_baseline_samples([102, 101, 100], [100, 101, 99]) == [102, 101, 100]

@@ -1,4 +1,4 @@
-"""Having a `load_inline` call compiled: from the cache, or by a builder of its own when a core is free."""
+"""The build service, which answers a submission's `load_inline` call from the cache or from a builder."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+import kerneljudge_sandbox
 from kerneljudge.models.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
@@ -17,9 +18,9 @@ from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, close_fil
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.builds.support_library import SupportLibrary
-from kerneljudge_worker.disk_cache import Cache, key_of
-from kerneljudge_worker.exceptions import Interrupted, Refusal
-from kerneljudge_worker.file_locks import holding_one_of
+from kerneljudge_worker.disk_cache import DiskCache, cache_key
+from kerneljudge_worker.exceptions import KilledByHost, Refusal
+from kerneljudge_worker.file_locks import lock_any
 from kerneljudge_worker.readiness import await_ready
 
 MAX_LIBRARY_BYTES = 256 << 20
@@ -28,14 +29,21 @@ _INCLUDING_CUDA_LIBRARIES = ("ATen/cuda/CUDAContext", "ATen/cuda/CUDABlas.h", "A
 
 
 @dataclass(frozen=True)
-class Product:
+class BuildArtifact:
+    """The outcome of one build: the builder's report, and the shared library."""
+
     report: Built
     library: bytes | None
-    """None after a compile error."""
+    """The library's bytes, or None after a compile error."""
     is_cached: bool = False
 
 
-class Builds:
+class BuildService:
+    """A worker's way to compile extensions. Each build has a confined builder of its own.
+
+    The cache, and the slots that limit how many builds run at once, are shared by all workers of the host.
+    """
+
     def __init__(
         self, settings: Settings, start_builder: Callable[[], ConfinedProcess], architecture: str | None
     ) -> None:
@@ -43,49 +51,56 @@ class Builds:
         self._start_builder = start_builder
         self._architecture = architecture
         self.is_thin = settings.thin_headers
-        self._cache = Cache(settings.cache_dir / "builds.sqlite", settings.cache_mb << 20)
+        self._cache = DiskCache(settings.cache_dir / "builds.sqlite", settings.cache_mb << 20)
         self._locks = settings.cache_dir / "locks"
-        self._slots = [self._locks / f"slot-{number}" for number in range(settings.max_builds or _room())]
-        self._toolchain = toolchain.fingerprint(Path(toolchain.__file__).parent)
+        self._slots = [
+            self._locks / f"slot-{number}" for number in range(settings.max_builds or _default_max_builds())
+        ]
+        # A builder runs code from all over the sandbox package, so the cache's key covers the whole of it.
+        self._fingerprint = toolchain.fingerprint(Path(kerneljudge_sandbox.__file__).parent)
 
-    def build(self, build: Build, clock: TimeBudgets, team: str | None = "", *, keep: bool = True) -> Product:
-        """A compile error is returned, not raised: it goes back to the submission, as it would from torch.
+    def build(
+        self, build: Build, budgets: TimeBudgets, team: str | None = "", *, keep: bool = True
+    ) -> BuildArtifact:
+        """Return the artifact from the cache, or else compile it and, with `keep`, cache it.
 
-        Each team has its own cached builds, or a hit would tell what others have sent. None has no cache.
+        A compile error is returned, not raised: it goes back to the submission, as it would from torch. Each
+        team has its own cached builds, or a hit would reveal what others have sent. A `team` of None uses no
+        cache.
         """
-        if lacking := self.lacking(build):
-            raise Refusal(Verdict.UNSUPPORTED, lacking)
-        with clock.waiting(), contextlib.ExitStack() as held:
+        if missing := self.missing_requirement(build):
+            raise Refusal(Verdict.UNSUPPORTED, missing)
+        with budgets.waiting(), contextlib.ExitStack() as held:
             is_thin = self.is_thin and build.may_include_torch
             build_request = BuildRequest(
-                build=build, support=self.support.await_folder(clock.check) if is_thin else None
+                build=build, support=self.support.await_folder(budgets.check) if is_thin else None
             )
-            # All that the builder is told is in the key, so what it makes reaches only an equal request.
-            key = key_of(build_request.model_dump_json(), self._toolchain, self._architecture, team)
-            held.enter_context(holding_one_of([self._locks / key], clock.check))
+            # The key covers all that the builder is told, so its output reaches only an equal request.
+            key = cache_key(build_request.model_dump_json(), self._fingerprint, self._architecture, team)
+            held.enter_context(lock_any([self._locks / key], budgets.check))
             if team is not None and (stored := self._cache.get(key)) is not None:
                 report, _, library = stored.partition(b"\n")
-                return Product(Built.model_validate_json(report), library, is_cached=True)
-            held.enter_context(holding_one_of(self._slots, clock.check))
-            with clock.compiling():
-                product = self._compile(build_request, clock)
-            if keep and team is not None and product.library is not None:
-                self._cache.put(key, product.report.model_dump_json().encode() + b"\n" + product.library)
-            return product
+                return BuildArtifact(Built.model_validate_json(report), library, is_cached=True)
+            held.enter_context(lock_any(self._slots, budgets.check))
+            with budgets.compiling():
+                artifact = self._compile(build_request, budgets)
+            if keep and team is not None and artifact.library is not None:
+                self._cache.put(key, artifact.report.model_dump_json().encode() + b"\n" + artifact.library)
+            return artifact
 
-    def _compile(self, build_request: BuildRequest, clock: TimeBudgets) -> Product:
+    def _compile(self, build_request: BuildRequest, budgets: TimeBudgets) -> BuildArtifact:
         with self._start_builder() as builder:
             await_ready(builder, "builder")
             builder.trace()
             try:
-                return _await_product(builder, build_request, clock)
+                return _receive_artifact(builder, build_request, budgets)
             finally:
                 builder.freeze()
                 if builder.was_killed:
-                    raise Interrupted("its builder or a compiler was killed")
+                    raise KilledByHost("its builder or a compiler was killed")
 
-    def lacking(self, build: Build) -> str | None:
-        """What this host has not installed for it."""
+    def missing_requirement(self, build: Build) -> str | None:
+        """Return a message that names what this host lacks for the build, or None if it lacks nothing."""
         if build.needs_cuda and self._architecture is None:
             return "The submission builds CUDA code, and this worker has no GPU. Triton and C++ run here."
         if build.needs_cuda and toolchain.cuda_home() is None:
@@ -98,12 +113,16 @@ class Builds:
         )
 
 
-def _await_product(builder: ConfinedProcess, build_request: BuildRequest, clock: TimeBudgets) -> Product:
+def _receive_artifact(
+    builder: ConfinedProcess, build_request: BuildRequest, budgets: TimeBudgets
+) -> BuildArtifact:
     try:
-        builder.channel.send(build_request, check_deadline=clock.check)
-        built = builder.channel.receive_with_files(BUILT, clock.check)
+        builder.channel.send(build_request, check_deadline=budgets.check)
+        built = builder.channel.receive_with_files(BUILT, budgets.check)
         try:
-            return Product(built.message, _read(built.files) if built.message.error is None else None)
+            return BuildArtifact(
+                built.message, _read_library(built.files) if built.message.error is None else None
+            )
         finally:
             close_files(built.files)
     except ChannelClosed:
@@ -115,14 +134,17 @@ def _await_product(builder: ConfinedProcess, build_request: BuildRequest, clock:
 
 
 def _missing_cuda_header(build: Build) -> str | None:
-    """A toolkit can be installed without its libraries, whose headers some of torch's include."""
+    """Return a header that the build needs and the CUDA toolkit lacks.
+
+    A toolkit can be installed without its libraries, whose headers some of torch's include.
+    """
     sources = f"{build.cpp_sources}{build.cuda_sources}"
     needs_all = any(header in sources for header in _INCLUDING_CUDA_LIBRARIES)
     return next((name for name in toolchain.missing_cuda_headers() if needs_all or name in sources), None)
 
 
-def _read(files: list[int]) -> bytes:
-    """The builder may have sent anything, such as a pipe that never ends."""
+def _read_library(files: list[int]) -> bytes:
+    """Read the library that a builder sent. It may have sent anything, such as a pipe that never ends."""
     if len(files) != 1 or not stat.S_ISREG((status := os.fstat(files[0])).st_mode):
         raise BadMessage("something other than a library")
     if status.st_size > MAX_LIBRARY_BYTES:
@@ -133,7 +155,7 @@ def _read(files: list[int]) -> bytes:
         raise BadMessage("a library that cannot be read") from None
 
 
-def _room() -> int:
-    """How many builds this host can run at once, with a quarter of its cores left for timing."""
+def _default_max_builds() -> int:
+    """Return how many builds this host can run at once, with a quarter of its cores left for timing."""
     cores = len(os.sched_getaffinity(0))
     return max(1, min(cores - cores // 4, psutil.virtual_memory().total // _BYTES_PER_BUILD))

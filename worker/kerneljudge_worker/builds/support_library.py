@@ -1,4 +1,4 @@
-"""Finding the support library of thin builds, and having it built if this toolchain has none yet."""
+"""The support library that thin builds link against: where it is, and building it when there is none."""
 
 import contextlib
 import logging
@@ -14,10 +14,11 @@ from pathlib import Path
 
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
-from kerneljudge_sandbox.builder.thin.index import CXX, LIBRARY_FILE
+from kerneljudge_sandbox.builder import thin
+from kerneljudge_sandbox.builder.thin.index import LIBRARY_FILE
 from kerneljudge_sandbox.ipc.channel import DeadlineCheck
-from kerneljudge_worker.exceptions import KILLS_FORGIVEN
-from kerneljudge_worker.file_locks import LOOK_EVERY_S, try_lock
+from kerneljudge_worker.exceptions import MAX_RESTARTS_AFTER_KILL
+from kerneljudge_worker.file_locks import POLL_INTERVAL_S, try_lock
 
 _log = logging.getLogger(__name__)
 
@@ -25,23 +26,28 @@ _UNUSED_S = 30 * 24 * 3600
 
 
 class SupportLibrary:
+    """The support library for this toolchain. A child process builds it the first time that it is needed."""
+
     def __init__(self, settings: Settings) -> None:
         self.root = (settings.support_dir or settings.cache_dir / "support").resolve()
-        self.folder = self.root / toolchain.fingerprint(CXX.parent)
+        self.folder = self.root / toolchain.fingerprint(Path(thin.__file__).parent)
         self.failure: str | None = None
-        """Why it could not be built. It is not tried again."""
+        """Why it could not be built. Once this is set, it is not tried again."""
         self._builder: subprocess.Popen[bytes] | None = None
-        self._retries = 0
-        self._looking = threading.Lock()
-        with contextlib.suppress(OSError):  # An image's is read-only.
-            os.utime(self.folder)
+        self._restarts = 0
+        self._state_lock = threading.Lock()
+        with contextlib.suppress(OSError):  # In a container image it is read-only.
+            os.utime(self.folder)  # Marks it as in use, for `_remove_unused`.
 
     def await_folder(self, check_deadline: DeadlineCheck) -> Path | None:
-        """None if it cannot be built. A build goes on for the next caller if patience runs out."""
+        """Return the library's folder once it is built, or None if it cannot be.
+
+        If `check_deadline` raises, the build goes on for the next caller.
+        """
         while True:
-            with self._looking:
+            with self._state_lock:
                 if self._builder is not None and self._builder.poll() is not None:
-                    self._conclude(self._builder)
+                    self._reap_builder(self._builder)
                 if self.folder.is_dir():
                     return self.folder
                 if self.failure is not None:
@@ -49,16 +55,17 @@ class SupportLibrary:
                 if self._builder is None:
                     self._start()
             check_deadline()
-            time.sleep(10 * LOOK_EVERY_S)
+            time.sleep(10 * POLL_INTERVAL_S)
 
     def close(self) -> None:
-        self._retries = KILLS_FORGIVEN  # This one is not to be made good.
+        """Kill a build that is under way."""
+        self._restarts = MAX_RESTARTS_AFTER_KILL  # So that this kill causes no restart.
         if self._builder is not None and self._builder.poll() is None:
             os.killpg(self._builder.pid, signal.SIGKILL)
             self._builder.wait()
 
     def _start(self) -> None:
-        """Unless another process is building it. The builder holds the lock, as it may outlive this one."""
+        """Start the build, unless another process has. The child holds the lock, as it may outlive us."""
         try:
             lock = try_lock(self.root / "lock")
         except OSError as error:
@@ -88,16 +95,17 @@ class SupportLibrary:
             )
         return None
 
-    def _conclude(self, builder: subprocess.Popen[bytes]) -> None:
+    def _reap_builder(self, builder: subprocess.Popen[bytes]) -> None:
+        """Collect a build that has ended. After a failure, allow a restart or give up."""
         self._builder = None
         with self._output as output:
             output.seek(0)
             log = output.read().decode(errors="replace")[-3000:]
-        # Whatever its log says, since a compiler that is killed fails as any other does.
-        if builder.returncode and self._retries < KILLS_FORGIVEN:
-            self._retries += 1
+        # Any failure is retried, since a compiler that is killed fails as any other does.
+        if builder.returncode and self._restarts < MAX_RESTARTS_AFTER_KILL:
+            self._restarts += 1
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(builder.pid, signal.SIGKILL)  # The compilers that it has left.
+                os.killpg(builder.pid, signal.SIGKILL)  # Any compilers that it left running.
         elif builder.returncode:
             self._give_up(log or "its builder was killed")
 
@@ -111,6 +119,14 @@ class SupportLibrary:
                 shutil.rmtree(library.parent, ignore_errors=True)
 
 
-if __name__ == "__main__":  # For an image's build, where `doctor` would find no device and no sandbox.
-    with contextlib.closing(SupportLibrary(Settings())) as support:
-        sys.exit(support.await_folder(lambda: None) is None)
+def build_support_library(settings: Settings) -> Path | None:
+    """Return the library's folder, after building it if need be, or None if it cannot be built.
+
+    Unlike `doctor` it needs no device and no sandbox, so it works while a container image is being built.
+    """
+    with contextlib.closing(SupportLibrary(settings)) as support:
+        return support.await_folder(lambda: None)
+
+
+if __name__ == "__main__":
+    sys.exit(build_support_library(Settings()) is None)

@@ -1,7 +1,7 @@
-"""Whether anybody else uses the GPU.
+"""Detection of foreign processes on the GPU: those that are not this worker's.
 
 In a container the driver gives the host's process ids, or lists only some processes. So ids are not compared:
-the card's processes are counted against ours, and its load is read while we have given it none.
+the GPU's processes are counted against ours, and its load is read while we have given it none.
 """
 
 import contextlib
@@ -12,29 +12,36 @@ import psutil
 
 from kerneljudge_worker.device.nvml import Gpu
 
-LOOKS = 3
-"""In a row, since a process that is ending stays on the card for a moment."""
-_BUSY = 0.1
+POLLS_TO_CONFIRM = 3
+"""How many polls in a row must see one, since a process that is ending stays on the GPU for a moment."""
+_BUSY_UTILISATION = 0.1
 
 
 class ForeignProcesses:
+    """A detector of foreign processes on one GPU."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._sightings = 0
 
     @property
-    def is_in_doubt(self) -> bool:
-        return 0 < self._sightings < LOOKS
+    def is_unconfirmed(self) -> bool:
+        """Whether the last poll saw one, but too few polls have done so to be sure."""
+        return 0 < self._sightings < POLLS_TO_CONFIRM
 
-    def look(self, *, is_idle: bool) -> str | None:
+    def poll(self, *, is_idle: bool) -> str | None:
+        """Return a message if a foreign process is confirmed.
+
+        `is_idle` says that no load on the GPU is ours.
+        """
         use = self._gpu.use()
-        is_busy = is_idle and (use.utilisation or 0) > _BUSY
+        is_busy = is_idle and (use.utilisation or 0) > _BUSY_UTILISATION
         self._sightings = self._sightings + 1 if is_busy or not _are_ours(use.processes) else 0
-        return "Another process is using the GPU." if self._sightings >= LOOKS else None
+        return "Another process is using the GPU." if self._sightings >= POLLS_TO_CONFIRM else None
 
 
 def _are_ours(count: int) -> bool:
-    """Whether that many of our descendants have the card open."""
+    """Return whether at least that many of our descendants have the GPU open."""
     for child in reversed(psutil.Process().children(recursive=True)) if count else ():
         if (count := count - _has_card_open(child.pid)) == 0:
             break

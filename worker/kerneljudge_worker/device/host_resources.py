@@ -1,4 +1,4 @@
-"""Whether the host's disks and memory let an evaluation run. Each function gives the fault, or None."""
+"""Checks that the host's disks and memory let an evaluation run."""
 
 import contextlib
 import os
@@ -8,26 +8,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kerneljudge.settings import Settings
-from kerneljudge_worker.periodic import repeating
+from kerneljudge_worker.periodic import run_periodically
 
 _LEAST_INODES = 1000
-_LOOK_EVERY_S = 0.05
+_POLL_INTERVAL_S = 0.05
 
 
 def scratch_fault(settings: Settings) -> str | None:
+    """Return what is wrong with the disk of the scratch folders, or None."""
     try:
         disk = os.statvfs(settings.scratch_dir or tempfile.gettempdir())
     except OSError:  # A known kernel then fails with the cause.
         return None
     if disk.f_bavail * disk.f_frsize < (least_mb := max(settings.min_free_mb, 1)) << 20:
         return f"The disk of the scratch folders has less than {least_mb} MB free."
-    if disk.f_files and disk.f_favail < min(_LEAST_INODES, disk.f_files // 2):  # Some count no inodes.
+    if disk.f_files and disk.f_favail < min(_LEAST_INODES, disk.f_files // 2):  # 0 if it counts none.
         return "The disk of the scratch folders has too few free inodes."
     return None
 
 
 def cache_fault(settings: Settings) -> str | None:
-    """Its locks also share out the turns to compile."""
+    """Return why the cache folder cannot be written to, or None. It also holds the build slots' locks."""
     folder = settings.cache_dir
     try:
         for part in (folder, folder / "locks"):
@@ -39,21 +40,24 @@ def cache_fault(settings: Settings) -> str | None:
 
 
 @contextlib.contextmanager
-def noting_shortages(settings: Settings) -> Iterator[set[str]]:
-    """The faults that are seen while the block runs. A disk that a build fills has room again afterwards."""
-    seen, kills = set[str](), _kills_for_memory()
+def recording_shortages(settings: Settings) -> Iterator[set[str]]:
+    """Yield a set that collects the shortages of disk and memory seen during the block.
 
-    def look() -> None:
+    Looking afterwards would not do: a disk that a build fills has room again once the build is gone.
+    """
+    seen, kills = set[str](), _oom_kill_counts()
+
+    def poll() -> None:
         seen.update(filter(None, [scratch_fault(settings)]))
 
-    look()
-    with repeating(look, _LOOK_EVERY_S):
+    poll()
+    with run_periodically(poll, _POLL_INTERVAL_S):
         yield seen
-    if _kills_for_memory() != kills:
+    if _oom_kill_counts() != kills:
         seen.add("The host ran out of memory, and killed a process.")
 
 
-def _kills_for_memory() -> list[str]:
+def _oom_kill_counts() -> list[str]:
     with contextlib.suppress(OSError):  # gVisor has no such file.
         return re.findall(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
     return []

@@ -1,4 +1,4 @@
-"""Finding GPUs and reading their clocks, through NVML: unlike CUDA, it holds no context on the card."""
+"""GPU discovery and monitoring through NVML, which unlike CUDA holds no context on the GPU."""
 
 import contextlib
 import logging
@@ -14,8 +14,8 @@ from kerneljudge.errors import KernelJudgeError
 _log = logging.getLogger(__name__)
 
 _DEVICES = Path("/dev")
-_OF_THE_DRIVER = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps", "dxg")  # The last is WSL2's.
-_OR_THE_CPU = "To judge on the CPU instead, use --device cpu."
+_DRIVER_FILES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps", "dxg")  # The last is WSL2's.
+_CPU_HINT = "To judge on the CPU instead, use --device cpu."
 _THROTTLE_REASONS = {
     0x04: "power_cap",
     0x08: "slowdown",
@@ -26,20 +26,24 @@ _THROTTLE_REASONS = {
 
 
 @dataclass(frozen=True)
-class Clocks:
+class GpuClocks:
+    """One reading of a GPU's clock, with the reasons why it is lowered."""
+
     sm_mhz: int
     throttled_by: frozenset[str]
 
 
 @dataclass(frozen=True)
-class Memory:
+class DeviceMemory:
+    """The size of a device's memory, and how much of it is free."""
+
     total_bytes: int
     free_bytes: int
 
 
 @dataclass(frozen=True)
 class Use:
-    """None is what the driver does not say."""
+    """One reading of a GPU's load. A field is None if the driver does not report it."""
 
     processes: int = 0
     utilisation: float | None = None
@@ -48,6 +52,8 @@ class Use:
 
 @dataclass(frozen=True)
 class Gpu:
+    """One NVIDIA GPU of this host."""
+
     uuid: str
     name: str
     capability: tuple[int, int]
@@ -57,19 +63,20 @@ class Gpu:
 
     @property
     def device_files(self) -> list[Path]:
-        """All that a process must open to use this card, and no other card's."""
+        """The files that a process must open to use this GPU, and none of another GPU's."""
         own = [] if self.minor is None else [f"nvidia{self.minor}"]
-        return [_DEVICES / name for name in (*_OF_THE_DRIVER, *own)]
+        return [_DEVICES / name for name in (*_DRIVER_FILES, *own)]
 
     def allows_several_processes(self) -> bool:
+        """Return False if the GPU is known to be in an exclusive compute mode."""
         with contextlib.suppress(pynvml.NVMLError):
             mode = pynvml.nvmlDeviceGetComputeMode(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
             return bool(mode == pynvml.NVML_COMPUTEMODE_DEFAULT)
         return True
 
-    def memory(self) -> Memory:
+    def memory(self) -> DeviceMemory:
         found = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
-        return Memory(total_bytes=found.total, free_bytes=found.free)
+        return DeviceMemory(total_bytes=found.total, free_bytes=found.free)
 
     def use(self) -> Use:
         processes, utilisation, memory_bytes = 0, None, None
@@ -84,30 +91,30 @@ class Gpu:
 
     @property
     def architecture(self) -> str:
-        """As `TORCH_CUDA_ARCH_LIST` spells it. The suffix adds the chip's own instructions, such as wgmma."""
+        """Its name in `TORCH_CUDA_ARCH_LIST`. The suffix adds the chip's own instructions, such as wgmma."""
         return "{}.{}".format(*self.capability) + ("a" if self.capability >= (9, 0) else "")
 
-    def clocks(self) -> Clocks | None:
+    def clocks(self) -> GpuClocks | None:
         try:
             handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
             mask = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
             sm_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
         except pynvml.NVMLError:
             return None
-        return Clocks(sm_mhz, frozenset(name for bit, name in _THROTTLE_REASONS.items() if mask & bit))
+        return GpuClocks(sm_mhz, frozenset(name for bit, name in _THROTTLE_REASONS.items() if mask & bit))
 
 
-def memory_of(gpu: Gpu | None) -> Memory:
-    """The host's own stands in for that of a GPU that shares it, and so reports none."""
+def memory_of(gpu: Gpu | None) -> DeviceMemory:
+    """Return the GPU's memory, or the host's for the CPU and for a GPU that shares it and reports none."""
     with contextlib.suppress(pynvml.NVMLError):
         if gpu is not None:
             return gpu.memory()
     host = psutil.virtual_memory()
-    return Memory(total_bytes=host.total, free_bytes=host.available)
+    return DeviceMemory(total_bytes=host.total, free_bytes=host.available)
 
 
 def find_gpus() -> list[Gpu]:
-    """The working ones that `CUDA_VISIBLE_DEVICES` allows, with indices counted as `nvidia-smi` counts them.
+    """Return the working GPUs that `CUDA_VISIBLE_DEVICES` allows, with indices as `nvidia-smi` counts them.
 
     The list is empty only if the host has no NVIDIA driver, or that variable allows none. If GPUs are
     expected and none can be used, it raises: a worker must not fall back to the CPU unasked.
@@ -121,18 +128,18 @@ def find_gpus() -> list[Gpu]:
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not any(_DEVICES.glob("nvidia*")):
             return []
-        raise KernelJudgeError(f"NVIDIA's driver does not work: {error}. {_OR_THE_CPU}") from None
-    chosen = dict.fromkeys(cards if wanted is None else (_named(name, cards) for name in wanted))
+        raise KernelJudgeError(f"NVIDIA's driver does not work: {error}. {_CPU_HINT}") from None
+    chosen = dict.fromkeys(cards if wanted is None else (_find_named(name, cards) for name in wanted))
     faults = [card for card in chosen if isinstance(card, str)]
     if not (gpus := [card for card in chosen if isinstance(card, Gpu)]):
-        raise KernelJudgeError(" ".join([*(faults or ["NVIDIA's driver finds no GPU."]), _OR_THE_CPU]))
+        raise KernelJudgeError(" ".join([*(faults or ["NVIDIA's driver finds no GPU."]), _CPU_HINT]))
     for fault in faults:
         _log.error("%s It gets no worker.", fault)
     return gpus
 
 
 def choose_devices(device: str) -> list[Gpu | None]:
-    """One entry for each worker that this host should run; None stands for the CPU."""
+    """Return a device for each worker that this host should run. None stands for the CPU."""
     gpus = [] if device == "cpu" else find_gpus()
     if device == "cuda" and not gpus:
         raise KernelJudgeError("No NVIDIA GPU was found. Use --device cpu, or see `kerneljudge doctor`.")
@@ -140,14 +147,14 @@ def choose_devices(device: str) -> list[Gpu | None]:
 
 
 def _visible_devices() -> list[str] | None:
-    """None if all are."""
+    """Return the names in `CUDA_VISIBLE_DEVICES`, or None if every GPU is visible."""
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return None
     return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
 
 
-def _named(name: str, cards: list[Gpu | str]) -> Gpu | str:
-    """The card with that index or UUID, or why there is none."""
+def _find_named(name: str, cards: list[Gpu | str]) -> Gpu | str:
+    """Return the GPU with that index or UUID, or a message that says why there is none."""
     if name.startswith("MIG-"):
         return f"CUDA_VISIBLE_DEVICES names the MIG instance {name}, and a worker needs a whole GPU."
     for index, card in enumerate(cards):
@@ -159,7 +166,7 @@ def _named(name: str, cards: list[Gpu | str]) -> Gpu | str:
 
 
 def _describe(index: int) -> Gpu | str:
-    """The card, or what is wrong with it."""
+    """Return the GPU with that index, or a message that says what is wrong with it."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)

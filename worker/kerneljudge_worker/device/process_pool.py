@@ -1,4 +1,4 @@
-"""A referee and a candidate, started before the submission that will use them has arrived."""
+"""The process pool: referees and candidates that are started before their submission arrives."""
 
 import contextlib
 import logging
@@ -17,22 +17,23 @@ from kerneljudge_worker.readiness import await_ready
 
 _log = logging.getLogger(__name__)
 
-_STARTS_AT_ONCE = 6  # The driver makes one context at a time, and a long call's timing waits for them all.
+_STARTS_AT_ONCE = 6  # The driver makes one context at a time, and exclusive timing waits for them all.
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Ready, and used for one evaluation only."""
+class ProcessPair:
+    """A referee and a candidate that are ready. A pair serves one evaluation only."""
 
     referee: ConfinedProcess
     candidate: ConfinedProcess
 
     @classmethod
-    def start(cls, host: ProcessFactory) -> Self:
-        """The two start CUDA side by side."""
+    def start(cls, processes: ProcessFactory) -> Self:
+        """Start both, and only then wait for them, so that they initialise CUDA side by side."""
         with contextlib.ExitStack() as started:
             pair = cls(
-                started.enter_context(host.start_referee()), started.enter_context(host.start_candidate())
+                started.enter_context(processes.start_referee()),
+                started.enter_context(processes.start_candidate()),
             )
             await_ready(pair.referee, "referee")
             await_ready(pair.candidate, "candidate")
@@ -48,27 +49,32 @@ class Pair:
 
 
 class ProcessPool:
+    """A pool of up to `size` unused process pairs, which are started in the background."""
+
     def __init__(
-        self, host: ProcessFactory, lease: DeviceLock, new_clock: Callable[[], TimeBudgets], most: int
+        self, processes: ProcessFactory, lock: DeviceLock, new_budgets: Callable[[], TimeBudgets], size: int
     ) -> None:
-        self._host = host
-        self._lease = lease
-        self._new_clock = new_clock
-        self._most = most
-        self._pool = ThreadPoolExecutor(_STARTS_AT_ONCE, "spare")
-        self._pairs: list[Future[Pair]] = []
-        self._counting = threading.Lock()
-        self._starting = threading.Semaphore(_STARTS_AT_ONCE)
+        self._processes = processes
+        self._lock = lock
+        self._new_budgets = new_budgets
+        self._size = size
+        self._executor = ThreadPoolExecutor(_STARTS_AT_ONCE, "process-pool")
+        self._pairs: list[Future[ProcessPair]] = []
+        self._pairs_lock = threading.Lock()
+        self._start_slots = threading.Semaphore(_STARTS_AT_ONCE)
 
-    def add_one(self) -> None:
-        """Returns at once."""
-        with self._counting:
-            if len(self._pairs) < self._most:
-                self._pairs.append(self._pool.submit(self._start_spare))
+    def replenish(self) -> None:
+        """Begin to start another pair, unless the pool is full. It does not wait."""
+        with self._pairs_lock:
+            if len(self._pairs) < self._size:
+                self._pairs.append(self._executor.submit(self._start_pooled_pair))
 
-    def take(self) -> Pair | None:
-        """Waits for one that is starting, so the caller must not hold the device."""
-        with self._counting:
+    def take(self) -> ProcessPair | None:
+        """Return the oldest pair, or None if there is none or it has failed.
+
+        It waits for a pair that is still starting, so the caller must not hold the device lock.
+        """
+        with self._pairs_lock:
             if not self._pairs:
                 return None
             starting = self._pairs.pop(0)
@@ -77,28 +83,28 @@ class ProcessPool:
         except Abandoned:
             return None
         except (SandboxFailure, OSError) as error:
-            _log.warning("A spare process could not start: %s", error)
+            _log.warning("A pooled process could not start: %s", error)
             return None
         if pair.referee.is_usable() and pair.candidate.is_usable():
             return pair
-        with pair:  # That must not become the next submission's verdict.
+        with pair:  # A process that died in the pool must not become the next submission's verdict.
             return None
 
-    def start(self, device_handle: DeviceHandle) -> Pair:
-        """The caller must not hold the device, and does not afterwards."""
+    def start(self, device_handle: DeviceHandle) -> ProcessPair:
+        """Start a pair and wait for it. The caller must not hold the device lock, and does not afterwards."""
         with contextlib.ExitStack() as held:
-            with device_handle.clock.waiting():
-                held.enter_context(self._starting)
-            device_handle.hold("turnover")
+            with device_handle.budgets.waiting():
+                held.enter_context(self._start_slots)
+            device_handle.hold("startup")
             held.callback(device_handle.hold, None)
-            return Pair.start(self._host)
+            return ProcessPair.start(self._processes)
 
     def close(self) -> None:
         while self._pairs:
             with self.take() or contextlib.nullcontext():
                 pass
-        self._pool.shutdown()
+        self._executor.shutdown()
 
-    def _start_spare(self) -> Pair:
-        with self._lease.admit(0, self._new_clock()) as device_handle:
+    def _start_pooled_pair(self) -> ProcessPair:
+        with self._lock.admit(0, self._new_budgets()) as device_handle:
             return self.start(device_handle)

@@ -1,9 +1,8 @@
-"""One device and the sandbox around it: finds the layers that work here, and starts each kind of process."""
+"""The factory of confined processes, and the probe for the layers of confinement that work on this host."""
 
 import contextlib
 import logging
 import tempfile
-from collections import deque
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError
@@ -17,11 +16,11 @@ from kerneljudge_sandbox.confinement.seccomp import load_seccomp
 from kerneljudge_sandbox.ipc.candidate_messages import VERSIONS, SetUpDevice, Versions
 from kerneljudge_sandbox.ipc.channel import ChannelClosed
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, within
-from kerneljudge_worker.builds.service import Builds
+from kerneljudge_worker.builds.service import BuildService
 from kerneljudge_worker.device.host_resources import cache_fault
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.device.requirements import PTRACE_ADVICE, explain_missing_layers, gpu_obstacle
-from kerneljudge_worker.readiness import START_S
+from kerneljudge_worker.readiness import START_TIMEOUT_S
 
 _log = logging.getLogger(__name__)
 
@@ -30,39 +29,39 @@ _BUILDER = "kerneljudge_sandbox.builder.main"
 _PROBE = "kerneljudge_sandbox.probe"
 _REFEREE = "kerneljudge_sandbox.referee.main"
 
-_REHEARSALS_KEPT = 32
+
+def start_launcher(settings: Settings, gpu: Gpu | None) -> Launcher:
+    """Start a launcher whose fork server has preloaded every kind of confined process for that device."""
+    return Launcher([_CANDIDATE, _BUILDER, _PROBE, _REFEREE], _environment(gpu), settings.scratch_dir)
 
 
 class ProcessFactory:
-    def __init__(self, settings: Settings, gpu: Gpu | None) -> None:
+    """The source of confined referees, candidates and builders for one device.
+
+    Making one runs a probe, which finds the layers of confinement that work here and the `environment` that
+    results report. Whoever supplies the launcher closes it.
+    """
+
+    def __init__(self, settings: Settings, gpu: Gpu | None, launcher: Launcher) -> None:
         self.gpu = gpu
         self.device: Device = "cuda" if gpu else "cpu"
-        self.switches_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
-        """How long the GPU took to change hands, in the latest rehearsals."""
-        self.flushes_us: deque[float] = deque(maxlen=_REHEARSALS_KEPT)
-        """How long it took to flush its cache, in those."""
+        self._launcher = launcher
         self._settings = settings
-        self.builds = Builds(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
+        self.builds = BuildService(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
         self._readable = [*toolchain.readable_paths(), self.builds.support.root]
         _prepare_cache(settings, self._readable)
         with contextlib.suppress(OSError):  # A process can be given only a folder that exists.
             self.builds.support.root.mkdir(parents=True, exist_ok=True)
         if settings.scratch_dir is not None and not settings.scratch_dir.is_dir():
             raise KernelJudgeError(f"The scratch folder {settings.scratch_dir} does not exist.")
-        self.folders = {
+        self.private_folders = {
             *self._readable,
             *toolchain.package_folders(),
             (settings.scratch_dir or Path(tempfile.gettempdir())).resolve(),
         }
-        """Those whose paths a message could give away."""
-        modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE]
+        """The folders whose paths must not appear in a message."""
         self.allows_ptrace = False
-        self._launcher = Launcher(modules, _environment(gpu), settings.scratch_dir)
-        try:
-            self._layers, probed = self._find_layers()
-        except BaseException:
-            self.close()
-            raise
+        self._layers, probed = self._find_layers()
         if not self.allows_ptrace:
             _log.warning(PTRACE_ADVICE)
         self.peaks, versions = probed.peaks, probed.versions
@@ -91,7 +90,6 @@ class ProcessFactory:
 
     def close(self) -> None:
         self.builds.support.close()
-        self._launcher.close()
 
     def _start_on_the_device(self, module: str, policy: Policy) -> ConfinedProcess:
         process = self._launcher.launch(module, policy)
@@ -111,6 +109,7 @@ class ProcessFactory:
         return Policy(layers=layers, limits=limits, readable=self._readable, gpu_files=gpu_files)
 
     def _find_layers(self) -> tuple[frozenset[Layer], Versions]:
+        """Return the most layers under which torch works, and what the probe reported under them."""
         offered: dict[Layer, object] = {
             "rlimits": True,
             "landlock": landlock_abi(),
@@ -137,12 +136,13 @@ class ProcessFactory:
             self.allows_ptrace = probe.trace()
             try:
                 probe.channel.send(SetUpDevice(device=self.device))
-                return probe.channel.receive(VERSIONS, within(START_S, "the probe"))
+                return probe.channel.receive(VERSIONS, within(START_TIMEOUT_S, "the probe"))
             except ChannelClosed:
                 raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
 
 
 def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
+    """Create the cache folder. Raises if it is unusable, or if a submission could read it."""
     folder = settings.cache_dir
     if seen := toolchain.holder_of(folder, readable):
         raise KernelJudgeError(
@@ -154,11 +154,12 @@ def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
 
 
 def _environment(gpu: Gpu | None) -> dict[str, str]:
+    """Return the environment variables of every confined process."""
     # Threads that spin while they wait would take cores from the process that is being timed.
     environment = toolchain.base_environment() | {"OMP_WAIT_POLICY": "PASSIVE", "MAX_JOBS": "2"}
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool of processes would need /dev/shm.
     if gpu is None:
         return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
-    # The driver makes and ends a context a third faster. The queues for kernels stay as they are.
+    # With this the driver makes and ends a context a third faster. The queues for kernels are not affected.
     environment["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "1"
     return environment | {"CUDA_VISIBLE_DEVICES": gpu.uuid, "TORCH_CUDA_ARCH_LIST": gpu.architecture}

@@ -1,4 +1,4 @@
-"""What a worker needs of its host, in words for whoever has to provide it."""
+"""What a worker needs of its host, with advice for the operator who has to provide it."""
 
 import importlib.metadata
 import runpy
@@ -29,6 +29,7 @@ _DRIVER_OF_CUDA = {"13": 580}
 
 
 def explain_missing_layers(missing: Iterable[Layer]) -> str:
+    """Return the error message for a host that lacks required layers of confinement."""
     layers = sorted(missing)
     others = ",".join(layer for layer in ("rlimits", "landlock", "seccomp") if layer not in layers)
     return (
@@ -38,12 +39,12 @@ def explain_missing_layers(missing: Iterable[Layer]) -> str:
 
 
 def least_driver() -> int:
-    """For the installed torch."""
+    """Return the oldest major version of NVIDIA's driver that works with the installed torch."""
     return _DRIVER_OF_CUDA.get((_cuda_of_torch() or "13").partition(".")[0], _LEAST_DRIVER)
 
 
 def gpu_obstacle(gpu: Gpu) -> str | None:
-    """A known reason why kernels would not run on the card."""
+    """Return a known reason why kernels would not run on the GPU, or None."""
     if (cuda := _cuda_of_torch()) is None:
         return "The installed torch is a build without CUDA. Install one with it, or use --device cpu."
     if int(gpu.driver.partition(".")[0]) < (least := least_driver()):
@@ -54,7 +55,7 @@ def gpu_obstacle(gpu: Gpu) -> str | None:
 
 
 def _cuda_of_torch() -> str | None:
-    """From its file of versions, since this process never imports torch."""
+    """Return the CUDA version that torch was built for. It is read from a file, as we never import torch."""
     file = importlib.metadata.distribution("torch").locate_file("torch/version.py")
     version: str | None = runpy.run_path(str(file))["cuda"]
     return version

@@ -1,4 +1,8 @@
-"""Whose fault it is when the referee fails. A null score takes evidence from a run with no submission."""
+"""Fault attribution: deciding whose fault it is when the referee fails.
+
+A null score needs evidence from a run without the submission, or a submission could escape a 0 by making the
+referee fail.
+"""
 
 from kerneljudge.models.results import Verdict
 from kerneljudge_sandbox.ipc.channel import close_files
@@ -11,23 +15,29 @@ from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure, RefereeProxy
 
 
-class VariantsUnfit(Exception):
-    """Inputs of other signs or scales have broken the referee for good, as a GPU's assertion does."""
+class VariantsUnusable(Exception):
+    """A referee's fatal failure on an input variant, such as a failed assertion on the GPU.
+
+    The run is repeated with the problem's own inputs only.
+    """
 
 
-def blame(
-    failure: RefereeFailure, history: list[Instruction], host: ProcessFactory, clock: TimeBudgets
+def attribute_fault(
+    failure: RefereeFailure, history: list[Instruction], processes: ProcessFactory, budgets: TimeBudgets
 ) -> Exception:
-    """What to raise. Call when the evaluation's processes are gone, with a clock that has not run."""
-    dealing = [step for step in history[:-1] if isinstance(step, LoadProblem | BeginCase | PrepareCalls)]
-    if dealing:  # Before that, the submission had not arrived.
-        again = _failure_alone([*dealing, history[-1]], host, clock)
+    """Return the exception to raise for a referee's failure, given the instructions that it was sent.
+
+    Call it once the evaluation's processes are gone, with unused budgets.
+    """
+    setup = [step for step in history[:-1] if isinstance(step, LoadProblem | BeginCase | PrepareCalls)]
+    if setup:  # Otherwise the submission had not been loaded yet.
+        again = _replay_without_submission([*setup, history[-1]], processes, budgets)
         if again is None:
             return Refusal(
                 Verdict.RESOURCE_LIMIT, "The submission left too little memory or time for checking it."
             )
         if isinstance(last := history[-1], PrepareCalls) and set(last.variants) != {"given"}:
-            return VariantsUnfit()
+            return VariantsUnusable()
         failure.cause, failure.args = again.cause, again.args
     if failure.cause == "referee":
         return SandboxFailure(f"the referee failed:\n{failure}")
@@ -36,16 +46,19 @@ def blame(
     return Refusal(Verdict.PROBLEM_ERROR, str(failure))
 
 
-def _failure_alone(
-    instructions: list[Instruction], host: ProcessFactory, clock: TimeBudgets
+def _replay_without_submission(
+    instructions: list[Instruction], processes: ProcessFactory, budgets: TimeBudgets
 ) -> RefereeFailure | None:
-    """The seeds are the same, so a new referee draws the same inputs."""
-    with host.start_referee() as process:
+    """Send the instructions to a new referee, and return its failure, if any.
+
+    The seeds are the same, so it draws the same inputs.
+    """
+    with processes.start_referee() as process:
         await_ready(process, "referee")
-        referee = RefereeProxy(process, clock)
+        referee = RefereeProxy(process, budgets)
         try:
             for instruction in instructions:
-                close_files(referee.exchange(instruction, clock.reference).files)
+                close_files(referee.exchange(instruction, budgets.reference).files)
         except RefereeFailure as failure:
             return failure
     return None

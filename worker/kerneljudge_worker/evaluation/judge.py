@@ -1,41 +1,46 @@
-"""Judging a submission on one device."""
+"""The judge, which evaluates submissions on one device."""
 
+import contextlib
 import logging
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
 from typing import Self
 
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge.models.results import Verdict
-from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, Judgement, gave_up
+from kerneljudge.models.submissions import SubmissionRequest
+from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, Judgement
 from kerneljudge.settings import Settings
 from kerneljudge_problems import Problem
 from kerneljudge_problems.check_report import ProblemCheck
 from kerneljudge_problems.declaration import MODULE_ENTRY
 from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_header
 from kerneljudge_problems.parser import InvalidProblem, ProblemFile, read_problem
-from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
+from kerneljudge_sandbox.supervisor.launcher import Launcher, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.admission import SharedDevice
 from kerneljudge_worker.device.nvml import Gpu
-from kerneljudge_worker.device.processes import ProcessFactory
+from kerneljudge_worker.device.processes import ProcessFactory, start_launcher
 from kerneljudge_worker.device.requirements import gpu_obstacle
 from kerneljudge_worker.evaluation.host_check import HostCheck
 from kerneljudge_worker.evaluation.known_kernels import KnownKernel, known_kernels
-from kerneljudge_worker.evaluation.phases import Progress
 from kerneljudge_worker.evaluation.problem_check import check_problem
-from kerneljudge_worker.evaluation.retry import Examination
+from kerneljudge_worker.evaluation.result import (
+    ProvisionalJudgement,
+    accepted_result,
+    error_result,
+    out_of_attempts_result,
+    refused_result,
+)
+from kerneljudge_worker.evaluation.retry import retry_until_conclusive
 from kerneljudge_worker.evaluation.roofline import Roofline
-from kerneljudge_worker.evaluation.scoring import accept
-from kerneljudge_worker.evaluation.suspects import Toolchain, Unconfirmed
+from kerneljudge_worker.evaluation.state import EvaluationState, Progress
+from kerneljudge_worker.evaluation.suspects import Toolchain
 from kerneljudge_worker.evaluation.task import Task
-from kerneljudge_worker.exceptions import Decoy, Refusal, Unhealthy
-from kerneljudge_worker.redaction import without_paths
-from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.exceptions import Refusal, Unhealthy
 from kerneljudge_worker.rounds.rules import Rules
+from kerneljudge_worker.timing.history import CalibrationHistory
 
 __all__ = ["Judge", "Task"]
 
@@ -45,82 +50,107 @@ _NEEDS_GPU = "The problem needs a GPU, and this worker has none."
 
 
 class Judge:
-    """Starting one takes seconds, for torch's import. After that, each evaluation forks its processes.
+    """The evaluator of submissions on one device. Several threads may use it at once.
 
-    Several threads may evaluate at once. With `start_ahead`, processes wait ready for the next submissions.
+    Starting one takes seconds, since its fork server imports torch. After that, each evaluation forks its
+    processes. With `start_ahead`, a pool keeps processes ready for the next submissions. A judge starts a
+    launcher of its own unless it is given one, which it then leaves open.
     """
 
-    def __init__(self, settings: Settings, gpu: Gpu | None, *, start_ahead: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        gpu: Gpu | None,
+        *,
+        start_ahead: bool = False,
+        launcher: Launcher | None = None,
+    ) -> None:
         self._settings = settings
-        self._host = ProcessFactory(settings, gpu)
         self._closing = threading.Event()
-        self._device = SharedDevice(self._host, settings, self._closing, start_ahead=start_ahead)
+        self._calibrations = CalibrationHistory()
+        with contextlib.ExitStack() as resources:
+            launcher = launcher or resources.enter_context(contextlib.closing(start_launcher(settings, gpu)))
+            self._host = ProcessFactory(settings, gpu, launcher)
+            resources.callback(self._host.close)
+            self._device = SharedDevice(self._host, settings, self._closing, start_ahead=start_ahead)
+            resources.callback(self._device.close)
+            self._resources = resources.pop_all()
         self.environment = self._host.environment
         self.allows_ptrace = self._host.allows_ptrace
 
-    def evaluate(self, task: Task, progress: Progress = lambda _: None) -> Unconfirmed:
-        """Every verdict but `system_error`: a fault of ours is an exception, for the caller to retry.
+    def evaluate(self, task: Task, progress: Progress = lambda _: None) -> ProvisionalJudgement:
+        """Evaluate a submission, and return its result.
 
-        A refusal may yet be the host's fault, so pass this through a `HostCheck` before it becomes a score.
+        The verdict is never `system_error`: a fault of ours is an exception, for the caller to retry. A
+        refusal may yet be the host's fault, so have a `HostCheck` confirm it before it becomes a score.
         """
+        request = task.request
         try:
             problem = _problem_of(task)
         except InvalidProblem as error:
-            return Unconfirmed.refusal(Verdict.PROBLEM_ERROR, str(error), self.environment)
-        rules = Rules.of(task.request, problem)
-        clock = TimeBudgets(task.request.timeout_s, self._settings, task.abandon)
-        examination = Examination(task, problem, self._device, clock, progress)
+            return error_result(Verdict.PROBLEM_ERROR, str(error), self.environment)
+        rules = Rules.of(request, problem)
+        budgets = TimeBudgets(request.timeout_s, self._settings, task.abandon)
+        state = EvaluationState(task, problem, rules, budgets, progress, request.source, task.seed)
         try:
-            result = self._accept(self._examine(examination, rules), task, problem, rules)
+            self._check_request(request, problem.declaration)
+            state.source = _apply_header(request.source, problem.declaration)
+            records = retry_until_conclusive(state, self._device, self._calibrations)
         except Refusal as refusal:
-            message = without_paths(str(refusal), self._host.folders)
-            result = Unconfirmed.refusal(refusal.verdict, message, self.environment).model_copy(
-                update={"decoy": isinstance(refusal, Decoy), "suspects": examination.suspects}
-            )
-        facts = {
-            "problem_version": problem.version,
-            "loaded": examination.is_loaded,
-            "extensions": examination.extensions,
-            "phases": clock.phase_timer.read(),
-        }
-        return result.model_copy(update=facts | _judged_code(examination, task))
+            return refused_result(state, refusal, self.environment, self._host.private_folders)
+        return accepted_result(state, records, self.environment, self._roofline(rules))
+
+    def evaluate_with_retries(self, task: Task, progress: Progress) -> Judgement:
+        """Evaluate, check the host, and retry after our own faults, for a caller with no API to do so."""
+        host_check, reason = HostCheck(self._settings, self.try_known_kernels), "the sandbox failed"
+        for attempt in range(1, MAX_ATTEMPTS + 1):
+            try:
+                with host_check.monitoring() as shortages:
+                    judgement = self.evaluate(task, progress)
+                return host_check.confirm(judgement, shortages)
+            except (SandboxFailure, OSError, Unhealthy) as error:
+                if host_check.fault:
+                    return error_result(Verdict.SYSTEM_ERROR, host_check.fault, self.environment)
+                _log.warning("Attempt %d failed: %s", attempt, error)
+                reason = "the host ran short of disk or memory" if isinstance(error, Unhealthy) else reason
+        return out_of_attempts_result(reason)
 
     def check(self, name: str, problem: ProblemFile) -> ProblemCheck:
-        """How well a problem tells right from wrong on this device."""
+        """Report how well a problem tells right from wrong on this device."""
         if problem.declaration.needs_gpu and self._host.gpu is None:
             return ProblemCheck(problem=name, version=problem.version, cases=[], failure=_NEEDS_GPU)
-        clock = TimeBudgets(0, self._settings, self._closing)
-        with self._device.admit(problem.source, clock, alone=True):
-            return check_problem(name, problem, self._host, clock, secrets.token_hex(32))
+        budgets = TimeBudgets(0, self._settings, self._closing)
+        with self._device.admit(problem.source, budgets, alone=True):
+            return check_problem(name, problem, self._host, budgets, secrets.token_hex(32))
 
     def try_known_kernels(self, toolchain: Toolchain) -> str | None:
-        """Evaluates right submissions as it would any other, but with no cache. Says what went wrong."""
+        """Evaluate a toolchain's known kernels, with no cache. Returns the first failure, or None."""
         with ThreadPoolExecutor() as pool:
             return next(filter(None, pool.map(self._failure_of, known_kernels(self._host, toolchain))), None)
 
-    def evaluate_with_retries(self, task: Task, progress: Progress) -> Judgement:
-        """For a caller with no API behind it to try again."""
-        check, reason = HostCheck(self._settings, self.try_known_kernels), "the sandbox failed"
-        for attempt in range(1, MAX_ATTEMPTS + 1):
-            try:
-                return check.confirmed(partial(self.evaluate, task, progress))
-            except (SandboxFailure, OSError, Unhealthy) as error:
-                if check.fault:
-                    return Judgement.refusal(Verdict.SYSTEM_ERROR, check.fault, self.environment)
-                _log.warning("Attempt %d failed: %s", attempt, error)
-                reason = "the host ran short of disk or memory" if isinstance(error, Unhealthy) else reason
-        return Judgement(**dict(gave_up(reason)))
-
     def close(self) -> None:
         self._closing.set()
-        self._device.close()
-        self._host.close()
+        self._resources.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _check_request(self, request: SubmissionRequest, problem: Problem) -> None:
+        """Raise a refusal if the request asks for something that this worker or the problem lacks."""
+        wanted, present = request.hardware, self.environment.hardware
+        if problem.needs_gpu and self._host.gpu is None:
+            raise Refusal(Verdict.UNSUPPORTED, _NEEDS_GPU)
+        if wanted is not None and find_hardware(wanted, [present]) is None:
+            raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
+        if request.sweep and not problem.sweep:
+            raise Refusal(Verdict.PROBLEM_ERROR, "The problem has no sweep.")
+
+    def _roofline(self, rules: Rules) -> Roofline | None:
+        gpu, peaks = self._host.gpu, self._host.peaks
+        return Roofline(peaks, gpu.capability, rules.allow_tf32) if gpu and peaks else None
 
     def _failure_of(self, known: KnownKernel) -> str | None:
         try:
@@ -134,60 +164,26 @@ class Judge:
         advice = (self._host.gpu and gpu_obstacle(self._host.gpu)) or known.advice
         return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
 
-    def _examine(self, examination: Examination, rules: Rules) -> list[CaseRecord]:
-        task, declaration = examination.task, examination.problem.declaration
-        self._check_hardware(task.request.hardware, declaration)
-        if task.request.sweep and not declaration.sweep:
-            raise Refusal(Verdict.PROBLEM_ERROR, "The problem has no sweep.")
-        examination.task = _after_header(task, declaration)
-        return examination.until_sure(rules)
 
-    def _accept(
-        self, records: list[CaseRecord], task: Task, problem: ProblemFile, rules: Rules
-    ) -> Unconfirmed:
-        host = self._host
-        roofline = (
-            Roofline(host.peaks, host.gpu.capability, rules.allow_tf32) if host.gpu and host.peaks else None
-        )
-        result = accept(records, problem.declaration, self.environment, roofline, rules.other_baselines)
-        is_cast = any(record.is_cast for record in records)
-        is_standard = task.request.problem is not None and rules.are_standard and not is_cast
-        is_ranked = is_standard and result.time_us is not None and not result.degenerate
-        return Unconfirmed(**{**dict(result), "ranked": is_ranked})
+def _apply_header(source: str, problem: Problem) -> str:
+    """Check the source's GPU MODE header against the problem, and return the source to evaluate.
 
-    def _check_hardware(self, wanted: str | None, problem: Problem) -> None:
-        present = self.environment.hardware
-        if problem.needs_gpu and self._host.gpu is None:
-            raise Refusal(Verdict.UNSUPPORTED, _NEEDS_GPU)
-        if wanted is not None and find_hardware(wanted, [present]) is None:
-            raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
-
-
-def _judged_code(examination: Examination, sent: Task) -> dict[str, object]:
-    """The fields of a `Judgement`. A GPU MODE header may have been rewritten before the extraction."""
-    if (extracted := examination.extracted) is None:
-        return {}
-    if extracted.is_whole and examination.task.request.source == sent.request.source:
-        return {"code_is_source": True}
-    return {"extracted_code": extracted.code.lstrip("\n")}
-
-
-def _after_header(task: Task, problem: Problem) -> Task:
-    """The GPUs that a header names are for clients to act on: here they could turn a 0 into a null score."""
+    The GPUs that a header names are left for clients to act on: here they could turn a 0 into a null score.
+    """
     try:
-        header = read_header(task.request.source)
+        header = read_header(source)
     except InvalidHeader as error:
         raise Refusal(Verdict.INVALID_SUBMISSION, str(error)) from None
     if header.leaderboard and (names := problem.leaderboards) and header.leaderboard not in names:
         message = f"The header is for the leaderboard {header.leaderboard[:200]!r}, not {names[0]!r}."
         raise Refusal(Verdict.INVALID_SUBMISSION, message)
-    return replace(task, request=task.request.model_copy(update={"source": header.source}))
+    return header.source
 
 
 def _problem_of(task: Task) -> ProblemFile:
     if task.request.reference is not None:
         declaration = Problem(entry=task.request.entry or MODULE_ENTRY, entry_is_class=True)
-        return ProblemFile(task.request.reference, declaration)  # A stranger's text is not even parsed here.
+        return ProblemFile(task.request.reference, declaration)  # Untrusted text is not even parsed here.
     if task.problem_source is None:
         raise InvalidProblem(f"The problem {task.request.problem!r} is no longer in the catalogue.")
     return read_problem(task.problem_source, str(task.request.problem))

@@ -1,4 +1,7 @@
-"""Submissions that are known to be right. A host that refuses one cannot be trusted to refuse others."""
+"""Known kernels: submissions known to be right.
+
+A host that refuses one cannot be trusted to refuse others.
+"""
 
 from dataclasses import dataclass
 
@@ -77,24 +80,30 @@ def affine(given):
 
 @dataclass(frozen=True)
 class KnownKernel:
+    """A right submission that exercises one part of the host's toolchain."""
+
     name: str
     request: SubmissionRequest
     advice: str = ""
     """What to do if it fails, beyond what its error says."""
 
 
-def known_kernels(host: ProcessFactory, wanted: Toolchain) -> list[KnownKernel]:
-    """None needs a compiler that is not installed, since such a submission is `unsupported` in any case."""
+def known_kernels(processes: ProcessFactory, wanted: Toolchain) -> list[KnownKernel]:
+    """Return the known kernels of a toolchain.
+
+    Those that need a compiler which is not installed are left out, since such a submission is `unsupported`
+    in any case.
+    """
     if wanted == "triton":
         return [KnownKernel("Triton kernel", _request(_TRITON))]
-    in_cuda = host.gpu is not None and toolchain.cuda_home() is not None
-    language, support = "CUDA" if in_cuda else "C++", host.builds.support
+    in_cuda = processes.gpu is not None and toolchain.cuda_home() is not None
+    language, support = "CUDA" if in_cuda else "C++", processes.builds.support
     plain = _build(_WITH_PYTHONS_HEADER, in_cuda=in_cuda, no_implicit_headers=True)
-    if host.builds.lacking(plain):
+    if processes.builds.missing_requirement(plain):
         return []
-    kernels = [KnownKernel(f"{language} kernel", _request_of(plain, "x.data_ptr(), y.data_ptr()", host))]
-    if host.builds.is_thin and support.folder.is_dir():  # Until it is built, nothing can depend on it.
-        thin = _request_of(_build(_WITH_TENSORS, in_cuda=in_cuda, functions=["call"]), "x, y", host)
+    kernels = [KnownKernel(f"{language} kernel", _request_of(plain, "x.data_ptr(), y.data_ptr()", processes))]
+    if processes.builds.is_thin and support.folder.is_dir():  # Until it is built, nothing can depend on it.
+        thin = _request_of(_build(_WITH_TENSORS, in_cuda=in_cuda, functions=["call"]), "x, y", processes)
         advice = f"If the support library is damaged, delete {support.folder}, and it is built again."
         kernels.append(KnownKernel(f"{language} kernel on the support library", thin, advice))
     return kernels
@@ -107,10 +116,10 @@ def _build(binding: str, *, in_cuda: bool, **arguments: object) -> Build:
     return Build.model_validate({"name": "known", **sources, **arguments})
 
 
-def _request_of(build: Build, arguments: str, host: ProcessFactory) -> SubmissionRequest:
+def _request_of(build: Build, arguments: str, processes: ProcessFactory) -> SubmissionRequest:
     device = "cuda" if build.needs_cuda else "cpu"
     code = _EXTENSION.format(build=build.model_dump(exclude_unset=True), device=device, arguments=arguments)
-    return _request(code, require_own_kernel=device == host.device)
+    return _request(code, require_own_kernel=device == processes.device)
 
 
 def _request(code: str, *, require_own_kernel: bool = True) -> SubmissionRequest:

@@ -1,24 +1,27 @@
-"""The phases of one evaluation. Every call, timed or not, has new inputs and a checked output."""
+"""The phases of an evaluation, in order. Every call, timed or not, has new inputs and a checked output."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from kerneljudge.models.results import Verdict
 from kerneljudge_problems import HiddenCase
+from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.statement import describe_case
+from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, ExtractCode, LoadSubmission
+from kerneljudge_sandbox.ipc.referee_messages import ProblemLoaded
+from kerneljudge_worker.evaluation.state import EvaluationState
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.rounds.case_record import CaseRecord
-from kerneljudge_worker.rounds.own_kernels import demand_share, own_share
+from kerneljudge_worker.rounds.own_kernels import check_own_share, own_share
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
-from kerneljudge_worker.rounds.runner import Rounds
-from kerneljudge_worker.timing.measure import Timing
+from kerneljudge_worker.rounds.rules import load_problem_instruction
+from kerneljudge_worker.rounds.runner import RoundRunner
+from kerneljudge_worker.timing.history import CalibrationHistory
+from kerneljudge_worker.timing.measure import CaseTimer
 
-Progress = Callable[[str], None]
-
-_WATCHED_CALLS = 2
+_PROFILED_CALLS = 2
 _SAMPLING_S = 0.5
-_IN_A_HIDDEN_CASE = {
+_HIDDEN_CASE_MESSAGES = {
     Verdict.WRONG_ANSWER: "the output is wrong",
     Verdict.COMPILE_ERROR: "a kernel does not compile",
     Verdict.RULE_VIOLATION: "an input was changed, or another rule was broken",
@@ -27,87 +30,169 @@ _IN_A_HIDDEN_CASE = {
 }
 
 
-@dataclass
-class Evaluation:
-    rounds: Rounds
-    timing: Timing
-    progress: Progress
+def run_phases(state: EvaluationState, rounds: RoundRunner, history: CalibrationHistory) -> list[CaseRecord]:
+    """Take a submission through every phase, and return its scored cases. Raises `Refusal` at a fault.
 
-    def run(self, records: list[CaseRecord], untimed: list[CaseRecord], hidden: list[HiddenCase]) -> None:
-        """Fill in the records. Every case is verified first, so that a wrong kernel pays for no timing."""
-        timed, device_handle = records if self.rounds.rules.timed else [], self.rounds.device_handle
-        phase_timer = device_handle.clock.phase_timer
-        for number, record in enumerate(untimed, 1):
-            self.progress(f"verifying untimed case {number} of {len(untimed)}")
-            with _naming(record):
-                self.rounds.enter(record)
-        for number, record in enumerate(records, 1):
-            self.progress(f"verifying case {number} of {len(records)}")
-            with _naming(record):
-                self._verify(record)
-        for record in timed if self.timing.has_slow_baselines else []:
-            self.progress("preparing the baselines")
-            with _naming(record), phase_timer.on("time"):
-                self.timing.prepare_baselines(record)
+    Within a phase the device lock changes only in two ways: it is given up while something compiles, and it
+    becomes exclusive when a timing is disturbed or in doubt.
+    """
+    device, timer, is_timed = rounds.device_handle, CaseTimer(rounds, history, state.seed), state.rules.timed
+
+    if is_timed:  # First, while the candidate has run none of the submission's code.
+        if timer.interference.is_shared:
+            device.hold("startup")
+            timer.warm_up_audits()
+        timer.interference.lock_for_timing()
+        timer.calibrate()
+
+    device.hold("shared")
+    device.referee = rounds.pair.referee  # It is about to run the problem's code, which may be untrusted.
+    problem = _load_problem(state, rounds)
+    _load_submission(state, rounds, problem)
+    _verify_untimed_cases(state, rounds)
+    records = _verify_cases(state, rounds)  # All before any timing, so that a wrong kernel costs none.
+
+    if is_timed:
+        _prepare_baselines(state, rounds, timer, records)
         # How long we sample is our choice, so it must not be what uses up the submission's time.
-        sampling_s = min(_SAMPLING_S, device_handle.clock.running.left_s / (4 * len(records)))
-        for number, record in enumerate(timed, 1):
-            self.progress(f"timing case {number} of {len(records)}")
-            self.timing.quiet.take_device(sum(kernel.time_us for kernel in record.watched[-1]))
-            with _naming(record), phase_timer.on("time"):
-                self.rounds.enter(record)
-                self.timing.time(record, sampling_s)
-                self._demand_share(record)
-        # Last, so that nothing which the submission says after seeing them reaches the result.
-        held = device_handle.held  # It is needed again at the end, where the baseline is timed alone.
-        for case in hidden:
-            self.progress("verifying the hidden cases")
-            device_handle.hold("shared")  # They often need new specialisations compiled.
-            self._verify_hidden(case, records[0])
-        self.rounds.candidate.close()
-        device_handle.hold(held)
-        for record in timed:
-            with _naming(record), phase_timer.on("time"):
-                self.timing.conclude(record)
+        sampling_s = min(_SAMPLING_S, device.budgets.running.left_s / (4 * len(records)))
+        for number, record in enumerate(records, 1):
+            state.progress(f"timing case {number} of {len(records)}")
+            timer.interference.lock_for_timing(sum(kernel.time_us for kernel in record.profiles[-1]))
+            _time_case(rounds, timer, record, sampling_s)
 
-    def _verify(self, record: CaseRecord) -> None:
-        self.rounds.enter(record)
-        self._try_variants(record)
-        for _ in range(_WATCHED_CALLS):
-            self.rounds.watch(record)
-        self._demand_share(record)
+    # Hidden cases come last, so that nothing the submission says after seeing them reaches the result.
+    mode_before = device.held
+    for case in _hidden_cases(state, rounds):
+        state.progress("verifying the hidden cases")
+        device.hold("shared")  # They often need new specialisations compiled.
+        _verify_hidden_case(rounds, case, records[0])
+    rounds.candidate.close()
 
-    def _demand_share(self, record: CaseRecord) -> None:
-        """One interruption can lengthen a library's kernel, so a share that falls short is measured again."""
-        least = self.rounds.rules.min_own_share
-        if (own_share(record.watched) or 0) < least:
-            record.watched.clear()
-            for _ in range(_WATCHED_CALLS):
-                self.rounds.watch(record)
-        demand_share(record.watched, least)
+    device.hold(mode_before)
+    if is_timed:
+        _time_baselines_alone(rounds, timer, records)
+    return records
 
-    def _try_variants(self, record: CaseRecord) -> None:
-        """They are watched so that the watcher learns, but a submission may leave them to a library."""
-        for variant in self.rounds.rules.variants:
-            if self.rounds.play(record, [variant], "watched").prepared.variants == [variant]:
-                record.variants.append(variant)
 
-    def _verify_hidden(self, case: HiddenCase, first: CaseRecord) -> None:
-        record = CaseRecord(case.parameters, arrangement=case.arrangement)
-        self.rounds.candidate.stop_listening()
-        try:
-            self.rounds.enter(record)
-            self.rounds.play(record, ["signed" if "signed" in first.variants else "given"], "plain")
-        except Refusal as refusal:
-            what = _IN_A_HIDDEN_CASE.get(refusal.verdict, "the submission failed")
-            raise Refusal(refusal.verdict, f"In a hidden case ({case.label}), {what}.") from None
-        except RefereeFailure as failure:
-            failure.hidden_case = case.label
-            raise
+def _load_problem(state: EvaluationState, rounds: RoundRunner) -> ProblemLoaded:
+    state.progress("loading the problem")
+    return rounds.referee.ask(load_problem_instruction(state.problem, state.rules, state.seed), ProblemLoaded)
+
+
+def _load_submission(state: EvaluationState, rounds: RoundRunner, problem: ProblemLoaded) -> None:
+    """Have the candidate extract the code from the source and import it, which builds its extensions."""
+    state.progress("importing and compiling the submission")
+    declaration = state.problem.declaration
+    entries, spec = declaration.submission_entries, None
+    if not declaration.is_module:
+        spec = spec_of(state.task.request.problem, declaration.cases_on(rounds.processes.device))
+    state.extracted = rounds.candidate.extract(
+        ExtractCode(source=state.source, entries=[SOLUTION_CLASS, *entries] if spec else entries)
+    )
+    load = LoadSubmission(
+        code=state.extracted.code,
+        entries=entries,
+        problem_code=problem.public_code,
+        default_dtype=problem.default_dtype,
+        modules=declaration.modules,
+        spec=spec,
+    )
+    rounds.candidate.load(load, state.task.team)
+    state.is_loaded = True
+
+
+def _verify_untimed_cases(state: EvaluationState, rounds: RoundRunner) -> None:
+    """Check one call of each public case that is not scored."""
+    records = list(map(CaseRecord, state.problem.declaration.untimed_cases))
+    for number, record in enumerate(records, 1):
+        state.progress(f"verifying untimed case {number} of {len(records)}")
+        with _naming_case(record):
+            rounds.enter_case(record)
+
+
+def _verify_cases(state: EvaluationState, rounds: RoundRunner) -> list[CaseRecord]:
+    """Check each scored case on its own inputs and their variants, and see whose kernels do the work."""
+    declaration, device = state.problem.declaration, rounds.processes.device
+    cases = declaration.sweep_on(device) if state.task.request.sweep else declaration.cases_on(device)
+    records = list(map(CaseRecord, cases))
+    for number, record in enumerate(records, 1):
+        state.progress(f"verifying case {number} of {len(records)}")
+        with _naming_case(record):
+            rounds.enter_case(record)
+            _verify_variants(rounds, record)
+            for _ in range(_PROFILED_CALLS):
+                rounds.profile_call(record)
+            _verify_own_share(rounds, record)
+    return records
+
+
+def _verify_variants(rounds: RoundRunner, record: CaseRecord) -> None:
+    """Check a call with each input variant, and record the variants that suit the case.
+
+    The calls are profiled so that the kernel profiler learns their kernels, but a submission may leave these
+    inputs to a library.
+    """
+    for variant in rounds.rules.variants:
+        if rounds.run_round(record, [variant], "watched").prepared.variants == [variant]:
+            record.variants.append(variant)
+
+
+def _verify_own_share(rounds: RoundRunner, record: CaseRecord) -> None:
+    """Refuse the submission if its own kernels take too small a share of the time."""
+    required = rounds.rules.min_own_share
+    if (own_share(record.profiles) or 0) < required:  # One interruption can lengthen a library's kernel.
+        record.profiles.clear()
+        for _ in range(_PROFILED_CALLS):
+            rounds.profile_call(record)
+    check_own_share(record.profiles, required)
+
+
+def _prepare_baselines(
+    state: EvaluationState, rounds: RoundRunner, timer: CaseTimer, records: list[CaseRecord]
+) -> None:
+    for record in records if timer.has_slow_baselines else []:
+        state.progress("preparing the baselines")
+        with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
+            timer.prepare_baselines(record)
+
+
+def _time_case(rounds: RoundRunner, timer: CaseTimer, record: CaseRecord, sampling_s: float) -> None:
+    with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
+        rounds.enter_case(record)
+        timer.time_case(record, sampling_s)
+        _verify_own_share(rounds, record)
+
+
+def _hidden_cases(state: EvaluationState, rounds: RoundRunner) -> list[HiddenCase]:
+    return state.problem.declaration.hidden_cases_on(rounds.processes.device) if state.rules.strict else []
+
+
+def _verify_hidden_case(rounds: RoundRunner, case: HiddenCase, first_case: CaseRecord) -> None:
+    """Check a hidden case. A refusal gives only the case's label and the kind of fault."""
+    record = CaseRecord(case.parameters, arrangement=case.arrangement)
+    rounds.candidate.begin_hidden_cases()
+    try:
+        rounds.enter_case(record)
+        rounds.run_round(record, ["signed" if "signed" in first_case.variants else "given"], "plain")
+    except Refusal as refusal:
+        fault = _HIDDEN_CASE_MESSAGES.get(refusal.verdict, "the submission failed")
+        raise Refusal(refusal.verdict, f"In a hidden case ({case.label}), {fault}.") from None
+    except RefereeFailure as failure:
+        failure.hidden_case = case.label
+        raise
+
+
+def _time_baselines_alone(rounds: RoundRunner, timer: CaseTimer, records: list[CaseRecord]) -> None:
+    """Time the baselines again with the candidate gone, and conclude each case's audit."""
+    for record in records:
+        with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
+            timer.finish_case(record)
 
 
 @contextlib.contextmanager
-def _naming(record: CaseRecord) -> Iterator[None]:
+def _naming_case(record: CaseRecord) -> Iterator[None]:
+    """Put the case's parameters, if it has any, before the message of a refusal from the block."""
     try:
         yield
     except Refusal as refusal:

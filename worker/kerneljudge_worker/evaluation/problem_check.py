@@ -1,4 +1,4 @@
-"""Checking a problem by its reference alone, confined as in an evaluation."""
+"""The work behind `problems check`: running a problem's reference alone, confined as in an evaluation."""
 
 from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge_problems.check_report import CheckedCase, ProblemCheck
@@ -10,34 +10,36 @@ from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.redaction import without_paths
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure, RefereeProxy
-from kerneljudge_worker.rounds.rules import Rules, terms_of
+from kerneljudge_worker.rounds.rules import Rules, load_problem_instruction
 
 
 def check_problem(
-    name: str, problem: ProblemFile, host: ProcessFactory, clock: TimeBudgets, seed: str
+    name: str, problem: ProblemFile, processes: ProcessFactory, budgets: TimeBudgets, seed: str
 ) -> ProblemCheck:
+    """Have a referee inspect each case of the problem, and stop at the first that fails to run."""
     rules = Rules.of(SubmissionRequest(problem=name, source="pass"), problem)
-    checked, failure, doing = [], None, "Loading"
-    with host.start_referee() as process:
+    checked, failure, label = [], None, "Loading"
+    with processes.start_referee() as process:
         await_ready(process, "referee")
-        referee = RefereeProxy(process, clock)
+        referee = RefereeProxy(process, budgets)
         try:
-            referee.ask(terms_of(problem, rules, seed), ProblemLoaded)
-            for doing, is_scored, case in _cases(problem, host):
+            referee.ask(load_problem_instruction(problem, rules, seed), ProblemLoaded)
+            for label, is_scored, case in _cases(problem, processes):
                 referee.ask(case, CaseBegun)
                 findings = referee.ask(Inspect(with_baselines=is_scored), Inspected).findings
-                checked.append(CheckedCase(name=doing, is_scored=is_scored, findings=findings))
+                checked.append(CheckedCase(name=label, is_scored=is_scored, findings=findings))
         except RefereeFailure as error:
-            failure = f"{doing}: {without_paths(str(error), host.folders)}"
+            failure = f"{label}: {without_paths(str(error), processes.private_folders)}"
     return ProblemCheck(problem=name, version=problem.version, cases=checked, failure=failure)
 
 
-def _cases(problem: ProblemFile, host: ProcessFactory) -> list[tuple[str, bool, BeginCase]]:
+def _cases(problem: ProblemFile, processes: ProcessFactory) -> list[tuple[str, bool, BeginCase]]:
+    """Return each case's label, whether it is scored, and the instruction that begins it."""
     declared = problem.declaration
     return [
         *(
             (describe_case(case) or "The case", True, BeginCase(parameters=case))
-            for case in declared.cases_on(host.device)
+            for case in declared.cases_on(processes.device)
         ),
         *(
             (f"Untimed ({describe_case(case)})", False, BeginCase(parameters=case))
@@ -49,6 +51,6 @@ def _cases(problem: ProblemFile, host: ProcessFactory) -> list[tuple[str, bool, 
                 False,
                 BeginCase(parameters=case.parameters, arrangement=case.arrangement),
             )
-            for case in declared.hidden_cases_on(host.device)
+            for case in declared.hidden_cases_on(processes.device)
         ),
     ]

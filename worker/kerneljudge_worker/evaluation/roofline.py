@@ -1,4 +1,4 @@
-"""The least time in which a card can do a case's work, at its peak rates."""
+"""The roofline model: the least time in which a GPU can do a case's work, at its peak rates."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -23,6 +23,8 @@ _UNIT_OF = {"float64": "fp64", "float32": "fp32", "float16": "16 bits", "bfloat1
 
 @dataclass(frozen=True)
 class Roofline:
+    """One GPU's peak rates of computing and of moving memory."""
+
     peaks: Peaks
     capability: tuple[int, int]
     allow_tf32: bool
@@ -30,7 +32,10 @@ class Roofline:
     def least_us(
         self, flops: float | None, bytes_moved: float | None, dtype: str
     ) -> tuple[float, Bound] | None:
-        """None unless both amounts of work, and the card's rate for that type, are known."""
+        """Return the least time, and the rate that sets it.
+
+        Returns None unless both amounts of work, and the GPU's rate for that type, are known.
+        """
         unit = "8 bits" if "int8" in dtype or "float8" in dtype else _UNIT_OF.get(dtype)
         if flops is None or bytes_moved is None or unit is None or self.capability not in _PER_CYCLE:
             return None

@@ -1,82 +1,65 @@
-"""From the samples of each case to an accepted result."""
+"""Scoring: from the samples of each case to the figures of an accepted result."""
 
-from collections.abc import Collection
+from dataclasses import dataclass, replace
 from statistics import fmean, geometric_mean, median, pstdev
 
-from kerneljudge.models.results import CaseResult, Environment, Result, Spread, Verdict
+from kerneljudge.models.results import CaseResult, KernelTime, Spread
 from kerneljudge_problems import Problem
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.rounds.case_record import CaseRecord
-from kerneljudge_worker.rounds.own_kernels import average, name_kernels, own_share
+from kerneljudge_worker.rounds.own_kernels import average, own_share
 from kerneljudge_worker.timing.estimates import estimate
 
 
-def accept(
-    records: list[CaseRecord],
-    problem: Problem,
-    environment: Environment,
-    roofline: Roofline | None = None,
-    wanted: Collection[str] = (),
-) -> Result:
-    """`wanted` has the baselines that the request asked for."""
+@dataclass(frozen=True)
+class Scores:
+    """The figures of an accepted submission. Each becomes the field of `Result` that has its name."""
+
+    cases: list[CaseResult]
+    kernels: list[KernelTime]
+    own_share: float | None
+    degenerate: bool
+    score: float | None = None
+    score_unbounded: float | None = None
+    speedup: float | None = None
+    speedups: dict[str, float] | None = None
+    time_us: float | None = None
+    baseline_us: float | None = None
+    baseline: str | None = None
+    timing_verified: bool | None = None
+
+
+def score_cases(records: list[CaseRecord], problem: Problem, roofline: Roofline | None = None) -> Scores:
+    """Combine the cases by geometric means. Without timed calls, the score and the times are None."""
     cases = [_case_result(record, roofline) for record in records]
-    result = Result(
-        verdict=Verdict.ACCEPTED,
-        message="",
-        score=None,
-        own_share=min((case.own_share for case in cases if case.own_share is not None), default=None),
-        kernels=average(*(record.watched for record in records)),
-        degenerate=any(record.degenerate for record in records),
+    untimed = Scores(
         cases=cases,
-        environment=environment,
+        kernels=average(*(record.profiles for record in records)),
+        own_share=min((case.own_share for case in cases if case.own_share is not None), default=None),
+        degenerate=any(record.degenerate for record in records),
     )
-    if records[0].times_us:
-        time_us = geometric_mean(case.time_us for case in cases if case.time_us)
-        baseline_us = geometric_mean(case.baseline_us for case in cases if case.baseline_us)
-        times = {
-            "score": problem.scoring.score(baseline_us / time_us),
-            "score_unbounded": problem.scoring.unbounded(baseline_us / time_us),
-            "speedup": baseline_us / time_us,
-            "speedups": _mean_speedups([case.speedups or {} for case in cases]),
-            "time_us": time_us,
-            "baseline_us": baseline_us,
-            "baseline": next(iter(records[0].baselines_us)),
-            "timing_verified": all(record.finding and record.finding.is_verified for record in records),
-        }
-        result = result.model_copy(update=times)
-    return result.model_copy(update={"message": _describe(result, environment, wanted)})
+    if not records[0].times_us:
+        return untimed
+    time_us = geometric_mean(case.time_us for case in cases if case.time_us)
+    baseline_us = geometric_mean(case.baseline_us for case in cases if case.baseline_us)
+    speedup = baseline_us / time_us
+    return replace(
+        untimed,
+        score=problem.scoring.score(speedup),
+        score_unbounded=problem.scoring.unbounded(speedup),
+        speedup=speedup,
+        speedups=_mean_speedups([case.speedups or {} for case in cases]),
+        time_us=time_us,
+        baseline_us=baseline_us,
+        baseline=next(iter(records[0].baselines_us)),
+        timing_verified=all(record.finding and record.finding.is_verified for record in records),
+    )
 
 
 def _mean_speedups(cases: list[dict[str, float]]) -> dict[str, float]:
+    """Return the mean speed-up over each baseline that was timed in every case."""
     names = [name for name in cases[0] if all(name in case for case in cases)]
     return {name: geometric_mean(case[name] for case in cases) for name in names}
-
-
-def _describe(result: Result, environment: Environment, wanted: Collection[str]) -> str:
-    sentences = [f"Correct on all {sum(case.calls_checked for case in result.cases)} calls."]
-    if result.time_us is not None:
-        sentences.append(
-            f"{result.time_us:,.1f} µs against {result.baseline_us:,.1f} µs for "
-            f"{str(result.baseline)[:100]}: {result.speedup:.3g}x."
-        )
-        sentences += [
-            f"The baseline {name} could not run." for name in wanted if name not in (result.speedups or {})
-        ]
-        if environment.device == "cpu":
-            sentences.append(
-                "Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
-            )
-        elif not result.timing_verified:
-            sentences.append(
-                "This time is not verified: it is too short for the outside clock, or hidden from it."
-            )
-    if result.kernels:
-        sentences.append(
-            f"Own kernels took {result.own_share:.0%} of the time: {name_kernels(result.kernels)}."
-        )
-    if result.degenerate:
-        sentences.append("The problem is degenerate: a constant is the answer to its inputs.")
-    return " ".join(sentences)
 
 
 def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
@@ -85,7 +68,7 @@ def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
         calls_checked=record.calls_checked,
         max_abs_error=record.max_abs_error,
         tolerance_used=record.tolerance_used,
-        own_share=own_share(record.watched),
+        own_share=own_share(record.profiles),
     )
     if not record.times_us:
         return checked

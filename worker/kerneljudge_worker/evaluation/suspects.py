@@ -1,4 +1,4 @@
-"""What besides the submission may have caused a refusal: the lack of a GPU, or a part of the toolchain.
+"""Causes of a refusal other than the submission: the lack of a GPU, or a broken toolchain.
 
 A candidate could lie about its errors. That only spares the host a check, or costs it one.
 """
@@ -6,33 +6,25 @@ A candidate could lie about its errors. That only spares the host a check, or co
 import re
 from typing import Literal
 
-from pydantic import Field
-
 from kerneljudge.models.results import Verdict
-from kerneljudge.models.worker_protocol import Judgement
-from kerneljudge_worker.exceptions import Decoy, Refusal
+from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 from kerneljudge_worker.rounds.candidate_proxy import CandidateProxy
 
 Toolchain = Literal["triton", "extension"]
-"""Each with the device that runs its kernels."""
+"""A way to build kernels, together with the device that runs them."""
 
 _TEST_FOR_A_GPU = re.compile(r"""\bis_cuda\b|cuda\.(?:is_available|device_count)\b|[=!]= *["']cuda""")
-_OF_FINISHED_CALLS = (Verdict.WRONG_ANSWER, Verdict.RULE_VIOLATION)
-
-
-class Unconfirmed(Judgement):
-    """A judgement that stands only if its suspects pass their known kernels."""
-
-    suspects: frozenset[Toolchain] = Field(default=frozenset(), exclude=True)
+_VERDICTS_OF_FINISHED_CALLS = (Verdict.WRONG_ANSWER, Verdict.RULE_VIOLATION)
 
 
 def suspects_of(refusal: Refusal, candidate: CandidateProxy, code: str) -> frozenset[Toolchain]:
+    """Return the toolchains that must pass their known kernels before this refusal can stand."""
     if refusal.verdict is Verdict.UNSUPPORTED:
         return frozenset()
     causes = {*candidate.caught_causes}
     if candidate.failure is not None:
         causes.add(candidate.failure.cause)
-    elif refusal.verdict not in _OF_FINISHED_CALLS:  # A crash, a timeout or a limit.
+    elif refusal.verdict not in _VERDICTS_OF_FINISHED_CALLS:  # A crash, a timeout or a limit.
         causes.add("unknown")
     if "unknown" not in causes:
         return frozenset()
@@ -42,10 +34,13 @@ def suspects_of(refusal: Refusal, candidate: CandidateProxy, code: str) -> froze
 
 
 def needs_a_gpu(refusal: Refusal, candidate: CandidateProxy, code: str) -> bool:
-    """For a refusal on the CPU, where code that tests for a GPU raises or leaves the work to PyTorch."""
+    """Return whether a refusal on the CPU is due to the lack of a GPU.
+
+    Code that tests for a GPU and finds none either raises or leaves the work to PyTorch.
+    """
     failure, code = candidate.failure, re.sub(r"(?m)#.*", "", code)
     if "no_gpu" in (*candidate.caught_causes, failure and failure.cause):
         return True
     has_raised = failure is not None and failure.fault == "runtime_error"
-    has_skipped_kernels = isinstance(refusal, Decoy) and ("triton" in code or "cpp_extension" in code)
+    has_skipped_kernels = isinstance(refusal, NoOwnKernel) and ("triton" in code or "cpp_extension" in code)
     return (has_raised or has_skipped_kernels) and _TEST_FOR_A_GPU.search(code) is not None

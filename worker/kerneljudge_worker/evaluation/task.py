@@ -1,4 +1,4 @@
-"""What a judge is asked to evaluate."""
+"""The input of an evaluation."""
 
 import threading
 from dataclasses import dataclass, field
@@ -9,15 +9,18 @@ from kerneljudge.models.submissions import SubmissionRequest
 
 @dataclass(frozen=True)
 class Task:
+    """A submission to evaluate, with its problem and its secret seed."""
+
     request: SubmissionRequest
     problem_source: str | None
     """The named problem's file; None if the request has a `reference`."""
     seed: str
+    """The secret from which every input is drawn."""
     abandon: threading.Event = field(default_factory=threading.Event)
-    """Set it to end the evaluation with `Abandoned`."""
+    """An event that ends the evaluation with `Abandoned` when it is set."""
     id: str | None = None
-    """The evaluation's, in a service."""
+    """The evaluation's id, if it came from an API."""
     confirms: Result | None = None
-    """The first measurement, if this is a would-be leader's second."""
+    """The first result, if this is the second measurement of a would-be leader."""
     team: str | None = ""
-    """Whose cached results and builds it may reuse. With None, every build is made anew."""
+    """The team whose cached results and builds it may reuse. With None, every build is made anew."""

@@ -1,0 +1,4 @@
+"""The job loop and all else that faces the API: leases, heartbeats, wake-ups, health and the result cache.
+
+It runs in the worker process. It trusts the API, and takes nothing from Redis but a wake-up.
+"""

@@ -1,14 +1,16 @@
-"""A worker's calls to the API, which is its only way to the record."""
+"""The worker's HTTP client. The API is its only way to the database."""
 
 import logging
-import time
+import math
+import threading
 from typing import Any
 
 from pydantic import BaseModel
 
+from kerneljudge._client.retry import Backoff, send_with_retries
 from kerneljudge._client.transport import Transport
 from kerneljudge._shared.logs import about
-from kerneljudge.errors import RequestRefused, ServiceUnreachable
+from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Result
 from kerneljudge.models.worker_protocol import RELEASE_HEADER, Failure, Health, Heartbeat, Job, Leases
@@ -16,46 +18,55 @@ from kerneljudge.version import RELEASE
 
 _log = logging.getLogger(__name__)
 
-_TIMEOUT_S = 8  # A connection that was cut can stay silent long after the network is whole again.
-_BEAT_TIMEOUT_S = 3
-_DELIVERY_S = 120
-_UNREADABLE = (400, 413, 422)
+_TIMEOUT_S = 8  # A connection that was cut can stay silent long after the network has recovered.
+_HEARTBEAT_TIMEOUT_S = 3
+_DELIVERY_RETRY_S = 120
+_UNREADABLE_STATUSES = (400, 413, 422)
 
 
-class JobClient:
-    def __init__(self, url: str, token: str, name: str | None = None) -> None:
+class ApiClient:
+    """One worker's calls to the routes under `/v1/jobs`."""
+
+    def __init__(self, url: str, token: str, worker_name: str) -> None:
         self._transport = Transport(url, token)
-        self._own = {"worker": name} if name else {}
+        self._worker_name = worker_name
 
-    def greet(self) -> Health:
-        """Raises `RequestRefused` if the key is wrong."""
-        return Health.model_validate_json(self._call("GET", "greeting"))
+    def wait_for_greeting(self, stopping: threading.Event) -> Health | None:
+        """Return the API's greeting as soon as it is up, or None if `stopping` is set first.
+
+        Raises `RequestRefused` if the key is wrong.
+        """
+
+        def greet() -> Health | None:
+            return None if stopping.is_set() else Health.model_validate_json(self._call("GET", "greeting"))
+
+        backoff = Backoff(lambda error: math.inf if _is_outage(error) else None, max_pause_s=2)
+        return send_with_retries(greet, backoff.pause_s, stopping.wait)
 
     def claim_next(self, hardware: str, lowest: Priority, wait_s: float = 0) -> Job | None:
-        wanted = {**self._own, "hardware": hardware, "lowest": lowest.value}
-        body = self._call("POST", "next", params=wanted, wait_s=wait_s)
+        """Lease the next job of priority `lowest` or higher, waiting up to `wait_s` for one."""
+        params = {"worker": self._worker_name, "hardware": hardware, "lowest": lowest.value}
+        body = self._call("POST", "next", params=params, wait_s=wait_s)
         return Job.model_validate_json(body) if body else None
 
-    def beat(self, heartbeat: Heartbeat) -> Leases:
-        return Leases.model_validate_json(self._post("heartbeat", heartbeat, timeout=_BEAT_TIMEOUT_S))
+    def send_heartbeat(self, heartbeat: Heartbeat) -> Leases:
+        return Leases.model_validate_json(self._post("heartbeat", heartbeat, timeout=_HEARTBEAT_TIMEOUT_S))
 
     def deliver(self, job: Job, outcome: Result | Failure) -> None:
-        """Outlasts a restart of the API. If it stays away, the lease ends and the job runs again."""
-        deadline = time.monotonic() + _DELIVERY_S
+        """Send a job's outcome, retrying for long enough to outlast a restart of the API.
+
+        If the API stays down, the lease expires and the job runs again.
+        """
         route = f"{job.id}/{'result' if isinstance(outcome, Result) else 'failure'}"
-        while True:
-            try:
-                self._post(route, outcome, params={**self._own, "attempt": job.attempt})
-                return None
-            except (ServiceUnreachable, RequestRefused) as error:
-                status = error.status if isinstance(error, RequestRefused) else 503
-                if status < 500 or time.monotonic() > deadline:
-                    _log.warning("The answer was not taken: %s", error, extra=about_job(job))
-                    break
-                time.sleep(1)
-        if status in _UNREADABLE and isinstance(outcome, Result):
-            return self.deliver(job, Failure(attempt=job.attempt, reason="the API could not read its result"))
-        return None
+        params = {"worker": self._worker_name, "attempt": job.attempt}
+        backoff = Backoff(lambda error: _DELIVERY_RETRY_S if _is_outage(error) else None, max_pause_s=1)
+        try:
+            send_with_retries(lambda: self._post(route, outcome, params=params), backoff.pause_s)
+        except (ServiceUnreachable, RequestRefused) as error:
+            _log.warning("The answer was not taken: %s", error, extra=job_log_fields(job))
+            is_unreadable = isinstance(error, RequestRefused) and error.status in _UNREADABLE_STATUSES
+            if is_unreadable and isinstance(outcome, Result):
+                self.deliver(job, Failure(attempt=job.attempt, reason="the API could not read its result"))
 
     def close(self) -> None:
         self._transport.close()
@@ -68,7 +79,13 @@ class JobClient:
         return self._transport.call(method, f"/v1/jobs/{route}", **options).content
 
 
-def about_job(job: Job, **fields: object) -> dict[str, object]:
-    """For a record's `extra`."""
+def job_log_fields(job: Job, **fields: object) -> dict[str, object]:
+    """Return the `extra` that ties a log line to a job."""
     evaluation_id = None if job.id == job.submission_id else job.id
     return about(submission_id=job.submission_id, evaluation_id=evaluation_id, attempt=job.attempt, **fields)
+
+
+def _is_outage(error: KernelJudgeError) -> bool:
+    return isinstance(error, ServiceUnreachable) or (
+        isinstance(error, RequestRefused) and error.status >= 500
+    )

@@ -1,4 +1,4 @@
-"""Waiting in Redis for news of a job, through RQ."""
+"""Wake-ups from Redis, through RQ, which tell the worker that the API has a job."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ from kerneljudge.models.evaluations import Priority
 _log = logging.getLogger(__name__)
 
 _POLL_S = 1
-_ASK_ANYWAY_S = 5  # The API may be cut off from Redis.
+_ASK_ANYWAY_S = 5  # The API may be cut off from Redis, and so unable to send a wake-up.
 
 
 def new_worker_name() -> str:
@@ -29,10 +29,10 @@ def new_worker_name() -> str:
 
 
 class Intake(SimpleWorker):
-    """RQ only delivers ids. The order of jobs, retries and time limits are the API's and ours.
+    """An RQ worker that only listens for wake-ups, and passes the submission's id in each to `handle`.
 
-    RQ would call whatever function or callback a job names. This never does, so that writing to Redis gives
-    nobody a way to run code here.
+    The order of jobs, retries and time limits are the API's and ours. RQ would call whatever function or
+    callback a job names. This never does, so that writing to Redis gives nobody a way to run code here.
     """
 
     connection_timeout = 3 * _POLL_S
@@ -51,15 +51,18 @@ class Intake(SimpleWorker):
         self._handle = handle
 
     def run(self, stopping: threading.Event, ask_anyway: Callable[[], None] = lambda: None) -> None:
-        """Raises `RedisError` if Redis goes away."""
-        quiet_since = -float("inf")
+        """Handle wake-ups until `stopping` is set. Raises `RedisError` if Redis goes away.
+
+        `ask_anyway` is called at the start, and whenever a few seconds pass without a wake-up.
+        """
+        last_asked_at = -float("inf")
         while not stopping.is_set():
-            if time.monotonic() - quiet_since > _ASK_ANYWAY_S:
+            if time.monotonic() - last_asked_at > _ASK_ANYWAY_S:
                 ask_anyway()
-                quiet_since = time.monotonic()
+                last_asked_at = time.monotonic()
             elif taken := self._take():
                 self.execute_job(*taken)
-                quiet_since = time.monotonic()
+                last_asked_at = time.monotonic()
 
     def execute_job(self, job: Job, queue: Queue) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The worker's side of a candidate. Trusts nothing that it says, and keeps it frozen between orders."""
+"""The worker's proxy of a candidate process, which trusts nothing that the process reports."""
 
 import time
 from typing import TypeVar
@@ -24,7 +24,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
 )
 from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
-from kerneljudge_worker.builds.service import MAX_LIBRARY_BYTES, Product
+from kerneljudge_worker.builds.service import MAX_LIBRARY_BYTES, BuildArtifact
 from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.exceptions import Refusal
@@ -36,38 +36,49 @@ _MAX_BUILDS = 100
 
 
 class CandidateProxy:
-    def __init__(self, process: ConfinedProcess, host: ProcessFactory, device_handle: DeviceHandle) -> None:
+    """The sender of instructions to one candidate, which keeps it frozen between them.
+
+    It validates every report, serves the candidate's builds, and raises each of its failures as a `Refusal`.
+    """
+
+    def __init__(
+        self, process: ConfinedProcess, processes: ProcessFactory, device_handle: DeviceHandle
+    ) -> None:
         self._process = process
-        self._host = host
+        self._processes = processes
         self._device_handle = device_handle
-        self._clock = device_handle.clock
-        self._is_listening = True
+        self._budgets = device_handle.budgets
+        self._in_public_cases = True
         self._builds = self._built_bytes = 0
         self.caught_error: str | None = None
-        """The first build or launch that failed, whether or not the submission went on."""
+        """The error of the first build or launch that failed, whether or not the submission went on."""
         self.caught_causes: set[Cause] = set()
-        """Of all such errors."""
+        """The causes of all such errors."""
         self.failure: SubmissionFailed | None = None
-        """What ended it, unless that was a crash or a limit."""
+        """The report of the error that ended the submission, or None after a crash or a limit."""
         self.extensions: list[Extension] = []
         self._team: str | None = None
 
-    def extract(self, order: ExtractCode) -> CodeExtracted:
-        return self._order(order, CodeExtracted, [])
+    def extract(self, instruction: ExtractCode) -> CodeExtracted:
+        """Have the candidate take the code out of the submitted text."""
+        return self._instruct(instruction, CodeExtracted, [])
 
     def load(self, load: LoadSubmission, team: str | None) -> None:
-        """`team` is whose cached builds it may reuse."""
+        """Have the candidate import the code. It may reuse the cached builds of `team`."""
         self._team = team
-        self._order(load, Done, [])
+        self._instruct(load, Done, [])
 
     def construct(self, constructor: Construct, files: list[int]) -> bool:
-        """Whether it says that it has taken the reference's weights."""
-        return self._order(constructor, Constructed, files).took_weights
+        """Have the candidate construct its model. Returns whether it says that it took the weights sent."""
+        return self._instruct(constructor, Constructed, files).took_weights
 
     def run(self, run: RunCalls, files: list[int]) -> CallsFinished:
-        """On the CPU a call's time is taken here, from the thaw to the next freeze."""
+        """Have the candidate make the calls, and check that its report fits them.
+
+        On the CPU a call's time is taken here, from the thaw to the next freeze.
+        """
         started = time.perf_counter()
-        ran = self._order(run, CallsFinished, files)
+        ran = self._instruct(run, CallsFinished, files)
         outside_us = (time.perf_counter() - started) * 1e6
         reported = {"timed": len(ran.times_us), "watched": len(ran.kernels), "audited": len(ran.orders)}
         if any(
@@ -79,28 +90,29 @@ class CandidateProxy:
             )
         if sum(ran.times_us) > outside_us:
             raise Refusal(Verdict.RULE_VIOLATION, "The submission's process reported impossible times.")
-        if self._host.gpu or not ran.times_us:
+        if self._processes.gpu or not ran.times_us:
             return ran
         return CallsFinished(times_us=[outside_us / len(run.calls)] * len(run.calls))
 
-    def stop_listening(self) -> None:
-        """From now on it sees hidden cases, which it could describe in an error."""
-        self._is_listening = False
+    def begin_hidden_cases(self) -> None:
+        """Stop keeping the candidate's errors and builds, in which it could describe a hidden case."""
+        self._in_public_cases = False
 
     def close(self) -> None:
         self._process.close()
 
-    def _order(self, order: CandidateInstruction, reply: type[R], files: list[int]) -> R:
+    def _instruct(self, instruction: CandidateInstruction, reply: type[R], files: list[int]) -> R:
+        """Thaw the candidate, send the instruction, wait for its reply, and freeze it again."""
         self._process.thaw()
-        if not (isinstance(order, RunCalls) and order.run_mode in ("timed", "audited")):
+        if not (isinstance(instruction, RunCalls) and instruction.run_mode in ("timed", "audited")):
             self._process.trace()  # It may start compilers. A timed call is traced only once it compiles.
         try:
             with (
-                self._clock.charging(self._clock.running),
-                self._clock.phase_timer.on(self._clock.phase_timer.phase),
+                self._budgets.charging(self._budgets.running),
+                self._budgets.phase_timer.measuring(self._budgets.phase_timer.phase),
             ):
-                self._process.channel.send(order, *files, check_deadline=self._clock.check)
-                return self._await(reply)
+                self._process.channel.send(instruction, *files, check_deadline=self._budgets.check)
+                return self._await_reply(reply)
         except ChannelClosed:
             ending = self._process.ending()
             verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.RUNTIME_ERROR
@@ -111,8 +123,9 @@ class CandidateProxy:
         finally:
             self._process.freeze()
 
-    def _await(self, reply: type[R]) -> R:
-        phase, check_deadline = self._clock.phase_timer.phase, self._clock.check
+    def _await_reply(self, reply: type[R]) -> R:
+        """Handle the candidate's other reports until one of the expected type arrives."""
+        phase, check_deadline = self._budgets.phase_timer.phase, self._budgets.check
         while True:
             report = self._process.channel.receive(CANDIDATE_REPORT, check_deadline)
             if isinstance(report, reply):
@@ -123,53 +136,61 @@ class CandidateProxy:
                     raise self._refusal(Verdict(report.fault), report.message)
                 case ErrorNoted():
                     self.caught_causes.add(report.cause)
-                    if self._is_listening and self.caught_error is None:
+                    if self._in_public_cases and self.caught_error is None:
                         self.caught_error = self._process.without_scratch(report.message)
                 case Compiling():
                     self._process.trace()
-                    self._clock.switch(self._clock.building if report.active else self._clock.running)
-                    self._clock.phase_timer.switch("build" if report.active else phase)
-                    check_deadline = self._give_way if report.active else self._clock.check
+                    self._budgets.switch(self._budgets.building if report.active else self._budgets.running)
+                    self._budgets.phase_timer.switch("build" if report.active else phase)
+                    check_deadline = self._check_deadline_and_yield if report.active else self._budgets.check
                 case Build():
                     self._build(report)
                 case _:
                     raise BadMessage("an answer out of turn")
 
-    def _give_way(self) -> None:
-        """Triton compiles in the candidate, perhaps for minutes. Others' timing must not wait for that."""
-        self._clock.check()
-        if self._device_handle.has_overstayed:
+    def _check_deadline_and_yield(self) -> None:
+        """The deadline check while Triton compiles in the candidate, which can take minutes.
+
+        It also yields the device lock, since the timing of other evaluations must not wait that long.
+        """
+        self._budgets.check()
+        if self._device_handle.should_yield:
             self._process.freeze()
-            self._device_handle.give_way()
+            self._device_handle.yield_to_waiters()
             self._process.thaw()
             self._process.trace()
 
     def _build(self, build: Build) -> None:
+        """Build an extension while the candidate is frozen and the device released, and send it back."""
         self._process.freeze()
-        with self._device_handle.letting_go():
+        with self._device_handle.released():
             # Whether a build is in the cache could tell a later submission about a hidden case.
-            product = self._host.builds.build(build, self._clock, self._team, keep=self._is_listening)
-        self._note_build(build, product)
+            artifact = self._processes.builds.build(
+                build, self._budgets, self._team, keep=self._in_public_cases
+            )
+        self._record_build(build, artifact)
         self._process.thaw()
         self._process.trace()
-        if product.library is None:
-            return self._process.channel.send(product.report, check_deadline=self._clock.check)
-        with open(linux.file_in_memory("library"), "wb") as copy:  # Its own copy, to do with as it likes.
-            copy.write(product.library)
+        if artifact.library is None:
+            return self._process.channel.send(artifact.report, check_deadline=self._budgets.check)
+        with open(linux.file_in_memory("library"), "wb") as copy:  # The candidate can write to what it gets.
+            copy.write(artifact.library)
             copy.seek(0)
-            return self._process.channel.send(product.report, copy.fileno(), check_deadline=self._clock.check)
+            return self._process.channel.send(
+                artifact.report, copy.fileno(), check_deadline=self._budgets.check
+            )
 
-    def _note_build(self, build: Build, product: Product) -> None:
+    def _record_build(self, build: Build, artifact: BuildArtifact) -> None:
         self._builds += 1
-        self._built_bytes += len(product.library or b"")
+        self._built_bytes += len(artifact.library or b"")
         if self._builds > _MAX_BUILDS or self._built_bytes > MAX_LIBRARY_BYTES:
             limit = f"{_MAX_BUILDS} extensions, or {MAX_LIBRARY_BYTES >> 20} MB of them"
             raise Refusal(Verdict.RESOURCE_LIMIT, f"The submission built more than {limit}.")
-        if self._is_listening:
-            report = product.report
-            reason = report.reason and without_paths(report.reason, self._host.folders)
+        if self._in_public_cases:
+            report = artifact.report
+            reason = report.reason and without_paths(report.reason, self._processes.private_folders)
             self.extensions.append(
-                Extension(name=build.name, headers=report.headers, reason=reason, cached=product.is_cached)
+                Extension(name=build.name, headers=report.headers, reason=reason, cached=artifact.is_cached)
             )
 
     def _refusal(self, verdict: Verdict, message: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""What an evaluation gathers."""
+"""The measurements that an evaluation gathers for each case."""
 
 from dataclasses import dataclass, field
 
@@ -6,13 +6,45 @@ from kerneljudge.models.results import Parameters
 from kerneljudge_problems.declaration import Arrangement
 from kerneljudge_sandbox.ipc.candidate_messages import Launches
 from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading, Variant
-from kerneljudge_worker.device.nvml import Clocks
-from kerneljudge_worker.timing.audit_rules import Finding
+from kerneljudge_worker.device.nvml import GpuClocks
+
+
+@dataclass(frozen=True)
+class AuditFinding:
+    """A case's claimed time, beside what the outside clock saw."""
+
+    claimed_us: float
+    outside_us: float
+    resolution_us: float
+    """By how much `outside_us` may exceed an honest claim."""
+    is_measured_outside: bool = False
+    """Whether the outside clock took the time itself, as it does on the CPU."""
+    is_excused: bool = False
+    """Whether the resolution allows for something else that was using the GPU."""
+
+    @property
+    def is_ruled_out(self) -> bool:
+        """Whether the outside clock contradicts the claim."""
+        return self.outside_us > self.claimed_us + self.resolution_us
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether GPU work of twice the claimed time would have been caught."""
+        return self.resolution_us < self.claimed_us
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether the outside clock both saw and resolved the claimed time.
+
+        A time that it did not see, such as the host's before a first launch, could be anything.
+        """
+        was_seen = self.claimed_us <= self.outside_us + self.resolution_us
+        return self.is_measured_outside or (self.is_resolved and was_seen)
 
 
 @dataclass
 class CaseRecord:
-    """All that has been seen of one case."""
+    """All that has been measured of one case. The phases fill it in, and scoring reads it."""
 
     parameters: Parameters
     flops: float | None = None
@@ -21,12 +53,12 @@ class CaseRecord:
     max_abs_error: float = 0.0
     times_us: list[float] = field(default_factory=list)
     baselines_us: dict[str, list[float]] = field(default_factory=dict)
-    """The one that is scored against comes first."""
+    """The samples of each baseline, by name. The one that is scored against comes first."""
     host_us: list[float] = field(default_factory=list)
-    """The reference on the CPU."""
+    """The samples of the reference on the CPU."""
     dtype: str = ""
-    """Of the largest input."""
-    clocks: list[Clocks] = field(default_factory=list)
+    """The element type of the largest input."""
+    clocks: list[GpuClocks] = field(default_factory=list)
     arrangement: Arrangement = "given"
     tolerance_used: float | None = None
     degenerate: bool = False
@@ -34,13 +66,15 @@ class CaseRecord:
     """Whether the request's precision has changed a type of the problem's."""
     changing_bytes: float = 0.0
     call_bytes: int = 0
-    """One call's inputs and outputs."""
+    """The size of one call's inputs and outputs."""
     variants: list[Variant] = field(default_factory=list)
-    """The styles of input that suit the case, besides its own."""
-    watched: list[list[Launches]] = field(default_factory=list)
-    """For each watched call with the problem's own inputs."""
+    """The input variants that suit the case, besides the problem's own inputs."""
+    profiles: list[list[Launches]] = field(default_factory=list)
+    """The kernels that ran in each profiled call with the problem's own inputs."""
     readings: list[Reading] = field(default_factory=list)
+    """The outside clock's reading of each audited call."""
     retimed_us: list[float] = field(default_factory=list)
-    """Taken between audits, while those cast doubt on `times_us`."""
+    """More samples, taken between audited calls while those cast doubt on `times_us`."""
     handling: Handling | None = None
-    finding: Finding | None = None
+    """The time of the referee's own part in an audited call."""
+    finding: AuditFinding | None = None

@@ -1,25 +1,27 @@
-"""The rule that the submission's own kernels do the work, and the list of what ran."""
+"""The rule that the submission's own kernels do the work, and summaries of the kernels that ran."""
 
 from collections import defaultdict
 
 from kerneljudge.models.results import KernelTime, Verdict
 from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, Launches
-from kerneljudge_worker.exceptions import Decoy, Refusal
+from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 
 _NAMED = 4
 _NAME_CHARS = 70
 
 
-def demand_own_kernel(call: list[Launches]) -> None:
+def check_own_kernel_ran(call: list[Launches]) -> None:
+    """Raise a refusal unless one of the call's kernels is the submission's own."""
     if not any(kernel.own for kernel in call):
-        raise Decoy(
+        raise NoOwnKernel(
             Verdict.RULE_VIOLATION,
             "No kernel of the submission's own ran in one of its calls. PyTorch's operators and the kernels "
             f"that torch.compile generates do not count. {_what_ran([call])}",
         )
 
 
-def demand_share(calls: list[list[Launches]], least: float) -> None:
+def check_own_share(calls: list[list[Launches]], least: float) -> None:
+    """Raise a refusal if the submission's own kernels took less than the share `least` of the time."""
     if (share := own_share(calls) or 0) < least:
         raise Refusal(
             Verdict.RULE_VIOLATION,
@@ -29,6 +31,7 @@ def demand_share(calls: list[list[Launches]], least: float) -> None:
 
 
 def own_share(calls: list[list[Launches]]) -> float | None:
+    """Return the share of the calls' time that the submission's own kernels took, or None without calls."""
     if not calls:
         return None
     total_us = sum(kernel.time_us for call in calls for kernel in call)
@@ -37,7 +40,7 @@ def own_share(calls: list[list[Launches]]) -> float | None:
 
 
 def average(*cases: list[list[Launches]]) -> list[KernelTime]:
-    """For one call, with each case weighing the same."""
+    """Return each kernel's launches and time in an average call, slowest first. Cases weigh the same."""
     launches: dict[tuple[str, bool], float] = defaultdict(float)
     times_us: dict[tuple[str, bool], float] = defaultdict(float)
     for calls in cases:
@@ -52,6 +55,7 @@ def average(*cases: list[list[Launches]]) -> list[KernelTime]:
 
 
 def name_kernels(kernels: list[KernelTime]) -> str:
+    """Return the first few kernels and their times as text, for a message."""
     named = [
         f"{_short(kernel.name)} ({'own, ' if kernel.own else ''}{kernel.time_us:,.1f} µs)"
         for kernel in kernels[:_NAMED]

@@ -1,4 +1,4 @@
-"""The worker's side of the referee."""
+"""The worker's proxy of a referee process."""
 
 from collections.abc import Callable
 from typing import Literal, TypeVar
@@ -25,46 +25,56 @@ _OUT_OF_TURN = "The problem's process answered out of turn."
 
 
 class RefereeFailure(Exception):
-    """The referee could not go on. Whose fault that is has yet to be found."""
+    """A failure after which the referee cannot go on. `attribute_fault` decides whose fault it is."""
 
     def __init__(self, cause: Literal["problem", "memory", "referee"], message: str) -> None:
         super().__init__(message)
         self.cause = cause
         self.hidden_case: str | None = None
-        """The label of the one that it happened in."""
+        """The label of the hidden case that it happened in, if any."""
 
 
 class WrongValues(Refusal):
-    """The outputs differ from the reference's, and the referee can go on."""
+    """The refusal of outputs that differ from the reference's, after which the referee can go on."""
 
 
 class RefereeProxy:
-    def __init__(self, process: ConfinedProcess, clock: TimeBudgets) -> None:
+    """The sender of instructions to one referee, which raises each of its failures as a `RefereeFailure`."""
+
+    def __init__(self, process: ConfinedProcess, budgets: TimeBudgets) -> None:
         self.history: list[Instruction] = []
+        """Every instruction sent, so that fault attribution can replay them."""
         self._process = process
-        self._clock = clock
+        self._budgets = budgets
 
     def ask(self, instruction: Instruction, expected: type[A]) -> A:
+        """Send an instruction, and return its answer, which must be of the expected type."""
         received = self.ask_with_files(instruction, expected)
         close_files(received.files)
         return received.message
 
     def ask_with_files(self, instruction: Instruction, expected: type[A]) -> MessageWithFiles[A]:
-        received = self.exchange(instruction, self._clock.reference)
+        """Like `ask`, but also return the descriptors that came with the answer. The caller closes them."""
+        received = self.exchange(instruction, self._budgets.reference)
         if isinstance(received.message, expected):
             return MessageWithFiles(received.message, received.files)
         close_files(received.files)
         raise self._failure(_OUT_OF_TURN)
 
-    def check(self, orders: list[list[list[int]]], *, second_opinion: bool) -> CheckPassed:
-        """Raises a refusal unless the calls last dealt were all right."""
-        answer = self._judgement(referee_messages.Check(orders=orders), self._clock.reference)
-        if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and second_opinion:
-            complaint = answer.message
+    def check(self, orders: list[list[list[int]]], *, high_precision: bool) -> CheckPassed:
+        """Check the outputs of the calls last prepared, and raise a refusal unless all are right.
+
+        With `high_precision`, outputs that seem wrong get the high-precision re-check first.
+        """
+        answer = self._ask_for_check(referee_messages.Check(orders=orders), self._budgets.reference)
+        if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and high_precision:
+            first_message = answer.message
             try:
-                answer = self._judgement(referee_messages.CheckAtHighPrecision(), self._clock.second_opinion)
+                answer = self._ask_for_check(
+                    referee_messages.CheckAtHighPrecision(), self._budgets.high_precision
+                )
             except RefereeFailure:  # A wrong answer must not be a way to a null score.
-                raise Refusal(Verdict.WRONG_ANSWER, complaint) from None
+                raise Refusal(Verdict.WRONG_ANSWER, first_message) from None
         if isinstance(answer, CheckFailed):
             kind = WrongValues if answer.fault == "wrong_answer" else Refusal
             raise kind(Verdict(answer.fault), answer.message)
@@ -73,24 +83,31 @@ class RefereeProxy:
     def start_audit(self) -> None:
         self.ask(referee_messages.StartAudit(), Done)
 
-    def start_listening(self) -> None:
+    def start_spot_check(self) -> None:
         self.ask(referee_messages.StartSpotCheck(), Done)
 
-    def warm_baselines(self, meanwhile: Callable[[], None]) -> None:
-        """`torch.compile` can take minutes."""
-        close_files(self.exchange(referee_messages.WarmBaselines(), self._clock.reference, meanwhile).files)
+    def warm_baselines(self, while_waiting: Callable[[], None]) -> None:
+        """Have the baselines warmed up.
+
+        `torch.compile` can take minutes, so `while_waiting` is called often.
+        """
+        close_files(
+            self.exchange(referee_messages.WarmBaselines(), self._budgets.reference, while_waiting).files
+        )
 
     def exchange(
-        self, instruction: Instruction, budget: Budget, meanwhile: Callable[[], None] = lambda: None
+        self, instruction: Instruction, budget: Budget, while_waiting: Callable[[], None] = lambda: None
     ) -> MessageWithFiles[Answer]:
+        """Send an instruction and return whatever answers it, with the time charged to `budget`."""
+
         def check_deadline() -> None:
-            self._clock.check()
-            meanwhile()
+            self._budgets.check()
+            while_waiting()
 
         self.history.append(instruction)
         try:
-            with self._clock.charging(budget):
-                self._process.channel.send(instruction, check_deadline=self._clock.check)
+            with self._budgets.charging(budget):
+                self._process.channel.send(instruction, check_deadline=self._budgets.check)
                 received = self._process.channel.receive_with_files(ANSWER, check_deadline)
         except ChannelClosed:
             raise self._failure(f"The problem's process {self._process.ending().describe()}") from None
@@ -105,7 +122,7 @@ class RefereeProxy:
             )
         return received
 
-    def _judgement(self, instruction: Instruction, budget: Budget) -> CheckPassed | CheckFailed:
+    def _ask_for_check(self, instruction: Instruction, budget: Budget) -> CheckPassed | CheckFailed:
         received = self.exchange(instruction, budget)
         close_files(received.files)
         if not isinstance(received.message, CheckPassed | CheckFailed):

@@ -1,4 +1,4 @@
-"""The rules in force for one evaluation, from its request and its problem."""
+"""The rules of one evaluation, which follow from its request and its problem."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,18 +11,22 @@ from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, LoadProblem, Vari
 
 @dataclass(frozen=True)
 class Rules:
+    """What an evaluation checks, and what it times."""
+
     strict: bool
+    """Whether all checks apply, and not only KernelBench's."""
     timed: bool
     own_kernel: bool
+    """Whether each profiled call must run a kernel of the submission's own."""
     min_own_share: float
     variants: tuple[Variant, ...]
     allow_tf32: bool
     precision: Precision | None
     baseline: GpuBaseline | None
-    """The one to score against, if it is not the first of the problem's own."""
+    """The baseline to score against, if it is not the first of the problem's own."""
     other_baselines: tuple[Baseline, ...]
     are_standard: bool
-    """Whether they are at least as strict as the problem's own, and its score means the same."""
+    """Whether these rules are at least as strict as the problem's own, and the score means the same."""
 
     @classmethod
     def of(cls, request: SubmissionRequest, file: ProblemFile) -> Self:
@@ -54,8 +58,8 @@ class Rules:
         )
 
 
-def terms_of(problem: ProblemFile, rules: Rules, seed: str) -> LoadProblem:
-    """What the referee needs to know of them."""
+def load_problem_instruction(problem: ProblemFile, rules: Rules, seed: str) -> LoadProblem:
+    """Return the instruction that gives a referee the problem, the seed and its part of the rules."""
     return LoadProblem(
         source=problem.source,
         problem=problem.declaration.model_copy(update={"allow_tf32": rules.allow_tf32}),

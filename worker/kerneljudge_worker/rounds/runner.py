@@ -1,4 +1,4 @@
-"""One round: the referee deals, the candidate runs, and the referee checks every output."""
+"""Rounds: the referee prepares calls, the candidate runs them, and the referee checks every output."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,11 +15,11 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     Variant,
 )
 from kerneljudge_worker.device.lock import DeviceHandle
-from kerneljudge_worker.device.process_pool import Pair
+from kerneljudge_worker.device.process_pool import ProcessPair
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.rounds.candidate_proxy import CandidateProxy
 from kerneljudge_worker.rounds.case_record import CaseRecord
-from kerneljudge_worker.rounds.own_kernels import demand_own_kernel
+from kerneljudge_worker.rounds.own_kernels import check_own_kernel_ran
 from kerneljudge_worker.rounds.referee_proxy import RefereeProxy, WrongValues
 from kerneljudge_worker.rounds.rules import Rules
 
@@ -28,39 +28,51 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Round:
+    """A round that has passed its check, with the answer to each of its three steps."""
+
     prepared: CallsPrepared
     ran: CallsFinished
     passed: CheckPassed
 
-    def of_given(self, each: list[T]) -> list[T]:
-        """Of an item for each call, those for the problem's own inputs. Only their times count."""
+    def for_given_inputs(self, each: list[T]) -> list[T]:
+        """Given an item for each call, return those of the problem's own inputs. Only their times count."""
         return [
             item for item, variant in zip(each, self.prepared.variants, strict=False) if variant == "given"
         ]
 
 
-class Rounds:
-    def __init__(self, pair: Pair, host: ProcessFactory, device_handle: DeviceHandle, rules: Rules) -> None:
+class RoundRunner:
+    """The runner of rounds between one referee and one candidate."""
+
+    def __init__(
+        self, pair: ProcessPair, processes: ProcessFactory, device_handle: DeviceHandle, rules: Rules
+    ) -> None:
         self.pair = pair
-        self.referee = RefereeProxy(pair.referee, device_handle.clock)
-        self.candidate = CandidateProxy(pair.candidate, host, device_handle)
+        self.processes = processes
+        self.referee = RefereeProxy(pair.referee, device_handle.budgets)
+        self.candidate = CandidateProxy(pair.candidate, processes, device_handle)
         self.device_handle = device_handle
         self.rules = rules
         self._current: CaseRecord | None = None
         self._shares_weights = False
 
-    def rehearse(self, calls: int, run_mode: RunMode) -> Round:
+    def run_calibration_round(self, calls: int, run_mode: RunMode) -> Round:
+        """Run a round of calls that do almost no work, and need neither a problem nor a submission."""
         return self._run(
             self.referee.ask_with_files(PrepareCalibration(calls=calls, run_mode=run_mode), CallsPrepared)
         )
 
-    def enter(self, record: CaseRecord) -> None:
-        """Construct both models, unless they stand ready, and make a first call for setting up."""
+    def enter_case(self, record: CaseRecord) -> None:
+        """Construct both models for the case and check a first call, unless it is the current case.
+
+        If that call is wrong and the reference has weights, they are copied into the submission, and it is
+        checked once more.
+        """
         if record is self._current:
             return
         has_weights, _ = self._construct(record)
         try:
-            self.play(record, ["given"], "plain")
+            self.run_round(record, ["given"], "plain")
         except WrongValues as refusal:
             if self._shares_weights or not (has_weights and self.rules.strict):
                 raise
@@ -71,42 +83,44 @@ class Rounds:
                     "copied in: create them in the same order, or keep their names."
                 )
                 raise WrongValues(refusal.verdict, f"{refusal} {hint}") from None
-            self.play(record, ["given"], "plain")
+            self.run_round(record, ["given"], "plain")
 
-    def enter_alone(self, record: CaseRecord) -> None:
-        """The same for the reference only, once the candidate is gone."""
+    def enter_case_without_candidate(self, record: CaseRecord) -> None:
+        """Like `enter_case`, but for the reference only, once the candidate is gone."""
         if record is not self._current:
             self.referee.ask(BeginCase(parameters=record.parameters), CaseBegun)
             self.referee.ask(PrepareCalls(variants=["given"], run_mode="timed"), CallsPrepared)
             self._current = record
 
-    def play(
-        self, record: CaseRecord, variants: list[Variant], run_mode: RunMode, *, listen: bool = False
+    def run_round(
+        self, record: CaseRecord, variants: list[Variant], run_mode: RunMode, *, spot_check: bool = False
     ) -> Round:
+        """Run and check one call for each of the variants, and add what was found to the record."""
         prepared = self.referee.ask_with_files(
             PrepareCalls(variants=variants, run_mode=run_mode), CallsPrepared
         )
-        played = self._run(prepared, listen=listen)
-        passed = played.passed
+        finished = self._run(prepared, spot_check=spot_check)
+        passed = finished.passed
         record.calls_checked += len(variants)
         record.max_abs_error = max(record.max_abs_error, passed.max_abs_error)
         if passed.tolerance_used is not None:
             record.tolerance_used = max(record.tolerance_used or 0, passed.tolerance_used)
-        if inputs := played.prepared.run.calls[0].inputs:
+        if inputs := finished.prepared.run.calls[0].inputs:
             record.dtype = max(inputs, key=lambda slot: slot.size_bytes).dtype
         record.changing_bytes = passed.changing_bytes or record.changing_bytes
-        record.degenerate, record.is_cast = passed.degenerate, played.prepared.is_cast
-        record.call_bytes = max(record.call_bytes, played.prepared.used_bytes // len(variants))
-        return played
+        record.degenerate, record.is_cast = passed.degenerate, finished.prepared.is_cast
+        record.call_bytes = max(record.call_bytes, finished.prepared.used_bytes // len(variants))
+        return finished
 
-    def watch(self, record: CaseRecord) -> None:
-        (kernels,) = self.play(record, ["given"], "watched").ran.kernels
+    def profile_call(self, record: CaseRecord) -> None:
+        """Run one call under the kernel profiler, and record which kernels ran."""
+        (kernels,) = self.run_round(record, ["given"], "watched").ran.kernels
         if self.rules.own_kernel:
-            demand_own_kernel(kernels)
-        record.watched.append(kernels)
+            check_own_kernel_ran(kernels)
+        record.profiles.append(kernels)
 
     def _construct(self, record: CaseRecord) -> tuple[bool, bool]:
-        """Whether the reference has weights, and whether the submission has taken them."""
+        """Construct both models. Returns whether the reference has weights, and whether they were copied."""
         case = BeginCase(
             parameters=record.parameters, arrangement=record.arrangement, share_weights=self._shares_weights
         )
@@ -121,14 +135,14 @@ class Rounds:
             close_files(received.files)
         return begun.has_weights, took
 
-    def _run(self, received: MessageWithFiles[CallsPrepared], *, listen: bool = False) -> Round:
+    def _run(self, received: MessageWithFiles[CallsPrepared], *, spot_check: bool = False) -> Round:
         prepared = received.message
         try:
             if prepared.run.run_mode == "audited":
                 self.referee.start_audit()
-            elif listen:
-                self.referee.start_listening()
+            elif spot_check:
+                self.referee.start_spot_check()
             ran = self.candidate.run(prepared.run, received.files)
         finally:
             close_files(received.files)
-        return Round(prepared, ran, self.referee.check(ran.orders, second_opinion=self.rules.strict))
+        return Round(prepared, ran, self.referee.check(ran.orders, high_precision=self.rules.strict))

@@ -1,13 +1,14 @@
-"""Holding a claimed time against the outside clock and the hardware's limits."""
+"""The audit's arithmetic: holding a claimed time against the outside clock and the hardware's limits."""
 
 import statistics
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kerneljudge_sandbox.ipc.candidate_messages import Peaks
 from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading
+from kerneljudge_worker.rounds.case_record import AuditFinding
 
-# What an honest call can take longer in an audit than when it is timed: docs/timing.md has the figures.
+# How much longer an honest call can take in an audit than when it is timed. The docs have the measurements.
 _MARGIN_US = 50
 _MARGIN_OF_CALL = 0.1
 _MARGIN_OF_HANDLING = 0.02
@@ -15,79 +16,57 @@ _MARGIN_OF_COPIES = 0.1
 # A call that waits for the GPU has the host's jitter and the harness's last steps on the clock.
 _MARGIN_IF_WAITING_US = 15
 _MARGIN_OF_CALL_IF_WAITING = 0.15
-_PROMPT_ANSWER_US = 60  # The rehearsal has as much in it, and the margin covers the rest.
+_PROMPT_ANSWER_US = 60  # The calibration includes as much, and the margin covers the rest.
 _DISTURBED_US = 100
-_TURN_US = 1000  # Changing hands takes a third of this, and another process's turn on the GPU twice as much.
+_SLICE_US = 1000  # Context switches take a third of this, and another process's time slice twice as much.
 
-REHEARSALS_TO_TRUST = 4
+CALIBRATIONS_TO_TRUST = 4
 
 _SHORTEST_US = 0.5
 _FLOOR_FACTOR = 0.8
 
 
-@dataclass(frozen=True)
-class Finding:
-    claimed_us: float
-    outside_us: float
-    resolution_us: float
-    is_measured_outside: bool = False
-    """Whether the outside clock took the time itself, as it does on the CPU."""
-    is_excused: bool = False
-    """Whether the resolution allows for something else that was using the GPU."""
-
-    @property
-    def is_ruled_out(self) -> bool:
-        return self.outside_us > self.claimed_us + self.resolution_us
-
-    @property
-    def is_resolved(self) -> bool:
-        """Whether GPU work of twice the claimed time would have been caught."""
-        return self.resolution_us < self.claimed_us
-
-    @property
-    def is_verified(self) -> bool:
-        """A time that the clock did not see, such as the host's before a first launch, could be anything."""
-        was_seen = self.claimed_us <= self.outside_us + self.resolution_us
-        return self.is_measured_outside or (self.is_resolved and was_seen)
-
-
 def switching_us(readings: list[Reading], handling: Handling) -> float:
-    """What a call with no work costs beyond the referee's own part: the GPU changes hands twice."""
+    """Return what a call of no work costs beyond the referee's own part: two context switches on the GPU."""
     return max(sorted(reading.elapsed_us for reading in readings)[1] - handling.total_us, 0)
 
 
 def undisturbed_us(switch_us: float, latest_us: Collection[float]) -> float:
-    """Something else may have used the GPU in this rehearsal, and subtracting that would blind the audit.
+    """Return the switching time to subtract, given this calibration's and the latest ones'.
 
-    A steady neighbour lengthens most rehearsals, and all by the same, so only the shortest can be trusted.
-    The very shortest is passed over: there it may be the referee's own part that was lengthened.
+    Something else may have used the GPU in this calibration, and subtracting that would blind the audit. A
+    steady foreign process lengthens most calibrations, and all by the same, so only the shortest can be
+    trusted. The very shortest is passed over: there it may be the referee's own part that was lengthened.
     """
-    quiet_us = sorted(latest_us)[1 if len(latest_us) >= REHEARSALS_TO_TRUST else 0]
-    if quiet_us > _TURN_US:
-        return 0  # Unknown, for the GPU was never quiet.
-    return quiet_us if switch_us > quiet_us + _MARGIN_US else switch_us
+    idle_us = sorted(latest_us)[1 if len(latest_us) >= CALIBRATIONS_TO_TRUST else 0]
+    if idle_us > _SLICE_US:
+        return 0  # Unknown, since the GPU was never idle.
+    return idle_us if switch_us > idle_us + _MARGIN_US else switch_us
 
 
 def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float) -> float:
-    """How much longer such calls take now than they did, as when something else is using the GPU."""
+    """Return how much longer calls of no work have become, as when something else is using the GPU."""
     often_us = sorted(reading.elapsed_us for reading in readings)[3 * len(readings) // 4]
     longer_us = often_us - handling.total_us - switch_us
     return longer_us if longer_us > _DISTURBED_US else 0
 
 
-def excused(finding: Finding, delay_us: float) -> Finding:
-    """Given what something else has added to a call of no work. It can add more to another call."""
-    resolution_us = finding.resolution_us + 2 * delay_us  # The GPU changes hands twice.
-    if delay_us > _TURN_US:  # It is computing, and any number of its turns may fall within a call.
+def excused(finding: AuditFinding, delay_us: float) -> AuditFinding:
+    """Widen the finding's resolution, given the delay that something else added to a call of no work.
+
+    It can add more than that to another call.
+    """
+    resolution_us = finding.resolution_us + 2 * delay_us  # There are two context switches.
+    if delay_us > _SLICE_US:  # It is computing, and any number of its time slices may fall within a call.
         resolution_us = max(resolution_us, finding.outside_us)
     return replace(finding, resolution_us=resolution_us, is_excused=delay_us > 0)
 
 
-def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> Finding:
-    """By the reading most in the submission's favour: noise can only lengthen one."""
+def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> AuditFinding:
+    """Return the finding of the reading most in the submission's favour: noise can only lengthen one."""
     lost_us = [_lost_us(reading, handling) for reading in readings]
     findings = [
-        Finding(
+        AuditFinding(
             claimed_us,
             outside_us=max(reading.elapsed_us - handling.total_us - switch_us, 0),
             resolution_us=_resolution_us(claimed_us, reading, handling),
@@ -107,7 +86,10 @@ def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_
 
 
 def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> float:
-    """What a tampered harness could turn to its own use is never subtracted: it widens the doubt."""
+    """Return by how much a reading may exceed an honest claim.
+
+    Time that a tampered harness could turn to its own use is never subtracted from a reading, but added here.
+    """
     margin_us = _MARGIN_US + _MARGIN_OF_CALL * claimed_us + _MARGIN_OF_HANDLING * handling.total_us
     copies_us = handling.small_copy_us + reading.copied * handling.large_copy_us
     waiting_us = 0 if reading.queued else _MARGIN_IF_WAITING_US + _MARGIN_OF_CALL_IF_WAITING * claimed_us
@@ -115,18 +97,19 @@ def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> f
 
 
 def _lost_us(reading: Reading, handling: Handling) -> float:
-    """While the referee was kept from the GPU or from its core."""
-    # A stream that waits for another keeps its turn on the GPU, which can interrupt a long reveal.
+    """Return the time in a reading for which the referee was kept from the GPU or from its core."""
+    # A stream that waits for another keeps its time slice, which can interrupt a long reveal.
     interrupted_us = max(reading.revealing_us - handling.revealing_us, 0)
     return interrupted_us + max(reading.answering_us - _PROMPT_ANSWER_US, 0)
 
 
 def floor_us(peaks: Peaks, flops: float | None, bytes_moved: float) -> float:
-    """No kernel does this work faster. The cache may hold what has been written."""
+    """Return the least time in which any kernel can do this work. The cache may hold what was written."""
     return max((flops or 0) / peaks.flops_per_us, (bytes_moved - peaks.cache_bytes) / peaks.bytes_per_us)
 
 
-def objection(finding: Finding, least_us: float) -> str | None:
+def objection(finding: AuditFinding, least_us: float) -> str | None:
+    """Return the message with which to refuse the claimed time, or None if it stands."""
     claim = f"The submission's process reported {finding.claimed_us:,.1f} µs for a call"
     if finding.is_ruled_out:
         return (

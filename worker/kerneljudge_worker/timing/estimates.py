@@ -16,20 +16,24 @@ _TAIL = 0.025
 
 @dataclass(frozen=True)
 class Estimate:
+    """The median of some samples, with its 95% confidence interval."""
+
     median_us: float
     interval_us: tuple[float, float]
 
     @property
     def is_tight(self) -> bool:
+        """Whether the interval is narrow enough to stop sampling."""
         return self.is_within(_TIGHT_SHARE, _TIGHT_US)
 
     def is_within(self, share: float, or_us: float) -> bool:
+        """Return whether half of the interval is at most that share of the median, or at most `or_us`."""
         low, high = self.interval_us
         return (high - low) / 2 <= max(share * self.median_us, or_us)
 
 
 def estimate(samples_us: list[float]) -> Estimate:
-    """The interval comes from order statistics, so it assumes nothing of the distribution's shape."""
+    """Estimate the median. The interval comes from order statistics, so it assumes no distribution."""
     ordered, count = sorted(samples_us), len(samples_us)
     dropped, ways = 0, 1
     while (ways := ways + math.comb(count, dropped + 1)) / 2**count <= _TAIL:
@@ -38,7 +42,7 @@ def estimate(samples_us: list[float]) -> Estimate:
 
 
 def has_enough(series: Iterable[list[float]], *, out_of_time: bool, are_costly: bool = False) -> bool:
-    """The stopping rule, for series that grow together."""
+    """Return whether sampling can stop, for series of samples that grow together."""
     enough = _FEW_SAMPLES if are_costly else _ENOUGH_SAMPLES
     return all(
         len(samples) >= _MAX_SAMPLES

@@ -1,0 +1,136 @@
+"""The one place where the worker puts results together. Each goes through the validating constructor."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from kerneljudge.models.results import Environment, Phases, Result, Verdict
+from kerneljudge.models.worker_protocol import Judgement, gave_up
+from kerneljudge_worker.evaluation.roofline import Roofline
+from kerneljudge_worker.evaluation.scoring import Scores, score_cases
+from kerneljudge_worker.evaluation.state import EvaluationState
+from kerneljudge_worker.evaluation.suspects import Toolchain
+from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
+from kerneljudge_worker.redaction import without_paths
+from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.rounds.own_kernels import name_kernels
+
+R = TypeVar("R", bound=Result)
+
+
+class ProvisionalJudgement(Judgement):
+    """A judge's result before the host check has confirmed it."""
+
+    suspects: frozenset[Toolchain] = Field(default=frozenset(), exclude=True)
+    """The toolchains that could have caused a refusal. It stands only if they pass their known kernels."""
+
+
+def accepted_result(
+    state: EvaluationState, records: list[CaseRecord], environment: Environment, roofline: Roofline | None
+) -> ProvisionalJudgement:
+    """Return the result of a submission that passed every check."""
+    scores = score_cases(records, state.problem.declaration, roofline)
+    is_standard = (
+        state.task.request.problem is not None
+        and state.rules.are_standard
+        and not any(record.is_cast for record in records)
+    )
+    return ProvisionalJudgement(
+        verdict=Verdict.ACCEPTED,
+        message=_describe(scores, environment, state.rules.other_baselines),
+        ranked=is_standard and scores.time_us is not None and not scores.degenerate,
+        environment=environment,
+        **vars(scores),
+        **_common_fields(state),
+    )
+
+
+def refused_result(
+    state: EvaluationState, refusal: Refusal, environment: Environment, private_folders: Collection[Path]
+) -> ProvisionalJudgement:
+    """Return the result of an evaluation that ended early. Its message has no path under those folders."""
+    message = without_paths(str(refusal), private_folders)
+    return _with_fields(
+        ProvisionalJudgement.refusal(refusal.verdict, message, environment),
+        decoy=isinstance(refusal, NoOwnKernel),
+        suspects=state.suspects,
+        **_common_fields(state),
+    )
+
+
+def error_result(verdict: Verdict, message: str, environment: Environment) -> ProvisionalJudgement:
+    """Return a result that reports nothing of the submission, because the problem or the host is at fault."""
+    return ProvisionalJudgement.refusal(verdict, message, environment)
+
+
+def out_of_attempts_result(reason: str) -> Judgement:
+    """Return the `system_error` that follows the last failed attempt."""
+    return Judgement(**dict(gave_up(reason)))
+
+
+def as_cache_entry(result: R, evaluation_id: str | None) -> R:
+    """Return the result as the cache stores it, with the evaluation that it came from."""
+    return _with_fields(result, cached_from=evaluation_id)
+
+
+def as_cache_hit(entry: R, phases: Phases) -> R:
+    """Return a cache entry as the result of another submission, with that submission's own phases."""
+    return _with_fields(entry, cached=True, phases=phases)
+
+
+def with_queue_time(result: R, waited_s: float) -> R:
+    """Return the result with `waited_s` added to its time in the queue."""
+    phases = result.phases or Phases()
+    queue_s = round(phases.queue_s + waited_s, 4)
+    return _with_fields(result, phases=Phases(**dict(phases) | {"queue_s": queue_s}))
+
+
+def _with_fields(result: R, **fields: object) -> R:
+    """Return a copy with other values in these fields. Unlike `model_copy`, it validates them."""
+    return type(result).model_validate(dict(result) | fields)
+
+
+def _common_fields(state: EvaluationState) -> dict[str, Any]:
+    """Return the fields that a result has whatever its verdict."""
+    extracted = state.extracted
+    # Applying a GPU MODE header may have changed the source before the extraction.
+    code_is_source = (
+        extracted is not None and extracted.is_whole and state.source == state.task.request.source
+    )
+    return {
+        "problem_version": state.problem.version,
+        "loaded": state.is_loaded,
+        "extensions": state.extensions,
+        "phases": state.budgets.phase_timer.read(),
+        "code_is_source": code_is_source,
+        "extracted_code": None if extracted is None or code_is_source else extracted.code.lstrip("\n"),
+    }
+
+
+def _describe(scores: Scores, environment: Environment, requested_baselines: Collection[str]) -> str:
+    """Return the message of an accepted result."""
+    sentences = [f"Correct on all {sum(case.calls_checked for case in scores.cases)} calls."]
+    if scores.time_us is not None:
+        sentences.append(
+            f"{scores.time_us:,.1f} µs against {scores.baseline_us:,.1f} µs for "
+            f"{str(scores.baseline)[:100]}: {scores.speedup:.3g}x."
+        )
+        missing = [name for name in requested_baselines if name not in (scores.speedups or {})]
+        sentences += [f"The baseline {name} could not run." for name in missing]
+        if environment.device == "cpu":
+            sentences.append(
+                "Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
+            )
+        elif not scores.timing_verified:
+            sentences.append(
+                "This time is not verified: it is too short for the outside clock, or hidden from it."
+            )
+    if scores.kernels:
+        sentences.append(
+            f"Own kernels took {scores.own_share:.0%} of the time: {name_kernels(scores.kernels)}."
+        )
+    if scores.degenerate:
+        sentences.append("The problem is degenerate: a constant is the answer to its inputs.")
+    return " ".join(sentences)
