@@ -13,10 +13,20 @@ from kerneljudge._shared.logs import about
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Result
-from kerneljudge.models.worker_protocol import RELEASE_HEADER, Failure, Health, Heartbeat, Job, Leases
+from kerneljudge.models.worker_protocol import (
+    RELEASE_HEADER,
+    Failure,
+    Health,
+    Heartbeat,
+    Job,
+    Leases,
+    release_mismatch,
+)
 from kerneljudge.version import RELEASE
 
 _log = logging.getLogger(__name__)
+
+RELEASE_MISMATCH_STATUS = 412
 
 _TIMEOUT_S = 8  # A connection that was cut can stay silent long after the network has recovered.
 _HEARTBEAT_TIMEOUT_S = 3
@@ -25,16 +35,23 @@ _UNREADABLE_STATUSES = (400, 413, 422)
 
 
 class ApiClient:
-    """One worker's calls to the routes under `/v1/jobs`."""
+    """One worker's calls to the routes under `/v1/jobs`.
+
+    The API must run the same release as the worker. Once either has found that it does not, every call raises
+    `RequestRefused` with `RELEASE_MISMATCH_STATUS` and sends nothing. An older API checks no release, and
+    would otherwise go on leasing jobs and taking results until the worker had stopped.
+    """
 
     def __init__(self, url: str, token: str, worker_name: str) -> None:
         self._transport = Transport(url, token)
         self._worker_name = worker_name
+        self._mismatch: str | None = None
+        """The message that names both releases, once they are known to differ."""
 
     def wait_for_greeting(self, stopping: threading.Event) -> Health | None:
         """Return the API's greeting as soon as it is up, or None if `stopping` is set first.
 
-        Raises `RequestRefused` if the key is wrong.
+        Raises `RequestRefused` if the key is wrong, or the API runs another release.
         """
 
         def greet() -> Health | None:
@@ -75,8 +92,19 @@ class ApiClient:
         return self._call("POST", route, json=body.model_dump(mode="json"), **options)
 
     def _call(self, method: str, route: str, **options: Any) -> bytes:
+        if self._mismatch is not None:
+            raise RequestRefused(RELEASE_MISMATCH_STATUS, self._mismatch)
         options = {"timeout": _TIMEOUT_S, "headers": {RELEASE_HEADER: RELEASE}, **options}
-        return self._transport.call(method, f"/v1/jobs/{route}", **options).content
+        try:
+            response = self._transport.call(method, f"/v1/jobs/{route}", **options)
+        except RequestRefused as error:
+            if error.status == RELEASE_MISMATCH_STATUS:
+                self._mismatch = str(error)
+            raise
+        if (release := response.headers.get(RELEASE_HEADER)) != RELEASE:
+            self._mismatch = release_mismatch(api=release, worker=RELEASE)
+            raise RequestRefused(RELEASE_MISMATCH_STATUS, self._mismatch)
+        return response.content
 
 
 def job_log_fields(job: Job, **fields: object) -> dict[str, object]:

@@ -9,19 +9,20 @@ from typing import Self
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import WorkerReport, WorkerState
 from kerneljudge.models.worker_protocol import Heartbeat, Job
-from kerneljudge_worker.jobs.api_client import ApiClient
+from kerneljudge_worker.jobs.api_client import RELEASE_MISMATCH_STATUS, ApiClient
 
 _log = logging.getLogger(__name__)
 
 _MAX_INTERVAL_S = 2.0  # Also how soon a cancelled submission stops.
 _HEARTBEATS_PER_LEASE = 5
-_FATAL_STATUSES = (401, 403)
+_FATAL_STATUSES = (401, 403, RELEASE_MISMATCH_STATUS)
 
 
 class HeartbeatSender:
     """A context manager that sends heartbeats from a thread of its own.
 
-    If the API refuses the worker's key, it stops the worker, abandons every job, and raises on exit.
+    If the API refuses the worker's key or runs another release, it stops the worker, abandons every job, and
+    raises on exit.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class HeartbeatSender:
         self.send_soon()
         self._thread.join()
         if self._fatal_error:
-            raise KernelJudgeError(f"The API refuses this worker: {self._fatal_error}")
+            raise KernelJudgeError(f"This worker cannot work for the API: {self._fatal_error}")
         self._send(state=WorkerState.STOPPED)
 
     def _send_until_closed(self) -> None:
