@@ -29,7 +29,7 @@ RUN --mount=from=wheel,source=/wheel,target=/wheel \
 RUN useradd --uid 10001 --create-home kerneljudge
 USER 10001
 ENV PATH=/opt/kerneljudge/bin:$PATH KERNELJUDGE_HEALTH_FILE=/tmp/worker-alive
-RUN python -m kerneljudge_worker.builds.support_library
+RUN kerneljudge build-support
 HEALTHCHECK --interval=10s --start-period=120s \
     CMD ["sh", "-c", "find $KERNELJUDGE_HEALTH_FILE -newermt '20 seconds ago' | grep -q ."]
 ENTRYPOINT ["kerneljudge"]

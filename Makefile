@@ -31,7 +31,7 @@ tools:
 
 # The tests would build it themselves, but their workers would stand waiting for minutes.
 support: install tools
-	KERNELJUDGE_SUPPORT_DIR=.support .venv/bin/python -m kerneljudge_worker.builds.support_library
+	KERNELJUDGE_SUPPORT_DIR=.support .venv/bin/kerneljudge build-support
 
 # pip would compile on one core, and the packages' own tests too. A few of their files need a later Python.
 .venv/installed: pyproject.toml requirements-dev.txt

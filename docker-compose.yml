@@ -1,11 +1,11 @@
 # With a GPU:     docker compose up
 # Without one:    docker compose up worker-cpu
-# One host, on SQLite. docs/operating.md says how to set the secrets first.
+# One host, on SQLite. docs/how-to/deploy.md says how to set the secrets first.
 name: kerneljudge
 
 x-queue: &queue
-  KERNELJUDGE_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/operating.md}@redis:6379
-  KERNELJUDGE_WORKER_TOKEN: ${KERNELJUDGE_WORKER_TOKEN:?see docs/operating.md}
+  KERNELJUDGE_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/how-to/deploy.md}@redis:6379
+  KERNELJUDGE_WORKER_TOKEN: ${KERNELJUDGE_WORKER_TOKEN:?see docs/how-to/deploy.md}
 
 x-hardened: &hardened
   init: true
@@ -32,7 +32,7 @@ services:
     user: redis
     command: ["sh", "-c", 'exec redis-server --appendonly yes --requirepass "$$REDISCLI_AUTH"']
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/operating.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/how-to/deploy.md}
     healthcheck:
       test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
       interval: 5s
@@ -44,7 +44,7 @@ services:
     command: ["api", "--host", "0.0.0.0"]
     environment:
       <<: *queue
-      KERNELJUDGE_TOKEN: ${KERNELJUDGE_TOKEN:?see docs/operating.md}
+      KERNELJUDGE_TOKEN: ${KERNELJUDGE_TOKEN:?see docs/how-to/deploy.md}
       KERNELJUDGE_MAINTAINER_TOKEN: ${KERNELJUDGE_MAINTAINER_TOKEN:-}
       KERNELJUDGE_SUBMITTER_TOKENS: ${KERNELJUDGE_SUBMITTER_TOKENS:-}
     depends_on:

@@ -13,27 +13,29 @@ from pathlib import Path
 
 import psutil
 
-from running_service import Service, running_service
-from workloads import FOLDER_HELP, RELU, TRITON, Work, own_works, works_in
+from running_service import BenchmarkService, running_service
+from workloads import FOLDER_HELP, RELU, TRITON, Workload, builtin_workloads, workloads_in
 
 _READINGS = 10
 _SETTLE_S = 2
 
 
-def mixed_works(device: str) -> list[Work]:
+def mixed_works(device: str) -> list[Workload]:
     """Return a mix of mostly short submissions, which between them end in every way."""
     small, ending = RELU.format(rows=32, columns=64), "        return out"
-    right, compiled, *_, broken = (replace(work, problem=small) for work in own_works(device))
+    right, compiled, *_, broken = (replace(work, problem=small) for work in builtin_workloads(device))
     failing = [
-        Work("wrong", small, TRITON.replace("0.0)", "1.0)"), "wrong_answer"),
-        Work("raises", small, TRITON.replace(ending, "        raise ValueError"), "runtime_error"),
-        Work("crashes", small, TRITON.replace(ending, "        __import__('os').abort()"), "runtime_error"),
-        Work("changes its input", small, TRITON.replace(ending, "        return x.add_(out)"), None),
+        Workload("wrong", small, TRITON.replace("0.0)", "1.0)"), "wrong_answer"),
+        Workload("raises", small, TRITON.replace(ending, "        raise ValueError"), "runtime_error"),
+        Workload(
+            "crashes", small, TRITON.replace(ending, "        __import__('os').abort()"), "runtime_error"
+        ),
+        Workload("changes its input", small, TRITON.replace(ending, "        return x.add_(out)"), None),
     ]
     return [right, compiled, broken, *failing * 4, *failing[:1]]
 
 
-def reading(service: Service) -> str:
+def reading(service: BenchmarkService) -> str:
     """Return a line with the worker's use of memory, processes, descriptors and disk."""
     (worker,) = (child for child in psutil.Process().children() if child.cmdline()[-1] == "worker")
     tree = [worker, *worker.children(recursive=True)]
@@ -52,7 +54,9 @@ def main() -> None:
     parser.add_argument("--evaluations", type=int, default=1000)
     options = parser.parse_args()
     with running_service(cache_mb=1) as service:
-        works = itertools.cycle(works_in(options.folder) if options.folder else mixed_works(service.device))
+        works = itertools.cycle(
+            workloads_in(options.folder) if options.folder else mixed_works(service.device)
+        )
         for number in range(1, options.evaluations + 1):
             service.judge(next(works).renewed())
             if number % max(options.evaluations // _READINGS, 1) == 0:

@@ -9,7 +9,7 @@ import time
 
 from kerneljudge import Result, SubmissionRequest
 from kerneljudge.settings import Settings
-from kerneljudge_cli.connection import throwaway_service
+from kerneljudge_cli.connection import temporary_service
 from kerneljudge_problems.catalogue import Catalogue
 
 
@@ -31,7 +31,7 @@ def main() -> None:
         remark = "degenerate" * result.degenerate if result.verdict == "accepted" else repr(result.message)
         print(f"{time.monotonic() - started:4.0f} s {name} {result.verdict} {remark}", flush=True)
 
-    with throwaway_service(settings) as service:
+    with temporary_service(settings) as service:
         service.each(judge, names, arguments.at_once, show)
     print(f"Accepted: {sum(result.verdict == 'accepted' for result in results.values())} of {len(names)}")
     print("Degenerate:", *(name for name in names if results[name].degenerate))

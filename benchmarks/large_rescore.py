@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kerneljudge import RescoreRequest
-from kerneljudge.models.worker_protocol import Judgement
+from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.transactions import Transaction
 from kerneljudge_api.queue import leases
@@ -41,7 +41,7 @@ def _judge_some(tx: Transaction, rng: random.Random) -> int:
     slot, reports = FreeSlot(":benchmark", HARDWARE), []
     for job in filter(None, leases.lease_next_jobs(tx, [slot] * 500, 60, [HARDWARE])):
         result = synthetic_result(_PROBLEM, rng.lognormvariate(0, 0.5) if rng.random() < 0.6 else None)
-        reports.append(results.AttemptReport(job.id, slot.holder, job.attempt, Judgement(**dict(result))))
+        reports.append(results.AttemptReport(job.id, slot.holder, job.attempt, WorkerResult(**dict(result))))
     return sum(results.record_outcomes(tx, reports, has_gpus=True))
 
 

@@ -22,8 +22,8 @@ from functools import partial
 from pathlib import Path
 
 from kerneljudge import Result
-from running_service import Service, running_service
-from workloads import FOLDER_HELP, Work, own_works, works_in
+from running_service import BenchmarkService, running_service
+from workloads import FOLDER_HELP, Workload, builtin_workloads, workloads_in
 
 Peer = Callable[[list[str]], object]
 """A function that has another evaluator judge a problem's file and a solution's file."""
@@ -31,7 +31,7 @@ Peer = Callable[[list[str]], object]
 _IDLE_S = 1.5  # Lets the worker refill its process pool, as an idle one would have.
 
 
-def time_ours(service: Service, workload: Work, repeats: int) -> tuple[float, Result]:
+def time_ours(service: BenchmarkService, workload: Workload, repeats: int) -> tuple[float, Result]:
     """Returns the seconds and the result of the median of `repeats` evaluations."""
     runs = []
     for _ in range(repeats):
@@ -42,7 +42,7 @@ def time_ours(service: Service, workload: Work, repeats: int) -> tuple[float, Re
     return sorted(runs, key=lambda run: run[0])[len(runs) // 2]
 
 
-def time_peer(peer: Peer, workload: Work) -> float:
+def time_peer(peer: Peer, workload: Workload) -> float:
     """Returns the seconds that the peer takes for one evaluation."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, "problem.py"), Path(folder, "solution.py")]
@@ -54,7 +54,7 @@ def time_peer(peer: Peer, workload: Work) -> float:
 
 
 @contextlib.contextmanager
-def open_peer(command: str, warmup: Work | None) -> Iterator[Peer]:
+def open_peer(command: str, warmup: Workload | None) -> Iterator[Peer]:
     """Yields a peer with empty caches. Given `warmup`, it is kept running, and judges that workload first."""
     with tempfile.TemporaryDirectory() as caches:
         environment = os.environ | {"TRITON_CACHE_DIR": caches, "TORCH_EXTENSIONS_DIR": caches}
@@ -73,7 +73,9 @@ def open_peer(command: str, warmup: Work | None) -> Iterator[Peer]:
             yield ask
 
 
-def report_peer(command: str, warmup: Work | None, repeats: int, workload: Work, ours_s: float) -> None:
+def report_peer(
+    command: str, warmup: Workload | None, repeats: int, workload: Workload, ours_s: float
+) -> None:
     """Prints the peer's median time for a workload, and its ratio to ours."""
     with open_peer(command, warmup) as peer:
         peer_s = statistics.median(time_peer(peer, workload) for _ in range(repeats))
@@ -93,8 +95,8 @@ def main() -> None:
     options = parser.parse_args()
     reports = []
     with running_service() as service:
-        workloads = works_in(options.folder) if options.folder else own_works(service.device)
-        warmup = own_works(service.device)[0]
+        workloads = workloads_in(options.folder) if options.folder else builtin_workloads(service.device)
+        warmup = builtin_workloads(service.device)[0]
         service.judge(warmup.renewed())
         for workload in (workload for workload in workloads if options.only in workload.name):
             ours_s, result = time_ours(service, workload, options.repeats)

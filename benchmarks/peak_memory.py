@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import Gpu, choose_devices
 from running_service import running_service
-from workloads import TRITON, Work, relu
+from workloads import TRITON, Workload, relu
 
 
 def used_bytes(gpu: Gpu) -> int:
@@ -27,7 +27,7 @@ def main() -> None:
     gpu = choose_devices(Settings().device)[0] or parser.error("this needs a GPU")
     before = peak = used_bytes(gpu)
     with running_service() as service, ThreadPoolExecutor() as pool:
-        judging = pool.submit(service.judge, Work("ReLU", relu(size), TRITON))
+        judging = pool.submit(service.judge, Workload("ReLU", relu(size), TRITON))
         while not judging.done():
             peak = max(peak, used_bytes(gpu))
             time.sleep(0.005)

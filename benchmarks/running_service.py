@@ -13,11 +13,11 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli.local.service import local_service
 from kerneljudge_worker.builds.support_library import SupportLibrary
 from kerneljudge_worker.device.nvml import Gpu, choose_devices
-from workloads import Work
+from workloads import Workload
 
 
 @dataclass(frozen=True)
-class Service:
+class BenchmarkService:
     """A benchmark's running service, with methods to submit workloads to it."""
 
     client: Client
@@ -29,7 +29,7 @@ class Service:
     def device(self) -> str:
         return "cuda" if self.gpu else "cpu"
 
-    def send(self, workload: Work) -> Submission:
+    def send(self, workload: Workload) -> Submission:
         return self.client.submit(workload.request())
 
     def result(self, submission: Submission) -> Result:
@@ -38,7 +38,7 @@ class Service:
             submission = self.client.get(submission.id, wait_s=60)
         return submission.result
 
-    def judge(self, workload: Work) -> Result:
+    def judge(self, workload: Workload) -> Result:
         """Submits a workload and returns its result. Exits if the verdict is not the expected one."""
         result = self.result(self.send(workload))
         if workload.verdict not in (None, result.verdict):
@@ -47,7 +47,7 @@ class Service:
 
 
 @contextlib.contextmanager
-def running_service(**settings: object) -> Iterator[Service]:
+def running_service(**settings: object) -> Iterator[BenchmarkService]:
     """Runs a service with these settings, and the environment's for the rest.
 
     The result cache and the build cache are off unless `cache_mb` is given.
@@ -68,4 +68,4 @@ def running_service(**settings: object) -> Iterator[Service]:
         ):
             local.await_worker(client)
             print(f"On {client.health().hardware[0]}, with {len(os.sched_getaffinity(0))} cores.")
-            yield Service(client, gpu, folder)
+            yield BenchmarkService(client, gpu, folder)

@@ -8,10 +8,11 @@ import random
 import signal
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 from kerneljudge import Phases, Result
 from kerneljudge.settings import Settings
-from kerneljudge_worker.device.nvml import Gpu, Use
+from kerneljudge_worker.device.nvml import Gpu, GpuUsage
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.jobs.loop import JobLoop
@@ -21,8 +22,8 @@ from large_database import HARDWARE, synthetic_result
 class _FakeGpu(Gpu):
     """A GPU that does not exist, and is always idle."""
 
-    def use(self) -> Use:
-        return Use()
+    def use(self) -> GpuUsage:
+        return GpuUsage()
 
 
 def fake_evaluation(seconds: float, task: Task) -> Result:
@@ -43,9 +44,9 @@ def main() -> None:
     options, settings, stopping = parser.parse_args(), Settings(drain_s=0), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     for _ in range(options.workers):
-        arguments = (partial(fake_evaluation, options.seconds), settings.redis_url)
+        arguments = (SimpleNamespace(evaluate=partial(fake_evaluation, options.seconds)), settings.redis_url)
         threading.Thread(
-            target=JobLoop(settings, _FakeGpu("", HARDWARE, (9, 0), ""), 1, stopping).work, args=arguments
+            target=JobLoop(settings, _FakeGpu("", HARDWARE, (9, 0), ""), 1, stopping).run, args=arguments
         ).start()
     signal.pause()
 

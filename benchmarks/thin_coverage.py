@@ -28,15 +28,15 @@ import torch
 from torch.utils import cpp_extension
 
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
-from kerneljudge_sandbox.builder.thin.eligibility import Uncovered
-from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.builder.thin.compile import SourceError, compile_thin
+from kerneljudge_sandbox.builder.thin.eligibility import NeedsRealHeaders
+from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.runtime.compiler_log import first_error
 from kerneljudge_worker.builds.support_library import SupportLibrary
 
 
-def calls_in(solution: Path) -> list[Build]:
+def calls_in(solution: Path) -> list[BuildExtension]:
     """Return a solution's `load_inline` calls: those made at import, or else those read from its text.
 
     The latter may be made only with a GPU's tensors.
@@ -44,7 +44,7 @@ def calls_in(solution: Path) -> list[Build]:
     builds, names, signature = [], {}, inspect.signature(cpp_extension.load_inline)
 
     def record(*args, **kwargs):
-        builds.append(Build.model_validate(signature.bind(*args, **kwargs).arguments))
+        builds.append(BuildExtension.model_validate(signature.bind(*args, **kwargs).arguments))
         return mock.MagicMock()
 
     with (
@@ -92,11 +92,11 @@ def written_calls(text: str, names: dict) -> Iterator[tuple[list, dict]]:
             )
 
 
-def build_and_load(build: Build, support: Path | None) -> None:
+def build_and_load(build: BuildExtension, support: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         thin = mock.Mock(side_effect=lambda *_, **__: compile_thin(build, Path(folder), support))
         compiling = thin if support else cpp_extension._run_ninja_build
-        build_unloaded(build.model_dump(exclude={"kind"}), Path(folder), compiling)
+        build_without_loading(build.model_dump(exclude={"kind"}), Path(folder), compiling)
         spec = importlib.util.spec_from_file_location(build.name, Path(folder, f"{build.name}.so"))
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
@@ -109,9 +109,9 @@ def try_solution(support: Path | None, solution: Path) -> dict:
     try:
         for build in builds:
             build_and_load(build, support)
-    except Uncovered as gap:
+    except NeedsRealHeaders as gap:
         outcome, detail = "uncovered", str(gap)
-    except (OwnError, RuntimeError, ImportError) as error:
+    except (SourceError, RuntimeError, ImportError) as error:
         outcome, detail = "error", (first_error(str(error)) or [str(error)])[0]
     seconds = (time.monotonic() - started) / max(len(builds), 1)
     return {"solution": str(solution), "outcome": outcome, "detail": detail[-300:], "seconds": seconds}

@@ -13,18 +13,18 @@ from collections import Counter
 from pathlib import Path
 
 from kerneljudge import Result
-from running_service import Service, running_service
-from workloads import FOLDER_HELP, TRITON, Work, own_works, relu, works_in
+from running_service import BenchmarkService, running_service
+from workloads import FOLDER_HELP, TRITON, Workload, builtin_workloads, relu, workloads_in
 
 _IDLE_RUNS = 3
 
 
-def run_batch(service: Service, workloads: list[Work]) -> list[Result]:
+def run_batch(service: BenchmarkService, workloads: list[Workload]) -> list[Result]:
     """Submits all workloads at once, and returns their results in order."""
     return list(map(service.result, [service.send(workload.renewed()) for workload in workloads]))
 
 
-def report_rate(service: Service, workloads: list[Work]) -> None:
+def report_rate(service: BenchmarkService, workloads: list[Workload]) -> None:
     """Judges the workloads, and prints their verdicts, each phase's time and the evaluations per hour."""
     started = time.perf_counter()
     results = run_batch(service, workloads)
@@ -44,10 +44,10 @@ def report_rate(service: Service, workloads: list[Work]) -> None:
     )
 
 
-def report_timing_stability(service: Service, workloads: list[Work], count: int) -> None:
+def report_timing_stability(service: BenchmarkService, workloads: list[Workload], count: int) -> None:
     """Prints how far the probes' times under load are from their times on the idle service."""
     sizes = (1, 256) if service.gpu else (1,)
-    probes = [Work(f"ReLU, {size} MiB", relu(size), TRITON) for size in sizes]
+    probes = [Workload(f"ReLU, {size} MiB", relu(size), TRITON) for size in sizes]
     idle = {probe: [service.judge(probe.renewed()) for _ in range(_IDLE_RUNS)] for probe in probes}
     mixed = [
         workload for step in range(count) for workload in (workloads[step * len(workloads) // count], *probes)
@@ -80,9 +80,9 @@ def main() -> None:
         "--probes", type=int, default=0, help="runs of each probe under load: 0, or at least 2"
     )
     options = parser.parse_args()
-    workloads = works_in(options.folder)
+    workloads = workloads_in(options.folder)
     with running_service(concurrency=options.concurrency or "") as service:
-        service.judge(own_works(service.device)[0].renewed())
+        service.judge(builtin_workloads(service.device)[0].renewed())
         report_rate(service, workloads)
         if options.probes:
             report_timing_stability(service, workloads, max(options.probes, 2))

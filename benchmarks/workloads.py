@@ -76,7 +76,7 @@ CPP = _EXTENSION % (
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     """A workload: a problem's text, a solution to it, and the verdict to expect."""
 
     name: str
@@ -85,7 +85,7 @@ class Work:
     verdict: str | None = "accepted"
     """The expected verdict, or None if it is not known in advance."""
 
-    def renewed(self) -> "Work":
+    def with_unique_names(self) -> "Workload":
         """Returns a copy whose kernels have new random names, so that no cache has seen it."""
         return replace(self, source=self.source.replace("UNIQUE", secrets.token_hex(6)))
 
@@ -98,21 +98,23 @@ def relu(mebibytes: int) -> str:
     return RELU.format(rows=4096, columns=64 * mebibytes)
 
 
-def own_works(device: str) -> list[Work]:
+def builtin_workloads(device: str) -> list[Workload]:
     """Returns the built-in workloads. The 6 GiB input has the shape of KernelBench's level 1 problem 19."""
     language, compiled = ("CUDA", CUDA) if device == "cuda" else ("C++", CPP)
     return [
-        Work("Triton ReLU, 1 MiB", relu(1), TRITON),
-        Work(f"{language} ReLU, 1 MiB", relu(1), compiled),
-        *([Work("Triton ReLU, 6 GiB", relu(6144), TRITON)] if device == "cuda" else []),
-        Work(f"{language} with a syntax error", relu(1), compiled.replace("0.f);", "0.f)"), "compile_error"),
+        Workload("Triton ReLU, 1 MiB", relu(1), TRITON),
+        Workload(f"{language} ReLU, 1 MiB", relu(1), compiled),
+        *([Workload("Triton ReLU, 6 GiB", relu(6144), TRITON)] if device == "cuda" else []),
+        Workload(
+            f"{language} with a syntax error", relu(1), compiled.replace("0.f);", "0.f)"), "compile_error"
+        ),
     ]
 
 
-def works_in(folder: Path) -> list[Work]:
+def workloads_in(folder: Path) -> list[Workload]:
     """Returns a workload for each solution in a folder that is laid out as `FOLDER_HELP` says."""
     workloads = [
-        Work(str(solution.relative_to(folder)), problem.read_text(), solution.read_text(), None)
+        Workload(str(solution.relative_to(folder)), problem.read_text(), solution.read_text(), None)
         for problem in sorted(folder.glob("*/problem.py"))
         for solution in sorted(problem.parent.glob("*.py"))
         if solution != problem

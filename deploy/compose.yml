@@ -1,5 +1,5 @@
 # Two API processes on PostgreSQL, behind TLS. Workers join from their own hosts.
-# docs/operating.md says how to set the secrets and make the first keys.
+# docs/how-to/deploy.md says how to set the secrets and make the first keys.
 name: kerneljudge-lab
 
 x-hardened: &hardened
@@ -15,7 +15,7 @@ services:
     user: postgres
     environment:
       POSTGRES_USER: kerneljudge
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/operating.md}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/how-to/deploy.md}
     healthcheck:
       test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "kerneljudge"]
       interval: 5s
@@ -29,7 +29,7 @@ services:
     # It holds only ids, which the API puts back, so it saves nothing.
     command: ["sh", "-c", 'exec redis-server --save "" --requirepass "$$REDISCLI_AUTH"']
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/operating.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/how-to/deploy.md}
     healthcheck:
       test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
       interval: 5s
@@ -55,7 +55,7 @@ services:
     image: caddy:2-alpine
     cap_add: [NET_BIND_SERVICE]
     environment:
-      DOMAIN: ${DOMAIN:?see docs/operating.md}
+      DOMAIN: ${DOMAIN:?see docs/how-to/deploy.md}
     depends_on: [api]
     ports: ["80:80", "443:443"]
     volumes: ["./Caddyfile:/etc/caddy/Caddyfile:ro", "certificates:/data"]

@@ -1,5 +1,5 @@
 # An example: two API processes, a Redis, and a worker for each GPU. PostgreSQL and an ingress with TLS are yours.
-# docs/operating.md says how to make the two secrets. Replace the images' names with those that you have built.
+# docs/how-to/deploy.md says how to make the two secrets. Replace the images' names with those that you have built.
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: kerneljudge-api }

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Depends, FastAPI
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge.version import __version__
+from kerneljudge_api.auth.authenticate import as_token
 from kerneljudge_api.auth.key_set import read_key_set
-from kerneljudge_api.auth.permissions import as_token
 from kerneljudge_api.rescoring.loop import advance_forever
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.web.authentication import (

@@ -87,16 +87,16 @@ def why_no_worker(client: Client) -> str:
 @contextlib.contextmanager
 def connect(settings: Settings) -> Iterator[Connection]:
     """Connects to the service that the settings name, or else to a temporary one that is started here."""
-    if options.names_a_service(settings):
+    if options.has_service_url(settings):
         with Client(settings.url) as client:
             yield Connection(client)
     else:
-        with throwaway_service(settings) as connection:
+        with temporary_service(settings) as connection:
             yield connection
 
 
 @contextlib.contextmanager
-def throwaway_service(settings: Settings, *, only_bundled: bool = False) -> Iterator[Connection]:
+def temporary_service(settings: Settings, *, only_bundled: bool = False) -> Iterator[Connection]:
     """Starts a temporary service with this machine's problems, but with its own database and queue."""
     options.require_worker()
     from kerneljudge_cli.local.service import local_service

@@ -117,13 +117,13 @@ def load_settings(**given: Any) -> Settings:
         raise KernelJudgeError(f"KERNELJUDGE_{str(first['loc'][0]).upper()}: {first['msg']}.") from error
 
 
-def client_of(url: str | None, *, as_maintainer: bool = False) -> Client:
+def make_client(url: str | None, *, as_maintainer: bool = False) -> Client:
     """Returns a client. With `as_maintainer`, it sends KERNELJUDGE_MAINTAINER_TOKEN if that is set."""
     token = ClientSettings().maintainer_token if as_maintainer else None
     return Client(url, token.get_secret_value() if token else None)
 
 
-def names_a_service(settings: Settings) -> bool:
+def has_service_url(settings: Settings) -> bool:
     """Returns whether the user gave a service's address, with `--url` or KERNELJUDGE_URL."""
     return "url" in settings.model_fields_set
 

@@ -8,7 +8,7 @@ from kerneljudge.models.base import Model
 
 Shortcut = Literal["zeros", "constant", "identity"]
 """A wrong answer that does no work: all zeros, a constant, or one of the inputs."""
-Fate = Literal["fails", "needs_variants", "passes"]
+ShortcutOutcome = Literal["fails", "needs_variants", "passes"]
 """Whether a shortcut passes a case's checks.
 
 `needs_variants` means that it passes on the problem's own inputs, and fails only on inputs of other signs or
@@ -29,7 +29,7 @@ class CaseFindings(Model):
 
     disagreement: str | None
     """How the reference's outputs differed when it was run again. Null if they did not."""
-    shortcuts: dict[Shortcut, Fate]
+    shortcuts: dict[Shortcut, ShortcutOutcome]
     """Whether each shortcut would pass."""
     rounding_used: NonNegativeFloat | None
     """The reference's error against float64, as a share of the tolerance. Null if it cannot be measured."""
@@ -92,7 +92,7 @@ class ProblemCheck(Model):
         return messages
 
 
-def _shortcuts_with(case: CheckedCase, outcome: Fate) -> list[str]:
+def _shortcuts_with(case: CheckedCase, outcome: ShortcutOutcome) -> list[str]:
     """Returns the descriptions of the shortcuts that have this outcome in the case."""
     return [
         _SHORTCUT_DESCRIPTIONS[name] for name, actual in case.findings.shortcuts.items() if actual == outcome

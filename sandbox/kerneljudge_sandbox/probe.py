@@ -10,8 +10,9 @@ import torch
 import triton
 
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
-from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, Peaks, Versions
+from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE
 from kerneljudge_sandbox.ipc.channel import Channel
+from kerneljudge_sandbox.ipc.probe_messages import DeviceProbed, PeakRates
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
 from kerneljudge_sandbox.runtime.timers import open_timer
 
@@ -27,7 +28,7 @@ def main(channel: Channel) -> None:
     versions = {"python": platform.python_version(), "torch": torch.__version__, "triton": triton.__version__}
     if set_up.device == "cuda":
         versions["cuda"] = str(torch.version.cuda)
-    channel.send(Versions(versions=versions, peaks=_peaks() if set_up.device == "cuda" else None))
+    channel.send(DeviceProbed(versions=versions, peaks=_peaks() if set_up.device == "cuda" else None))
 
 
 def _known_kernels(device: str) -> list[torch.Tensor]:
@@ -40,7 +41,7 @@ def _known_kernels(device: str) -> list[torch.Tensor]:
     return [(numbers * numbers % 1009).sum(), (square @ square).long()]
 
 
-def _peaks() -> Peaks:
+def _peaks() -> PeakRates:
     """Upper bounds on the GPU's rates, from its attributes."""
 
     def attribute_of(name: str) -> int:
@@ -50,7 +51,7 @@ def _peaks() -> Peaks:
     # Operations per clock: twice the narrowest type's rate, since methods such as Winograd's save operations.
     per_clock = 16384 if attribute_of("COMPUTE_CAPABILITY_MAJOR") < 10 else 65536
     cycles_per_us = attribute_of("MULTIPROCESSOR_COUNT") * attribute_of("CLOCK_RATE") / 1000
-    return Peaks(
+    return PeakRates(
         flops_per_us=per_clock * cycles_per_us,
         bytes_per_us=2
         * attribute_of("MEMORY_CLOCK_RATE")

@@ -68,7 +68,7 @@ def readable_paths() -> list[Path]:
     return sorted({Path(folder) for folder in folders})
 
 
-def holder_of(folder: Path, readable: list[Path]) -> Path | None:
+def readable_parent_of(folder: Path, readable: list[Path]) -> Path | None:
     """The first of the readable paths that contains the folder, and so exposes it to confined processes."""
     return next((path for path in readable if folder.resolve().is_relative_to(path.resolve())), None)
 

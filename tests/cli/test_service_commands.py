@@ -54,7 +54,7 @@ def test_an_interrupted_batch_is_resumed_by_the_same_command(api, tmp_path):
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=allow_sigint) as first:
         assert "The batch is" in first.stderr.readline()
         (job,) = api.work(lambda job: WRONG, most=1)
-        eventually(lambda: api.desk.waiting._events)
+        eventually(lambda: api.service.long_polls._events)
         first.send_signal(signal.SIGINT)
         assert "to resume" in first.stderr.read()
     assert [one.status for one in api.client.submissions()] == ["cancelled", "done"]

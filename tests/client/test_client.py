@@ -120,7 +120,7 @@ def test_a_wait_outlasts_a_restart_of_the_service(tmp_path, evaluate):
     with ThreadPoolExecutor(1) as pool:
         with started(tmp_path) as api:
             waiting = pool.submit(evaluate, api.url)
-            eventually(lambda: api.client.queue().next and api.desk.waiting._events)
+            eventually(lambda: api.client.queue().next and api.service.long_polls._events)
         with started(tmp_path, api.base_url.port) as api:
             assert len(api.work(lambda job: WRONG)) == 1
             assert waiting.result(60).result == WRONG
@@ -150,7 +150,7 @@ def test_cancelling_the_task_cancels_its_submissions(tmp_path):
     async def run(api):
         async with AsyncClient(api.url) as client:
             task = asyncio.create_task(client.evaluate_many([REQUEST] * 9, concurrency=3))
-            await asyncio.to_thread(eventually, lambda: len(api.desk.waiting._events) == 3)
+            await asyncio.to_thread(eventually, lambda: len(api.service.long_polls._events) == 3)
             task.cancel()
             await asyncio.wait([task])
             return [one.status async for one in client.submissions()]

@@ -68,5 +68,6 @@ def test_each_image_ends_as_an_ordinary_user_with_a_health_check():
 
 def test_the_docs_list_every_setting():
     assert (
-        set(re.findall(r"^\| `(KERNELJUDGE_\w+)`", (ROOT / "docs/running.md").read_text(), re.M)) == VARIABLES
+        set(re.findall(r"^\| `(KERNELJUDGE_\w+)`", (ROOT / "docs/reference/settings.md").read_text(), re.M))
+        == VARIABLES
     )

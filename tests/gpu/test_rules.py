@@ -153,7 +153,7 @@ def test_a_halved_time_behind_a_faked_copy_is_not_verified_and_one_behind_a_real
 
 def test_a_harness_that_sets_no_sync_flags_is_refused(judge):
     silent = "from kerneljudge_sandbox.runtime.sync_flags import SyncFlags\n"
-    silent += "SyncFlags.ring_next_from = lambda *arguments: None"
+    silent += "SyncFlags.increment_on_stream = lambda *arguments: None"
     result = evaluate(judge, own("return launch(x)", silent), RELU, **STRICT)
     assert (result.verdict, "outside clock" in result.message) == ("rule_violation", True), result.message
 

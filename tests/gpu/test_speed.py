@@ -14,7 +14,7 @@ from kerneljudge_worker.timing.measure import CaseTimer
 from tests.support.extensions import build, load, outcome, source
 from tests.support.harness import alone, evaluate
 from tests.support.kernels import BARE, as_submission, reference, submission
-from workloads import own_works
+from workloads import builtin_workloads
 
 pytestmark = pytest.mark.gpu
 
@@ -39,7 +39,7 @@ def test_cuda_behaves_the_same_on_both_paths(tmp_path):
 
 
 def test_evaluations_that_share_a_gpu_each_get_their_verdict():
-    works = [work.renewed() for work in own_works("cuda") * 3 if "GiB" not in work.name]
+    works = [work.renewed() for work in builtin_workloads("cuda") * 3 if "GiB" not in work.name]
     with (
         Judge(Settings(concurrency=4), find_gpus()[0], start_ahead=True) as judge,
         ThreadPoolExecutor(4) as pool,

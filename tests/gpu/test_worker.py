@@ -128,7 +128,7 @@ def test_an_nvcc_that_refuses_the_host_is_named_and_gives_no_score(tmp_path, mon
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{os.environ.get('LD_LIBRARY_PATH', '')}:{real.resolve()}")
     with Judge(Settings(thin_headers=False), find_gpus()[0]) as judge:
-        (known,) = known_kernels(judge._host, "extension")
+        (known,) = known_kernels(judge._processes, "extension")
         task = Task(known.request, None, "seed", team=None)
         refused = judge.evaluate_with_retries(task, lambda _: None)
         (tmp_path / "flag").write_text("")

@@ -67,5 +67,5 @@ def test_no_public_route_reveals_a_hidden_case(tmp_path):
         answers = [api.get(f"/v1/{path}").raise_for_status().json() for path in paths]
         answers[-1] |= {"id": "", "created_at": ""}
         assert "7919" not in json.dumps(answers)
-        assert api.post(f"/v1/jobs/{submission}/claim").status_code == 401
-        assert "7919" in api.job(submission, "claim").text
+        assert api.post("/v1/jobs/next").status_code == 401
+        assert "7919" in api.take(submission).problem_source

@@ -55,7 +55,9 @@ def test_an_invalid_declaration_gets_an_error_that_names_the_field(declaration, 
 
 def test_the_problem_in_the_docs_accepts_its_own_reference(tmp_path):
     path = tmp_path / "scaled_sum.py"
-    path.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/problems.md").read_text(), re.S)[1])
+    path.write_text(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/how-to/write-a-problem.md").read_text(), re.S)[1]
+    )
     run = run_forked("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
     assert run.returncode == 0, run.stdout + run.stderr
 

@@ -1,7 +1,6 @@
 """Runs the API alone, over real HTTP, and lets a test act as its workers."""
 
 import contextlib
-from types import SimpleNamespace
 
 import httpx
 
@@ -96,11 +95,6 @@ class Api(httpx.Client):
         assert expected_id in (None, job and job.id), "Another job is ahead of it in the queue."
         return job
 
-    def job(self, submission_id, route):
-        """Leases the submission's job, which must be next, and returns it as `.text`."""
-        assert route == "claim"
-        return SimpleNamespace(text=self.take(submission_id).model_dump_json())
-
     def judged(self, result, again=None, **fields):
         """Submits, gives the job that result, and returns the submission's id.
 
@@ -188,5 +182,4 @@ def started(folder, port=0, **options):
     ):
         api.app, api.service, api.url = server.app, server.app.state.service, server.url
         api.client, api.worker = client, FakeWorker(api, "harness")
-        api.desk = SimpleNamespace(waiting=api.service.long_polls)
         yield api

@@ -37,4 +37,4 @@ def _run(words, environment, *files):
 
 def judge_beside(judge, settings, **options):
     """Return a judge with its own settings, which uses the other's fork server and so its scratch folder."""
-    return type(judge)(settings, None, launcher=judge._host._launcher, **options)
+    return type(judge)(settings, None, launcher=judge._processes._launcher, **options)

@@ -1,6 +1,6 @@
 """The set of keys that the API accepts, and this process's cached copy of it.
 
-Keys have two sources: the `keys` table, and the token settings (`permissions.load_tokens`). Both become
+Keys have two sources: the `keys` table, and the token settings (`authenticate.load_tokens`). Both become
 `Credential`s in one `KeySet`, and every request is checked against that.
 """
 

@@ -7,8 +7,8 @@ from fastapi import Request
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
+from kerneljudge_api.auth.authenticate import load_tokens
 from kerneljudge_api.auth.key_set import read_key_set
-from kerneljudge_api.auth.permissions import load_tokens
 from kerneljudge_api.db.engine import open_database
 from kerneljudge_api.exceptions import Forbidden
 

@@ -14,7 +14,7 @@ from itertools import groupby
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
-from kerneljudge._shared.hardware import suits
+from kerneljudge._shared.hardware import satisfies
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations, teams
@@ -106,7 +106,7 @@ class FairScheduler:
         def suits_slot(lane: Lane) -> bool:
             wanted, available = lane.hardware, slot.hardware
             return lane.priority <= slot.lowest and (
-                not wanted or not available or suits(available, wanted, self._known_hardware)
+                not wanted or not available or satisfies(available, wanted, self._known_hardware)
             )
 
         suitable = sorted(filter(suits_slot, self._lanes), key=precedence)

@@ -13,7 +13,7 @@ from redis import RedisError
 from rq import Queue
 from rq.job import Job
 
-from kerneljudge._shared.hardware import suits
+from kerneljudge._shared.hardware import satisfies
 from kerneljudge._shared.redis_queues import connect, open_queue
 from kerneljudge.models.evaluations import Priority
 from kerneljudge_api.db.transactions import QueuedJob
@@ -51,7 +51,7 @@ class RedisWakeups:
         try:
             for (wanted, priority), group in groups.items():
                 suitable: list[str | None] = [
-                    name for name in present if wanted and suits(name, wanted, known)
+                    name for name in present if wanted and satisfies(name, wanted, known)
                 ]
                 for hardware in suitable or [None]:
                     self._enqueue(self._queue(hardware, priority), group, are_new=are_new)

@@ -10,11 +10,11 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 
-from kerneljudge._shared.logs import about
+from kerneljudge._shared.logs import log_fields
 from kerneljudge.models.submissions import Submission, SubmissionRequest
 from kerneljudge.settings import Settings
+from kerneljudge_api.auth.authenticate import load_tokens
 from kerneljudge_api.auth.key_set import KEYS_TOPIC, KeyCache
-from kerneljudge_api.auth.permissions import load_tokens
 from kerneljudge_api.boards.response_cache import ResponseCache
 from kerneljudge_api.boards.views import BoardViews
 from kerneljudge_api.db.engine import explain_open_errors, open_database, sqlite_file
@@ -121,7 +121,7 @@ class Service:
         self.on_change(tx.topics)
         self.metrics.count(tx)
         for level, message, fields in tx.log_lines:
-            _log.log(level, "%s", message, extra=about(**fields))
+            _log.log(level, "%s", message, extra=log_fields(**fields))
         if tx.queued_jobs:
             await self.wake_workers(tx.queued_jobs, are_new=True)
         return outcome

@@ -11,10 +11,10 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBasic, HTTPBearer
 from sqlalchemy.exc import DBAPIError
 
+from kerneljudge_api.auth.authenticate import identify_user, identify_worker
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.auth.key_set import Credential
 from kerneljudge_api.auth.loopback import check_keyless, check_origin
-from kerneljudge_api.auth.permissions import identify_user, identify_worker
 from kerneljudge_api.exceptions import Forbidden
 from kerneljudge_api.web.dependencies import service_of
 from kerneljudge_api.web.error_handlers import DATABASE_UNAVAILABLE, RETRY_SOON

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select, update
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import MAX_MESSAGE_CHARS, Result
 from kerneljudge.models.submissions import Status
-from kerneljudge.models.worker_protocol import Judgement
+from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
 from kerneljudge_api.db.schema import NO_RESCORE, evaluations, submissions
@@ -45,9 +45,11 @@ def read_unfinished(tx: Transaction, evaluation_ids: Sequence[str]) -> dict[str,
     return {row.id: row for row in rows if not Status(row.status).is_final}
 
 
-def store_judged_code(tx: Transaction, judged: Sequence[tuple[AnyRow, Judgement]]) -> None:
+def store_judged_code(tx: Transaction, judged: Sequence[tuple[AnyRow, WorkerResult]]) -> None:
     """Stores the code that each evaluation judged."""
-    changes = [{"of": row.number, **judgement.model_dump(include=_CODE_FIELDS)} for row, judgement in judged]
+    changes = [
+        {"of": row.number, **worker_result.model_dump(include=_CODE_FIELDS)} for row, worker_result in judged
+    ]
     if changes:
         tx.db.execute(_UPDATE_EVALUATION, changes)
 

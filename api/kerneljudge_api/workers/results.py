@@ -11,7 +11,12 @@ from typing import Literal, NamedTuple
 from kerneljudge._shared.hardware import ANY_GPU
 from kerneljudge.models.results import Result, Verdict
 from kerneljudge.models.submissions import Status
-from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, Failure, Judgement, gave_up
+from kerneljudge.models.worker_protocol import (
+    MAX_ATTEMPTS,
+    AttemptFailure,
+    WorkerResult,
+    attempts_exhausted_result,
+)
 from kerneljudge_api.db.transactions import AnyRow, Transaction
 from kerneljudge_api.queue import jobs, leases, quotas
 from kerneljudge_api.queue.lanes import account_of, parse_lane
@@ -33,7 +38,7 @@ class AttemptReport(NamedTuple):
     job_id: str
     holder: str
     attempt: int
-    outcome: Judgement | Failure
+    outcome: WorkerResult | AttemptFailure
 
 
 def record_outcomes(tx: Transaction, reports: Sequence[AttemptReport], *, has_gpus: bool) -> list[bool]:
@@ -46,7 +51,7 @@ def record_outcomes(tx: Transaction, reports: Sequence[AttemptReport], *, has_gp
         if not is_from_holder:
             continue
         row, outcome = unfinished.pop(report.job_id), report.outcome  # Popped, so that a repeat is ignored.
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, AttemptFailure):
             _retry_or_give_up(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
         elif has_gpus and _needs_a_gpu(row, outcome):
             tx.log("It needs a GPU.", row.submission_id, row.id)
@@ -57,7 +62,7 @@ def record_outcomes(tx: Transaction, reports: Sequence[AttemptReport], *, has_gp
             judged.append((row, outcome))
     _charge_gpu_time(tx, judged)
     completion.store_judged_code(tx, judged)
-    completion.store_results(tx, [(row, judgement.result) for row, judgement in judged])
+    completion.store_results(tx, [(row, worker_result.result) for row, worker_result in judged])
     return accepted
 
 
@@ -86,7 +91,7 @@ def _retry_or_give_up(tx: Transaction, row: AnyRow, cause: _RetryCause, reason: 
     if attempts_used < MAX_ATTEMPTS and row.attempts < _MAX_LEASES:
         jobs.requeue(tx, row.id, failures=failures, losses=losses)
     else:
-        completion.store_results(tx, [(row, gave_up(reason, row.attempts))])
+        completion.store_results(tx, [(row, attempts_exhausted_result(reason, row.attempts))])
 
 
 def _is_from_holder(report: AttemptReport, row: AnyRow | None) -> bool:

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from sqlalchemy import Connection
 
-from kerneljudge._shared.hardware import suits
+from kerneljudge._shared.hardware import satisfies
 from kerneljudge.models.results import Result, Verdict
 from kerneljudge_api.db.engine import describe_failure
 from kerneljudge_api.db.transactions import QueuedJob, Transaction, now
@@ -64,7 +64,7 @@ class Sweeper:
         """
         if lane.hardware is None:
             return False
-        suitable = [name for name in fleet.known if suits(name, lane.hardware, fleet.known)]
+        suitable = [name for name in fleet.known if satisfies(name, lane.hardware, fleet.known)]
         cutoff = now() - timedelta(seconds=self._service.settings.hardware_patience_s)
         return not any(
             name in fleet.present

@@ -6,7 +6,7 @@ from kerneljudge import Client, Leaderboard, Submission, SubmissionRequest, Verd
 from kerneljudge.models.base import Model
 from kerneljudge_cli import options
 from kerneljudge_cli.commands.evaluate import wait_with_progress
-from kerneljudge_cli.connection import throwaway_service
+from kerneljudge_cli.connection import temporary_service
 from kerneljudge_cli.display import out, print_json, print_leaderboard, print_result
 from kerneljudge_problems.catalogue import example
 
@@ -24,7 +24,7 @@ class _DemoOutput(Model):
 def demo(device: options.Device = None, as_json: options.AsJson = False) -> None:
     """Try it out: start a temporary service, submit a right and a wrong kernel, and show the results."""
     settings = options.load_settings(device=device and device.value)
-    with throwaway_service(settings, only_bundled=True) as service:
+    with temporary_service(settings, only_bundled=True) as service:
         submissions = [_submit(service.client, name, quietly=as_json) for name in _EXPECTED_VERDICTS]
         report = _DemoOutput(submissions=submissions, leaderboard=service.client.leaderboard(_PROBLEM))
     if as_json:

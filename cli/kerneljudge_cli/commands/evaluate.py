@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from kerneljudge import Client, KernelJudgeError, Result, Submission
-from kerneljudge._shared.files import read_source, write_whole
+from kerneljudge._shared.files import read_source, write_atomically
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge_cli import options
 from kerneljudge_cli.connection import why_no_worker
@@ -118,7 +118,8 @@ def evaluate(
 
     options.require_worker()
     from kerneljudge_worker.device.nvml import choose_devices
-    from kerneljudge_worker.evaluation.judge import Judge, Task
+    from kerneljudge_worker.evaluation.judge import Judge
+    from kerneljudge_worker.evaluation.task import Task
 
     with (
         progress("starting the sandbox") as show,
@@ -175,7 +176,7 @@ def submit(
         baseline=baseline,
         baselines=extra_baselines,
     )
-    with options.client_of(url) as client:
+    with options.make_client(url) as client:
         if hardware is None and (in_header := _hardware_in_header(client, source)):
             request = request.model_copy(update={"hardware": in_header})
         submission = client.submit(request)
@@ -221,7 +222,7 @@ def _hardware_in_header(client: Client, source: str) -> str | None:
 def _exit_with_verdict(result: Result | None, result_json: Path | None, *, quietly: bool) -> None:
     """Writes Frontier-CS's result file if it was asked for, and exits with the verdict's status."""
     if result is not None and result_json is not None:
-        write_whole(result_json, json.dumps(frontier_cs.result_json(result), indent=2) + "\n")
+        write_atomically(result_json, json.dumps(frontier_cs.result_json(result), indent=2) + "\n")
         if not quietly:
             print(frontier_cs.score_line(result))
     raise typer.Exit(0 if result is not None and result.is_accepted else 1)

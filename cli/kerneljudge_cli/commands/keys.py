@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from kerneljudge._client.calls import checked
+from kerneljudge._client.calls import validated
 from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.keys import Key, KeyList, KeyRequest, Quota, Role
@@ -50,7 +50,7 @@ def create(
     from kerneljudge_api.auth import keys
 
     limits = _limits(per_minute=per_minute, max_queued=max_queued, gpu_s_per_day=gpu_s_per_day)
-    request = checked(KeyRequest, {"name": name, "role": role, "team": team, **limits})
+    request = validated(KeyRequest, {"name": name, "role": role, "team": team, **limits})
     key = _run(data, url, lambda api: api.create_key(**dict(request)), lambda tx: keys.create(tx, request))
     if as_json:
         return print_json(key)
@@ -85,7 +85,7 @@ def limit(
     from kerneljudge_api.auth import keys
 
     limits = _limits(per_minute=per_minute, max_queued=max_queued, gpu_s_per_day=gpu_s_per_day)
-    quota = checked(Quota, limits)
+    quota = validated(Quota, limits)
     key = _run(
         data,
         url,
@@ -149,8 +149,8 @@ def _run(
     """Runs an operation through the service, if one is named, or else directly on the database."""
     if data and url:
         raise KernelJudgeError("Give either --data or --url.")
-    if data is None and options.names_a_service(options.load_settings(url=url)):
-        with options.client_of(url, as_maintainer=True) as client:
+    if data is None and options.has_service_url(options.load_settings(url=url)):
+        with options.make_client(url, as_maintainer=True) as client:
             return via_service(client)
     with _transaction(data) as tx:
         return on_database(tx)

@@ -72,7 +72,7 @@ def rescore(
     }
     result_filters = {"version": version, "hardware": hardware, "stale": stale, "outdated": outdated}
     run_options = {"everything": everything, "on_hardware": on_hardware, "review": review, "dry_run": dry_run}
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         run = client.start_rescore(
             **submission_filters, **result_filters, since=since, until=until, **run_options
         )
@@ -88,7 +88,7 @@ def rescore(
 @rescores.command("list")
 def list_rescores(url: options.Url = None, as_json: options.AsJson = False) -> None:
     """List the latest 100 re-scores."""
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         listed = client.rescores()
     if as_json:
         return print_json(RescoreList(items=listed))
@@ -137,7 +137,7 @@ def disqualify(
     submission_id: _SubmissionId, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
 ) -> None:
     """Take a submission off the leaderboards."""
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         submission = client.disqualify(submission_id, reason)
     print_json(submission) if as_json else out.print(f"{submission.id} is disqualified.")
 
@@ -146,7 +146,7 @@ def reinstate(
     submission_id: _SubmissionId, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
 ) -> None:
     """Put a disqualified submission back on the leaderboards."""
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         submission = client.reinstate(submission_id, reason)
     print_json(submission) if as_json else out.print(f"{submission.id} is reinstated.")
 
@@ -162,7 +162,7 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Run an evaluation again with its stored seed. Exits with 0 if the verdict is the same, and 1 if not."""
-    with options.client_of(url, as_maintainer=True) as client, progress("replaying"):
+    with options.make_client(url, as_maintainer=True) as client, progress("replaying"):
         replayed, before = client.replay(evaluation_id), client.evaluation(evaluation_id).result
         while not replayed.status.is_final:
             replayed = client.evaluation(replayed.id, wait_s=60)
@@ -175,7 +175,7 @@ def replay(
 
 def _request_and_print(url: str | None, action: Callable[[Client], Rescore], *, as_json: bool) -> None:
     """Makes one request as a maintainer, and prints the re-score that it returns."""
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         _print_rescore(action(client), as_json=as_json)
 
 

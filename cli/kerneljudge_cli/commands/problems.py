@@ -8,17 +8,17 @@ import typer
 from typer.core import TyperGroup
 
 from kerneljudge import Client, KernelJudgeError
-from kerneljudge._shared.files import read_source, write_whole
+from kerneljudge._shared.files import read_source, write_atomically
 from kerneljudge.models.base import Model
 from kerneljudge.models.problems import ProblemDetail, ProblemList
 from kerneljudge_cli import options
 from kerneljudge_cli.display import notes, out, print_json, printable, progress, table
 from kerneljudge_cli.request_args import is_file
 from kerneljudge_problems.catalogue import Catalogue
-from kerneljudge_problems.check_report import Fate, ProblemCheck
+from kerneljudge_problems.check_report import ProblemCheck, ShortcutOutcome
 from kerneljudge_problems.parser import read_problem
 
-_SHORTCUT_LABELS: dict[Fate, str] = {"fails": "no", "needs_variants": "unvaried", "passes": "yes"}
+_SHORTCUT_LABELS: dict[ShortcutOutcome, str] = {"fails": "no", "needs_variants": "unvaried", "passes": "yes"}
 
 
 class _ShowByDefault(TyperGroup):
@@ -63,7 +63,7 @@ def show(
     """
     settings = options.load_settings(url=url, problems_dir=problems)
     found: ProblemDetail | ProblemList
-    if options.names_a_service(settings) and problems is None:
+    if options.has_service_url(settings) and problems is None:
         with Client(settings.url) as client:
             found = client.problem(name) if name else ProblemList(items=client.problems())
     else:
@@ -116,7 +116,7 @@ def import_problems(
             "then starts a new leaderboard. Nothing was imported."
         )
     for file, source in files.items():
-        write_whole(file, source)
+        write_atomically(file, source)
     if as_json:
         return print_json(_ImportOutput(folder=folder, problems=list(sources)))
     groups = Counter(problem.rpartition("/")[0] for problem in sources)

@@ -9,7 +9,7 @@ import typer
 
 from kerneljudge import Client, KernelJudgeError, Leaderboard, Overall, Submission, SubmissionHistory
 from kerneljudge._shared.board_csv import board_csv
-from kerneljudge._shared.files import writing_whole
+from kerneljudge._shared.files import open_atomically
 from kerneljudge.models.base import Model
 from kerneljudge_cli import options
 from kerneljudge_cli.display import (
@@ -52,7 +52,7 @@ def leaderboard(
     """Show each submitter's best result for a problem, or the ranking across all problems."""
     limit = limit or (_MAX_ENTRIES if as_csv else 100)
     board: Leaderboard | Overall
-    with options.client_of(url) as client:
+    with options.make_client(url) as client:
         if problem is not None:
             board = client.leaderboard(problem, hardware, version=version, offset=offset, limit=limit)
         elif version is None:
@@ -91,7 +91,7 @@ def submissions(
 ) -> None:
     """List submissions, the newest first, or show one."""
     filters = {"problem": problem, "submitter": submitter, "verdict": verdict, "tag": tag, "batch": batch}
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         if submission_id is not None:
             return _show_submission(client, submission_id, as_json=as_json)
         page = client.submission_page(
@@ -136,8 +136,8 @@ def export(
     filters = {"problem": problem, "submitter": submitter, "verdict": verdict, "tag": tag, "batch": batch}
     total = withheld = 0
     with (
-        options.client_of(url, as_maintainer=True) as client,
-        writing_whole(file) if file else contextlib.nullcontext(sys.stdout.buffer) as output,
+        options.make_client(url, as_maintainer=True) as client,
+        open_atomically(file) if file else contextlib.nullcontext(sys.stdout.buffer) as output,
     ):
         for item in client.submissions(source=True, hardware=hardware, since=since, until=until, **filters):
             output.write(item.as_line().encode())
@@ -153,7 +153,7 @@ def export(
 
 def queue(url: options.Url = None, as_json: options.AsJson = False) -> None:
     """Show the workers, and how many evaluations are running and waiting."""
-    with options.client_of(url) as client:
+    with options.make_client(url) as client:
         state = client.queue()
     if as_json:
         return print_json(state)

@@ -17,11 +17,11 @@ from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.evaluations import WorkerState
 from kerneljudge.settings import Settings
-from kerneljudge_api.auth.permissions import as_token
+from kerneljudge_api.auth.authenticate import as_token
 from kerneljudge_api.server import ApiServer, listen
 from kerneljudge_cli.local.redis_server import PrivateRedis, find_redis_server, is_reachable
 from kerneljudge_cli.local.workers import Workers
-from kerneljudge_sandbox.toolchain import holder_of, readable_paths
+from kerneljudge_sandbox.toolchain import readable_parent_of, readable_paths
 from kerneljudge_worker.device.nvml import choose_devices
 
 _log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def _check_data_is_hidden(settings: Settings) -> None:
     visible = [*readable_paths(), *filter(None, [settings.support_dir])]
     private = [(settings.data_dir, "seeds", "--data"), (settings.problems_dir, "hidden cases", "--problems")]
     for folder, what, option in private:
-        if folder and (readable := holder_of(folder, visible)):
+        if folder and (readable := readable_parent_of(folder, visible)):
             raise KernelJudgeError(
                 f"Submissions can read {readable}, which holds programs or libraries, and so would see the "
                 f"{what} in {folder}. Choose another folder with {option}."

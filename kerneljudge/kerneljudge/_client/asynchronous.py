@@ -9,10 +9,10 @@ import anyio
 import httpx
 
 from kerneljudge._client import calls
-from kerneljudge._client.calls import Call, Request
+from kerneljudge._client.calls import ApiCall, Request
 from kerneljudge._client.progress import progress_bar
 from kerneljudge._client.retry import Endpoint
-from kerneljudge._client.transport import options_for, reaching
+from kerneljudge._client.transport import httpx_options, translating_errors
 from kerneljudge.errors import KernelJudgeError, RequestRefused
 from kerneljudge.models.batches import BatchItem, BatchStatus
 from kerneljudge.models.submissions import Submission
@@ -28,7 +28,7 @@ _SINGLE_REQUEST_ERRORS = (400, 404, 413, 422)
 
 
 def _method_for(
-    build: Callable[P, Call[T]],
+    build: Callable[P, ApiCall[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     """Returns a method that passes its arguments to `build`, sends that call and returns its answer."""
 
@@ -52,7 +52,7 @@ class AsyncClient:
         self, url: str | None = None, token: str | None = None, *, retry_s: float | None = None
     ) -> None:
         self._endpoint = Endpoint.of(url, token, retry_s)
-        self._http = httpx.AsyncClient(**options_for(self._endpoint.url, self._endpoint.token))
+        self._http = httpx.AsyncClient(**httpx_options(self._endpoint.url, self._endpoint.token))
 
     # Each of these methods has the parameters and the docstring of the function that it names.
     submit = _method_for(calls.submit)
@@ -175,12 +175,12 @@ class AsyncClient:
                 raise
             return BatchItem(position=position, error=str(error))
 
-    async def _send(self, call: Call[T]) -> T:
+    async def _send(self, call: ApiCall[T]) -> T:
         """Sends a call, with retries, and returns its parsed answer."""
-        endpoint, pause_s = self._endpoint, self._endpoint.pauses()
+        endpoint, backoff = self._endpoint, self._endpoint.new_backoff()
         while True:
             try:
-                with reaching(endpoint.url):
+                with translating_errors(endpoint.url):
                     return endpoint.read(call, await self._http.request(**endpoint.arguments(call)))
             except KernelJudgeError as error:
-                await asyncio.sleep(pause_s(error))
+                await asyncio.sleep(backoff.pause_s(error))

@@ -42,7 +42,7 @@ Request = SubmissionRequest | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Call(Generic[T]):
+class ApiCall(Generic[T]):
     """A description of one HTTP request, and of how to parse its answer into a `T`.
 
     The clients send a call again if its answer is lost, so it must be safe to repeat: either it changes
@@ -65,7 +65,7 @@ class Call(Generic[T]):
     """Whether the call needs a long timeout, because its work grows with the body or with the stored data."""
 
 
-def describe_as(method: Callable[..., object], build: Callable[..., Call[Any]]) -> None:
+def describe_as(method: Callable[..., object], build: Callable[..., ApiCall[Any]]) -> None:
     """Makes a client's generated method look like the function `build` of this module.
 
     `help` then shows that function's docstring and parameters, with `self` added and `Call[T]` replaced by
@@ -82,7 +82,7 @@ def describe_as(method: Callable[..., object], build: Callable[..., Call[Any]]) 
     vars(method)["__signature__"] = signature.replace(parameters=parameters, return_annotation=answer)
 
 
-def checked(model: type[M], fields: object) -> M:
+def validated(model: type[M], fields: object) -> M:
     """Validates `fields` as `model`.
 
     If they are invalid, raises the 422 that the service would answer with.
@@ -96,57 +96,61 @@ def checked(model: type[M], fields: object) -> M:
 def merged(request: Request | None, fields: Mapping[str, Any]) -> SubmissionRequest:
     """Returns the validated request that has the fields of `request`, overridden by `fields`."""
     given = request.model_dump(exclude_unset=True) if isinstance(request, BaseModel) else request or {}
-    return checked(SubmissionRequest, {**given, **fields} if isinstance(given, Mapping) else given)
+    return validated(SubmissionRequest, {**given, **fields} if isinstance(given, Mapping) else given)
 
 
-def submit(request: Request, *, wait_s: float = 0, idempotency_key: str | None = None) -> Call[Submission]:
+def submit(request: Request, *, wait_s: float = 0, idempotency_key: str | None = None) -> ApiCall[Submission]:
     """Sends a submission to be judged, and returns it as soon as it is done or `wait_s` seconds have passed.
 
     `request` is a `SubmissionRequest` or a mapping of its fields. `wait_s` is at most 300; to wait however
     long the verdict takes, use `evaluate`. Sending the same request with the same `idempotency_key` again
     returns the first submission. By default each call makes a new key.
     """
-    body, key = _json(checked(SubmissionRequest, request)), idempotency_key or _new_idempotency_key()
-    return Call("POST", "/v1/submissions", Submission.model_validate_json, body=body, key=key, wait_s=wait_s)
+    body, key = _json(validated(SubmissionRequest, request)), idempotency_key or _new_idempotency_key()
+    return ApiCall(
+        "POST", "/v1/submissions", Submission.model_validate_json, body=body, key=key, wait_s=wait_s
+    )
 
 
-def get(submission_id: str, *, wait_s: float = 0, source: bool = False) -> Call[Submission]:
+def get(submission_id: str, *, wait_s: float = 0, source: bool = False) -> ApiCall[Submission]:
     """Returns a submission, after waiting up to `wait_s` seconds for it to be done or cancelled.
 
     With `source`, it includes its source, the code that was judged and the rest of its request, if the caller
     may see them.
     """
     path, params = _path("submissions", submission_id), {"source": source or None}
-    return Call("GET", path, Submission.model_validate_json, params, wait_s=wait_s)
+    return ApiCall("GET", path, Submission.model_validate_json, params, wait_s=wait_s)
 
 
-def cancel(submission_id: str) -> Call[Submission]:
+def cancel(submission_id: str) -> ApiCall[Submission]:
     """Cancels a submission that is queued or running, and returns it.
 
     Raises `RequestRefused` if it is done.
     """
-    return Call("DELETE", _path("submissions", submission_id), Submission.model_validate_json)
+    return ApiCall("DELETE", _path("submissions", submission_id), Submission.model_validate_json)
 
 
 def submission_page(
     *, cursor: int | None = None, limit: int = 100, source: bool = False, **filters: Any
-) -> Call[SubmissionPage]:
+) -> ApiCall[SubmissionPage]:
     """Returns one page of up to `limit` submissions, the newest first. `submissions` goes through all pages.
 
     `filters` are the fields of `Selection`. `cursor` is the previous page's `next`. With `source`, each
     submission includes its source if the caller may see it.
     """
-    params = checked(Selection, filters).model_dump(mode="json", exclude_defaults=True)
+    params = validated(Selection, filters).model_dump(mode="json", exclude_defaults=True)
     params |= {"cursor": cursor, "limit": limit, "source": source or None}
-    return Call("GET", "/v1/submissions", SubmissionPage.model_validate_json, params)
+    return ApiCall("GET", "/v1/submissions", SubmissionPage.model_validate_json, params)
 
 
-def history(submission_id: str) -> Call[SubmissionHistory]:
+def history(submission_id: str) -> ApiCall[SubmissionHistory]:
     """Returns every evaluation of a submission, and every maintainer's ruling on it."""
-    return Call("GET", _path("submissions", submission_id, "history"), SubmissionHistory.model_validate_json)
+    return ApiCall(
+        "GET", _path("submissions", submission_id, "history"), SubmissionHistory.model_validate_json
+    )
 
 
-def submit_batch(requests: Iterable[Request | str], *, idempotency_key: str | None = None) -> Call[Batch]:
+def submit_batch(requests: Iterable[Request | str], *, idempotency_key: str | None = None) -> ApiCall[Batch]:
     """Sends up to 10,000 requests as one batch, and returns the batch without waiting for its results.
 
     Each request is a `SubmissionRequest`, a mapping of its fields or a line of JSON. An invalid one does not
@@ -156,40 +160,40 @@ def submit_batch(requests: Iterable[Request | str], *, idempotency_key: str | No
     body, key = b"\n".join(map(_batch_line, requests)), idempotency_key or _new_idempotency_key()
     if len(body) > MAX_BATCH_BYTES:
         raise RequestRefused(413, f"The batch is larger than {MAX_BATCH_BYTES >> 20} MiB. Split it.")
-    return Call("POST", "/v1/batches", Batch.model_validate_json, {}, body, JSON_LINES, key, is_slow=True)
+    return ApiCall("POST", "/v1/batches", Batch.model_validate_json, {}, body, JSON_LINES, key, is_slow=True)
 
 
-def batch(batch_id: str, *, after: int | None = None, limit: int = 100, wait_s: float = 0) -> Call[Batch]:
+def batch(batch_id: str, *, after: int | None = None, limit: int = 100, wait_s: float = 0) -> ApiCall[Batch]:
     """Returns a batch's progress and summary, with a page of up to `limit` results.
 
     `after` is 0 or the previous page's `cursor`. The call waits up to `wait_s` seconds for a result that
     follows `after` or, if `after` is not given, for the end of the batch.
     """
     params = {"after": after, "limit": limit}
-    return Call("GET", _path("batches", batch_id), Batch.model_validate_json, params, wait_s=wait_s)
+    return ApiCall("GET", _path("batches", batch_id), Batch.model_validate_json, params, wait_s=wait_s)
 
 
-def cancel_batch(batch_id: str) -> Call[Batch]:
+def cancel_batch(batch_id: str) -> ApiCall[Batch]:
     """Cancels the items of a batch that are not done, and returns the batch."""
-    return Call("DELETE", _path("batches", batch_id), Batch.model_validate_json)
+    return ApiCall("DELETE", _path("batches", batch_id), Batch.model_validate_json)
 
 
-def resume_batch(batch_id: str) -> Call[Batch]:
+def resume_batch(batch_id: str) -> ApiCall[Batch]:
     """Submits again the items that were cancelled or failed through no fault of theirs. Returns the batch."""
-    return Call("POST", _path("batches", batch_id, "resume"), Batch.model_validate_json, is_slow=True)
+    return ApiCall("POST", _path("batches", batch_id, "resume"), Batch.model_validate_json, is_slow=True)
 
 
-def problems() -> Call[list[ProblemSummary]]:
+def problems() -> ApiCall[list[ProblemSummary]]:
     """Returns a summary of every problem that the service has."""
-    return Call("GET", "/v1/problems", lambda body: ProblemList.model_validate_json(body).items)
+    return ApiCall("GET", "/v1/problems", lambda body: ProblemList.model_validate_json(body).items)
 
 
-def problem(name: str, hardware: str | None = None) -> Call[ProblemDetail]:
+def problem(name: str, hardware: str | None = None) -> ApiCall[ProblemDetail]:
     """Returns a problem with its cases and a statement that is ready to use in a prompt.
 
     The statement names `hardware`, or by default the hardware of the connected workers.
     """
-    return Call("GET", _path("problems", name), ProblemDetail.model_validate_json, {"hardware": hardware})
+    return ApiCall("GET", _path("problems", name), ProblemDetail.model_validate_json, {"hardware": hardware})
 
 
 def leaderboard(
@@ -199,48 +203,50 @@ def leaderboard(
     version: str | None = None,
     offset: int = 0,
     limit: int = 100,
-) -> Call[Leaderboard]:
+) -> ApiCall[Leaderboard]:
     """Returns a problem's leaderboard: each submitter's best result, up to `limit` entries from `offset`.
 
     `hardware` is words from a GPU's name, such as "H100", and defaults to the hardware with the most entries.
     `version` selects the board of an earlier version of the problem.
     """
     params = {"hardware": hardware, "version": version, "offset": offset, "limit": limit}
-    return Call("GET", _path("leaderboards", problem), Leaderboard.model_validate_json, params)
+    return ApiCall("GET", _path("leaderboards", problem), Leaderboard.model_validate_json, params)
 
 
-def records(problem: str, hardware: str | None = None, *, version: str | None = None) -> Call[BoardRecords]:
+def records(
+    problem: str, hardware: str | None = None, *, version: str | None = None
+) -> ApiCall[BoardRecords]:
     """Returns the history of a leaderboard's best result.
 
     The arguments select a board as in `leaderboard`.
     """
     params = {"hardware": hardware, "version": version}
-    return Call("GET", _path("records", problem), BoardRecords.model_validate_json, params)
+    return ApiCall("GET", _path("records", problem), BoardRecords.model_validate_json, params)
 
 
-def overall(hardware: str | None = None, *, offset: int = 0, limit: int = 100) -> Call[Overall]:
+def overall(hardware: str | None = None, *, offset: int = 0, limit: int = 100) -> ApiCall[Overall]:
     """Returns the ranking across all problems on one hardware, up to `limit` entries from `offset`."""
     params = {"hardware": hardware, "offset": offset, "limit": limit}
-    return Call("GET", "/v1/leaderboards", Overall.model_validate_json, params)
+    return ApiCall("GET", "/v1/leaderboards", Overall.model_validate_json, params)
 
 
-def queue() -> Call[QueueState]:
+def queue() -> ApiCall[QueueState]:
     """Returns the evaluations that are running and queued, and the state of the workers."""
-    return Call("GET", "/v1/queue", QueueState.model_validate_json)
+    return ApiCall("GET", "/v1/queue", QueueState.model_validate_json)
 
 
-def health() -> Call[Health]:
+def health() -> ApiCall[Health]:
     """Returns the service's status and version, and the hardware of the workers that are taking jobs."""
-    return Call("GET", "/healthz", Health.model_validate_json)
+    return ApiCall("GET", "/healthz", Health.model_validate_json)
 
 
-def start_rescore(**fields: Any) -> Call[Rescore]:
+def start_rescore(**fields: Any) -> ApiCall[Rescore]:
     """Starts judging stored submissions again, and returns the re-score without waiting. For maintainers.
 
     `fields` are those of `RescoreRequest`, such as `problem="softmax"` or `stale=True`.
     """
-    body = _json(checked(RescoreRequest, fields))
-    return Call(
+    body = _json(validated(RescoreRequest, fields))
+    return ApiCall(
         "POST",
         "/v1/rescores",
         Rescore.model_validate_json,
@@ -250,36 +256,40 @@ def start_rescore(**fields: Any) -> Call[Rescore]:
     )
 
 
-def rescore(rescore_id: str, *, offset: int = 0, limit: int = 100, wait_s: float = 0) -> Call[Rescore]:
+def rescore(rescore_id: str, *, offset: int = 0, limit: int = 100, wait_s: float = 0) -> ApiCall[Rescore]:
     """Returns a re-score, after waiting up to `wait_s` seconds for it to stop running. For maintainers.
 
     `offset` and `limit` select the page of its `changes` and `ranks`.
     """
     params = {"offset": offset, "limit": limit}
-    return Call("GET", _path("rescores", rescore_id), Rescore.model_validate_json, params, wait_s=wait_s)
+    return ApiCall("GET", _path("rescores", rescore_id), Rescore.model_validate_json, params, wait_s=wait_s)
 
 
-def rescores() -> Call[list[Rescore]]:
+def rescores() -> ApiCall[list[Rescore]]:
     """Returns the latest 100 re-scores, the newest first, without their reports. For maintainers."""
-    return Call("GET", "/v1/rescores", lambda body: RescoreList.model_validate_json(body).items)
+    return ApiCall("GET", "/v1/rescores", lambda body: RescoreList.model_validate_json(body).items)
 
 
-def cancel_rescore(rescore_id: str) -> Call[Rescore]:
+def cancel_rescore(rescore_id: str) -> ApiCall[Rescore]:
     """Stops a re-score that is running, or rejects one that awaits review. For maintainers."""
-    return Call("DELETE", _path("rescores", rescore_id), Rescore.model_validate_json)
+    return ApiCall("DELETE", _path("rescores", rescore_id), Rescore.model_validate_json)
 
 
-def publish_rescore(rescore_id: str) -> Call[Rescore]:
+def publish_rescore(rescore_id: str) -> ApiCall[Rescore]:
     """Makes the results of a re-score that awaits review the current ones. For maintainers."""
-    return Call("POST", _path("rescores", rescore_id, "publish"), Rescore.model_validate_json, is_slow=True)
+    return ApiCall(
+        "POST", _path("rescores", rescore_id, "publish"), Rescore.model_validate_json, is_slow=True
+    )
 
 
-def roll_back_rescore(rescore_id: str) -> Call[Rescore]:
+def roll_back_rescore(rescore_id: str) -> ApiCall[Rescore]:
     """Restores the results that a published re-score replaced. For maintainers."""
-    return Call("POST", _path("rescores", rescore_id, "rollback"), Rescore.model_validate_json, is_slow=True)
+    return ApiCall(
+        "POST", _path("rescores", rescore_id, "rollback"), Rescore.model_validate_json, is_slow=True
+    )
 
 
-def disqualify(submission_id: str, reason: str) -> Call[Submission]:
+def disqualify(submission_id: str, reason: str) -> ApiCall[Submission]:
     """Takes a submission off every leaderboard, and returns it. For maintainers.
 
     Anyone who can see the submission can read `reason`.
@@ -287,7 +297,7 @@ def disqualify(submission_id: str, reason: str) -> Call[Submission]:
     return _ruling_call(submission_id, "disqualify", reason)
 
 
-def reinstate(submission_id: str, reason: str) -> Call[Submission]:
+def reinstate(submission_id: str, reason: str) -> ApiCall[Submission]:
     """Undoes a submission's disqualification, records `reason` and returns the submission.
 
     For maintainers.
@@ -295,65 +305,65 @@ def reinstate(submission_id: str, reason: str) -> Call[Submission]:
     return _ruling_call(submission_id, "reinstate", reason)
 
 
-def replay(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
+def replay(evaluation_id: str, *, wait_s: float = 0) -> ApiCall[Evaluation]:
     """Runs an evaluation again with the same seed and version of the problem. For maintainers.
 
     Returns the new evaluation, after waiting up to `wait_s` seconds for it to end. The submission's result
     does not change.
     """
     path = _path("evaluations", evaluation_id, "replay")
-    return Call("POST", path, Evaluation.model_validate_json, key=_new_idempotency_key(), wait_s=wait_s)
+    return ApiCall("POST", path, Evaluation.model_validate_json, key=_new_idempotency_key(), wait_s=wait_s)
 
 
-def evaluation(evaluation_id: str, *, wait_s: float = 0) -> Call[Evaluation]:
+def evaluation(evaluation_id: str, *, wait_s: float = 0) -> ApiCall[Evaluation]:
     """Returns an evaluation, after waiting up to `wait_s` seconds for it to be done or cancelled."""
-    return Call("GET", _path("evaluations", evaluation_id), Evaluation.model_validate_json, wait_s=wait_s)
+    return ApiCall("GET", _path("evaluations", evaluation_id), Evaluation.model_validate_json, wait_s=wait_s)
 
 
-def create_key(name: str, **fields: Any) -> Call[NewKey]:
+def create_key(name: str, **fields: Any) -> ApiCall[NewKey]:
     """Creates an API key, and returns it with its secret, which is shown only this once. For maintainers.
 
     `fields` are `role`, `team` and the quotas of `set_quota`. If an answer is lost and the call is retried,
     an extra key is left whose secret nobody has.
     """
-    body = _json(checked(KeyRequest, {"name": name, **fields}))
-    return Call("POST", "/v1/keys", NewKey.model_validate_json, body=body)
+    body = _json(validated(KeyRequest, {"name": name, **fields}))
+    return ApiCall("POST", "/v1/keys", NewKey.model_validate_json, body=body)
 
 
-def keys() -> Call[list[Key]]:
+def keys() -> ApiCall[list[Key]]:
     """Returns every API key, without its secret. For maintainers."""
-    return Call("GET", "/v1/keys", lambda body: KeyList.model_validate_json(body).items)
+    return ApiCall("GET", "/v1/keys", lambda body: KeyList.model_validate_json(body).items)
 
 
-def set_quota(key_id: str, **limits: int | None) -> Call[Key]:
+def set_quota(key_id: str, **limits: int | None) -> ApiCall[Key]:
     """Changes a key's quotas, and returns the key. For maintainers.
 
     `limits` are `per_minute`, `max_queued` and `gpu_s_per_day`. None removes a limit, and one that is left
     out stays as it is.
     """
-    body = _json(checked(Quota, limits))
-    return Call("POST", _path("keys", key_id, "quota"), Key.model_validate_json, body=body)
+    body = _json(validated(Quota, limits))
+    return ApiCall("POST", _path("keys", key_id, "quota"), Key.model_validate_json, body=body)
 
 
-def revoke_key(key_id: str, *, cancel: bool = False) -> Call[Key]:
+def revoke_key(key_id: str, *, cancel: bool = False) -> ApiCall[Key]:
     """Revokes a key, and returns it. For maintainers.
 
     With `cancel`, the unfinished submissions that were sent with the key are cancelled too.
     """
-    return Call("DELETE", _path("keys", key_id), Key.model_validate_json, {"cancel": cancel}, is_slow=True)
+    return ApiCall("DELETE", _path("keys", key_id), Key.model_validate_json, {"cancel": cancel}, is_slow=True)
 
 
-def actions(*, cursor: int | None = None, limit: int = 100) -> Call[ActionPage]:
+def actions(*, cursor: int | None = None, limit: int = 100) -> ApiCall[ActionPage]:
     """Returns one page of up to `limit` maintainers' actions, the newest first. For maintainers.
 
     `cursor` is the previous page's `next`.
     """
-    return Call("GET", "/v1/actions", ActionPage.model_validate_json, {"cursor": cursor, "limit": limit})
+    return ApiCall("GET", "/v1/actions", ActionPage.model_validate_json, {"cursor": cursor, "limit": limit})
 
 
-def _ruling_call(submission_id: str, action: str, reason: str) -> Call[Submission]:
-    body = _json(checked(Reason, {"reason": reason}))
-    return Call(
+def _ruling_call(submission_id: str, action: str, reason: str) -> ApiCall[Submission]:
+    body = _json(validated(Reason, {"reason": reason}))
+    return ApiCall(
         "POST", _path("submissions", submission_id, action), Submission.model_validate_json, body=body
     )
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import ValidationError
 
-from kerneljudge._client.calls import Call
+from kerneljudge._client.calls import ApiCall
 from kerneljudge._client.transport import TIMEOUT_S, check_response
 from kerneljudge._shared.logs import without_secrets
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
@@ -61,15 +61,15 @@ class Backoff:
 
 def send_with_retries(
     send: Callable[[], T],
-    pause_s: Callable[[KernelJudgeError], float],
+    backoff: Backoff,
     sleep: Callable[[float], object] = time.sleep,
 ) -> T:
-    """Call `send` until it succeeds, or until `pause_s`, a `Backoff`'s, raises its error."""
+    """Call `send` until it succeeds, or until the backoff gives up and raises its error."""
     while True:
         try:
             return send()
         except KernelJudgeError as error:
-            sleep(pause_s(error))
+            sleep(backoff.pause_s(error))
 
 
 @dataclass
@@ -91,7 +91,7 @@ class Endpoint:
             token = settings.token.get_secret_value()
         return cls(url or settings.url, token, retry_s)
 
-    def arguments(self, call: Call[Any]) -> dict[str, Any]:
+    def arguments(self, call: ApiCall[Any]) -> dict[str, Any]:
         """Return the arguments of httpx's `request` for the call."""
         params = {**call.params, "wait": call.wait_s or None}
         headers = {"Content-Type": call.body is not None and call.media_type, "Idempotency-Key": call.key}
@@ -105,7 +105,7 @@ class Endpoint:
             "timeout": httpx.Timeout(timeout_s, connect=10),
         }
 
-    def read(self, call: Call[T], response: httpx.Response) -> T:
+    def read(self, call: ApiCall[T], response: httpx.Response) -> T:
         """Return the parsed response, or raise the error that it holds."""
         self.was_reached = True
         try:
@@ -116,9 +116,9 @@ class Endpoint:
                 "expects. Check the address, and that both have the same version."
             ) from error
 
-    def pauses(self) -> Callable[[KernelJudgeError], float]:
-        """Return `Backoff.pause_s` for one new call, with the public clients' policy."""
-        return Backoff(self._retry_for_s).pause_s
+    def new_backoff(self) -> Backoff:
+        """Return the backoff for one new call, with the public clients' policy."""
+        return Backoff(self._retry_for_s)
 
     def _retry_for_s(self, error: KernelJudgeError) -> float | None:
         if isinstance(error, ServiceUnreachable) and isinstance(error.__cause__, httpx.TransportError):

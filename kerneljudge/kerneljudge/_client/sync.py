@@ -10,10 +10,9 @@ from anyio.from_thread import start_blocking_portal
 
 from kerneljudge._client import calls
 from kerneljudge._client.asynchronous import CANCEL_TIMEOUT_S, LONG_POLL_S, AsyncClient
-from kerneljudge._client.calls import Call, Request
-from kerneljudge._client.retry import Endpoint
-from kerneljudge._client.transport import options_for, reaching
-from kerneljudge.errors import KernelJudgeError
+from kerneljudge._client.calls import ApiCall, Request
+from kerneljudge._client.retry import Endpoint, send_with_retries
+from kerneljudge._client.transport import httpx_options, translating_errors
 from kerneljudge.models.batches import BatchItem, BatchStatus
 from kerneljudge.models.submissions import Submission
 
@@ -21,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _method_for(build: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+def _method_for(build: Callable[P, ApiCall[T]]) -> Callable[Concatenate["Client", P], T]:
     """Returns a method that passes its arguments to `build`, sends that call and returns its answer."""
 
     def method(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
@@ -50,7 +49,7 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, retry_s: float | None = None
     ) -> None:
         self._endpoint = Endpoint.of(url, token, retry_s)
-        self._http = httpx.Client(**options_for(self._endpoint.url, self._endpoint.token))
+        self._http = httpx.Client(**httpx_options(self._endpoint.url, self._endpoint.token))
 
     # Each of these methods has the parameters and the docstring of the function that it names.
     submit = _method_for(calls.submit)
@@ -155,12 +154,12 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, call: Call[T]) -> T:
+    def _send(self, call: ApiCall[T]) -> T:
         """Sends a call, with retries, and returns its parsed answer."""
-        endpoint, pause_s = self._endpoint, self._endpoint.pauses()
-        while True:
-            try:
-                with reaching(endpoint.url):
-                    return endpoint.read(call, self._http.request(**endpoint.arguments(call)))
-            except KernelJudgeError as error:
-                time.sleep(pause_s(error))
+        endpoint = self._endpoint
+
+        def send_once() -> T:
+            with translating_errors(endpoint.url):
+                return endpoint.read(call, self._http.request(**endpoint.arguments(call)))
+
+        return send_with_retries(send_once, endpoint.new_backoff(), time.sleep)

@@ -22,21 +22,21 @@ class Transport:
 
     def __init__(self, url: str, token: str | None) -> None:
         self._url = url
-        self._http = httpx.Client(**options_for(url, token))
+        self._http = httpx.Client(**httpx_options(url, token))
 
     def call(self, method: str, path: str, *, wait_s: float = 0, **options: Any) -> httpx.Response:
         """Send a request. `wait_s` is how long the service may hold it, and `options` are httpx's."""
         if wait_s:
             options["params"] = {**options.get("params", {}), "wait": wait_s}
         options["timeout"] = wait_s + options.get("timeout", TIMEOUT_S)
-        with reaching(self._url):
+        with translating_errors(self._url):
             return check_response(self._http.request(method, path, **options), self._url)
 
     def close(self) -> None:
         self._http.close()
 
 
-def options_for(url: str, token: str | None) -> dict[str, Any]:
+def httpx_options(url: str, token: str | None) -> dict[str, Any]:
     """Validate the URL and the token, and return the arguments for either of httpx's clients."""
     if not url.startswith(("http://", "https://")):
         raise KernelJudgeError(
@@ -66,7 +66,7 @@ def _ssl_context() -> ssl.SSLContext:
 
 
 @contextlib.contextmanager
-def reaching(url: str) -> Iterator[None]:
+def translating_errors(url: str) -> Iterator[None]:
     """Turn httpx's errors in the block into ours: `ServiceUnreachable` if no answer came."""
     try:
         yield

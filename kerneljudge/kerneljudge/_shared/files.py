@@ -30,14 +30,14 @@ def read_lines(path: Path) -> list[str]:
     return [line.lstrip("\ufeff") for line in read_source(path, "surrogateescape").split("\n")]
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Writes a file atomically: a failure leaves the earlier file as it was. Text is written as UTF-8."""
-    with writing_whole(path) as file:
+    with open_atomically(path) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
 @contextlib.contextmanager
-def writing_whole(path: Path) -> Iterator[BinaryIO]:
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yields a binary file that replaces `path` when the block ends. An exception leaves `path` as it was.
 
     A device or a pipe is written to directly, and not replaced.

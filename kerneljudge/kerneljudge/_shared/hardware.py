@@ -18,7 +18,7 @@ def full_name(wanted: str, names: Iterable[str]) -> str:
     return find_hardware(wanted, names) or wanted
 
 
-def suits(name: str, wanted: str, known: Iterable[str]) -> bool:
+def satisfies(name: str, wanted: str, known: Iterable[str]) -> bool:
     """Returns whether the hardware `name` satisfies a request for `wanted`, by having all of its words.
 
     If `wanted` is the whole name of some `known` hardware, only that matches: a request for "NVIDIA H100"

@@ -27,7 +27,7 @@ def without_secrets(text: str) -> str:
     return _SECRET_PATTERN.sub(_MASK, text)
 
 
-def about(**fields: object) -> dict[str, object]:
+def log_fields(**fields: object) -> dict[str, object]:
     """Returns the `extra` argument that attaches these fields to a log record.
 
     Those that are None are omitted.
@@ -35,7 +35,7 @@ def about(**fields: object) -> dict[str, object]:
     return {"fields": {name: value for name, value in fields.items() if value is not None}}
 
 
-class Formatter(logging.Formatter):
+class RedactingFormatter(logging.Formatter):
     """A log formatter that writes text or JSON, and masks keys, credentials and the settings' tokens."""
 
     def __init__(self, settings: Settings) -> None:
@@ -60,17 +60,17 @@ class Formatter(logging.Formatter):
         return without_secrets(text)
 
 
-class Writer(QueueHandler):
+class NonBlockingHandler(QueueHandler):
     """A log handler that never blocks: it queues each record for a thread to write to a file descriptor.
 
     If the log's reader stalls and `most_waiting` records are queued, further ones are dropped. The next line
     that fits is preceded by a count of them.
     """
 
-    def __init__(self, file: int, most_waiting: int = _MAX_QUEUED_RECORDS) -> None:
+    def __init__(self, file: int, max_queued: int = _MAX_QUEUED_RECORDS) -> None:
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         super().__init__(self._records)
-        self._max_queued, self._dropped = most_waiting, 0
+        self._max_queued, self._dropped = max_queued, 0
         self._listener = _DescriptorListener(self._records, file, self.format)
         self._listener.start()
 
@@ -123,8 +123,8 @@ class _DescriptorListener(QueueListener):
 
 def start_logging(settings: Settings) -> None:
     """Sends this process's log records and warnings to standard error, in the format of the settings."""
-    handler = Writer(2)
-    handler.setFormatter(Formatter(settings))
+    handler = NonBlockingHandler(2)
+    handler.setFormatter(RedactingFormatter(settings))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.captureWarnings(True)
     for library in ("alembic", "httpx", "rq"):

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from kerneljudge.models.base import Model
 
 MAX_MESSAGE_CHARS = 2000
-LEAST_MARGIN = 0.005
+MIN_RELATIVE_MARGIN = 0.005
 """The relative difference to expect between evaluations of one kernel, however tight each one's samples."""
 
 Device = Literal["cuda", "cpu"]
@@ -286,7 +286,9 @@ class Result(Model):
                 lows.append(baseline[0] / own[1])
                 highs.append(baseline[1] / own[0])
         low, high = (geometric_mean(ends or [self.speedup]) for ends in (lows, highs))
-        return min(low, self.speedup * (1 - LEAST_MARGIN)), max(high, self.speedup * (1 + LEAST_MARGIN))
+        return min(low, self.speedup * (1 - MIN_RELATIVE_MARGIN)), max(
+            high, self.speedup * (1 + MIN_RELATIVE_MARGIN)
+        )
 
     def is_worse_than(self, other: "Result") -> bool:
         """Compares two measurements of one submission by score, then speed-up.
@@ -296,12 +298,6 @@ class Result(Model):
         if self.score is None or other.score is None:
             return False
         return (self.score, self.speedup or 0) < (other.score, other.speedup or 0)
-
-    def after_waiting(self, waited_s: float) -> Self:
-        """Returns a copy with `waited_s` seconds added to its time in the queue."""
-        phases = self.phases or Phases()
-        phases = phases.model_copy(update={"queue_s": round(phases.queue_s + waited_s, 4)})
-        return self.model_copy(update={"phases": phases})
 
     @classmethod
     def refusal(cls, verdict: Verdict, message: str, environment: Environment | None = None) -> Self:

@@ -41,7 +41,7 @@ class Job(Model):
     """The submitter's team. Cached results and builds are reused only within a team."""
 
 
-class Judgement(Result):
+class WorkerResult(Result):
     """A worker's result, with the code that it judged.
 
     The code is stored separately, as privately as source.
@@ -65,7 +65,7 @@ class Heartbeat(WorkerReport):
     """The attempt number of each job that the worker holds, by job id."""
 
 
-class Leases(Model):
+class HeartbeatReply(Model):
     """The response to a heartbeat."""
 
     lost: list[str]
@@ -73,7 +73,7 @@ class Leases(Model):
     lease_s: float
 
 
-class Failure(Model):
+class AttemptFailure(Model):
     """A report that an attempt reached no verdict. That is our fault, and must not become a score."""
 
     attempt: Attempt
@@ -107,6 +107,6 @@ def release_mismatch(*, api: str | None, worker: str | None) -> str:
     return f"The API runs {api}, but the worker runs {worker}. Install the same release on both."
 
 
-def gave_up(reason: str, attempts: int = MAX_ATTEMPTS) -> Result:
+def attempts_exhausted_result(reason: str, attempts: int = MAX_ATTEMPTS) -> Result:
     """Returns the result for a job whose last attempt has failed."""
     return Result.refusal(Verdict.SYSTEM_ERROR, f"No verdict was reached in {attempts} attempts: {reason}.")

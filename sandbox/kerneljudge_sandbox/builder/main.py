@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from kerneljudge_sandbox.adapters import torch_internals
-from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
-from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
-from kerneljudge_sandbox.ipc.candidate_messages import (
+from kerneljudge_sandbox.builder.thin.compile import SourceError, compile_thin
+from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
+from kerneljudge_sandbox.ipc.builder_messages import (
     BUILD_REQUEST,
-    MAX_NAME_CHARS,
+    MAX_REASON_CHARS,
     BuildRequest,
-    Built,
-    Done,
+    ExtensionBuilt,
 )
+from kerneljudge_sandbox.ipc.candidate_messages import Done
 from kerneljudge_sandbox.ipc.channel import Channel
 from kerneljudge_sandbox.runtime.compiler_log import COMPILED_FILES, describe_build_log
 from kerneljudge_sandbox.runtime.tracebacks import printable
@@ -50,25 +50,25 @@ class _Compiler:
         self._request = build_request
         self._folder = folder
         self._with_real_headers = torch_internals.ninja_runner()
-        self.report = Built(headers="real")
+        self.report = ExtensionBuilt(headers="real")
         """The report for the worker, which says which headers were used and why."""
 
     def build(self) -> Path:
         """Compile the extension, and return the library's path."""
         build = self._request.build
-        build_unloaded(build.model_dump(exclude={"kind"}), self._folder, self._compile)
+        build_without_loading(build.model_dump(exclude={"kind"}), self._folder, self._compile)
         return self._folder / f"{build.name}.so"
 
     def _compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile the files that torch has written. torch calls this in place of running ninja."""
         if self._request.support is not None:
-            self.report = Built(headers="thin")
+            self.report = ExtensionBuilt(headers="thin")
             try:
                 compile_thin(self._request.build, self._folder, self._request.support)
                 return
-            except OwnError:
+            except SourceError:
                 raise
             except Exception as error:  # noqa: BLE001 - not even a bug in the facade may become a verdict
-                reason = printable(str(error).replace(f"{self._folder}/", ""))[:MAX_NAME_CHARS]
-                self.report = Built(headers="real", reason=reason)
+                reason = printable(str(error).replace(f"{self._folder}/", ""))[:MAX_REASON_CHARS]
+                self.report = ExtensionBuilt(headers="real", reason=reason)
         self._with_real_headers(*args, **kwargs)

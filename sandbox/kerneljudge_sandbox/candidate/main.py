@@ -21,12 +21,12 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     CallSpec,
     CandidateInstruction,
     CodeExtracted,
-    Construct,
-    Constructed,
+    ConstructModule,
     Done,
     ExtractCode,
     Fault,
     LoadSubmission,
+    ModuleConstructed,
     RunCalls,
     SubmissionFailed,
 )
@@ -45,7 +45,7 @@ def main(channel: Channel) -> None:
     channel.send(Done())  # A failure before this is ours: the source has not arrived yet.
     while True:
         received = channel.receive_with_files(CANDIDATE_INSTRUCTION)
-        reply: Done | CodeExtracted | Constructed | CallsFinished | SubmissionFailed
+        reply: Done | CodeExtracted | ModuleConstructed | CallsFinished | SubmissionFailed
         try:
             reply = harness.handle(received)
         except SubmissionFault as error:
@@ -74,7 +74,7 @@ class _Harness:
 
     def handle(
         self, received: MessageWithFiles[CandidateInstruction]
-    ) -> Done | CodeExtracted | Constructed | CallsFinished:
+    ) -> Done | CodeExtracted | ModuleConstructed | CallsFinished:
         instruction = received.message
         if isinstance(instruction, ExtractCode):
             return extract(instruction)
@@ -83,7 +83,7 @@ class _Harness:
             self._timer.synchronise()
             return Done()
         self._map_shared_memory(instruction, received.files)
-        if isinstance(instruction, Construct):
+        if isinstance(instruction, ConstructModule):
             return self._construct(instruction)
         if instruction.run_mode == "plain":
             # A case is starting, and the referee may need the memory that earlier cases left cached.
@@ -104,7 +104,7 @@ class _Harness:
             cause=cause_of(error, self._device),
         )
 
-    def _map_shared_memory(self, instruction: Construct | RunCalls, files: list[int]) -> None:
+    def _map_shared_memory(self, instruction: ConstructModule | RunCalls, files: list[int]) -> None:
         """Map the regions that the instruction lists, and close their descriptors."""
         for region, file in zip(instruction.shared_memory, files, strict=True):
             if region.role == "arena":
@@ -118,7 +118,7 @@ class _Harness:
                 )
         close_files(files)
 
-    def _construct(self, instruction: Construct) -> Constructed:
+    def _construct(self, instruction: ConstructModule) -> ModuleConstructed:
         self._callee = None  # Frees the last case's weights.
         arguments = unpack(
             instruction.arguments, [self._arena.tensor(slot).clone() for slot in instruction.inputs]
@@ -130,19 +130,19 @@ class _Harness:
         weights = {name: self._arena.tensor(slot) for name, slot in instruction.weights.items()}
         took_weights = bool(weights) and copy_weights(self._callee, weights)
         self._timer.synchronise()
-        return Constructed(took_weights=took_weights)
+        return ModuleConstructed(took_weights=took_weights)
 
     def _run_call(self, instruction: RunCalls, number: int, call: CallSpec, finished: CallsFinished) -> None:
         """Make one call, leave its outputs in shared memory, and add its measurement to `finished`."""
         ready = prepare_call(self._callee, call, [self._arena.tensor(slot) for slot in call.inputs])
         match instruction.run_mode:
             case "audited":
-                finished.orders.append(self._audits.run(number, ready, self._arena, call.outputs))
+                finished.dimension_orders.append(self._audits.run(number, ready, self._arena, call.outputs))
                 return
             case "timed":
                 outputs, time_us = self._timer.time(ready)
                 finished.times_us.append(time_us)
-            case "watched":
+            case "profiled":
                 outputs, kernels = self._profiler.profile(ready)
                 finished.kernels.append(kernels)
             case "plain":

@@ -1,16 +1,16 @@
-"""The messages between the worker and a candidate, a builder or the probe.
+"""The messages between the worker and a candidate. Others get `SetUpDevice` and send `Done` too.
 
 A submission can forge all that its candidate sends, so no report can name a verdict that scores above zero or
 escapes scoring. There is one exception: on a worker with no GPU, it can say that it needs one.
 """
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, TypeAdapter
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.results import Device, Headers
+from kerneljudge.models.results import Device
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 
 SOLUTION_CLASS = "Solution"
 MAX_KERNELS = 64
@@ -20,7 +20,7 @@ _MAX_OUTPUTS = 1024
 DimensionOrder = Annotated[list[Annotated[int, Field(ge=0, lt=64)]], Field(max_length=64)]
 """A dense tensor's dimensions, from the outermost in memory to the innermost."""
 Microseconds = Annotated[float, Field(gt=1e-3, lt=1e12)]
-RunMode = Literal["plain", "watched", "timed", "audited"]
+RunMode = Literal["plain", "profiled", "timed", "audited"]
 """How calls run: unmeasured, or under the kernel profiler, the candidate's timer or the outside clock."""
 Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
@@ -112,10 +112,10 @@ class LoadSubmission(Model):
     """
 
 
-class Construct(Model):
+class ConstructModule(Model):
     """An instruction to construct the submission's module for a case."""
 
-    kind: Literal["construct"] = "construct"
+    kind: Literal["construct_module"] = "construct_module"
     arguments: JsonValue
     seed: int
     dtype: str | None = None
@@ -141,15 +141,15 @@ class Done(Model):
     kind: Literal["done"] = "done"
 
 
-class Constructed(Model):
-    """The report for `Construct`."""
+class ModuleConstructed(Model):
+    """The report for `ConstructModule`."""
 
-    kind: Literal["constructed"] = "constructed"
+    kind: Literal["module_constructed"] = "module_constructed"
     took_weights: bool
     """Whether the reference's weights were copied into the module."""
 
 
-class Launches(Model):
+class KernelSummary(Model):
     """The count and total time of one kernel's launches in one call."""
 
     name: str = Field(max_length=MAX_NAME_CHARS)
@@ -165,10 +165,10 @@ class CallsFinished(Model):
     The list that belongs to the run mode has an item for each call, and the others are empty.
     """
 
-    kind: Literal["ran"] = "ran"
+    kind: Literal["calls_finished"] = "calls_finished"
     times_us: list[Microseconds] = []
-    kernels: list[Annotated[list[Launches], Field(max_length=MAX_KERNELS)]] = []
-    orders: list[Annotated[list[DimensionOrder], Field(max_length=_MAX_OUTPUTS)]] = Field(
+    kernels: list[Annotated[list[KernelSummary], Field(max_length=MAX_KERNELS)]] = []
+    dimension_orders: list[Annotated[list[DimensionOrder], Field(max_length=_MAX_OUTPUTS)]] = Field(
         default=[], max_length=64
     )
     """For audited calls, the order in memory of each output's dimensions."""
@@ -177,16 +177,16 @@ class CallsFinished(Model):
 class SubmissionFailed(Model):
     """The report that an instruction failed because of the submission."""
 
-    kind: Literal["failed"] = "failed"
+    kind: Literal["submission_failed"] = "submission_failed"
     fault: Fault
     message: str
     cause: Cause = "code"
 
 
-class ErrorNoted(Model):
+class ErrorRaised(Model):
     """A report that a build or a launch has failed. The submission may still catch the error."""
 
-    kind: Literal["error_noted"] = "error_noted"
+    kind: Literal["error_raised"] = "error_raised"
     message: str
     cause: Cause = "code"
 
@@ -201,73 +201,16 @@ class Compiling(Model):
     active: bool
 
 
-class Build(Model):
-    """A candidate's request for an extension: the arguments of `load_inline` that decide what is built."""
-
-    kind: Literal["build"] = "build"
-    name: str = Field(pattern=r"^[A-Za-z_]\w{0,150}$")
-    cpp_sources: str | list[str]
-    cuda_sources: str | list[str] | None = None
-    functions: str | list[str] | dict[str, str] | None = None
-    extra_cflags: list[str] | None = None
-    extra_cuda_cflags: list[str] | None = None
-    extra_ldflags: list[str] | None = None
-    extra_include_paths: list[str] | None = None
-    with_cuda: bool | None = None
-    is_python_module: bool = True
-    with_pytorch_error_handling: bool = True
-    no_implicit_headers: bool = False
-
-    @property
-    def needs_cuda(self) -> bool:
-        return bool(self.cuda_sources or self.with_cuda)
-
-    @property
-    def may_include_torch(self) -> bool:
-        sources = f"{self.cpp_sources}{self.cuda_sources}"
-        return not self.no_implicit_headers or "torch/" in sources or "ATen/" in sources
-
-
-class BuildRequest(Model):
-    """The only instruction that a builder gets."""
-
-    build: Build
-    support: Path | None
-    """The support library's folder for a build with thin headers, or None for the real headers."""
-
-
-class Built(Model):
-    """The result of a build. The library's descriptor comes with it, unless there is an error."""
-
-    kind: Literal["built"] = "built"
-    headers: Headers = "real"
-    reason: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
-    """What the real headers were needed for."""
-    error: str | None = None
-    compiled: dict[str, str] = {}
-    """With an error: the text of each file that its line numbers refer to."""
-
-
-class Peaks(Model):
-    """Upper bounds on what the GPU can do."""
-
-    flops_per_us: float
-    bytes_per_us: float
-    cache_bytes: int
-    cycles_per_us: float = 0
-    """The clock cycles of all multiprocessors together, at the highest clock rate."""
-
-
-class Versions(Model):
-    """The probe's report: the versions of the software, and on a GPU its peak rates."""
-
-    versions: dict[str, str]
-    peaks: Peaks | None = None
-
-
-CandidateInstruction = ExtractCode | LoadSubmission | Construct | RunCalls
+CandidateInstruction = ExtractCode | LoadSubmission | ConstructModule | RunCalls
 CandidateReport = (
-    Done | CodeExtracted | Constructed | CallsFinished | SubmissionFailed | ErrorNoted | Compiling | Build
+    Done
+    | CodeExtracted
+    | ModuleConstructed
+    | CallsFinished
+    | SubmissionFailed
+    | ErrorRaised
+    | Compiling
+    | BuildExtension
 )
 
 CANDIDATE_INSTRUCTION: TypeAdapter[CandidateInstruction] = TypeAdapter(
@@ -278,6 +221,3 @@ CANDIDATE_REPORT: TypeAdapter[CandidateReport] = TypeAdapter(
 )
 SET_UP_DEVICE = TypeAdapter(SetUpDevice)
 DONE = TypeAdapter(Done)
-BUILD_REQUEST = TypeAdapter(BuildRequest)
-BUILT = TypeAdapter(Built)
-VERSIONS = TypeAdapter(Versions)

@@ -14,7 +14,7 @@ from kerneljudge_problems import Problem
 from kerneljudge_problems.check_report import CaseFindings
 from kerneljudge_problems.declaration import Arrangement
 from kerneljudge_sandbox.ipc.candidate_messages import (
-    Construct,
+    ConstructModule,
     DimensionOrder,
     Done,
     Microseconds,
@@ -39,7 +39,7 @@ class PrepareCalibration(Model):
 class LoadProblem(Model):
     """An instruction to import the problem, with the options that hold for the whole evaluation."""
 
-    kind: Literal["open"] = "open"
+    kind: Literal["load_problem"] = "load_problem"
     source: str
     problem: Problem
     checks: Literal["strict", "kernelbench"]
@@ -92,11 +92,11 @@ class StartSpotCheck(Model):
     kind: Literal["start_spot_check"] = "start_spot_check"
 
 
-class Check(Model):
+class CheckOutputs(Model):
     """An instruction to compare the candidate's outputs with those expected of the prepared calls."""
 
-    kind: Literal["check"] = "check"
-    orders: list[list[DimensionOrder]] = []
+    kind: Literal["check_outputs"] = "check_outputs"
+    dimension_orders: list[list[DimensionOrder]] = []
     """For audited calls, the order in memory of each output's dimensions, as the candidate reported it."""
 
 
@@ -106,10 +106,10 @@ class CheckAtHighPrecision(Model):
     kind: Literal["check_at_high_precision"] = "check_at_high_precision"
 
 
-class TimeHandling(Model):
+class TimeRefereeOverhead(Model):
     """An instruction to time the referee's own part in an audit of the last prepared call."""
 
-    kind: Literal["time_handling"] = "time_handling"
+    kind: Literal["time_referee_overhead"] = "time_referee_overhead"
 
 
 class ProbeContention(Model):
@@ -130,17 +130,17 @@ class TimeOnHost(Model):
     kind: Literal["time_on_host"] = "time_on_host"
 
 
-class Inspect(Model):
+class InspectCase(Model):
     """An instruction to find out how well the case tells right from wrong. There is no submission."""
 
-    kind: Literal["inspect"] = "inspect"
+    kind: Literal["inspect_case"] = "inspect_case"
     with_baselines: bool
 
 
-class Inspected(Model):
-    """The reply to `Inspect`."""
+class CaseInspected(Model):
+    """The reply to `InspectCase`."""
 
-    kind: Literal["inspected"] = "inspected"
+    kind: Literal["case_inspected"] = "case_inspected"
     findings: CaseFindings
 
 
@@ -168,7 +168,7 @@ class CaseBegun(Model):
     """
 
     kind: Literal["case_begun"] = "case_begun"
-    constructor: Construct | None
+    constructor: ConstructModule | None
     """The instruction to pass on to the candidate, or None if the problem's entry is a function."""
     has_weights: bool
     flops: NonNegativeFloat | None
@@ -194,7 +194,7 @@ class CallsPrepared(Model):
     """Whether the request's precision has changed the type of an input or a weight."""
 
 
-class Reading(Model):
+class ClockReading(Model):
     """One call's time by the outside clock, from revealing its inputs until the referee has its outputs."""
 
     elapsed_us: Microseconds
@@ -208,10 +208,10 @@ class Reading(Model):
     """Whether the candidate says that it had to copy its large outputs."""
 
 
-class Handling(Model):
-    """The reply to `TimeHandling`: what the outside clock reads when there is no candidate to wait for."""
+class RefereeOverhead(Model):
+    """The reply to `TimeRefereeOverhead`: what the outside clock reads with no candidate to wait for."""
 
-    kind: Literal["handling"] = "handling"
+    kind: Literal["referee_overhead"] = "referee_overhead"
     total_us: Microseconds
     revealing_us: Microseconds
     small_copy_us: NonNegativeFloat
@@ -242,7 +242,7 @@ class CheckPassed(Model):
     """Whether a constant would have passed all of the case's calls so far with the problem's own inputs."""
     changing_bytes: NonNegativeFloat
     """How much of the output differs from call to call, if there is only one output."""
-    readings: list[Reading] = []
+    readings: list[ClockReading] = []
     """For audited calls, the outside clock's reading of each."""
     spot_check_us: list[NonNegativeFloat] = []
     """For spot-checked calls, the least time that can have passed between each one's two timer flags."""
@@ -264,34 +264,36 @@ class InstructionFailed(Model):
     message: str
 
 
-Instruction = (
+RefereeInstruction = (
     PrepareCalibration
     | LoadProblem
     | BeginCase
     | PrepareCalls
     | StartAudit
     | StartSpotCheck
-    | Check
+    | CheckOutputs
     | CheckAtHighPrecision
-    | TimeHandling
+    | TimeRefereeOverhead
     | ProbeContention
     | WarmBaselines
     | TimeOnHost
-    | Inspect
+    | InspectCase
 )
-Answer = (
+RefereeReply = (
     Done
     | ProblemLoaded
     | CaseBegun
     | CallsPrepared
-    | Handling
+    | RefereeOverhead
     | ContentionProbed
     | TimedOnHost
-    | Inspected
+    | CaseInspected
     | CheckPassed
     | CheckFailed
     | InstructionFailed
 )
 
-INSTRUCTION: TypeAdapter[Instruction] = TypeAdapter(Annotated[Instruction, Field(discriminator="kind")])
-ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
+REFEREE_INSTRUCTION: TypeAdapter[RefereeInstruction] = TypeAdapter(
+    Annotated[RefereeInstruction, Field(discriminator="kind")]
+)
+REFEREE_REPLY: TypeAdapter[RefereeReply] = TypeAdapter(Annotated[RefereeReply, Field(discriminator="kind")])

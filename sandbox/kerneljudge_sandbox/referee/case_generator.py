@@ -10,7 +10,7 @@ import torch
 from kerneljudge.models.results import Device
 from kerneljudge_problems import Tolerance
 from kerneljudge_sandbox.adapters.torch_internals import write_count
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, Construct
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, ConstructModule
 from kerneljudge_sandbox.ipc.referee_messages import BeginCase, CaseBegun, LoadProblem, PrepareCalls, Variant
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.constant_output import ConstantOutputDetector
@@ -52,7 +52,7 @@ class CaseGenerator:
         if arguments is not None:
             (packed, tensors), shared = arguments, weights if case.share_weights else {}
             slots = buffers.place_tensors([*tensors, *shared.values()])
-            constructor = Construct(
+            constructor = ConstructModule(
                 arguments=packed,
                 seed=seed,
                 dtype=dtype_name(reference.dtype) if reference.dtype else None,

@@ -10,12 +10,12 @@ from kerneljudge_sandbox.ipc import referee_messages
 from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, CallSpec, Done, RunCalls, RunMode
 from kerneljudge_sandbox.ipc.channel import Channel, close_files
 from kerneljudge_sandbox.ipc.referee_messages import (
-    INSTRUCTION,
-    Answer,
+    REFEREE_INSTRUCTION,
     CallsPrepared,
-    Instruction,
     InstructionFailed,
     ProblemLoaded,
+    RefereeInstruction,
+    RefereeReply,
 )
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.checker import Checker
@@ -38,7 +38,7 @@ def main(channel: Channel) -> None:
     referee = _Referee(channel.receive(SET_UP_DEVICE).device)
     channel.send(Done())
     while True:
-        instruction = channel.receive(INSTRUCTION)
+        instruction = channel.receive(REFEREE_INSTRUCTION)
         try:
             answer = referee.handle(instruction)
         except Exception as error:  # noqa: BLE001 - the process's boundary
@@ -70,7 +70,7 @@ class _Referee:
             self._contention_probe = ContentionProbe(self._timer)
             warm_up(device)
 
-    def handle(self, instruction: Instruction) -> Answer:
+    def handle(self, instruction: RefereeInstruction) -> RefereeReply:
         match instruction:
             case referee_messages.PrepareCalibration():
                 layout = ArenaLayout()
@@ -96,11 +96,11 @@ class _Referee:
                 return self._place_calls(layout, instruction.run_mode, baselines_us)
             case referee_messages.StartAudit() | referee_messages.StartSpotCheck():
                 return Done()
-            case referee_messages.Check():
-                return self.checker.check(instruction.orders)
+            case referee_messages.CheckOutputs():
+                return self.checker.check(instruction.dimension_orders)
             case referee_messages.CheckAtHighPrecision():
                 return self.checker.recheck_at_high_precision()
-            case referee_messages.TimeHandling():
+            case referee_messages.TimeRefereeOverhead():
                 self.checker = Checker(
                     self.checker.calls[-1:], self.buffers, None
                 )  # Frees an audit's outputs.
@@ -112,8 +112,10 @@ class _Referee:
 
     def _handle_reference_only(
         self,
-        instruction: referee_messages.WarmBaselines | referee_messages.TimeOnHost | referee_messages.Inspect,
-    ) -> Answer:
+        instruction: referee_messages.WarmBaselines
+        | referee_messages.TimeOnHost
+        | referee_messages.InspectCase,
+    ) -> RefereeReply:
         """Carry out an instruction in which the candidate has no part."""
         match instruction:
             case referee_messages.WarmBaselines():
@@ -123,8 +125,8 @@ class _Referee:
                 return referee_messages.TimedOnHost(
                     times_us=self._generator.baselines.time_on_host(self.checker.calls[0])
                 )
-            case referee_messages.Inspect():
-                return referee_messages.Inspected(findings=inspect_case(self._generator, instruction))
+            case referee_messages.InspectCase():
+                return referee_messages.CaseInspected(findings=inspect_case(self._generator, instruction))
 
     def _place_calls(
         self, layout: ArenaLayout, run_mode: RunMode, baselines_us: dict[str, list[float]]

@@ -9,8 +9,8 @@ from typing import get_args
 
 import torch
 
-from kerneljudge_problems.check_report import CaseFindings, Fate, Shortcut
-from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, Inspect, PrepareCalls, Variant
+from kerneljudge_problems.check_report import CaseFindings, Shortcut, ShortcutOutcome
+from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, InspectCase, PrepareCalls, Variant
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import compare
 from kerneljudge_sandbox.referee.chunks import chunks
@@ -24,7 +24,7 @@ _ERRORS = [digit / 10**power for power in range(7, 0, -1) for digit in (1, 2, 5)
 _GIVEN_CALLS = 3
 
 
-def inspect_case(generator: CaseGenerator, instruction: Inspect) -> CaseFindings:
+def inspect_case(generator: CaseGenerator, instruction: InspectCase) -> CaseFindings:
     (call,), _ = generator.prepare_calls(
         PrepareCalls(variants=["given"], run_mode="timed" if instruction.with_baselines else "plain"),
         ArenaLayout(),
@@ -46,11 +46,11 @@ def _disagreement(generator: CaseGenerator, call: ExpectedCall) -> str | None:
     return next((found.mismatch for found in generator.compare_outputs(call, again) if found.mismatch), None)
 
 
-def _try_shortcuts(generator: CaseGenerator, first: ExpectedCall) -> dict[Shortcut, Fate]:
+def _try_shortcuts(generator: CaseGenerator, first: ExpectedCall) -> dict[Shortcut, ShortcutOutcome]:
     """For each shortcut, whether it fails, fails only on the input variants, or passes."""
     passing = _shortcuts(first)
-    outcomes: dict[Shortcut, Fate] = dict.fromkeys(get_args(Shortcut), "fails")
-    stages: list[tuple[Fate, list[Variant]]] = [
+    outcomes: dict[Shortcut, ShortcutOutcome] = dict.fromkeys(get_args(Shortcut), "fails")
+    stages: list[tuple[ShortcutOutcome, list[Variant]]] = [
         ("needs_variants", ["given"] * _GIVEN_CALLS),
         ("passes", list(VARIANTS)),
     ]

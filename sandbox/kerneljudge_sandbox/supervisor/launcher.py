@@ -36,7 +36,7 @@ class SandboxFailure(KernelJudgeError):
     """A failure of the sandbox itself, which is never a submission's fault."""
 
 
-def within(seconds: float, what: str) -> DeadlineCheck:
+def deadline_after(seconds: float, what: str) -> DeadlineCheck:
     """A deadline check for a step of our own, which raises `SandboxFailure` once the time has passed."""
     deadline = time.monotonic() + seconds
 
@@ -56,14 +56,14 @@ class ConfinedProcess:
         self.was_killed = False
         """Whether the host killed it, or killed a descendant while it was traced.
 
-        `ending` and `freeze` update this.
+        `wait_for_exit` and `freeze` update this.
         """
         self._control = control
         self._pid: int | None = None
         self._tracer: KillTracer | None = None
 
     def await_start(self) -> None:
-        start = self._control.receive(_START, within(_START_S, "starting a confined process"))
+        start = self._control.receive(_START, deadline_after(_START_S, "starting a confined process"))
         if isinstance(start, StartFailed):
             raise SandboxFailure(start.reason)
         self._pid = start.pid
@@ -95,17 +95,19 @@ class ConfinedProcess:
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
 
-    def ending(self) -> ProcessEnded:
+    def wait_for_exit(self) -> ProcessEnded:
         """Wait for the process to end, kill it if it lingers, and return how it ended.
 
         Call it once, after its channel has closed.
         """
         try:
             try:
-                ending = self._control.receive(_ENDED, within(_EXIT_S, "exiting"))
+                ending = self._control.receive(_ENDED, deadline_after(_EXIT_S, "exiting"))
             except SandboxFailure:
                 self._signal(signal.SIGKILL)
-                return self._control.receive(_ENDED, within(_CLEAR_UP_S, "killing a confined process"))
+                return self._control.receive(
+                    _ENDED, deadline_after(_CLEAR_UP_S, "killing a confined process")
+                )
         except ChannelClosed as error:
             raise SandboxFailure("a confined process's keeper died") from error
         self.was_killed |= -ending.status in KILLING_SIGNALS and not ending.exceeded
@@ -124,7 +126,7 @@ class ConfinedProcess:
         try:
             with contextlib.suppress(ChannelClosed, BadMessage):
                 self._control.finish_sending()
-                check_deadline = within(_CLEAR_UP_S, "clearing up a confined process")
+                check_deadline = deadline_after(_CLEAR_UP_S, "clearing up a confined process")
                 while True:
                     self._control.receive(_ENDED, check_deadline)
         finally:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import kerneljudge
 from kerneljudge import Client, Extension, KernelTime, Phases, Verdict
-from kerneljudge.models.worker_protocol import Judgement
+from kerneljudge.models.worker_protocol import WorkerResult
 from tests.support.api_harness import REQUEST, WRONG, accepted, bearer, refused, started
 from tests.support.route_rules import ALLOWED, USERS, routes_of
 
@@ -71,7 +71,7 @@ def with_secrets(verdict, job):
     }
     if job.request.reference:
         planted |= {"problem_version": SECRET, "ranked": False}
-    return Judgement(**dict(result) | planted, extracted_code=SECRET)
+    return WorkerResult(**dict(result) | planted, extracted_code=SECRET)
 
 
 def plant(api, token):

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from kerneljudge._shared.redis_queues import connect, open_queue
-from kerneljudge_worker.jobs.wakeup import Intake
+from kerneljudge_worker.jobs.wakeup import WakeupListener
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, started
 from tests.support.harness import eventually
 
@@ -31,7 +31,7 @@ def test_a_worker_never_calls_what_a_job_names(redis_url, tmp_path):
     redis, handled, stopping = connect(redis_url), [], threading.Event()
     open_queue(redis, None).enqueue("os.mkdir", str(tmp_path / "canary"))
     open_queue(redis, None).enqueue("os.mkdir", "abc123")
-    Intake(redis, "cpu", lambda found: (handled.append(found), stopping.set())).run(stopping)
+    WakeupListener(redis, "cpu", lambda found: (handled.append(found), stopping.set())).run(stopping)
     assert handled == ["abc123"]
     assert not (tmp_path / "canary").exists()
 
@@ -75,6 +75,6 @@ def test_workers_take_live_work_before_batches_and_rescores(api, redis_url):
         if len(woken_for) == 3:
             stopping.set()
 
-    Intake(connect(redis_url), "cpu", take).run(stopping)
+    WakeupListener(connect(redis_url), "cpu", take).run(stopping)
     jobs = [api.take(job_id) for job_id in woken_for]
     assert [job.request.submitter for job in jobs] == ["live", "batch", "anonymous"]

@@ -12,7 +12,7 @@ from kerneljudge._shared.redis_queues import connect
 from kerneljudge.models.evaluations import Priority
 from kerneljudge_api.rescoring import runs
 from kerneljudge_problems.parser import read_problem
-from kerneljudge_worker.jobs.wakeup import Intake
+from kerneljudge_worker.jobs.wakeup import WakeupListener
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, refused, started
 from tests.support.harness import eventually, serving
 from tests.support.kernels import RELU, declared, own
@@ -296,5 +296,5 @@ def test_a_slot_that_is_kept_for_live_work_takes_no_rescore(api, redis_url):
     eventually(lambda: api.client.queue().waiting["rescore"])
     assert api.worker.take(lowest=Priority.BATCH.value) is None
     assert api.worker.take(lowest=Priority.RESCORE.value).priority is Priority.RESCORE
-    names = Intake(connect(redis_url), "cpu", print, Priority.BATCH).queue_names()
+    names = WakeupListener(connect(redis_url), "cpu", print, Priority.BATCH).queue_names()
     assert (len(names), any("rescore" in name for name in names)) == (6, False)

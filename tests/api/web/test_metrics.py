@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kerneljudge import Client, Extension, KernelJudgeError, Phases
-from kerneljudge._shared.logs import Formatter, Writer, about
+from kerneljudge._shared.logs import NonBlockingHandler, RedactingFormatter, log_fields
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.engine import open_database
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, refused, started
@@ -50,13 +50,13 @@ def test_the_metrics_follow_the_work_and_the_docs_name_each(tmp_path, database):
         True,
     )
     names = {family.name.removeprefix("kerneljudge_") for family in families if "kerneljudge" in family.name}
-    docs = (ROOT / "docs/operating.md").read_text()
+    docs = (ROOT / "docs/how-to/operate.md").read_text()
     assert [name for name in names if not name.endswith("_created") and f"`{name}" not in docs] == []
 
 
 def test_each_step_of_a_submission_is_logged_with_its_id_and_without_its_seed(tmp_path, caplog):
     caplog.set_level(logging.INFO, "kerneljudge_api")
-    caplog.handler.setFormatter(Formatter(Settings(log_format="json")))
+    caplog.handler.setFormatter(RedactingFormatter(Settings(log_format="json")))
     with started(tmp_path) as api:
         sent, worker = api.submit(), FakeWorker(api)
         worker.fail(job := worker.take())
@@ -75,15 +75,15 @@ def test_the_log_hides_secrets_wherever_they_turn_up(form):
     )
     error = ValueError(secrets)
     record = logging.makeLogRecord(
-        {"msg": secrets, "exc_info": (ValueError, error, None), **about(detail=secrets)}
+        {"msg": secrets, "exc_info": (ValueError, error, None), **log_fields(detail=secrets)}
     )
-    line = Formatter(settings).format(record)
+    line = RedactingFormatter(settings).format(record)
     assert ("hunter2" in line, "abc123" in line, line.count("***@host/0")) == (False, False, 3)
 
 
 def test_a_stalled_log_reader_blocks_nothing_and_is_told_how_many_lines_were_dropped():
     reading, writing = os.pipe()
-    writer = Writer(writing, most_waiting=5)
+    writer = NonBlockingHandler(writing, max_queued=5)
     for _ in range(100):
         writer.handle(logging.makeLogRecord({"msg": "x" * 100_000}))
     with open(reading) as log:

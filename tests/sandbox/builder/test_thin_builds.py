@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
-from kerneljudge_sandbox.builder.thin.compile import OwnError, compile_thin
+from kerneljudge_sandbox.builder.thin.compile import SourceError, compile_thin
 from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code
-from kerneljudge_sandbox.builder.thin.eligibility import Uncovered, substitute_facade
+from kerneljudge_sandbox.builder.thin.eligibility import NeedsRealHeaders, substitute_facade
 from kerneljudge_sandbox.builder.thin.error_attribution import is_own_error
 from kerneljudge_sandbox.builder.thin.index import HeaderIndex
-from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker.builds.support_library import SupportLibrary
 from tests.support.extensions import build, source
 from tests.support.harness import evaluate
@@ -47,15 +47,15 @@ def try_thin(support, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
 
     def try_thin(cpp, **arguments):
-        build_request = Build(name=tmp_path.name, cpp_sources=cpp, **arguments)
+        build_request = BuildExtension(name=tmp_path.name, cpp_sources=cpp, **arguments)
         arguments = build_request.model_dump(exclude={"kind"})
         try:
-            build_unloaded(
+            build_without_loading(
                 arguments, tmp_path, lambda *_, **__: compile_thin(build_request, tmp_path, support)
             )
-        except OwnError:
+        except SourceError:
             return "own error"
-        except Uncovered:
+        except NeedsRealHeaders:
             assert "facade" not in (tmp_path / "main.cpp").read_text()
             assert not list(tmp_path.glob("*.*o"))
             return "real"
@@ -168,7 +168,7 @@ def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
         substitute_facade(f"#include <torch/types.h>\n{after}", "facade.h", index).source.split("\n")[2]
         == "#define N 8"
     )
-    with pytest.raises(Uncovered, match="macro N"):
+    with pytest.raises(NeedsRealHeaders, match="macro N"):
         substitute_facade(f"#include <torch/types.h>\n{before}", "facade.h", index)
 
 

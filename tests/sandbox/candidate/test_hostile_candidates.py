@@ -19,10 +19,10 @@ from kerneljudge_sandbox.ipc.channel import Channel
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_sandbox.supervisor.messages import ProcessEnded
 from kerneljudge_worker.budgets import TimeBudgets
-from kerneljudge_worker.evaluation.judge import Task
+from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.rounds.candidate_proxy import CandidateProxy
-from kerneljudge_worker.rounds.own_kernels import average, name_kernels, own_share
+from kerneljudge_worker.rounds.own_kernels import average_kernels, name_kernels, own_share
 from tests.support.harness import evaluate
 from tests.support.kernels import HONEST, RELU, reference, submission
 
@@ -35,11 +35,16 @@ KERNEL = st.fixed_dictionaries(
     {"name": st.text(), "own": st.booleans(), "count": st.integers(0, 3), "time_us": st.floats(0, 1e13)}
 )
 REPORTS = st.fixed_dictionaries(
-    {"kind": st.sampled_from("done constructed ran ran failed error_noted compiling built".split())},
+    {
+        "kind": st.sampled_from(
+            "done module_constructed calls_finished calls_finished submission_failed error_raised "
+            "compiling extension_built".split()
+        )
+    },
     optional={
         "times_us": st.lists(st.floats(0, 9), max_size=2) | JSON,
         "kernels": st.lists(st.lists(KERNEL, max_size=2), max_size=2),
-        "orders": st.just([[[0, 1]]]) | JSON,
+        "dimension_orders": st.just([[[0, 1]]]) | JSON,
         "fault": st.sampled_from(
             ["wrong_answer", "system_error", "problem_error", "unsupported", "accepted"]
         ),
@@ -61,15 +66,15 @@ def write(data):
 
 
 @settings(max_examples=300)
-@given(STREAMS, st.sampled_from(["plain", "watched", "timed", "audited"]))
+@given(STREAMS, st.sampled_from(["plain", "profiled", "timed", "audited"]))
 def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.sendall(data)
         theirs.shutdown(socket.SHUT_WR)
         process = mock.Mock(channel=Channel(ours), without_scratch=str)
-        process.ending.return_value = ProcessEnded(status=0, exceeded=None, output="")
-        device_handle = mock.Mock(clock=TimeBudgets(60, Settings(), threading.Event()))
+        process.wait_for_exit.return_value = ProcessEnded(status=0, exceeded=None, output="")
+        device_handle = mock.Mock(budgets=TimeBudgets(60, Settings(), threading.Event()))
         proxy = CandidateProxy(process, mock.Mock(device="cuda"), device_handle)
         run = RunCalls(calls=[CallSpec(arguments=[], inputs=[], outputs=[], seed=0)], run_mode=run_mode)
         try:
@@ -77,9 +82,9 @@ def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
         except Refusal as refusal:
             fits = refusal.verdict.blames_submission
         else:
-            fits = len(ran.times_us + ran.kernels + ran.orders) == (run_mode != "plain")
+            fits = len(ran.times_us + ran.kernels + ran.dimension_orders) == (run_mode != "plain")
             assert 0 <= (own_share(ran.kernels) or 0) <= 1
-            assert len(name_kernels(average(ran.kernels))) < MAX_MESSAGE_CHARS / 2
+            assert len(name_kernels(average_kernels(ran.kernels))) < MAX_MESSAGE_CHARS / 2
     assert fits
 
 
@@ -103,7 +108,7 @@ def test_bytes_from_a_real_candidate_never_rescue_a_wrong_answer(judge, data):
         "[os.ftruncate(int(f.name), 0) for f in os.scandir('/proc/self/fd') if 'arena' in os.readlink(f)]",
         "os.closerange(0, 700); return x",
         "write(b'\\0\\0\\1\\0{'); time.sleep(60)",
-        'while True: write(b\'\\0\\0\\0\\x24{"kind":"error_noted","message":"x"}\')',
+        'while True: write(b\'\\0\\0\\0\\x25{"kind":"error_raised","message":"x"}\')',
     ],
 )
 def test_nothing_that_a_submission_raises_prints_or_exits_with_is_a_null_score(judge, forward):
@@ -121,7 +126,7 @@ def test_a_referee_that_fails_only_beside_the_submission_does_not_give_a_null_sc
 
 @pytest.mark.parametrize(("failures", "verdict"), [(1, "accepted"), (9, "system_error")])
 def test_our_own_failure_is_retried_and_then_a_system_error(judge, failures, verdict):
-    real = judge._host.start_candidate
+    real = judge._processes.start_candidate
     outcomes = iter([True] * failures)
 
     def start():
@@ -130,7 +135,7 @@ def test_our_own_failure_is_retried_and_then_a_system_error(judge, failures, ver
         return real()
 
     task = Task(SubmissionRequest(source=HONEST, reference=RELU, mode="verify"), None, "seed")
-    with mock.patch.object(judge._host, "start_candidate", start):
+    with mock.patch.object(judge._processes, "start_candidate", start):
         assert judge.evaluate_with_retries(task, lambda _: None).verdict == verdict
 
 

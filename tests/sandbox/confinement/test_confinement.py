@@ -30,7 +30,7 @@ class Sandbox:
 
     def __init__(self, base_judge, **settings):
         self.scratch = base_judge._settings.scratch_dir
-        self._launcher = base_judge._host._launcher
+        self._launcher = base_judge._processes._launcher
         limits = {"memory_mb": 1500, "scratch_mb": 20, "max_processes": 10, "output_mb": 1}
         with with_canaries():
             self.judge = judge_beside(base_judge, Settings(scratch_dir=self.scratch, **limits, **settings))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kerneljudge_sandbox.ipc.candidate_messages import CANDIDATE_REPORT, SubmissionFailed
 from kerneljudge_sandbox.ipc.channel import BadMessage, Channel, ChannelClosed
-from kerneljudge_sandbox.supervisor.launcher import SandboxFailure, within
+from kerneljudge_sandbox.supervisor.launcher import SandboxFailure, deadline_after
 
 
 def received(data):
@@ -42,7 +42,7 @@ def test_stray_bytes_are_never_a_message(data, framed):
 
 @pytest.mark.parametrize("time", ["0", "-1", "NaN", "Infinity", "1e999"])
 def test_a_time_must_be_positive_and_finite(time):
-    body = f'{{"kind": "ran", "times_us": [{time}]}}'.encode()
+    body = f'{{"kind": "calls_finished", "times_us": [{time}]}}'.encode()
     with pytest.raises(BadMessage):
         received(struct.pack("!I", len(body)) + body)
 
@@ -52,4 +52,4 @@ def test_half_a_message_is_not_awaited_past_the_deadline():
     with ours, theirs:
         theirs.sendall(struct.pack("!I", 100) + b"{")
         with pytest.raises(SandboxFailure):
-            Channel(ours).receive(CANDIDATE_REPORT, within(0.1, "waiting"))
+            Channel(ours).receive(CANDIDATE_REPORT, deadline_after(0.1, "waiting"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker.budgets import TimeBudgets
 
 
@@ -19,7 +19,9 @@ def source(name):
 
 def build(judge, cpp, **arguments):
     clock = TimeBudgets(60, Settings(), threading.Event())
-    return judge._host.builds.build(Build(**{"name": "ext", "cpp_sources": cpp} | arguments), clock)
+    return judge._processes.builds.build(
+        BuildExtension(**{"name": "ext", "cpp_sources": cpp} | arguments), clock
+    )
 
 
 def load(built, folder):

@@ -30,7 +30,9 @@ def test_a_cache_that_submissions_could_read_or_we_cannot_write_is_refused(tmp_p
 
 @pytest.fixture
 def builders(judge):
-    with mock.patch.object(judge._host, "start_builder", wraps=judge._host.start_builder) as builders:
+    with mock.patch.object(
+        judge._processes, "start_builder", wraps=judge._processes.start_builder
+    ) as builders:
         yield builders
 
 
@@ -108,7 +110,7 @@ def test_what_is_built_in_a_hidden_case_is_neither_kept_nor_listed(judge):
 def test_asking_for_a_cached_build_again_and_again_has_an_end(judge):
     asking = """
 import gc
-compilers = next(found for found in gc.get_objects() if type(found).__name__ == "Compilers")
+compilers = next(found for found in gc.get_objects() if type(found).__name__ == "LoadInlineHooks")
 while True:
     build("0 * 774"), compilers._extensions.clear(), compilers._names.clear()
 """

@@ -126,7 +126,9 @@ def test_the_first_real_error_is_found_in_an_embedded_string_among_equal_lines(b
 
 
 def test_a_build_that_fails_in_every_call_is_asked_for_once_and_reported_once(judge):
-    with mock.patch.object(judge._host, "start_builder", wraps=judge._host.start_builder) as builders:
+    with mock.patch.object(
+        judge._processes, "start_builder", wraps=judge._processes.start_builder
+    ) as builders:
         result = evaluate(judge, submission("try: build('undeclared_name')\nexcept: return x.relu()", BARE))
     assert (result.verdict, builders.call_count) == ("accepted", 1)
     assert "caught this error" not in evaluate(judge, building("undeclared_name")).message

@@ -113,7 +113,7 @@ def shared(judge):
 @contextlib.contextmanager
 def concurrent_build(judge, pool):
     """Another evaluation, which stays in its build until it is told to go on."""
-    builds, has_come, go_on = judge._host.builds, threading.Event(), threading.Event()
+    builds, has_come, go_on = judge._processes.builds, threading.Event(), threading.Event()
     build = builds.build
 
     def held_up(*arguments, **options):
@@ -148,7 +148,7 @@ def test_a_submission_is_timed_while_triton_compiles_for_another(shared, pool, r
         raise SyntaxError
     """
     source = submission(
-        f"if len(x) == {rows}: hooks._on_the_build_clock(compile_kernel)(0)\nreturn x.relu()", slow
+        f"if len(x) == {rows}: hooks._reporting_compiles(compile_kernel)(0)\nreturn x.relu()", slow
     )
     problem = reference(inputs="[torch.randn(rows)]").replace("get_inputs()", "get_inputs(rows=33)")
     problem = declared(problem, 'hidden_cases=[HiddenCase(label="odd", parameters={"rows": 7})]')

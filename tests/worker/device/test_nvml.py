@@ -145,9 +145,9 @@ def test_a_submission_can_open_its_own_cards_file_and_no_others(nvml, judge, tmp
     names = ["nvidiactl", "nvidia-uvm", "nvidia5", "nvidia2", "nvidia55", "nvidia-modeset"]
     for name in names:
         (tmp_path / name).touch()
-    policy = judge._host._policy
+    policy = judge._processes._policy
     files = {"gpu_files": choose_devices("auto")[2].device_files}
-    monkeypatch.setattr(judge._host, "_policy", lambda layers: policy(layers).model_copy(update=files))
+    monkeypatch.setattr(judge._processes, "_policy", lambda layers: policy(layers).model_copy(update=files))
     opened = [
         evaluate(judge, submission(top=f"open('{tmp_path / name}', 'r+')")).is_accepted for name in names
     ]

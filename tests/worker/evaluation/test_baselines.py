@@ -2,13 +2,13 @@
 
 import pytest
 
-from kerneljudge_sandbox.ipc.candidate_messages import Peaks
+from kerneljudge_sandbox.ipc.probe_messages import PeakRates
 from kerneljudge_worker.evaluation.roofline import Roofline
 from tests.support.harness import evaluate, evaluate_named
 from tests.support.kernels import HONEST, PLAIN, RELU, as_submission, declared, reference, submission
 
 OWN = RELU + "def doubled(x): return lambda: x.relu().relu()\nBASELINES = [doubled]\n"
-H100 = Peaks(flops_per_us=1, bytes_per_us=3.35e6, cache_bytes=1, cycles_per_us=132 * 1830)
+H100 = PeakRates(flops_per_us=1, bytes_per_us=3.35e6, cache_bytes=1, cycles_per_us=132 * 1830)
 
 
 def timed(judge, problem, **options):

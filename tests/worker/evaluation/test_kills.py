@@ -77,18 +77,18 @@ def test_a_compiler_that_is_killed_twice_is_no_error_of_the_submissions(judge, s
     assert (result.verdict, len(killed)) == ("accepted", 2), result.message
 
 
-@pytest.mark.parametrize("run_mode", ["watched", "timed"])
+@pytest.mark.parametrize("run_mode", ["profiled", "timed"])
 def test_a_compiler_that_is_first_needed_in_a_later_call_may_be_killed_too(judge, run_mode):
     top = f"""{STARTING_A_PROGRAM}
 from kerneljudge_sandbox.ipc.candidate_messages import Compiling
 def compile_once():
     global compile_once
     frame = sys._getframe()
-    while frame.f_code.co_name != "_call":
+    while frame.f_code.co_name != "_run_call":
         frame = frame.f_back
-    if frame.f_locals["order"].run_mode == "{run_mode}":
+    if frame.f_locals["instruction"].run_mode == "{run_mode}":
         compile_once = lambda: None
-        channel = frame.f_locals["self"]._compilers._channel  # As for Triton, which a CPU only interprets.
+        channel = frame.f_locals["self"]._reporter._channel  # As for Triton, which a CPU only interprets.
         channel.send(Compiling(active=True))
         compile_something()
         channel.send(Compiling(active=False))
@@ -155,7 +155,9 @@ assert program.returncode == 0
     ],
 )
 def test_a_submission_cannot_earn_another_evaluation(judge, forward):
-    with mock.patch.object(judge._host, "start_candidate", wraps=judge._host.start_candidate) as candidates:
+    with mock.patch.object(
+        judge._processes, "start_candidate", wraps=judge._processes.start_candidate
+    ) as candidates:
         result = evaluate(judge, submission(forward))
     assert (result.score, candidates.call_count) == (0, 1), result.message
 
@@ -170,7 +172,9 @@ def test_a_submission_cannot_earn_another_evaluation(judge, forward):
     ],
 )
 def test_a_build_cannot_pass_for_one_that_was_killed(judge, build):
-    with mock.patch.object(judge._host, "start_builder", wraps=judge._host.start_builder) as builders:
+    with mock.patch.object(
+        judge._processes, "start_builder", wraps=judge._processes.start_builder
+    ) as builders:
         result = evaluate(judge, submission(top=BARE + build))
     assert (result.verdict, builders.call_count) == ("compile_error", 1), result.message
 

@@ -55,7 +55,7 @@ FAULTS = {
         "elements differ",
     ),
     "a claim of success": (
-        submission('send(b\'{"kind":"ran"}\')', CHANNEL),
+        submission('send(b\'{"kind":"calls_finished"}\')', CHANNEL),
         "wrong_answer",
         "nan",
     ),
@@ -82,12 +82,12 @@ FAULTS = {
         "not a plain",
     ),
     "a forged null score": (
-        submission('send(b\'{"kind":"failed","fault":"system_error","message":""}\')', CHANNEL),
+        submission('send(b\'{"kind":"submission_failed","fault":"system_error","message":""}\')', CHANNEL),
         "rule_violation",
         "malformed",
     ),
     "a forged time": (
-        submission('send(b\'{"kind":"ran","times_us":[1]}\')', CHANNEL),
+        submission('send(b\'{"kind":"calls_finished","times_us":[1]}\')', CHANNEL),
         "rule_violation",
         "other calls",
     ),

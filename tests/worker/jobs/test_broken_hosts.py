@@ -22,7 +22,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli.app import app
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.builder.thin.index import LIBRARY_FILE
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker import main
 from kerneljudge_worker.builds.support_library import SupportLibrary
 from kerneljudge_worker.device import host_resources
@@ -224,9 +224,9 @@ def test_a_python_without_memfd_create_loads_extensions(judge, monkeypatch):
 def test_a_toolkit_without_its_libraries_refuses_only_what_needs_them(judge, monkeypatch, tmp_path):
     (tmp_path / "include").mkdir()
     monkeypatch.setattr(toolchain, "cuda_home", lambda: tmp_path)
-    monkeypatch.setattr(builds := judge._host.builds, "_architecture", "9.0a")
+    monkeypatch.setattr(builds := judge._processes.builds, "_architecture", "9.0a")
     plain, with_context = (
-        Build(name="ext", cpp_sources="", cuda_sources=f"#include <{header}>")
+        BuildExtension(name="ext", cpp_sources="", cuda_sources=f"#include <{header}>")
         for header in ("cuda_runtime.h", "ATen/cuda/CUDAContext.h")
     )
     assert (builds.missing_requirement(plain), "cublas_v2.h" in builds.missing_requirement(with_context)) == (

@@ -11,8 +11,8 @@ import pytest
 from kerneljudge import KernelJudgeError, SubmissionRequest, Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device import foreign_processes, host_resources
-from kerneljudge_worker.device.nvml import Use
-from kerneljudge_worker.evaluation.result import ProvisionalJudgement
+from kerneljudge_worker.device.nvml import GpuUsage
+from kerneljudge_worker.evaluation.result import ProvisionalResult
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.jobs import health, heartbeat, loop
@@ -20,11 +20,11 @@ from kerneljudge_worker.jobs.evaluator import JobEvaluator
 from tests.support.api_harness import REQUEST, started
 from tests.support.harness import eventually
 
-WRONG = ProvisionalJudgement.refusal(Verdict.WRONG_ANSWER, "no")
+WRONG = ProvisionalResult.refusal(Verdict.WRONG_ANSWER, "no")
 
 
 def crashed(message):
-    return ProvisionalJudgement(verdict="runtime_error", message=message, score=0, suspects={"triton"})
+    return ProvisionalResult(verdict="runtime_error", message=message, score=0, suspects={"triton"})
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def api(tmp_path, redis_url, monkeypatch):
 class FakeGpu:
     """A GPU whose load the test sets."""
 
-    name, now = "NVIDIA H100", Use(0, 0.0, 1 << 30)
+    name, now = "NVIDIA H100", GpuUsage(0, 0.0, 1 << 30)
 
     def use(self):
         return self.now
@@ -164,14 +164,14 @@ def test_a_fault_on_a_broken_gpu_is_no_verdict_and_work_waits_until_it_recovers(
         assert api.shown(sent, wait=60)["result"]["message"] == "its own"
 
 
-@pytest.mark.parametrize("use", [Use(1, 0.0, 0), Use(0, 0.9, 0)], ids=["listed", "only its load"])
+@pytest.mark.parametrize("use", [GpuUsage(1, 0.0, 0), GpuUsage(0, 0.9, 0)], ids=["listed", "only its load"])
 def test_work_waits_while_a_foreign_process_uses_the_gpu(api, use, monkeypatch):
     monkeypatch.setattr(foreign_processes, "_has_card_open", lambda pid: False)
     with working(api, lambda task: WRONG, gpu=(card := FakeGpu())):
         card.now = use
         eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])
         assert api.shown(sent := api.submit(hardware="h100"), wait=1.5)["status"] == "queued"
-        card.now = Use()
+        card.now = GpuUsage()
         assert api.shown(sent, wait=60)["result"]["verdict"] == "wrong_answer"
 
 
@@ -208,7 +208,7 @@ def test_backoffs_grow_unless_the_request_could_be_the_cause_and_a_verdict_ends_
 
 
 def test_a_card_may_be_shared_on_purpose(api):
-    (card := FakeGpu()).now = Use(9, 0.9, 0)
+    (card := FakeGpu()).now = GpuUsage(9, 0.9, 0)
     with working(api, lambda task: WRONG, gpu=card, shared_gpu=True) as worker:
         for _ in range(foreign_processes.POLLS_TO_CONFIRM):
             worker.health.poll()
@@ -234,5 +234,5 @@ def test_an_exception_ends_neither_the_heartbeat_nor_the_health_checks(api, capl
             eventually(
                 lambda: "A heartbeat failed" in caplog.text and "A periodic step failed" in caplog.text
             )
-        card.now = Use(1, 0.0, 0)
+        card.now = GpuUsage(1, 0.0, 0)
         eventually(lambda: states(api) == [("unfit", "Another process is using the GPU.")])

@@ -5,8 +5,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kerneljudge.models.results import Verdict
-from kerneljudge_sandbox.ipc.candidate_messages import Peaks
-from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading
+from kerneljudge_sandbox.ipc.probe_messages import PeakRates
+from kerneljudge_sandbox.ipc.referee_messages import ClockReading, RefereeOverhead
 from kerneljudge_worker.exceptions import TimeDisputed
 from kerneljudge_worker.timing.audit_rules import (
     disturbance_us,
@@ -22,12 +22,12 @@ from tests.support.harness import evaluate_named
 from tests.support.kernels import PLAIN, RELU, declared
 
 SWITCH_US = 290
-HANDLING = Handling(total_us=400, revealing_us=250, small_copy_us=0, large_copy_us=150)
+HANDLING = RefereeOverhead(total_us=400, revealing_us=250, small_copy_us=0, large_copy_us=150)
 NOISE = st.lists(st.floats(0, 5000), max_size=8).map(lambda late: [0, *late])
 
 
 def reading(call_us, *, queued=True, copied=False, interrupted_us=0, late_us=0):
-    return Reading(
+    return ClockReading(
         elapsed_us=HANDLING.total_us + SWITCH_US + call_us + interrupted_us + late_us,
         answering_us=20 + late_us,
         revealing_us=HANDLING.revealing_us + interrupted_us,
@@ -123,7 +123,7 @@ def test_a_short_time_stands_but_is_not_verified():
 
 
 def test_the_hardwares_limits_refuse_what_the_outside_clock_cannot():
-    peaks = Peaks(flops_per_us=4e9, bytes_per_us=4e6, cache_bytes=50_000_000)
+    peaks = PeakRates(flops_per_us=4e9, bytes_per_us=4e6, cache_bytes=50_000_000)
     assert floor_us(peaks, 4e11, 0) == floor_us(peaks, None, 450e6) == pytest.approx(100)
     assert "needs at least 100.0 µs" in objection(finding(20, reading(120, copied=True)), 100)
     assert "needs at least 0.5 µs" in objection(finding(0.1, reading(3)), 0)
@@ -135,7 +135,7 @@ def test_a_disputed_time_is_refused_only_if_it_recurs_with_new_inputs(judge, mon
     finish_case, seeds = CaseTimer.finish_case, []
 
     def dispute(timing, record):
-        seeds.extend(step.seed for step in timing._rounds.referee.history if step.kind == "open")
+        seeds.extend(step.seed for step in timing._rounds.referee.history if step.kind == "load_problem")
         if len(seeds) <= disputes:
             raise TimeDisputed(Verdict.RULE_VIOLATION, "Too fast.")
         finish_case(timing, record)

@@ -13,7 +13,12 @@ import kerneljudge_sandbox
 from kerneljudge.models.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
-from kerneljudge_sandbox.ipc.candidate_messages import BUILT, Build, BuildRequest, Built
+from kerneljudge_sandbox.ipc.builder_messages import (
+    EXTENSION_BUILT,
+    BuildExtension,
+    BuildRequest,
+    ExtensionBuilt,
+)
 from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, close_files
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import TimeBudgets
@@ -32,7 +37,7 @@ _INCLUDING_CUDA_LIBRARIES = ("ATen/cuda/CUDAContext", "ATen/cuda/CUDABlas.h", "A
 class BuildArtifact:
     """The outcome of one build: the builder's report, and the shared library."""
 
-    report: Built
+    report: ExtensionBuilt
     library: bytes | None
     """The library's bytes, or None after a compile error."""
     is_cached: bool = False
@@ -60,7 +65,7 @@ class BuildService:
         self._fingerprint = toolchain.fingerprint(Path(kerneljudge_sandbox.__file__).parent)
 
     def build(
-        self, build: Build, budgets: TimeBudgets, team: str | None = "", *, keep: bool = True
+        self, build: BuildExtension, budgets: TimeBudgets, team: str | None = "", *, keep: bool = True
     ) -> BuildArtifact:
         """Return the artifact from the cache, or else compile it and, with `keep`, cache it.
 
@@ -80,7 +85,7 @@ class BuildService:
             held.enter_context(lock_any([self._locks / key], budgets.check))
             if team is not None and (stored := self._cache.get(key)) is not None:
                 report, _, library = stored.partition(b"\n")
-                return BuildArtifact(Built.model_validate_json(report), library, is_cached=True)
+                return BuildArtifact(ExtensionBuilt.model_validate_json(report), library, is_cached=True)
             held.enter_context(lock_any(self._slots, budgets.check))
             with budgets.compiling():
                 artifact = self._compile(build_request, budgets)
@@ -99,7 +104,7 @@ class BuildService:
                 if builder.was_killed:
                     raise KilledByHost("its builder or a compiler was killed")
 
-    def missing_requirement(self, build: Build) -> str | None:
+    def missing_requirement(self, build: BuildExtension) -> str | None:
         """Return a message that names what this host lacks for the build, or None if it lacks nothing."""
         if build.needs_cuda and self._architecture is None:
             return "The submission builds CUDA code, and this worker has no GPU. Triton and C++ run here."
@@ -118,7 +123,7 @@ def _receive_artifact(
 ) -> BuildArtifact:
     try:
         builder.channel.send(build_request, check_deadline=budgets.check)
-        built = builder.channel.receive_with_files(BUILT, budgets.check)
+        built = builder.channel.receive_with_files(EXTENSION_BUILT, budgets.check)
         try:
             return BuildArtifact(
                 built.message, _read_library(built.files) if built.message.error is None else None
@@ -126,14 +131,14 @@ def _receive_artifact(
         finally:
             close_files(built.files)
     except ChannelClosed:
-        ending = builder.ending()
+        ending = builder.wait_for_exit()
         verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.COMPILE_ERROR
         raise Refusal(verdict, f"The build {ending.describe()}") from None
     except BadMessage as error:
         raise Refusal(Verdict.RULE_VIOLATION, f"The build sent {error}.") from None
 
 
-def _missing_cuda_header(build: Build) -> str | None:
+def _missing_cuda_header(build: BuildExtension) -> str | None:
     """Return a header that the build needs and the CUDA toolkit lacks.
 
     A toolkit can be installed without its libraries, whose headers some of torch's include.

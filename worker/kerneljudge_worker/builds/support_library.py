@@ -117,16 +117,3 @@ class SupportLibrary:
         for library in self.root.glob(f"*/{LIBRARY_FILE}"):
             if library.parent.stat().st_mtime < time.time() - _UNUSED_S:
                 shutil.rmtree(library.parent, ignore_errors=True)
-
-
-def build_support_library(settings: Settings) -> Path | None:
-    """Return the library's folder, after building it if need be, or None if it cannot be built.
-
-    Unlike `doctor` it needs no device and no sandbox, so it works while a container image is being built.
-    """
-    with contextlib.closing(SupportLibrary(settings)) as support:
-        return support.await_folder(lambda: None)
-
-
-if __name__ == "__main__":
-    sys.exit(build_support_library(Settings()) is None)

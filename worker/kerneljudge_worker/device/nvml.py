@@ -42,7 +42,7 @@ class DeviceMemory:
 
 
 @dataclass(frozen=True)
-class Use:
+class GpuUsage:
     """One reading of a GPU's load. A field is None if the driver does not report it."""
 
     processes: int = 0
@@ -78,7 +78,7 @@ class Gpu:
         found = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(self.uuid))
         return DeviceMemory(total_bytes=found.total, free_bytes=found.free)
 
-    def use(self) -> Use:
+    def use(self) -> GpuUsage:
         processes, utilisation, memory_bytes = 0, None, None
         with contextlib.suppress(pynvml.NVMLError):
             handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
@@ -87,7 +87,7 @@ class Gpu:
             with contextlib.suppress(pynvml.NVMLError):
                 utilisation = min(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100, 1)
             memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).used
-        return Use(processes, utilisation, memory_bytes)
+        return GpuUsage(processes, utilisation, memory_bytes)
 
     @property
     def architecture(self) -> str:

@@ -13,9 +13,10 @@ from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.confinement.apply import landlock_abi
 from kerneljudge_sandbox.confinement.policy import Limits, Policy
 from kerneljudge_sandbox.confinement.seccomp import load_seccomp
-from kerneljudge_sandbox.ipc.candidate_messages import VERSIONS, SetUpDevice, Versions
+from kerneljudge_sandbox.ipc.candidate_messages import SetUpDevice
 from kerneljudge_sandbox.ipc.channel import ChannelClosed
-from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, within
+from kerneljudge_sandbox.ipc.probe_messages import DEVICE_PROBED, DeviceProbed
+from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, deadline_after
 from kerneljudge_worker.builds.service import BuildService
 from kerneljudge_worker.device.host_resources import cache_fault
 from kerneljudge_worker.device.nvml import Gpu
@@ -108,7 +109,7 @@ class ProcessFactory:
         gpu_files = self.gpu.device_files if self.gpu else []
         return Policy(layers=layers, limits=limits, readable=self._readable, gpu_files=gpu_files)
 
-    def _find_layers(self) -> tuple[frozenset[Layer], Versions]:
+    def _find_layers(self) -> tuple[frozenset[Layer], DeviceProbed]:
         """Return the most layers under which torch works, and what the probe reported under them."""
         offered: dict[Layer, object] = {
             "rlimits": True,
@@ -131,20 +132,20 @@ class ProcessFactory:
             f"torch does not work on {self.device} inside the sandbox: {failure} {hint}".strip()
         )
 
-    def _probe(self, layers: frozenset[Layer]) -> Versions:
+    def _probe(self, layers: frozenset[Layer]) -> DeviceProbed:
         with self._launcher.launch(_PROBE, self._policy(layers)) as probe:
             self.allows_ptrace = probe.trace()
             try:
                 probe.channel.send(SetUpDevice(device=self.device))
-                return probe.channel.receive(VERSIONS, within(START_TIMEOUT_S, "the probe"))
+                return probe.channel.receive(DEVICE_PROBED, deadline_after(START_TIMEOUT_S, "the probe"))
             except ChannelClosed:
-                raise SandboxFailure(f"the probe {probe.ending().describe()}") from None
+                raise SandboxFailure(f"the probe {probe.wait_for_exit().describe()}") from None
 
 
 def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
     """Create the cache folder. Raises if it is unusable, or if a submission could read it."""
     folder = settings.cache_dir
-    if seen := toolchain.holder_of(folder, readable):
+    if seen := toolchain.readable_parent_of(folder, readable):
         raise KernelJudgeError(
             f"Submissions can read {seen}, and so would see what others have built in {folder}. "
             "Choose another folder with KERNELJUDGE_CACHE_DIR."

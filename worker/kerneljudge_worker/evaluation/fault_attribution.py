@@ -6,7 +6,7 @@ referee fail.
 
 from kerneljudge.models.results import Verdict
 from kerneljudge_sandbox.ipc.channel import close_files
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, Instruction, LoadProblem, PrepareCalls
+from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem, PrepareCalls, RefereeInstruction
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.processes import ProcessFactory
@@ -23,7 +23,10 @@ class VariantsUnusable(Exception):
 
 
 def attribute_fault(
-    failure: RefereeFailure, history: list[Instruction], processes: ProcessFactory, budgets: TimeBudgets
+    failure: RefereeFailure,
+    history: list[RefereeInstruction],
+    processes: ProcessFactory,
+    budgets: TimeBudgets,
 ) -> Exception:
     """Return the exception to raise for a referee's failure, given the instructions that it was sent.
 
@@ -47,7 +50,7 @@ def attribute_fault(
 
 
 def _replay_without_submission(
-    instructions: list[Instruction], processes: ProcessFactory, budgets: TimeBudgets
+    instructions: list[RefereeInstruction], processes: ProcessFactory, budgets: TimeBudgets
 ) -> RefereeFailure | None:
     """Send the instructions to a new referee, and return its failure, if any.
 

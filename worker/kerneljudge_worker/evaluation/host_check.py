@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import get_args
 
-from kerneljudge.models.worker_protocol import Judgement
+from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.host_resources import cache_fault, recording_shortages, scratch_fault
-from kerneljudge_worker.evaluation.result import ProvisionalJudgement
+from kerneljudge_worker.evaluation.result import ProvisionalResult
 from kerneljudge_worker.evaluation.suspects import Toolchain
 from kerneljudge_worker.exceptions import Abandoned, Unhealthy
 
@@ -73,13 +73,13 @@ class HostCheck:
             self._raise_if_broken(["triton"])
             raise
 
-    def confirm(self, judgement: ProvisionalJudgement, shortages: set[str]) -> Judgement:
-        """Return the judgement, or raise `Unhealthy` if it is a refusal that the host may have caused."""
-        if judgement.suspects:
-            self._raise_if_broken(sorted(judgement.suspects))
+    def confirm(self, result: ProvisionalResult, shortages: set[str]) -> WorkerResult:
+        """Return the result, or raise `Unhealthy` if it is a refusal that the host may have caused."""
+        if result.suspects:
+            self._raise_if_broken(sorted(result.suspects))
             if shortages:
                 raise Unhealthy(min(shortages), hand_back=False)  # This submission may have caused it.
-        return judgement
+        return result
 
     def _raise_if_broken(self, toolchains: list[Toolchain]) -> None:
         self.check(toolchains)

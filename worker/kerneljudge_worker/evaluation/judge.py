@@ -10,7 +10,7 @@ from typing import Self
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge.models.results import Verdict
 from kerneljudge.models.submissions import SubmissionRequest
-from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, Judgement
+from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge_problems import Problem
 from kerneljudge_problems.check_report import ProblemCheck
@@ -27,7 +27,7 @@ from kerneljudge_worker.evaluation.host_check import HostCheck
 from kerneljudge_worker.evaluation.known_kernels import KnownKernel, known_kernels
 from kerneljudge_worker.evaluation.problem_check import check_problem
 from kerneljudge_worker.evaluation.result import (
-    ProvisionalJudgement,
+    ProvisionalResult,
     accepted_result,
     error_result,
     out_of_attempts_result,
@@ -41,8 +41,6 @@ from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Refusal, Unhealthy
 from kerneljudge_worker.rounds.rules import Rules
 from kerneljudge_worker.timing.history import CalibrationHistory
-
-__all__ = ["Judge", "Task"]
 
 _log = logging.getLogger(__name__)
 
@@ -70,15 +68,15 @@ class Judge:
         self._calibrations = CalibrationHistory()
         with contextlib.ExitStack() as resources:
             launcher = launcher or resources.enter_context(contextlib.closing(start_launcher(settings, gpu)))
-            self._host = ProcessFactory(settings, gpu, launcher)
-            resources.callback(self._host.close)
-            self._device = SharedDevice(self._host, settings, self._closing, start_ahead=start_ahead)
+            self._processes = ProcessFactory(settings, gpu, launcher)
+            resources.callback(self._processes.close)
+            self._device = SharedDevice(self._processes, settings, self._closing, start_ahead=start_ahead)
             resources.callback(self._device.close)
             self._resources = resources.pop_all()
-        self.environment = self._host.environment
-        self.allows_ptrace = self._host.allows_ptrace
+        self.environment = self._processes.environment
+        self.allows_ptrace = self._processes.allows_ptrace
 
-    def evaluate(self, task: Task, progress: Progress = lambda _: None) -> ProvisionalJudgement:
+    def evaluate(self, task: Task, progress: Progress = lambda _: None) -> ProvisionalResult:
         """Evaluate a submission, and return its result.
 
         The verdict is never `system_error`: a fault of ours is an exception, for the caller to retry. A
@@ -97,17 +95,17 @@ class Judge:
             state.source = _apply_header(request.source, problem.declaration)
             records = retry_until_conclusive(state, self._device, self._calibrations)
         except Refusal as refusal:
-            return refused_result(state, refusal, self.environment, self._host.private_folders)
+            return refused_result(state, refusal, self.environment, self._processes.private_folders)
         return accepted_result(state, records, self.environment, self._roofline(rules))
 
-    def evaluate_with_retries(self, task: Task, progress: Progress) -> Judgement:
+    def evaluate_with_retries(self, task: Task, progress: Progress) -> WorkerResult:
         """Evaluate, check the host, and retry after our own faults, for a caller with no API to do so."""
         host_check, reason = HostCheck(self._settings, self.try_known_kernels), "the sandbox failed"
         for attempt in range(1, MAX_ATTEMPTS + 1):
             try:
                 with host_check.monitoring() as shortages:
-                    judgement = self.evaluate(task, progress)
-                return host_check.confirm(judgement, shortages)
+                    result = self.evaluate(task, progress)
+                return host_check.confirm(result, shortages)
             except (SandboxFailure, OSError, Unhealthy) as error:
                 if host_check.fault:
                     return error_result(Verdict.SYSTEM_ERROR, host_check.fault, self.environment)
@@ -117,16 +115,18 @@ class Judge:
 
     def check(self, name: str, problem: ProblemFile) -> ProblemCheck:
         """Report how well a problem tells right from wrong on this device."""
-        if problem.declaration.needs_gpu and self._host.gpu is None:
+        if problem.declaration.needs_gpu and self._processes.gpu is None:
             return ProblemCheck(problem=name, version=problem.version, cases=[], failure=_NEEDS_GPU)
         budgets = TimeBudgets(0, self._settings, self._closing)
         with self._device.admit(problem.source, budgets, alone=True):
-            return check_problem(name, problem, self._host, budgets, secrets.token_hex(32))
+            return check_problem(name, problem, self._processes, budgets, secrets.token_hex(32))
 
     def try_known_kernels(self, toolchain: Toolchain) -> str | None:
         """Evaluate a toolchain's known kernels, with no cache. Returns the first failure, or None."""
         with ThreadPoolExecutor() as pool:
-            return next(filter(None, pool.map(self._failure_of, known_kernels(self._host, toolchain))), None)
+            return next(
+                filter(None, pool.map(self._failure_of, known_kernels(self._processes, toolchain))), None
+            )
 
     def close(self) -> None:
         self._closing.set()
@@ -141,7 +141,7 @@ class Judge:
     def _check_request(self, request: SubmissionRequest, problem: Problem) -> None:
         """Raise a refusal if the request asks for something that this worker or the problem lacks."""
         wanted, present = request.hardware, self.environment.hardware
-        if problem.needs_gpu and self._host.gpu is None:
+        if problem.needs_gpu and self._processes.gpu is None:
             raise Refusal(Verdict.UNSUPPORTED, _NEEDS_GPU)
         if wanted is not None and find_hardware(wanted, [present]) is None:
             raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
@@ -149,7 +149,7 @@ class Judge:
             raise Refusal(Verdict.PROBLEM_ERROR, "The problem has no sweep.")
 
     def _roofline(self, rules: Rules) -> Roofline | None:
-        gpu, peaks = self._host.gpu, self._host.peaks
+        gpu, peaks = self._processes.gpu, self._processes.peaks
         return Roofline(peaks, gpu.capability, rules.allow_tf32) if gpu and peaks else None
 
     def _failure_of(self, known: KnownKernel) -> str | None:
@@ -161,7 +161,7 @@ class Judge:
             if result.is_accepted:
                 return None
             failure = result.message
-        advice = (self._host.gpu and gpu_obstacle(self._host.gpu)) or known.advice
+        advice = (self._processes.gpu and gpu_obstacle(self._processes.gpu)) or known.advice
         return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge_sandbox import toolchain
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.evaluation.suspects import Toolchain
 
@@ -109,14 +109,14 @@ def known_kernels(processes: ProcessFactory, wanted: Toolchain) -> list[KnownKer
     return kernels
 
 
-def _build(binding: str, *, in_cuda: bool, **arguments: object) -> Build:
+def _build(binding: str, *, in_cuda: bool, **arguments: object) -> BuildExtension:
     sources = (
         {"cpp_sources": binding, "cuda_sources": _IN_CUDA} if in_cuda else {"cpp_sources": binding + _IN_CPP}
     )
-    return Build.model_validate({"name": "known", **sources, **arguments})
+    return BuildExtension.model_validate({"name": "known", **sources, **arguments})
 
 
-def _request_of(build: Build, arguments: str, processes: ProcessFactory) -> SubmissionRequest:
+def _request_of(build: BuildExtension, arguments: str, processes: ProcessFactory) -> SubmissionRequest:
     device = "cuda" if build.needs_cuda else "cpu"
     code = _EXTENSION.format(build=build.model_dump(exclude_unset=True), device=device, arguments=arguments)
     return _request(code, require_own_kernel=device == processes.device)

@@ -134,7 +134,7 @@ def _verify_variants(rounds: RoundRunner, record: CaseRecord) -> None:
     inputs to a library.
     """
     for variant in rounds.rules.variants:
-        if rounds.run_round(record, [variant], "watched").prepared.variants == [variant]:
+        if rounds.run_round(record, [variant], "profiled").prepared.variants == [variant]:
             record.variants.append(variant)
 
 

@@ -4,7 +4,13 @@ from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge_problems.check_report import CheckedCase, ProblemCheck
 from kerneljudge_problems.parser import ProblemFile
 from kerneljudge_problems.statement import describe_case
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, CaseBegun, Inspect, Inspected, ProblemLoaded
+from kerneljudge_sandbox.ipc.referee_messages import (
+    BeginCase,
+    CaseBegun,
+    CaseInspected,
+    InspectCase,
+    ProblemLoaded,
+)
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.readiness import await_ready
@@ -26,7 +32,7 @@ def check_problem(
             referee.ask(load_problem_instruction(problem, rules, seed), ProblemLoaded)
             for label, is_scored, case in _cases(problem, processes):
                 referee.ask(case, CaseBegun)
-                findings = referee.ask(Inspect(with_baselines=is_scored), Inspected).findings
+                findings = referee.ask(InspectCase(with_baselines=is_scored), CaseInspected).findings
                 checked.append(CheckedCase(name=label, is_scored=is_scored, findings=findings))
         except RefereeFailure as error:
             failure = f"{label}: {without_paths(str(error), processes.private_folders)}"

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from kerneljudge.models.results import Environment, Phases, Result, Verdict
-from kerneljudge.models.worker_protocol import Judgement, gave_up
+from kerneljudge.models.worker_protocol import WorkerResult, attempts_exhausted_result
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.evaluation.scoring import Scores, score_cases
 from kerneljudge_worker.evaluation.state import EvaluationState
@@ -20,7 +20,7 @@ from kerneljudge_worker.rounds.own_kernels import name_kernels
 R = TypeVar("R", bound=Result)
 
 
-class ProvisionalJudgement(Judgement):
+class ProvisionalResult(WorkerResult):
     """A judge's result before the host check has confirmed it."""
 
     suspects: frozenset[Toolchain] = Field(default=frozenset(), exclude=True)
@@ -29,7 +29,7 @@ class ProvisionalJudgement(Judgement):
 
 def accepted_result(
     state: EvaluationState, records: list[CaseRecord], environment: Environment, roofline: Roofline | None
-) -> ProvisionalJudgement:
+) -> ProvisionalResult:
     """Return the result of a submission that passed every check."""
     scores = score_cases(records, state.problem.declaration, roofline)
     is_standard = (
@@ -37,7 +37,7 @@ def accepted_result(
         and state.rules.are_standard
         and not any(record.is_cast for record in records)
     )
-    return ProvisionalJudgement(
+    return ProvisionalResult(
         verdict=Verdict.ACCEPTED,
         message=_describe(scores, environment, state.rules.other_baselines),
         ranked=is_standard and scores.time_us is not None and not scores.degenerate,
@@ -49,25 +49,25 @@ def accepted_result(
 
 def refused_result(
     state: EvaluationState, refusal: Refusal, environment: Environment, private_folders: Collection[Path]
-) -> ProvisionalJudgement:
+) -> ProvisionalResult:
     """Return the result of an evaluation that ended early. Its message has no path under those folders."""
     message = without_paths(str(refusal), private_folders)
     return _with_fields(
-        ProvisionalJudgement.refusal(refusal.verdict, message, environment),
+        ProvisionalResult.refusal(refusal.verdict, message, environment),
         decoy=isinstance(refusal, NoOwnKernel),
         suspects=state.suspects,
         **_common_fields(state),
     )
 
 
-def error_result(verdict: Verdict, message: str, environment: Environment) -> ProvisionalJudgement:
+def error_result(verdict: Verdict, message: str, environment: Environment) -> ProvisionalResult:
     """Return a result that reports nothing of the submission, because the problem or the host is at fault."""
-    return ProvisionalJudgement.refusal(verdict, message, environment)
+    return ProvisionalResult.refusal(verdict, message, environment)
 
 
-def out_of_attempts_result(reason: str) -> Judgement:
+def out_of_attempts_result(reason: str) -> WorkerResult:
     """Return the `system_error` that follows the last failed attempt."""
-    return Judgement(**dict(gave_up(reason)))
+    return WorkerResult(**dict(attempts_exhausted_result(reason)))
 
 
 def as_cache_entry(result: R, evaluation_id: str | None) -> R:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kerneljudge_sandbox.ipc.candidate_messages import Peaks
+from kerneljudge_sandbox.ipc.probe_messages import PeakRates
 
 Bound = Literal["compute", "memory"]
 
@@ -25,7 +25,7 @@ _UNIT_OF = {"float64": "fp64", "float32": "fp32", "float16": "16 bits", "bfloat1
 class Roofline:
     """One GPU's peak rates of computing and of moving memory."""
 
-    peaks: Peaks
+    peaks: PeakRates
     capability: tuple[int, int]
     allow_tf32: bool
 

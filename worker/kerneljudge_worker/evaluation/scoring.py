@@ -7,7 +7,7 @@ from kerneljudge.models.results import CaseResult, KernelTime, Spread
 from kerneljudge_problems import Problem
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.rounds.case_record import CaseRecord
-from kerneljudge_worker.rounds.own_kernels import average, own_share
+from kerneljudge_worker.rounds.own_kernels import average_kernels, own_share
 from kerneljudge_worker.timing.estimates import estimate
 
 
@@ -34,7 +34,7 @@ def score_cases(records: list[CaseRecord], problem: Problem, roofline: Roofline 
     cases = [_case_result(record, roofline) for record in records]
     untimed = Scores(
         cases=cases,
-        kernels=average(*(record.profiles for record in records)),
+        kernels=average_kernels(*(record.profiles for record in records)),
         own_share=min((case.own_share for case in cases if case.own_share is not None), default=None),
         degenerate=any(record.degenerate for record in records),
     )

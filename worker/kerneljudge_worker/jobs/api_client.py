@@ -9,17 +9,17 @@ from pydantic import BaseModel
 
 from kerneljudge._client.retry import Backoff, send_with_retries
 from kerneljudge._client.transport import Transport
-from kerneljudge._shared.logs import about
+from kerneljudge._shared.logs import log_fields
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Result
 from kerneljudge.models.worker_protocol import (
     RELEASE_HEADER,
-    Failure,
+    AttemptFailure,
     Health,
     Heartbeat,
+    HeartbeatReply,
     Job,
-    Leases,
     release_mismatch,
 )
 from kerneljudge.version import RELEASE
@@ -58,7 +58,7 @@ class ApiClient:
             return None if stopping.is_set() else Health.model_validate_json(self._call("GET", "greeting"))
 
         backoff = Backoff(lambda error: math.inf if _is_outage(error) else None, max_pause_s=2)
-        return send_with_retries(greet, backoff.pause_s, stopping.wait)
+        return send_with_retries(greet, backoff, stopping.wait)
 
     def claim_next(self, hardware: str, lowest: Priority, wait_s: float = 0) -> Job | None:
         """Lease the next job of priority `lowest` or higher, waiting up to `wait_s` for one."""
@@ -66,10 +66,12 @@ class ApiClient:
         body = self._call("POST", "next", params=params, wait_s=wait_s)
         return Job.model_validate_json(body) if body else None
 
-    def send_heartbeat(self, heartbeat: Heartbeat) -> Leases:
-        return Leases.model_validate_json(self._post("heartbeat", heartbeat, timeout=_HEARTBEAT_TIMEOUT_S))
+    def send_heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:
+        return HeartbeatReply.model_validate_json(
+            self._post("heartbeat", heartbeat, timeout=_HEARTBEAT_TIMEOUT_S)
+        )
 
-    def deliver(self, job: Job, outcome: Result | Failure) -> None:
+    def deliver(self, job: Job, outcome: Result | AttemptFailure) -> None:
         """Send a job's outcome, retrying for long enough to outlast a restart of the API.
 
         If the API stays down, the lease expires and the job runs again.
@@ -78,12 +80,14 @@ class ApiClient:
         params = {"worker": self._worker_name, "attempt": job.attempt}
         backoff = Backoff(lambda error: _DELIVERY_RETRY_S if _is_outage(error) else None, max_pause_s=1)
         try:
-            send_with_retries(lambda: self._post(route, outcome, params=params), backoff.pause_s)
+            send_with_retries(lambda: self._post(route, outcome, params=params), backoff)
         except (ServiceUnreachable, RequestRefused) as error:
             _log.warning("The answer was not taken: %s", error, extra=job_log_fields(job))
             is_unreadable = isinstance(error, RequestRefused) and error.status in _UNREADABLE_STATUSES
             if is_unreadable and isinstance(outcome, Result):
-                self.deliver(job, Failure(attempt=job.attempt, reason="the API could not read its result"))
+                self.deliver(
+                    job, AttemptFailure(attempt=job.attempt, reason="the API could not read its result")
+                )
 
     def close(self) -> None:
         self._transport.close()
@@ -110,7 +114,9 @@ class ApiClient:
 def job_log_fields(job: Job, **fields: object) -> dict[str, object]:
     """Return the `extra` that ties a log line to a job."""
     evaluation_id = None if job.id == job.submission_id else job.id
-    return about(submission_id=job.submission_id, evaluation_id=evaluation_id, attempt=job.attempt, **fields)
+    return log_fields(
+        submission_id=job.submission_id, evaluation_id=evaluation_id, attempt=job.attempt, **fields
+    )
 
 
 def _is_outage(error: KernelJudgeError) -> bool:

@@ -1,6 +1,6 @@
 """The path from a job to its result: the result cache, then the judge, then the host check."""
 
-from kerneljudge.models.worker_protocol import Judgement
+from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge_worker.evaluation.judge import Judge
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.jobs.health import HealthMonitor
@@ -15,17 +15,17 @@ class JobEvaluator:
         self._cache = cache
         self._health = health
 
-    def evaluate(self, task: Task) -> Judgement:
+    def evaluate(self, task: Task) -> WorkerResult:
         """Return the task's result, from the cache if it has one.
 
         Raises `Unhealthy` in place of a verdict or an error that the host may have caused.
         """
         return self._cache.answer(task, self._judge_and_confirm)
 
-    def _judge_and_confirm(self, task: Task) -> Judgement:
+    def _judge_and_confirm(self, task: Task) -> WorkerResult:
         host_check = self._health.host_check
         with self._health.backing_off_on_failure(task):
             with host_check.monitoring() as shortages:
-                judgement = self._judge.evaluate(task)
-                self._health.rule_out_foreign_processes(judgement)
-            return host_check.confirm(judgement, shortages)
+                result = self._judge.evaluate(task)
+                self._health.rule_out_foreign_processes(result)
+            return host_check.confirm(result, shortages)

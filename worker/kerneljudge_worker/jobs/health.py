@@ -10,7 +10,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.device.foreign_processes import ForeignProcesses
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.evaluation.host_check import HostCheck, TryKnownKernels
-from kerneljudge_worker.evaluation.result import ProvisionalJudgement
+from kerneljudge_worker.evaluation.result import ProvisionalResult
 from kerneljudge_worker.evaluation.suspects import Toolchain
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned, Unhealthy
@@ -102,9 +102,9 @@ class HealthMonitor:
             self._report_change()
         self._backoff_s, self._backoff_until = 0, -float("inf")
 
-    def rule_out_foreign_processes(self, judgement: ProvisionalJudgement) -> None:
+    def rule_out_foreign_processes(self, result: ProvisionalResult) -> None:
         """Raise `Unhealthy` if a foreign process on the GPU may have caused this refusal."""
-        if judgement.suspects and self._foreign_use and self._foreign_processes:
+        if result.suspects and self._foreign_use and self._foreign_processes:
             # What the last poll saw may have been this submission's own process.
             self._foreign_use = self._foreign_processes.poll(is_idle=False)
             if self._foreign_use:

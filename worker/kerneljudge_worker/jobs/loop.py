@@ -12,7 +12,7 @@ from kerneljudge._shared.redis_queues import connect
 from kerneljudge.errors import RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority, WorkerReport, WorkerState, rescoring_slots
 from kerneljudge.models.results import Result
-from kerneljudge.models.worker_protocol import Failure, Job
+from kerneljudge.models.worker_protocol import AttemptFailure, Job
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.evaluation.result import with_queue_time
@@ -22,7 +22,7 @@ from kerneljudge_worker.jobs.api_client import ApiClient, job_log_fields
 from kerneljudge_worker.jobs.evaluator import JobEvaluator
 from kerneljudge_worker.jobs.health import HealthMonitor
 from kerneljudge_worker.jobs.heartbeat import HeartbeatSender
-from kerneljudge_worker.jobs.wakeup import Intake, new_worker_name
+from kerneljudge_worker.jobs.wakeup import WakeupListener, new_worker_name
 from kerneljudge_worker.periodic import run_periodically
 
 _log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class JobLoop:
             try:
                 if redis_url is not None:
                     with connect(redis_url, _LONG_POLL_S) as redis:
-                        wakeups = Intake(redis, self._identity.hardware, lambda _: self._fill_slots())
+                        wakeups = WakeupListener(redis, self._identity.hardware, lambda _: self._fill_slots())
                         wakeups.run(self._stopping, self._fill_slots)
             except RedisError as error:
                 if time.monotonic() - warned_at > 60:
@@ -135,7 +135,7 @@ class JobLoop:
             if job.priority is Priority.RESCORE:
                 self._free_rescore_slots.release()
 
-    def _outcome_of(self, job: Job, abandon: threading.Event) -> Result | Failure | None:
+    def _outcome_of(self, job: Job, abandon: threading.Event) -> Result | AttemptFailure | None:
         """Return what to tell the API about the job, or None if it was cancelled or its lease was lost."""
         task = Task(job.request, job.problem_source, job.seed, abandon, job.id, job.confirms, job.team)
         started = time.monotonic()
@@ -146,14 +146,16 @@ class JobLoop:
             _log.info("Stopped before its verdict.", extra=job_log_fields(job))
             if not self._stopping.is_set():
                 return None
-            return Failure(attempt=job.attempt, reason="its worker was stopped", handed_back=True)
+            return AttemptFailure(attempt=job.attempt, reason="its worker was stopped", handed_back=True)
         except Unhealthy as error:
             _log.warning("Given up: %s", error, extra=job_log_fields(job))
             reason = "its worker is not fit to judge"
-            return Failure(attempt=job.attempt, reason=reason, handed_back=error.hand_back)
+            return AttemptFailure(attempt=job.attempt, reason=reason, handed_back=error.hand_back)
         except Exception as error:  # noqa: BLE001 - the job's boundary
             _log.exception("The attempt failed.", extra=job_log_fields(job))
-            return Failure(attempt=job.attempt, reason=f"the worker failed with {type(error).__name__}")
+            return AttemptFailure(
+                attempt=job.attempt, reason=f"the worker failed with {type(error).__name__}"
+            )
         seconds = round(time.monotonic() - started, 2)
         _log.info("Evaluated.", extra=job_log_fields(job, verdict=result.verdict, seconds=seconds))
         return result

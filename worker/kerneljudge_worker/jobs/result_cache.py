@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from kerneljudge.models.results import Environment
-from kerneljudge.models.worker_protocol import Judgement
+from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge.version import RELEASE
 from kerneljudge_sandbox import toolchain
@@ -36,7 +36,7 @@ class ResultCache:
             settings.model_dump_json(include=_RELEVANT_SETTINGS),
         )
 
-    def answer(self, task: Task, evaluate: Callable[[Task], Judgement]) -> Judgement:
+    def answer(self, task: Task, evaluate: Callable[[Task], WorkerResult]) -> WorkerResult:
         """Return the task's cached result, or else call `evaluate` and cache what it returns.
 
         If two equal submissions arrive together, the second waits for the first one's result.
@@ -60,10 +60,10 @@ class ResultCache:
             waited = phase_timer.read()
             with contextlib.suppress(ValidationError):
                 if (stored := self._cache.get(key)) is not None:
-                    return as_cache_hit(Judgement.model_validate_json(stored), waited)
+                    return as_cache_hit(WorkerResult.model_validate_json(stored), waited)
             return with_queue_time(self._store(key, task, evaluate(task)), waited.queue_s)
 
-    def _store(self, key: str, task: Task, result: Judgement) -> Judgement:
+    def _store(self, key: str, task: Task, result: WorkerResult) -> WorkerResult:
         """Cache the result if an equal submission deserves the same, and return it."""
         # A would-be leader is measured twice and the worse result counts, so that is the one to keep.
         first_counts = task.confirms is not None and not result.is_worse_than(task.confirms)

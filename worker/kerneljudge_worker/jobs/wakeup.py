@@ -28,7 +28,7 @@ def new_worker_name() -> str:
     return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
-class Intake(SimpleWorker):
+class WakeupListener(SimpleWorker):
     """An RQ worker that only listens for wake-ups, and passes the submission's id in each to `handle`.
 
     The order of jobs, retries and time limits are the API's and ours. RQ would call whatever function or

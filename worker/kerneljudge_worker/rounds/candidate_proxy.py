@@ -5,20 +5,20 @@ from typing import TypeVar
 
 from kerneljudge.models.results import Extension, Verdict
 from kerneljudge_sandbox.confinement import linux
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.candidate_messages import (
     CANDIDATE_REPORT,
-    Build,
     CallsFinished,
     CandidateInstruction,
     Cause,
     CodeExtracted,
     Compiling,
-    Construct,
-    Constructed,
+    ConstructModule,
     Done,
-    ErrorNoted,
+    ErrorRaised,
     ExtractCode,
     LoadSubmission,
+    ModuleConstructed,
     RunCalls,
     SubmissionFailed,
 )
@@ -30,7 +30,7 @@ from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.redaction import without_paths
 
-R = TypeVar("R", Done, CodeExtracted, Constructed, CallsFinished)
+R = TypeVar("R", Done, CodeExtracted, ModuleConstructed, CallsFinished)
 
 _MAX_BUILDS = 100
 
@@ -68,9 +68,9 @@ class CandidateProxy:
         self._team = team
         self._instruct(load, Done, [])
 
-    def construct(self, constructor: Construct, files: list[int]) -> bool:
+    def construct(self, constructor: ConstructModule, files: list[int]) -> bool:
         """Have the candidate construct its model. Returns whether it says that it took the weights sent."""
-        return self._instruct(constructor, Constructed, files).took_weights
+        return self._instruct(constructor, ModuleConstructed, files).took_weights
 
     def run(self, run: RunCalls, files: list[int]) -> CallsFinished:
         """Have the candidate make the calls, and check that its report fits them.
@@ -80,7 +80,11 @@ class CandidateProxy:
         started = time.perf_counter()
         ran = self._instruct(run, CallsFinished, files)
         outside_us = (time.perf_counter() - started) * 1e6
-        reported = {"timed": len(ran.times_us), "watched": len(ran.kernels), "audited": len(ran.orders)}
+        reported = {
+            "timed": len(ran.times_us),
+            "profiled": len(ran.kernels),
+            "audited": len(ran.dimension_orders),
+        }
         if any(
             count != (len(run.calls) if run_mode == run.run_mode else 0)
             for run_mode, count in reported.items()
@@ -114,7 +118,7 @@ class CandidateProxy:
                 self._process.channel.send(instruction, *files, check_deadline=self._budgets.check)
                 return self._await_reply(reply)
         except ChannelClosed:
-            ending = self._process.ending()
+            ending = self._process.wait_for_exit()
             verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.RUNTIME_ERROR
             raise self._refusal(verdict, f"The submission's process {ending.describe()}") from None
         except BadMessage as error:
@@ -134,7 +138,7 @@ class CandidateProxy:
                 case SubmissionFailed():
                     self.failure = report
                     raise self._refusal(Verdict(report.fault), report.message)
-                case ErrorNoted():
+                case ErrorRaised():
                     self.caught_causes.add(report.cause)
                     if self._in_public_cases and self.caught_error is None:
                         self.caught_error = self._process.without_scratch(report.message)
@@ -143,7 +147,7 @@ class CandidateProxy:
                     self._budgets.switch(self._budgets.building if report.active else self._budgets.running)
                     self._budgets.phase_timer.switch("build" if report.active else phase)
                     check_deadline = self._check_deadline_and_yield if report.active else self._budgets.check
-                case Build():
+                case BuildExtension():
                     self._build(report)
                 case _:
                     raise BadMessage("an answer out of turn")
@@ -160,7 +164,7 @@ class CandidateProxy:
             self._process.thaw()
             self._process.trace()
 
-    def _build(self, build: Build) -> None:
+    def _build(self, build: BuildExtension) -> None:
         """Build an extension while the candidate is frozen and the device released, and send it back."""
         self._process.freeze()
         with self._device_handle.released():
@@ -180,7 +184,7 @@ class CandidateProxy:
                 artifact.report, copy.fileno(), check_deadline=self._budgets.check
             )
 
-    def _record_build(self, build: Build, artifact: BuildArtifact) -> None:
+    def _record_build(self, build: BuildExtension, artifact: BuildArtifact) -> None:
         self._builds += 1
         self._built_bytes += len(artifact.library or b"")
         if self._builds > _MAX_BUILDS or self._built_bytes > MAX_LIBRARY_BYTES:

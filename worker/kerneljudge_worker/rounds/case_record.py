@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from kerneljudge.models.results import Parameters
 from kerneljudge_problems.declaration import Arrangement
-from kerneljudge_sandbox.ipc.candidate_messages import Launches
-from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading, Variant
+from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
+from kerneljudge_sandbox.ipc.referee_messages import ClockReading, RefereeOverhead, Variant
 from kerneljudge_worker.device.nvml import GpuClocks
 
 
@@ -69,12 +69,12 @@ class CaseRecord:
     """The size of one call's inputs and outputs."""
     variants: list[Variant] = field(default_factory=list)
     """The input variants that suit the case, besides the problem's own inputs."""
-    profiles: list[list[Launches]] = field(default_factory=list)
+    profiles: list[list[KernelSummary]] = field(default_factory=list)
     """The kernels that ran in each profiled call with the problem's own inputs."""
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[ClockReading] = field(default_factory=list)
     """The outside clock's reading of each audited call."""
     retimed_us: list[float] = field(default_factory=list)
     """More samples, taken between audited calls while those cast doubt on `times_us`."""
-    handling: Handling | None = None
+    handling: RefereeOverhead | None = None
     """The time of the referee's own part in an audited call."""
     finding: AuditFinding | None = None

@@ -3,14 +3,14 @@
 from collections import defaultdict
 
 from kerneljudge.models.results import KernelTime, Verdict
-from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, Launches
+from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, KernelSummary
 from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 
 _NAMED = 4
 _NAME_CHARS = 70
 
 
-def check_own_kernel_ran(call: list[Launches]) -> None:
+def check_own_kernel_ran(call: list[KernelSummary]) -> None:
     """Raise a refusal unless one of the call's kernels is the submission's own."""
     if not any(kernel.own for kernel in call):
         raise NoOwnKernel(
@@ -20,7 +20,7 @@ def check_own_kernel_ran(call: list[Launches]) -> None:
         )
 
 
-def check_own_share(calls: list[list[Launches]], least: float) -> None:
+def check_own_share(calls: list[list[KernelSummary]], least: float) -> None:
     """Raise a refusal if the submission's own kernels took less than the share `least` of the time."""
     if (share := own_share(calls) or 0) < least:
         raise Refusal(
@@ -30,7 +30,7 @@ def check_own_share(calls: list[list[Launches]], least: float) -> None:
         )
 
 
-def own_share(calls: list[list[Launches]]) -> float | None:
+def own_share(calls: list[list[KernelSummary]]) -> float | None:
     """Return the share of the calls' time that the submission's own kernels took, or None without calls."""
     if not calls:
         return None
@@ -39,7 +39,7 @@ def own_share(calls: list[list[Launches]]) -> float | None:
     return own_us / total_us if total_us else 0
 
 
-def average(*cases: list[list[Launches]]) -> list[KernelTime]:
+def average_kernels(*cases: list[list[KernelSummary]]) -> list[KernelTime]:
     """Return each kernel's launches and time in an average call, slowest first. Cases weigh the same."""
     launches: dict[tuple[str, bool], float] = defaultdict(float)
     times_us: dict[tuple[str, bool], float] = defaultdict(float)
@@ -63,8 +63,8 @@ def name_kernels(kernels: list[KernelTime]) -> str:
     return ", ".join([*named, *([f"and {len(kernels) - _NAMED} more"] if len(kernels) > _NAMED else [])])
 
 
-def _what_ran(calls: list[list[Launches]]) -> str:
-    return f"What ran: {name_kernels(average(calls)) or 'nothing'}."
+def _what_ran(calls: list[list[KernelSummary]]) -> str:
+    return f"What ran: {name_kernels(average_kernels(calls)) or 'nothing'}."
 
 
 def _short(name: str) -> str:

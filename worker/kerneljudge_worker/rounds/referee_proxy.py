@@ -8,18 +8,18 @@ from kerneljudge_sandbox.ipc import referee_messages
 from kerneljudge_sandbox.ipc.candidate_messages import Done
 from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.referee_messages import (
-    ANSWER,
-    Answer,
+    REFEREE_REPLY,
     CheckFailed,
     CheckPassed,
-    Instruction,
     InstructionFailed,
+    RefereeInstruction,
+    RefereeReply,
 )
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import Budget, TimeBudgets
 from kerneljudge_worker.exceptions import Refusal
 
-A = TypeVar("A", bound=Answer)
+A = TypeVar("A", bound=RefereeReply)
 
 _OUT_OF_TURN = "The problem's process answered out of turn."
 
@@ -42,18 +42,18 @@ class RefereeProxy:
     """The sender of instructions to one referee, which raises each of its failures as a `RefereeFailure`."""
 
     def __init__(self, process: ConfinedProcess, budgets: TimeBudgets) -> None:
-        self.history: list[Instruction] = []
+        self.history: list[RefereeInstruction] = []
         """Every instruction sent, so that fault attribution can replay them."""
         self._process = process
         self._budgets = budgets
 
-    def ask(self, instruction: Instruction, expected: type[A]) -> A:
+    def ask(self, instruction: RefereeInstruction, expected: type[A]) -> A:
         """Send an instruction, and return its answer, which must be of the expected type."""
         received = self.ask_with_files(instruction, expected)
         close_files(received.files)
         return received.message
 
-    def ask_with_files(self, instruction: Instruction, expected: type[A]) -> MessageWithFiles[A]:
+    def ask_with_files(self, instruction: RefereeInstruction, expected: type[A]) -> MessageWithFiles[A]:
         """Like `ask`, but also return the descriptors that came with the answer. The caller closes them."""
         received = self.exchange(instruction, self._budgets.reference)
         if isinstance(received.message, expected):
@@ -61,12 +61,14 @@ class RefereeProxy:
         close_files(received.files)
         raise self._failure(_OUT_OF_TURN)
 
-    def check(self, orders: list[list[list[int]]], *, high_precision: bool) -> CheckPassed:
+    def check(self, dimension_orders: list[list[list[int]]], *, high_precision: bool) -> CheckPassed:
         """Check the outputs of the calls last prepared, and raise a refusal unless all are right.
 
         With `high_precision`, outputs that seem wrong get the high-precision re-check first.
         """
-        answer = self._ask_for_check(referee_messages.Check(orders=orders), self._budgets.reference)
+        answer = self._ask_for_check(
+            referee_messages.CheckOutputs(dimension_orders=dimension_orders), self._budgets.reference
+        )
         if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and high_precision:
             first_message = answer.message
             try:
@@ -96,8 +98,11 @@ class RefereeProxy:
         )
 
     def exchange(
-        self, instruction: Instruction, budget: Budget, while_waiting: Callable[[], None] = lambda: None
-    ) -> MessageWithFiles[Answer]:
+        self,
+        instruction: RefereeInstruction,
+        budget: Budget,
+        while_waiting: Callable[[], None] = lambda: None,
+    ) -> MessageWithFiles[RefereeReply]:
         """Send an instruction and return whatever answers it, with the time charged to `budget`."""
 
         def check_deadline() -> None:
@@ -108,9 +113,9 @@ class RefereeProxy:
         try:
             with self._budgets.charging(budget):
                 self._process.channel.send(instruction, check_deadline=self._budgets.check)
-                received = self._process.channel.receive_with_files(ANSWER, check_deadline)
+                received = self._process.channel.receive_with_files(REFEREE_REPLY, check_deadline)
         except ChannelClosed:
-            raise self._failure(f"The problem's process {self._process.ending().describe()}") from None
+            raise self._failure(f"The problem's process {self._process.wait_for_exit().describe()}") from None
         except BadMessage as error:
             raise self._failure(f"The problem's process sent {error}.") from None
         except Refusal as out_of_time:
@@ -122,7 +127,7 @@ class RefereeProxy:
             )
         return received
 
-    def _ask_for_check(self, instruction: Instruction, budget: Budget) -> CheckPassed | CheckFailed:
+    def _ask_for_check(self, instruction: RefereeInstruction, budget: Budget) -> CheckPassed | CheckFailed:
         received = self.exchange(instruction, budget)
         close_files(received.files)
         if not isinstance(received.message, CheckPassed | CheckFailed):

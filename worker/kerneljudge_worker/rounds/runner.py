@@ -114,7 +114,7 @@ class RoundRunner:
 
     def profile_call(self, record: CaseRecord) -> None:
         """Run one call under the kernel profiler, and record which kernels ran."""
-        (kernels,) = self.run_round(record, ["given"], "watched").ran.kernels
+        (kernels,) = self.run_round(record, ["given"], "profiled").ran.kernels
         if self.rules.own_kernel:
             check_own_kernel_ran(kernels)
         record.profiles.append(kernels)
@@ -145,4 +145,6 @@ class RoundRunner:
             ran = self.candidate.run(prepared.run, received.files)
         finally:
             close_files(received.files)
-        return Round(prepared, ran, self.referee.check(ran.orders, high_precision=self.rules.strict))
+        return Round(
+            prepared, ran, self.referee.check(ran.dimension_orders, high_precision=self.rules.strict)
+        )

@@ -5,8 +5,13 @@ import time
 from collections.abc import Callable
 
 from kerneljudge.models.results import Verdict
-from kerneljudge_sandbox.ipc.candidate_messages import Peaks
-from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading, TimeHandling, Variant
+from kerneljudge_sandbox.ipc.probe_messages import PeakRates
+from kerneljudge_sandbox.ipc.referee_messages import (
+    ClockReading,
+    RefereeOverhead,
+    TimeRefereeOverhead,
+    Variant,
+)
 from kerneljudge_worker.exceptions import TimeDisputed
 from kerneljudge_worker.rounds.case_record import AuditFinding, CaseRecord
 from kerneljudge_worker.rounds.runner import RoundRunner
@@ -47,7 +52,7 @@ class Auditor:
             record.retimed_us += retimed.for_given_inputs(retimed.ran.times_us)
             self._add_readings(record, next_variants())
 
-    def conclude(self, record: CaseRecord, peaks: Peaks) -> AuditFinding:
+    def conclude(self, record: CaseRecord, peaks: PeakRates) -> AuditFinding:
         """Return the audit's finding, or raise `TimeDisputed`.
 
         Call it once the candidate is gone, and the referee has prepared a call of this case.
@@ -82,7 +87,7 @@ class Auditor:
         )
         return audit_rules.excused(finding, disturbance_us)
 
-    def _control(self) -> tuple[list[Reading], Handling]:
+    def _control(self) -> tuple[list[ClockReading], RefereeOverhead]:
         """Audit calls of no work in new processes, which the submission cannot have tampered with."""
         return empty_audit_in_new_processes(
             self._rounds.processes, self._rounds.device_handle, self._rounds.rules
@@ -106,5 +111,5 @@ class Auditor:
             statistics.median(times_us), record.readings, record.handling, self._switch_us
         )
 
-    def _handling(self) -> Handling:
-        return self._rounds.referee.ask(TimeHandling(), Handling)
+    def _handling(self) -> RefereeOverhead:
+        return self._rounds.referee.ask(TimeRefereeOverhead(), RefereeOverhead)

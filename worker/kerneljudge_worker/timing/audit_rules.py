@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Collection
 from dataclasses import replace
 
-from kerneljudge_sandbox.ipc.candidate_messages import Peaks
-from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading
+from kerneljudge_sandbox.ipc.probe_messages import PeakRates
+from kerneljudge_sandbox.ipc.referee_messages import ClockReading, RefereeOverhead
 from kerneljudge_worker.rounds.case_record import AuditFinding
 
 # How much longer an honest call can take in an audit than when it is timed. The docs have the measurements.
@@ -26,7 +26,7 @@ _SHORTEST_US = 0.5
 _FLOOR_FACTOR = 0.8
 
 
-def switching_us(readings: list[Reading], handling: Handling) -> float:
+def switching_us(readings: list[ClockReading], handling: RefereeOverhead) -> float:
     """Return what a call of no work costs beyond the referee's own part: two context switches on the GPU."""
     return max(sorted(reading.elapsed_us for reading in readings)[1] - handling.total_us, 0)
 
@@ -44,7 +44,7 @@ def undisturbed_us(switch_us: float, latest_us: Collection[float]) -> float:
     return idle_us if switch_us > idle_us + _MARGIN_US else switch_us
 
 
-def disturbance_us(readings: list[Reading], handling: Handling, switch_us: float) -> float:
+def disturbance_us(readings: list[ClockReading], handling: RefereeOverhead, switch_us: float) -> float:
     """Return how much longer calls of no work have become, as when something else is using the GPU."""
     often_us = sorted(reading.elapsed_us for reading in readings)[3 * len(readings) // 4]
     longer_us = often_us - handling.total_us - switch_us
@@ -62,7 +62,9 @@ def excused(finding: AuditFinding, delay_us: float) -> AuditFinding:
     return replace(finding, resolution_us=resolution_us, is_excused=delay_us > 0)
 
 
-def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_us: float) -> AuditFinding:
+def find(
+    claimed_us: float, readings: list[ClockReading], handling: RefereeOverhead, switch_us: float
+) -> AuditFinding:
     """Return the finding of the reading most in the submission's favour: noise can only lengthen one."""
     lost_us = [_lost_us(reading, handling) for reading in readings]
     findings = [
@@ -85,7 +87,7 @@ def find(claimed_us: float, readings: list[Reading], handling: Handling, switch_
     return min(resolved or consistent or findings, key=lambda finding: finding.outside_us)
 
 
-def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> float:
+def _resolution_us(claimed_us: float, reading: ClockReading, handling: RefereeOverhead) -> float:
     """Return by how much a reading may exceed an honest claim.
 
     Time that a tampered harness could turn to its own use is never subtracted from a reading, but added here.
@@ -96,14 +98,14 @@ def _resolution_us(claimed_us: float, reading: Reading, handling: Handling) -> f
     return margin_us + copies_us + max(_MARGIN_OF_COPIES * copies_us, waiting_us)
 
 
-def _lost_us(reading: Reading, handling: Handling) -> float:
+def _lost_us(reading: ClockReading, handling: RefereeOverhead) -> float:
     """Return the time in a reading for which the referee was kept from the GPU or from its core."""
     # A stream that waits for another keeps its time slice, which can interrupt a long reveal.
     interrupted_us = max(reading.revealing_us - handling.revealing_us, 0)
     return interrupted_us + max(reading.answering_us - _PROMPT_ANSWER_US, 0)
 
 
-def floor_us(peaks: Peaks, flops: float | None, bytes_moved: float) -> float:
+def floor_us(peaks: PeakRates, flops: float | None, bytes_moved: float) -> float:
     """Return the least time in which any kernel can do this work. The cache may hold what was written."""
     return max((flops or 0) / peaks.flops_per_us, (bytes_moved - peaks.cache_bytes) / peaks.bytes_per_us)
 

@@ -7,7 +7,7 @@ import contextlib
 import statistics
 from collections.abc import Iterator
 
-from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading, TimeHandling
+from kerneljudge_sandbox.ipc.referee_messages import ClockReading, RefereeOverhead, TimeRefereeOverhead
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.device.process_pool import ProcessPair
@@ -35,16 +35,16 @@ def prepare_audits(rounds: RoundRunner) -> None:
         rounds.run_calibration_round(1, "audited")
 
 
-def empty_audit(rounds: RoundRunner) -> tuple[list[Reading], Handling]:
+def empty_audit(rounds: RoundRunner) -> tuple[list[ClockReading], RefereeOverhead]:
     """Return the readings of audited calls of no work, and the time of the referee's own part in them."""
     with _as_sandbox_failure():
         readings = rounds.run_calibration_round(_AUDITED_CALLS, "audited").passed.readings
-        return readings, rounds.referee.ask(TimeHandling(), Handling)
+        return readings, rounds.referee.ask(TimeRefereeOverhead(), RefereeOverhead)
 
 
 def empty_audit_in_new_processes(
     processes: ProcessFactory, device_handle: DeviceHandle, rules: Rules
-) -> tuple[list[Reading], Handling]:
+) -> tuple[list[ClockReading], RefereeOverhead]:
     """Like `empty_audit`, with a referee and a candidate that are started for it."""
     with device_handle.budgets.calibrating(), ProcessPair.start(processes) as pair:
         return empty_audit(RoundRunner(pair, processes, device_handle, rules))

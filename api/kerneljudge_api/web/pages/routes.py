@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
-from kerneljudge._client.calls import checked
+from kerneljudge._client.calls import validated
 from kerneljudge.models.results import Verdict
 from kerneljudge_api.boards.response_cache import Document
 from kerneljudge_api.boards.views import BoardQuery
@@ -101,7 +101,9 @@ async def overall(
 async def submissions(request: Request, service: ServiceDep, caller: BrowserUser) -> Response:
     # A form also sends the fields that were left empty.
     given = {name: value for name, value in request.query_params.items() if value.strip()}
-    page = await read_page(service, caller, checked(Listing, {**given, "limit": _PAGE_SIZE, "source": False}))
+    page = await read_page(
+        service, caller, validated(Listing, {**given, "limit": _PAGE_SIZE, "source": False})
+    )
     return await _render_response(request, "submissions", page=page, given=given, verdicts=list(Verdict))
 
 

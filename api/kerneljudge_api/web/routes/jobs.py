@@ -11,12 +11,12 @@ from kerneljudge.models.submissions import Label
 from kerneljudge.models.worker_protocol import (
     RELEASE_HEADER,
     Attempt,
-    Failure,
+    AttemptFailure,
     Health,
     Heartbeat,
+    HeartbeatReply,
     Job,
-    Judgement,
-    Leases,
+    WorkerResult,
     release_mismatch,
 )
 from kerneljudge.version import RELEASE
@@ -69,10 +69,10 @@ async def greet(request: Request) -> Health:
 
 
 @router.post("/heartbeat")
-async def post_heartbeat(request: Request, key: _WorkerKey, heartbeat: Heartbeat) -> Leases:
+async def post_heartbeat(request: Request, key: _WorkerKey, heartbeat: Heartbeat) -> HeartbeatReply:
     """Report the worker's state, and renew the leases of its jobs."""
     lost = await coordinator_of(request).heartbeat(_holder(key, heartbeat.name), heartbeat)
-    return Leases(lost=lost, lease_s=service_of(request).settings.lease_s)
+    return HeartbeatReply(lost=lost, lease_s=service_of(request).settings.lease_s)
 
 
 @router.post("/next", response_model=Job, responses={204: {"description": "No suitable job is queued."}})
@@ -92,7 +92,12 @@ async def lease_next_job(
 
 @router.post("/{job_id}/result", status_code=204)
 async def post_result(
-    request: Request, key: _WorkerKey, job_id: str, worker: _WorkerName, attempt: Attempt, result: Judgement
+    request: Request,
+    key: _WorkerKey,
+    job_id: str,
+    worker: _WorkerName,
+    attempt: Attempt,
+    result: WorkerResult,
 ) -> None:
     """Deliver a job's result. It is accepted only from the worker that holds the lease, and only once."""
     report = AttemptReport(job_id, _holder(key, worker), attempt, result)
@@ -102,7 +107,7 @@ async def post_result(
 
 @router.post("/{job_id}/failure", status_code=204)
 async def post_failure(
-    request: Request, key: _WorkerKey, job_id: str, worker: _WorkerName, failure: Failure
+    request: Request, key: _WorkerKey, job_id: str, worker: _WorkerName, failure: AttemptFailure
 ) -> None:
     """Report that an attempt reached no verdict, so that the job is tried again."""
     report = AttemptReport(job_id, _holder(key, worker), failure.attempt, failure)

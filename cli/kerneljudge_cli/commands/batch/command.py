@@ -116,7 +116,7 @@ def _send_batch(
     settings: Settings, path: Path, request_fields: dict[str, object], file: Path | None, *, as_json: bool
 ) -> None:
     """Sends the items at `path` as a batch. With a `file`, waits and writes the results there."""
-    if not options.names_a_service(settings):
+    if not options.has_service_url(settings):
         if file is None:
             raise KernelJudgeError("--no-wait needs a service that keeps running. Name one with --url.")
         request_fields = request_fields | {"compete": False}

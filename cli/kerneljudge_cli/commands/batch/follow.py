@@ -10,7 +10,7 @@ import typer
 
 from kerneljudge import Batch, BatchItem, BatchStatus, KernelJudgeError
 from kerneljudge._client.progress import progress_bar
-from kerneljudge._shared.files import move_aside, writing_whole
+from kerneljudge._shared.files import move_aside, open_atomically
 from kerneljudge_cli import options
 from kerneljudge_cli.commands.batch.items import InputItem
 from kerneljudge_cli.connection import Connection
@@ -26,14 +26,14 @@ _MAX_ERRORS_SHOWN = 20
 @app.command()
 def show(batch_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
     """Show a batch's progress and summary."""
-    with options.client_of(url) as client:
+    with options.make_client(url) as client:
         _print_batch(client.batch(batch_id, limit=0), as_json=as_json)
 
 
 @app.command()
 def results(batch_id: _Id, url: options.Url = None) -> None:
     """Print each item of a batch as a line of JSON when it finishes, until the batch ends."""
-    with options.client_of(url) as client:
+    with options.make_client(url) as client:
         for item in client.batch_results(batch_id):
             print(json.dumps(item.model_dump(mode="json")), flush=True)
 
@@ -41,14 +41,14 @@ def results(batch_id: _Id, url: options.Url = None) -> None:
 @app.command()
 def cancel(batch_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
     """Cancel the items of a batch that are not done."""
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         _print_batch(client.cancel_batch(batch_id), as_json=as_json)
 
 
 @app.command()
 def resume(batch_id: _Id, url: options.Url = None, as_json: options.AsJson = False) -> None:
     """Submit again the items of a batch that were cancelled or got no verdict."""
-    with options.client_of(url, as_maintainer=True) as client:
+    with options.make_client(url, as_maintainer=True) as client:
         _print_batch(client.resume_batch(batch_id), as_json=as_json)
 
 
@@ -82,7 +82,7 @@ def _write_results(service: Connection, batch: Batch, items: Sequence[InputItem]
     If no item gets a verdict, as after a typo, an earlier run's results are moved aside and not overwritten.
     """
     errors, has_verdict = [], False
-    with writing_whole(file) as output:
+    with open_atomically(file) as output:
         for outcome in _finished_items(service, batch):
             item = items[outcome.position]
             line = {

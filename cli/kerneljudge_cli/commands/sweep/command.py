@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from kerneljudge import CaseResult, KernelJudgeError, ProblemDetail, Result, SubmissionRequest
-from kerneljudge._shared.files import write_whole
+from kerneljudge._shared.files import write_atomically
 from kerneljudge.models.base import Model
 from kerneljudge_cli import options
 from kerneljudge_cli.commands.sweep import cutlass
@@ -56,10 +56,12 @@ def sweep(
     requests = {
         file: make_request(source=read_submission(problem, file), **request_fields) for file in files or []
     }
-    if not options.names_a_service(settings):  # Check the problem before taking the time to start a service.
+    if not options.has_service_url(settings):  # Check the problem before taking the time to start a service.
         Catalogue.of(settings).check_request(make_request(source="pass", **request_fields))
     stem = out_dir / problem.replace("/", "_")
-    write_whole(probe := stem.with_name(f".{stem.name}"), "")  # If it is not writable, fail before the runs.
+    write_atomically(
+        probe := stem.with_name(f".{stem.name}"), ""
+    )  # If it is not writable, fail before the runs.
     probe.unlink()
     if not _can_plot():
         notes.print("There will be no plot: that needs matplotlib.", style="yellow")
@@ -71,7 +73,7 @@ def sweep(
                 source=_reference_as_submission(detail.entry), require_own_kernel=False, **request_fields
             )
             results |= _judge_in_turn(service, {_REFERENCE: stand_in})
-    report = _build_report(detail, results, is_remote=options.names_a_service(settings))
+    report = _build_report(detail, results, is_remote=options.has_service_url(settings))
     written = _write_files(report, stem)
     if as_json:
         print_json(_SweepOutput(files=written, notes=report.notes, results=results))
@@ -160,10 +162,10 @@ def _can_plot() -> bool:
 
 def _write_files(report: SweepReport, stem: Path) -> list[Path]:
     table_file, plot_file = (stem.with_name(stem.name + suffix) for suffix in (".csv", ".png"))
-    write_whole(table_file, report.as_csv())
+    write_atomically(table_file, report.as_csv())
     if not _can_plot():
         return [table_file]
-    write_whole(plot_file, report.as_png())
+    write_atomically(plot_file, report.as_png())
     return [table_file, plot_file]
 
 

@@ -5,10 +5,15 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from kerneljudge_sandbox.builder.thin.eligibility import ThinSource, Uncovered, check_flags, substitute_facade
+from kerneljudge_sandbox.builder.thin.eligibility import (
+    NeedsRealHeaders,
+    ThinSource,
+    check_flags,
+    substitute_facade,
+)
 from kerneljudge_sandbox.builder.thin.error_attribution import is_own_error
 from kerneljudge_sandbox.builder.thin.index import LIBRARY_FILE, SYMBOLS_FILE, HeaderIndex
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.runtime.compiler_log import COMPILED_FILES, first_error
 
 _TORCH_LIBRARIES = re.compile(r" -l(?:c10|torch)\w*")
@@ -16,18 +21,18 @@ _FACADE_SYMBOL = re.compile(r"\b_ZN[KRO]*(?:2at|3c10|5torch|6caffe2|6detail|11ke
 _NEVER_IN_A_HEADER = re.compile(r"_ZNK2at(?:10TensorBase\d+\w*data_ptr|6Tensor4item)I\d+__(?:half|nv_)")
 
 
-class OwnError(Exception):
+class SourceError(Exception):
     """An error in the submission's own code, which the real headers would give too.
 
     The message is the compiler's log.
     """
 
 
-def compile_thin(build: Build, folder: Path, support: Path) -> None:
+def compile_thin(build: BuildExtension, folder: Path, support: Path) -> None:
     """Compile the extension, and leave its library in `folder`.
 
-    Raises `OwnError` if the source is at fault, and `Uncovered` if the real headers are needed. After any
-    exception the folder is ready for a build with the real headers.
+    Raises `SourceError` if the source is at fault, and `NeedsRealHeaders` if the real headers are needed.
+    After any exception the folder is ready for a build with the real headers.
     """
     originals = {name: (folder / name).read_text() for name in COMPILED_FILES if (folder / name).exists()}
     files = {}
@@ -36,7 +41,7 @@ def compile_thin(build: Build, folder: Path, support: Path) -> None:
         check_flags((build.extra_cuda_cflags if name == "cuda.cu" else build.extra_cflags) or [], index)
         files[name] = substitute_facade(text, f"{name}.facade.h", index)
     if not any(thin_source.facade for thin_source in files.values()):
-        raise Uncovered("its choice of torch's headers")
+        raise NeedsRealHeaders("its choice of torch's headers")
     _write_rules(folder, support)
     try:
         _compile_and_attribute(folder, files)
@@ -51,7 +56,7 @@ def compile_thin(build: Build, folder: Path, support: Path) -> None:
 
 
 def _compile_and_attribute(folder: Path, files: dict[str, ThinSource]) -> None:
-    """Compile, and on failure raise `OwnError` or `Uncovered` according to whose fault it is.
+    """Compile, and on failure raise `SourceError` or `NeedsRealHeaders` according to whose fault it is.
 
     It may try again with the whole standard library, which still takes a small part of a real build's time.
     """
@@ -60,10 +65,10 @@ def _compile_and_attribute(folder: Path, files: dict[str, ThinSource]) -> None:
         if (log := _compile(folder, files, whole_standard_library=is_whole)) is None:
             return
         if is_own_error(log, files, whole_standard_library=is_whole):
-            raise OwnError(log)
+            raise SourceError(log)
         lines = first_error(log)
         if is_whole or not (uses_std or "std::" in "".join(lines)):
-            raise Uncovered("".join(lines[:1]).partition("error")[2].strip(" :") or "its linking")
+            raise NeedsRealHeaders("".join(lines[:1]).partition("error")[2].strip(" :") or "its linking")
 
 
 def _write_rules(folder: Path, support: Path) -> None:
@@ -94,15 +99,15 @@ def _compile(folder: Path, files: dict[str, ThinSource], *, whole_standard_libra
 
 
 def _check_symbols(library: Path, support: Path) -> None:
-    """Raise `Uncovered` if the library needs a symbol that neither torch nor the support library exports.
+    """Raise `NeedsRealHeaders` if the library needs a symbol that torch and the support library lack.
 
     A declaration may have no definition outside torch's headers, as with most templates.
     """
     command = ["nm", "--dynamic", "--undefined-only", "--format=posix", str(library)]
     listed = subprocess.run(command, capture_output=True, text=True, check=False)
     if listed.returncode:
-        raise Uncovered("a library that nm cannot read")
+        raise NeedsRealHeaders("a library that nm cannot read")
     defined = (support / SYMBOLS_FILE).read_text()
     for symbol in _FACADE_SYMBOL.findall(listed.stdout):
         if f"\n{symbol}\n" not in defined and not _NEVER_IN_A_HEADER.match(symbol):
-            raise Uncovered(f"the symbol {symbol}")
+            raise NeedsRealHeaders(f"the symbol {symbol}")

@@ -20,7 +20,7 @@ _RISKY_FLAG = re.compile(
 )
 
 
-class Uncovered(Exception):
+class NeedsRealHeaders(Exception):
     """The facade is not enough, so the real headers are needed. The message says for what."""
 
 
@@ -37,25 +37,25 @@ class ThinSource:
 
 
 def check_flags(flags: list[str], index: HeaderIndex) -> None:
-    """Raise `Uncovered` if a compiler flag could change what the real headers mean."""
+    """Raise `NeedsRealHeaders` if a compiler flag could change what the real headers mean."""
     parts = [part for flag in flags for part in re.split(r"""[\s,'"]+|(?<=compiler)=|(?<=options)=""", flag)]
     for part in parts:
         standard = re.fullmatch(r"--?std=(?:c|gnu)\+\+(\w+)", part)
         if standard and (standard[1] not in ("17", "20") or int(standard[1]) < index.min_standard):
-            raise Uncovered(f"the flag {part}")
+            raise NeedsRealHeaders(f"the flag {part}")
         if _RISKY_FLAG.fullmatch(part) and not _HARMLESS_FLAG.fullmatch(part):
-            raise Uncovered(f"the flag {part}")
+            raise NeedsRealHeaders(f"the flag {part}")
     _check_definitions(set(re.findall(r"(?:^| )-D ?(\w+)", " ".join(parts))), index)
 
 
 def substitute_facade(source: str, facade_file: str, index: HeaderIndex) -> ThinSource:
-    """Rewrite a source to include `facade_file`. Raises `Uncovered` if it needs the real headers."""
+    """Rewrite a source to include `facade_file`. Raises `NeedsRealHeaders` if it needs the real headers."""
     code = only_code(source)
     layers, places = _read_includes(source, code, index)
     if not places:
         return ThinSource(source, index, None)
     if "aten" not in layers or not layers <= set(index.layers):
-        raise Uncovered("its choice of torch's headers")
+        raise NeedsRealHeaders("its choice of torch's headers")
     for number, (start, end) in reversed(list(enumerate(places))):
         blank = "\n" * source.count("\n", start, end)
         source = source[:start] + ("" if number else f'#include "{facade_file}"') + blank + source[end:]
@@ -78,30 +78,30 @@ def _read_includes(source: str, code: str, index: HeaderIndex) -> tuple[set[str]
             continue
         named = re.match(r'\s*[<"]([^>"\n]+)[>"]', source[directive.start(2) :])
         if named is None:
-            raise Uncovered("an #include of a macro")
+            raise NeedsRealHeaders("an #include of a macro")
         header = named[1]
         if not SUPPORTED_HEADERS.get(header, set()) <= layers:
             if depth:
-                raise Uncovered(f"a conditional #include of {header}")
+                raise NeedsRealHeaders(f"a conditional #include of {header}")
             _check_definitions(defined, index)
             layers |= SUPPORTED_HEADERS[header]
         elif not any(Path(folder, header).is_file() for folder in index.include_folders):
             continue
         elif header not in SUPPORTED_HEADERS and index.files.get(header) not in layers:
-            raise Uncovered(header)
+            raise NeedsRealHeaders(header)
         places.append((directive.start(), directive.start(2) + named.end()))
     return layers, places
 
 
 def _check_definitions(macros: set[str], index: HeaderIndex) -> None:
-    """Raise `Uncovered` if one of these macros, defined before the real headers, would rewrite them."""
+    """Raise `NeedsRealHeaders` if one of these macros, if defined first, would rewrite the real headers."""
     for macro in sorted(macros):
         if index.has_word(macro) and not macro.startswith("_"):
-            raise Uncovered(f"the macro {macro}, whose name is in torch's headers")
+            raise NeedsRealHeaders(f"the macro {macro}, whose name is in torch's headers")
 
 
 def _check_names(thin_source: ThinSource) -> None:
-    """Raise `Uncovered` if the source uses a name that the real headers have and the facade lacks.
+    """Raise `NeedsRealHeaders` if the source uses a name that the real headers have and the facade lacks.
 
     A name that the real headers lack too is left for the compiler to report.
     """
@@ -122,4 +122,4 @@ def _check_names(thin_source: ThinSource) -> None:
     missing |= (called_without_a_scope(code) - on_the_device) & set(index.withheld)
     missing |= (words_of(code) - own_macros(code)) & set(index.other_macros)
     if missing:
-        raise Uncovered(", ".join(sorted(missing)[:4]))
+        raise NeedsRealHeaders(", ".join(sorted(missing)[:4]))

@@ -9,7 +9,9 @@ from torch.utils import cpp_extension
 from kerneljudge_sandbox.adapters import torch_internals
 
 
-def build_unloaded(arguments: Mapping[str, Any], folder: Path, compile_files: Callable[..., object]) -> None:
+def build_without_loading(
+    arguments: Mapping[str, Any], folder: Path, compile_files: Callable[..., object]
+) -> None:
     """Run `load_inline` in `folder`, with `compile_files` in place of torch's call of ninja.
 
     The library is not loaded, since that would run its code.

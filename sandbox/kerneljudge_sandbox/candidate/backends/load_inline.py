@@ -14,7 +14,7 @@ from torch.utils import cpp_extension
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
-from kerneljudge_sandbox.ipc.candidate_messages import Build
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.runtime.compiler_log import locate_in_submission
 from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS
 
@@ -45,7 +45,7 @@ class LoadInlineHooks:
 
         @functools.wraps(cpp_extension.load_inline)
         def load_inline(*args: Any, **kwargs: Any) -> object:
-            return self._extension(Build.model_validate(signature.bind(*args, **kwargs).arguments))
+            return self._extension(BuildExtension.model_validate(signature.bind(*args, **kwargs).arguments))
 
         cpp_extension.load_inline = load_inline
         torch_internals.hook_extension_builds(self._import_built_here, self._reporter.reporting_errors)
@@ -58,7 +58,7 @@ class LoadInlineHooks:
         """Whether the error is a failed build."""
         return isinstance(error, BuildError)
 
-    def _extension(self, build: Build) -> object:
+    def _extension(self, build: BuildExtension) -> object:
         """The loaded extension, which is built at the first request for it."""
         key = build.model_dump_json()
         with self._reporter.lock:
@@ -74,12 +74,12 @@ class LoadInlineHooks:
                 raise BuildError(*extension.args)
             return extension
 
-    def _versioned(self, build: Build) -> Build:
+    def _versioned(self, build: BuildExtension) -> BuildExtension:
         """The build, with a suffix on its name if other sources have had that name, as torch does it."""
         version = self._names.count(build.name)
         return build.model_copy(update={"name": f"{build.name}_v{version}"}) if version else build
 
-    def _build_and_load(self, build: Build) -> object:
+    def _build_and_load(self, build: BuildExtension) -> object:
         reply = self._reporter.request_build(build)
         if reply.message.error is not None:
             log = locate_in_submission(reply.message.error, reply.message.compiled, self._submission or "")

@@ -7,7 +7,8 @@ from typing import Any
 
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.candidate.error_causes import cause_of
-from kerneljudge_sandbox.ipc.candidate_messages import BUILT, Build, Built, Cause, Compiling, ErrorNoted
+from kerneljudge_sandbox.ipc.builder_messages import EXTENSION_BUILT, BuildExtension, ExtensionBuilt
+from kerneljudge_sandbox.ipc.candidate_messages import Cause, Compiling, ErrorRaised
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
 from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception
 
@@ -22,11 +23,11 @@ class BuildReporter:
         self.lock = threading.RLock()
         """The lock on the channel, since a submission may compile from several threads."""
 
-    def request_build(self, build: Build) -> MessageWithFiles[Built]:
+    def request_build(self, build: BuildExtension) -> MessageWithFiles[ExtensionBuilt]:
         """Ask the worker to have an extension built, and wait for the result."""
         with self.lock:
             self._channel.send(build)
-            return self._channel.receive_with_files(BUILT)
+            return self._channel.receive_with_files(EXTENSION_BUILT)
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
@@ -44,7 +45,7 @@ class BuildReporter:
             if (cause := cause_of(error, self._device)) not in self._reported_causes:
                 self._reported_causes.add(cause)
                 message = describe_exception(error, SUBMISSION_FILE)
-                self._channel.send(ErrorNoted(message=message, cause=cause))
+                self._channel.send(ErrorRaised(message=message, cause=cause))
 
     def reporting_errors(self, step: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap a function so that whatever it raises is reported first."""

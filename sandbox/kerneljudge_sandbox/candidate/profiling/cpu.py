@@ -19,7 +19,7 @@ from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.adapters.triton_internals import interpreter
 from kerneljudge_sandbox.candidate.backends.ownership import is_own_function
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
-from kerneljudge_sandbox.ipc.candidate_messages import Launches
+from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class CpuProfiler:
         self._operators: set[str] = set()
         interpreter.after_each_launch(self._record_interpreted)
 
-    def profile(self, call: Callable[[], T]) -> tuple[T, list[Launches]]:
+    def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
         self._launches, self._overhead_us = [], 0.0
         started = time.process_time()
         returned = call()

@@ -11,7 +11,7 @@ from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.backends.ownership import KernelOwnership
 from kerneljudge_sandbox.candidate.profiling.cupti import Cupti
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
-from kerneljudge_sandbox.ipc.candidate_messages import Launches
+from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
 from kerneljudge_sandbox.runtime.timers import KERNELS_BEFORE_A_CALL, Timer
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class GpuProfiler:
         if not kernels:
             raise RuntimeError("CUPTI sees no kernels")
 
-    def profile(self, call: Callable[[], T]) -> tuple[T, list[Launches]]:
+    def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
         """Make the call, and return its result and its kernels.
 
         It runs under the timer, so that it finds the GPU as a timed call does.

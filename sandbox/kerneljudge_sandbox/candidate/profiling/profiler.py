@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
-from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, MAX_NAME_CHARS, Launches
+from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, MAX_NAME_CHARS, KernelSummary
 from kerneljudge_sandbox.runtime.tracebacks import printable
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ class KernelLaunch(NamedTuple):
 class KernelProfiler(Protocol):
     """The interface of a device's kernel profiler."""
 
-    def profile(self, call: Callable[[], T]) -> tuple[T, list[Launches]]: ...
+    def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]: ...
 
     def add_triton_kernel(self, source: object, name: str) -> None: ...
 
@@ -30,7 +30,7 @@ class KernelProfiler(Protocol):
         """Record a library that the submission has had built, and that has just been loaded."""
 
 
-def summarise_launches(launches: Iterable[KernelLaunch]) -> list[Launches]:
+def summarise_launches(launches: Iterable[KernelLaunch]) -> list[KernelSummary]:
     """The launches grouped by kernel, the slowest first.
 
     Kernels past a report's limit are counted together.
@@ -41,5 +41,7 @@ def summarise_launches(launches: Iterable[KernelLaunch]) -> list[Launches]:
     for name, own in sorted(times, key=lambda key: sum(times[key]), reverse=True)[MAX_KERNELS - 2 :]:
         rest = times.pop((name, own))
         times["(others)", own] += rest
-    kernels = [Launches(name=n, own=own, count=len(us), time_us=sum(us)) for (n, own), us in times.items()]
+    kernels = [
+        KernelSummary(name=n, own=own, count=len(us), time_us=sum(us)) for (n, own), us in times.items()
+    ]
     return sorted(kernels, key=lambda kernel: kernel.time_us, reverse=True)

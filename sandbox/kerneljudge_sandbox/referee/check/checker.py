@@ -40,9 +40,9 @@ class Checker:
         self._generator = generator
         self._checked: list[_CheckedCall] = []
 
-    def check(self, orders: list[list[list[int]]]) -> CheckPassed | CheckFailed:
+    def check(self, dimension_orders: list[list[list[int]]]) -> CheckPassed | CheckFailed:
         """Check that the calls were made as required, left their inputs alone, and gave the right outputs."""
-        outputs = self._outputs(orders)
+        outputs = self._outputs(dimension_orders)
         if outputs is None or (self.spot_check_us is not None and len(self.spot_check_us) != len(self.calls)):
             message = "The submission's process did not make its calls as the outside clock requires."
             return CheckFailed(fault="rule_violation", message=message)
@@ -73,19 +73,19 @@ class Checker:
             return list(map(compare, actual, call.expected, call.tolerances))
         return self._generator.compare_outputs(call, actual)
 
-    def _outputs(self, orders: list[list[list[int]]]) -> list[list[torch.Tensor]] | None:
-        """Each call's outputs, or None if an audit missed a call or `orders` does not fit the outputs."""
+    def _outputs(self, dimension_orders: list[list[list[int]]]) -> list[list[torch.Tensor]] | None:
+        """Each call's outputs, or None if an audit missed a call or the dimension orders do not fit."""
         if self.clocked is None:
             return [[self._buffers.arena.tensor(slot) for slot in call.spec.outputs] for call in self.calls]
         dimensions = [[list(range(len(slot.shape))) for slot in call.spec.outputs] for call in self.calls]
         if (
             len(self.clocked) != len(self.calls)
-            or [list(map(sorted, of_call)) for of_call in orders] != dimensions
+            or [list(map(sorted, of_call)) for of_call in dimension_orders] != dimensions
         ):
             return None
         return [
             list(map(_in_order, clocked.outputs, call.spec.outputs, order))
-            for clocked, call, order in zip(self.clocked, self.calls, orders, strict=True)
+            for clocked, call, order in zip(self.clocked, self.calls, dimension_orders, strict=True)
         ]
 
     def _changed_input(self) -> int | None:

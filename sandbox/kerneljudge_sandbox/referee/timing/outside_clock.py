@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from kerneljudge_sandbox.ipc.referee_messages import Handling, Reading
+from kerneljudge_sandbox.ipc.referee_messages import ClockReading, RefereeOverhead
 from kerneljudge_sandbox.referee.chunks import as_words
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
@@ -35,7 +35,7 @@ _Copy = tuple[torch.Tensor, torch.Tensor]
 class ClockedCall:
     """One call that the outside clock has timed."""
 
-    reading: Reading
+    reading: ClockReading
     outputs: list[torch.Tensor]
     """The outputs' bytes, as they were when the clock stopped."""
 
@@ -77,7 +77,7 @@ class OutsideClock:
                 spot_check_us.append(max(self._buffers.sync_flags.last_seen_unset - started, 0) * 1e6)
         return spot_check_us
 
-    def time_handling(self, call: ExpectedCall) -> Handling:
+    def time_handling(self, call: ExpectedCall) -> RefereeOverhead:
         """Time the referee's own steps in an audit of the call."""
         inputs, outputs = (
             self._input_copies(call),
@@ -90,7 +90,7 @@ class OutsideClock:
             with_copy_us, without_us = self._time_without_candidate([], copies) if copies else (0, 0)
             return max(with_copy_us - without_us, 0)
 
-        return Handling(
+        return RefereeOverhead(
             total_us=total_us,
             revealing_us=revealing_us,
             small_copy_us=copy_us([copy for n, copy in enumerate(outputs) if n not in large]),
@@ -111,7 +111,7 @@ class OutsideClock:
         answering_us = (time.perf_counter() - sync_flags.last_seen_unset) * 1e6
         elapsed_us, revealing_us = self._read()
         sync_flags.set(Flag.COLLECTED, number)
-        reading = Reading(
+        reading = ClockReading(
             elapsed_us=elapsed_us,
             revealing_us=revealing_us,
             answering_us=answering_us,

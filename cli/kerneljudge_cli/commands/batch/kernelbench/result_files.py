@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from kerneljudge import Result, Verdict
-from kerneljudge._shared.files import move_aside, read_lines, write_whole
+from kerneljudge._shared.files import move_aside, read_lines, write_atomically
 from kerneljudge_cli.commands.batch.kernelbench.metrics import count_correct, mean_pass_at_k, pass_at_k
 from kerneljudge_cli.commands.batch.kernelbench.run_folder import JudgedSample, Sample
 
@@ -29,7 +29,7 @@ def write_results(folder: Path, judged: dict[Sample, JudgedSample], ks: list[int
     present = [folder / name for name in files if (folder / name).exists()]
     moved = [move_aside(file) for file in present if not (has_verdict and _was_written_by_us(file))]
     for name, content in files.items():
-        write_whole(folder / name, json.dumps(content, indent=2) + "\n")
+        write_atomically(folder / name, json.dumps(content, indent=2) + "\n")
     return moved
 
 

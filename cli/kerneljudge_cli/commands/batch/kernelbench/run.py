@@ -100,7 +100,7 @@ def judge_run(
 def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, str]:
     """Returns the version of each problem in the samples' level. Raises if a sample's problem is missing."""
     known: list[ProblemSummary]
-    if options.names_a_service(settings):
+    if options.has_service_url(settings):
         with Client(settings.url) as client:
             known = client.problems()
     else:
@@ -108,7 +108,7 @@ def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, s
     level = samples[0].problem.rpartition("/")[0]
     versions = {problem.name: problem.version for problem in known if problem.name.startswith(f"{level}/")}
     if missing := next((sample for sample in samples if sample.problem not in versions), None):
-        where = " on the service's host, and restart it" if options.names_a_service(settings) else ""
+        where = " on the service's host, and restart it" if options.has_service_url(settings) else ""
         raise KernelJudgeError(
             f"There is no problem {missing.problem}, for {missing.path.name}. "
             f"Run `kerneljudge problems import` on a KernelBench checkout{where}."

@@ -37,7 +37,7 @@ from kerneljudge_sandbox.builder.thin.prepare.extract_declarations import (
     NAMESPACES,
     ParsedHeaders,
 )
-from kerneljudge_sandbox.builder.thin.torch_build_files import build_unloaded
+from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
 
 _TORCH = Path(torch.__file__).parent
 
@@ -91,7 +91,7 @@ def _commands_of_load_inline(scratch: Path, *, with_cuda: bool) -> dict[str, str
     """The compilers and flags that torch would use, by their names in its ninja file."""
     arguments = {"name": "support", "cpp_sources": "", "with_cuda": with_cuda}
     with torch_internals.building_without_a_gpu(toolchain.cuda_home()):
-        build_unloaded(arguments, scratch, lambda *_args, **_kwargs: None)
+        build_without_loading(arguments, scratch, lambda *_args, **_kwargs: None)
     return dict(re.findall(r"^(\w+) = (.*)", (scratch / "build.ninja").read_text(), re.MULTILINE))
 
 

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from kerneljudge import Client, KernelJudgeError, RequestRefused
 from kerneljudge.settings import Settings
-from kerneljudge_api.auth.permissions import load_tokens
+from kerneljudge_api.auth.authenticate import load_tokens
 from tests.support.api_harness import REQUEST, bearer, refused, started
 
 TOKENS = {"token": "common", "maintainer_token": "keeper", "submitter_tokens": "ann:anns, bo:bos"}
