@@ -58,7 +58,7 @@ def main() -> None:
             workloads_in(options.folder) if options.folder else mixed_works(service.device)
         )
         for number in range(1, options.evaluations + 1):
-            service.judge(next(works).renewed())
+            service.judge(next(works).with_unique_names())
             if number % max(options.evaluations // _READINGS, 1) == 0:
                 time.sleep(_SETTLE_S)
                 print(f"After {number}: {reading(service)}", flush=True)

@@ -37,7 +37,7 @@ def time_ours(service: BenchmarkService, workload: Workload, repeats: int) -> tu
     for _ in range(repeats):
         time.sleep(_IDLE_S)
         started = time.perf_counter()
-        result = service.judge(workload.renewed())
+        result = service.judge(workload.with_unique_names())
         runs.append((time.perf_counter() - started, result))
     return sorted(runs, key=lambda run: run[0])[len(runs) // 2]
 
@@ -47,7 +47,7 @@ def time_peer(peer: Peer, workload: Workload) -> float:
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, "problem.py"), Path(folder, "solution.py")]
         files[0].write_text(workload.problem)
-        files[1].write_text(workload.renewed().source)
+        files[1].write_text(workload.with_unique_names().source)
         started = time.perf_counter()
         peer(list(map(str, files)))
         return time.perf_counter() - started
@@ -97,7 +97,7 @@ def main() -> None:
     with running_service() as service:
         workloads = workloads_in(options.folder) if options.folder else builtin_workloads(service.device)
         warmup = builtin_workloads(service.device)[0]
-        service.judge(warmup.renewed())
+        service.judge(warmup.with_unique_names())
         for workload in (workload for workload in workloads if options.only in workload.name):
             ours_s, result = time_ours(service, workload, options.repeats)
             phases = ", ".join(f"{name[:-2]} {spent_s:.2f}" for name, spent_s in result.phases)

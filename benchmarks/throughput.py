@@ -21,7 +21,7 @@ _IDLE_RUNS = 3
 
 def run_batch(service: BenchmarkService, workloads: list[Workload]) -> list[Result]:
     """Submits all workloads at once, and returns their results in order."""
-    return list(map(service.result, [service.send(workload.renewed()) for workload in workloads]))
+    return list(map(service.result, [service.send(workload.with_unique_names()) for workload in workloads]))
 
 
 def report_rate(service: BenchmarkService, workloads: list[Workload]) -> None:
@@ -48,7 +48,7 @@ def report_timing_stability(service: BenchmarkService, workloads: list[Workload]
     """Prints how far the probes' times under load are from their times on the idle service."""
     sizes = (1, 256) if service.gpu else (1,)
     probes = [Workload(f"ReLU, {size} MiB", relu(size), TRITON) for size in sizes]
-    idle = {probe: [service.judge(probe.renewed()) for _ in range(_IDLE_RUNS)] for probe in probes}
+    idle = {probe: [service.judge(probe.with_unique_names()) for _ in range(_IDLE_RUNS)] for probe in probes}
     mixed = [
         workload for step in range(count) for workload in (workloads[step * len(workloads) // count], *probes)
     ]
@@ -82,7 +82,7 @@ def main() -> None:
     options = parser.parse_args()
     workloads = workloads_in(options.folder)
     with running_service(concurrency=options.concurrency or "") as service:
-        service.judge(builtin_workloads(service.device)[0].renewed())
+        service.judge(builtin_workloads(service.device)[0].with_unique_names())
         report_rate(service, workloads)
         if options.probes:
             report_timing_stability(service, workloads, max(options.probes, 2))

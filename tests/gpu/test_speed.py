@@ -39,7 +39,7 @@ def test_cuda_behaves_the_same_on_both_paths(tmp_path):
 
 
 def test_evaluations_that_share_a_gpu_each_get_their_verdict():
-    works = [work.renewed() for work in builtin_workloads("cuda") * 3 if "GiB" not in work.name]
+    works = [work.with_unique_names() for work in builtin_workloads("cuda") * 3 if "GiB" not in work.name]
     with (
         Judge(Settings(concurrency=4), find_gpus()[0], start_ahead=True) as judge,
         ThreadPoolExecutor(4) as pool,
