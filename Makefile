@@ -4,15 +4,20 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 # The tests start Python hundreds of times, and each start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format install tools support
+.PHONY: demo test test-quick lint format install tools support
 
 demo: install
 	-@sh scripts/install-tools.sh
 	.venv/bin/kerneljudge demo
 
-# Many tests wait for other processes, so there is one more worker than there are cores.
+# Many tests wait for other processes, so there are two more workers than there are cores.
+PYTEST = .venv/bin/pytest -n $$(($$(nproc) + 2)) --maxprocesses 8 --dist loadgroup --no-loadscope-reorder
+
 test: install tools
-	.venv/bin/pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist worksteal
+	$(PYTEST)
+
+test-quick: install tools
+	$(PYTEST) -m "not slow and not gpu"
 
 lint: install
 	.venv/bin/ruff check .

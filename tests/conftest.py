@@ -1,3 +1,5 @@
+"""The shared fixtures, and the rules for which tests are slow and which run in the same process."""
+
 import contextlib
 import gc
 import os
@@ -10,6 +12,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli.local.redis_server import private_redis
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
+from tests.support import preloading
 from tests.support.harness import ROOT, redis_program, serving
 from tests.support.postgres import Postgres
 
@@ -28,18 +31,65 @@ _DATA = tempfile.TemporaryDirectory(prefix="kerneljudge-data-")  # Without a dev
 os.environ["KERNELJUDGE_DATA_DIR"] = _DATA.name
 os.environ["KERNELJUDGE_SHARED_GPU"] = "true"  # Tests run side by side on one card.
 
-_LONGEST = ("test_all_of_this_holds_for_an_ordinary_user", "test_both_paths_give")
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgres-everywhere",
+        action="store_true",
+        help="run every test that takes the `database` fixture on PostgreSQL too, not only the marked ones",
+    )
 
 
+def pytest_configure(config):
+    # xdist's processes inherit it. A GPU worker tells its own processes from foreign ones by their ancestry.
+    if not hasattr(config, "workerinput") and not find_gpus():
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(preloading.turned_on())
+
+
+def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        on_both = metafunc.definition.get_closest_marker("postgres_too")
+        everywhere = metafunc.config.getoption("--postgres-everywhere")
+        kinds = ["sqlite", "postgresql"] if on_both or everywhere else ["sqlite"]
+        metafunc.parametrize("database", kinds, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups, and `-m` the marks.
 def pytest_collection_modifyitems(items):
     gc.freeze()  # Or each full collection would walk all of torch.
-    for item in [item for item in items if item.name.startswith(_LONGEST)]:  # Or it would end the run alone.
-        items.remove(item)
-        items.insert(len(items) // 2, item)
-    if not find_gpus():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+    has_gpu = bool(find_gpus())
+    for item in items:
+        server = _shared_server_of(item)
+        item.add_marker(pytest.mark.xdist_group(server or item.module.__name__))
+        if server:
+            item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("gpu") and not has_gpu:
+            item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+    # A group that has a slow test starts early, so that none is left to end the run alone.
+    slow_modules = {item.module for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.module not in slow_modules)
+
+
+def _shared_server_of(item):
+    """The costly fixture that the test needs, if any. Its users run in one process, so it starts once."""
+    if "service" in item.fixturenames and not item.get_closest_marker("gpu"):
+        return "service"
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if "postgres" in item.fixturenames or any(isinstance(p, str) and p == "postgresql" for p in parameters):
+        return "postgres"
+    return None
+
+
+@pytest.fixture(autouse=True)
+def _real_processes(request):
+    with (
+        preloading.turned_off()
+        if request.node.get_closest_marker("real_processes")
+        else contextlib.nullcontext()
+    ):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -60,9 +110,12 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture
 def database(request, monkeypatch):
-    """Its URL, or None for SQLite. It is in force for whatever the test starts."""
+    """The URL of an empty database, or None for SQLite. Whatever the test starts uses it.
+
+    A test runs on SQLite, and on PostgreSQL as well if it is marked `postgres_too`.
+    """
     if request.param == "sqlite":
         return None
     url = request.getfixturevalue("postgres").new_database()
@@ -72,7 +125,9 @@ def database(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
-    """A service on the CPU, shared by the tests that break nothing."""
+    """A service on the CPU, with its real process tree, shared by the tests that break nothing."""
     redis_program()
-    with serving(tmp_path_factory.mktemp("service")) as (running, client):
-        yield running, client
+    with contextlib.ExitStack() as stack:
+        with preloading.turned_off():
+            running_and_client = stack.enter_context(serving(tmp_path_factory.mktemp("service")))
+        yield running_and_client

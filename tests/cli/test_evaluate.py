@@ -13,7 +13,6 @@ from kerneljudge_cli.display import print_leaderboard
 from kerneljudge_problems.catalogue import Catalogue
 from tests.support.harness import run_command
 from tests.support.kernels import HONEST, PLAIN, RELU, submission
-from tests.support.shortcuts import run_forked
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def test_eval_prints_a_result_and_exits_by_the_verdict(files):
     right = run_command("eval", "relu.py", "right.py", "--json", "--device", "cpu")
     assert (right.returncode, Result.model_validate_json(right.stdout).verdict) == (0, "accepted")
     assert "timing case 1 of 1" in right.stderr
-    wrong = run_forked("eval", "mixed_gemm", "example:triton_wrong", "--device", "cpu")
+    wrong = run_command("eval", "mixed_gemm", "example:triton_wrong", "--device", "cpu")
     assert (wrong.returncode, wrong.stdout.split()[0]) == (1, "wrong_answer")
 
 
@@ -38,10 +37,10 @@ def test_a_result_prints_on_an_ascii_terminal(files, service):
 
 def test_submit_and_leaderboard(files, service):
     url = service[0].url
-    sent = run_forked("submit", "swiglu", "example:triton_right", "--submitter", "[red]x", "--url", url)
+    sent = run_command("submit", "swiglu", "example:triton_right", "--submitter", "[red]x", "--url", url)
     assert (sent.returncode, sent.stdout.split()[0]) == (0, "accepted")
-    assert "[red]x" in run_forked("leaderboard", "swiglu", KERNELJUDGE_URL=url).stdout
-    wrong = run_forked("submit", "relu.py", "wrong.py", "--json", "--url", url)
+    assert "[red]x" in run_command("leaderboard", "swiglu", KERNELJUDGE_URL=url).stdout
+    wrong = run_command("submit", "relu.py", "wrong.py", "--json", "--url", url)
     assert (wrong.returncode, Submission.model_validate_json(wrong.stdout).result.verdict) == (
         1,
         "wrong_answer",
@@ -52,7 +51,7 @@ def test_the_own_kernel_rule_can_be_loosened_and_tightened(files, service):
     Path("plain.py").write_text(PLAIN)
 
     def verdict(*options):
-        sent = run_forked(
+        sent = run_command(
             "submit", "relu.py", "plain.py", "--mode", "verify", "--url", service[0].url, *options
         )
         return sent.stdout.split()[0]
@@ -82,11 +81,11 @@ def test_a_board_marks_a_time_that_is_not_verified(capsys):
 
 def test_problems_are_the_same_here_and_from_a_service(service):
     here, there = (
-        json.loads(run_forked("problems", "--json", *url).stdout) for url in ([], ["--url", service[0].url])
+        json.loads(run_command("problems", "--json", *url).stdout) for url in ([], ["--url", service[0].url])
     )
     assert here == there
     assert [item["name"] for item in here["items"]] == Catalogue().names()
-    assert run_forked("problems", "mixed_gemm").stdout.startswith("# mixed_gemm")
+    assert run_command("problems", "mixed_gemm").stdout.startswith("# mixed_gemm")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +114,7 @@ def test_problems_are_the_same_here_and_from_a_service(service):
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_cause(files, arguments, environment, words):
-    run = run_forked(*arguments.split(), **environment)
+    run = run_command(*arguments.split(), **environment)
     assert (run.returncode, run.stdout) == (2, "")
     assert words in run.stderr
     assert "Traceback" not in run.stderr
@@ -125,14 +124,17 @@ def test_a_port_or_folder_in_use_and_a_wrong_token_are_explained(service, tmp_pa
     running, _ = service
     assert (
         "Cannot listen"
-        in run_forked("serve", "--port", running.url.split(":")[-1], "--data", tmp_path).stderr
+        in run_command("serve", "--port", running.url.split(":")[-1], "--data", tmp_path).stderr
     )
-    assert "Another service" in run_forked("serve", "--port", 0, "--data", running.log.parent / "data").stderr
     assert (
-        "token is wrong" in run_forked("worker", "--url", running.url, KERNELJUDGE_WORKER_TOKEN="no").stderr
+        "Another service" in run_command("serve", "--port", 0, "--data", running.log.parent / "data").stderr
+    )
+    assert (
+        "token is wrong" in run_command("worker", "--url", running.url, KERNELJUDGE_WORKER_TOKEN="no").stderr
     )
 
 
+@pytest.mark.slow
 def test_the_demo_accepts_the_right_kernel_and_refuses_the_wrong_one():
     run = run_command("demo", "--json", "--device", "cpu")
     assert run.returncode == 0, run.stderr
@@ -152,6 +154,7 @@ def test_doctor_says_what_is_missing_and_how_to_get_it():
 
 
 @pytest.mark.parametrize(("command", "status"), [("problems", 0), ("doctor", 1), ("demo", 2)])
+@pytest.mark.slow
 def test_without_the_worker_extra_each_command_works_or_says_how_to_get_it(command, status):
     absent = (
         "sys.modules.update(dict.fromkeys(['torch', 'triton', 'numpy', 'psutil', 'pynvml', 'py_landlock']))"

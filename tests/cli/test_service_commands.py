@@ -16,9 +16,8 @@ from kerneljudge_cli import display
 from kerneljudge_cli.app import app
 from kerneljudge_cli.commands.batch.items import read_items
 from tests.support.api_harness import REQUEST, WRONG, accepted, started
-from tests.support.harness import COMMAND, eventually
+from tests.support.harness import COMMAND, eventually, run_command
 from tests.support.kernels import HONEST, RELU
-from tests.support.shortcuts import run_forked
 
 
 @pytest.fixture
@@ -76,12 +75,13 @@ def test_an_interrupted_batch_is_resumed_by_the_same_command(api, tmp_path):
     assert found[0]["submission"]["id"] == job.id
 
 
+@pytest.mark.slow
 def test_a_folder_is_judged_without_a_service(tmp_path):
     (folder := tmp_path / "kernels").mkdir()
     (tmp_path / "relu.py").write_text(RELU)
     (folder / "right.py").write_text(HONEST)
     (folder / "spoilt.py").write_bytes(b"\xff\xff")
-    ran = run_forked(
+    ran = run_command(
         "batch", folder, "--problem", tmp_path / "relu.py", "--mode", "verify", "--device", "cpu", "--json"
     )
     assert (ran.returncode, json.loads(ran.stdout)["summary"]["verdicts"]) == (1, {"accepted": 1}), ran.stderr

@@ -10,7 +10,7 @@ from kerneljudge import RequestRefused, SubmissionRequest
 from kerneljudge.models.problems import Series
 from kerneljudge_cli.commands.sweep.report import Curve, Point, SweepReport
 from kerneljudge_problems.catalogue import example
-from tests.support.shortcuts import run_forked
+from tests.support.harness import run_command
 
 # A fake profiler. Its report has the columns that we read, for an unsupported, a slow and a fast kernel.
 PROFILER = f"""#!{sys.executable}
@@ -25,12 +25,13 @@ with open(options["output"] + ".gemm.csv", "w") as report:
 
 def run_sweep(service, folder, *files, **environment):
     arguments = ["matmul_transformer", *files, "--out", folder, "--url", service[0].url, "--json"]
-    run = run_forked("sweep", *arguments, **environment)
+    run = run_command("sweep", *arguments, **environment)
     assert run.returncode in (0, 1), run.stderr
     with (folder / "matmul_transformer.csv").open(newline="") as table:
         return run.returncode, json.loads(run.stdout), list(csv.DictReader(table))
 
 
+@pytest.mark.slow
 def test_a_sweep_has_a_line_for_pytorch_each_right_submission_and_cutlass(service, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "=$\\frac$.py").write_text(example("matmul_transformer", "triton_unspecialised"))
@@ -53,6 +54,7 @@ def test_a_sweep_has_a_line_for_pytorch_each_right_submission_and_cutlass(servic
     assert (tmp_path / "matmul_transformer.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_pytorch_can_be_swept_alone_and_the_report_says_why_cutlass_is_left_out(service, tmp_path):
     code, outcome, rows = run_sweep(service, tmp_path, CUTLASS_PROFILER="")
     assert (code, {row["line"] for row in rows}) == (0, {"PyTorch (eager)"})

@@ -6,16 +6,17 @@ from kerneljudge import KernelJudgeError
 from kerneljudge._shared.files import read_lines, read_source
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
     (tmp_path / "f.py").write_bytes(f"# µs{line_end}x = 1{line_end}".encode(encoding))
     assert read_source(tmp_path / "f.py") == "# µs\nx = 1\n"
 
 
-@pytest.mark.parametrize("first_line", ["", "# coding: cp1252"])
-def test_another_encoding_is_refused_with_advice(tmp_path, first_line):
-    (tmp_path / "f.py").write_bytes(f"{first_line}\n\n# µs".encode("cp1252"))
+def test_another_encoding_is_read_if_the_file_declares_it_and_otherwise_refused(tmp_path):
+    (tmp_path / "f.py").write_bytes("# coding: cp1252\n# µs".encode("cp1252"))
+    assert read_source(tmp_path / "f.py") == "# coding: cp1252\n# µs"
+    (tmp_path / "f.py").write_bytes("\n\n# µs".encode("cp1252"))
     with pytest.raises(KernelJudgeError, match="save it as UTF-8"):
         read_source(tmp_path / "f.py")
 

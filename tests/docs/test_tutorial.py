@@ -11,8 +11,12 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from tests.docs.markdown import code_blocks
 from tests.support.harness import ROOT, eventually, run_command, running
+
+pytestmark = pytest.mark.slow
 
 # What differs between runs and between hosts. Verdicts, sizes, ranks and a score of 0 must match the page.
 VARYING = {

@@ -4,8 +4,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.harness import ROOT
 from tests.support.kernels import HONEST, RELU, own
+
+pytestmark = pytest.mark.slow
 
 
 def run(name, *arguments):

@@ -1,6 +1,6 @@
 """Submissions to real workers, while the API, Redis, the database, workers and builds are killed at random.
 
-The long form: `CHAOS_SUBMISSIONS=500 pytest -s tests/test_chaos.py`. `CHAOS_SEED` gives another order.
+The long form: `CHAOS_SUBMISSIONS=500 pytest -s tests/e2e/test_chaos.py`. `CHAOS_SEED` gives another order.
 """
 
 import contextlib
@@ -18,6 +18,8 @@ from tests.support.deployment import Part, assert_each_has_one_verdict, free_por
 from tests.support.harness import eventually, is_gone, redis_program
 from tests.support.kernels import PLAIN
 from tests.support.postgres import Postgres
+
+pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
 
 SUBMISSIONS = int(os.environ.get("CHAOS_SUBMISSIONS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 7))

@@ -1,29 +1,33 @@
 """The acceptance corpus, sent to a running service by its own checker."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
+from tests.corpus import check
 from tests.support.harness import ROOT, serving
 
-GROUPS = ["honest_", "wrong_", "gaming_", "fault_"]
-TOPICS = ["--topic=base", "--topic=replies", "--topic=host"]
+CORPUS = ROOT / "tests/corpus"
+TOPICS = ["base", "replies", "host"]
+ON_THE_CPU = [
+    case
+    for case in json.loads((CORPUS / "manifest.json").read_text())
+    if "cpu" in case["devices"] and case.get("topic", "base") in TOPICS
+]
 
 
-def check(url, device, group):
-    command = [sys.executable, ROOT / "tests/corpus/check.py", "--url", url, "--device", device]
-    ran = subprocess.run([*command, *TOPICS, "--only", group], capture_output=True, text=True, check=False)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-
-
-@pytest.mark.parametrize("group", GROUPS)
-def test_the_corpus_gets_its_verdicts(service, group):
-    check(service[0].url, "cpu", group)
+@pytest.mark.parametrize("case", ON_THE_CPU, ids=lambda case: case["file"].removeprefix("cases/"))
+def test_a_case_gets_its_verdict(service, case):
+    assert check.fault(service[0].url, CORPUS, case, "cpu") is None
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", ["honest_", "wrong_", "gaming_", "fault_"])
 def test_the_corpus_gets_its_verdicts_on_a_gpu(tmp_path, group):
     with serving(tmp_path, "cuda") as (service, _):
-        check(service.url, "cuda", group)
+        command = [sys.executable, CORPUS / "check.py", "--url", service.url, "--device", "cuda"]
+        options = [*(f"--topic={topic}" for topic in TOPICS), "--only", group]
+        ran = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
+    assert ran.returncode == 0, ran.stdout + ran.stderr

@@ -28,7 +28,7 @@ def wheel(tmp_path_factory):
 
 def test_a_wheel_built_from_the_sdist_has_every_source_file(wheel):
     folders = [ROOT / name for name in ("kerneljudge", "api", "worker", "sandbox", "problems", "cli")]
-    kinds = (".py", ".html", ".css", ".js", ".svg")
+    kinds = (".py", ".html", ".css", ".js", ".svg", ".h", ".cpp", ".typed")
     sources = {
         str(p.relative_to(folder)) for folder in folders for p in folder.rglob("*") if p.suffix in kinds
     }

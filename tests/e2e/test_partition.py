@@ -13,9 +13,10 @@ import pytest
 
 from kerneljudge import Client, SubmissionRequest
 from tests.support.deployment import Part, assert_each_has_one_verdict, mixed_work
-from tests.support.harness import eventually, redis_program
+from tests.support.harness import eventually, redis_program, run_command
 from tests.support.kernels import PLAIN, RELU
-from tests.support.shortcuts import run_forked
+
+pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
 
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 API = "10.77.0.1"
@@ -70,7 +71,7 @@ class Network:
 
 def deploy(stack, folder, network):
     def key(name, role):
-        return run_forked("keys", "create", name, "--role", role, "--data", folder).stdout.strip()
+        return run_command("keys", "create", name, "--role", role, "--data", folder).stdout.strip()
 
     def part(made):
         return stack.enter_context(contextlib.closing(made))
@@ -113,7 +114,7 @@ def play(network, api, workers, client):
     await_all()  # The other has done both, while the first tries to deliver one.
     workers[0].await_log("Evaluated.")
     network.mend(0)
-    workers[0].await_log("The answer was not taken")
+    workers[0].await_log("The API did not accept the job's outcome")
 
     eventually(lambda: client.queue().workers[0].workers == 2)
     expected |= {slow(): "accepted", slow(): "accepted"}

@@ -11,6 +11,8 @@ from kerneljudge_problems.catalogue import example
 from tests.support.harness import eventually, is_gone, running, serving
 from tests.support.kernels import ENDLESS, HONEST, RELU, SEGFAULT
 
+pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
+
 
 def relu(source, **options):
     return SubmissionRequest(source=source, reference=RELU, mode="verify", fresh=True, **options)

@@ -14,6 +14,7 @@ NAMES = Catalogue().names()
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_bundled_problem_passes_its_check_and_accepts_its_example(judge, name):
     found = judge.check(name, Catalogue().get(name))
     assert (found.faults, found.warnings) == ([], [])

@@ -6,8 +6,7 @@ import pytest
 
 from kerneljudge_problems.catalogue import Catalogue, example
 from kerneljudge_problems.formats.frontier_cs import result_json, spec_of
-from tests.support.harness import evaluate_bundled
-from tests.support.shortcuts import run_forked
+from tests.support.harness import evaluate_bundled, run_command
 
 RIGHT, WRONG = (example("mixed_gemm", f"triton_{name}") for name in ("right", "wrong"))
 
@@ -60,7 +59,7 @@ def test_the_command_writes_its_result_and_ends_with_its_scores(service, tmp_pat
     body = f"assert json.load(open(spec_path))['metadata']['M_list']; return {{'code': {RIGHT!r}}}"
     (tmp_path / "solution.py").write_text(solution(body))
     options = ["--result-json", tmp_path / "result.json", "--url", service[0].url, "--timeout", 8]
-    run = run_forked("submit", "mixed_gemm", tmp_path / "solution.py", "--no-require-own-kernel", *options)
+    run = run_command("submit", "mixed_gemm", tmp_path / "solution.py", "--no-require-own-kernel", *options)
     report = json.loads((tmp_path / "result.json").read_text())
     assert (report["status"], report["pass_all"], report["passed_tests"]) == ("success", True, 2)
     assert report["score_unbounded"] == pytest.approx(150 * (1 - 1 / report["geometric_mean_speedup"]))

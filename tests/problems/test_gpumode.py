@@ -8,8 +8,7 @@ from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_head
 from kerneljudge_problems.parser import read_problem
 from kerneljudge_problems.statement import write_statement
 from tests.support.gpumode_task import REFERENCE, TASK, custom_kernel, write_task
-from tests.support.harness import evaluate_named
-from tests.support.shortcuts import run_forked
+from tests.support.harness import evaluate_named, run_command
 
 
 def imported(folder, **options):
@@ -126,7 +125,7 @@ def test_only_the_unbroken_comments_at_the_top_are_a_header():
 def test_submit_takes_the_hardware_from_the_header_unless_it_is_given(service, tmp_path):
     def verdict(gpus, *options):
         (tmp_path / "k.py").write_text(f"#!POPCORN gpus {gpus}\nx = 1")
-        return run_forked(
+        return run_command(
             "submit", "softmax", tmp_path / "k.py", "--url", service[0].url, *options
         ).stdout.split()[0]
 

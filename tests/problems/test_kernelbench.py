@@ -11,9 +11,8 @@ from kerneljudge import KernelJudgeError, Result, Verdict
 from kerneljudge_cli.commands.batch.kernelbench.metrics import compute_metrics, pass_at_k
 from kerneljudge_cli.commands.batch.kernelbench.run_folder import JOURNAL, Sample, find_samples
 from kerneljudge_problems.formats import convert
-from tests.support.harness import serving
+from tests.support.harness import run_command, serving
 from tests.support.kernels import HONEST, RELU, own, reference, submission
-from tests.support.shortcuts import run_forked
 
 POSITIVE = reference(inputs="[torch.rand(33, 65)]")
 PROBLEMS = {"19_ReLU": POSITIVE, "2_Signed_ReLU": RELU, "3_Unsolved": RELU}
@@ -73,7 +72,7 @@ def test_what_cannot_be_imported_is_explained(tmp_path, name, text, words):
 
 def test_a_repeated_import_overwrites_an_edited_problem_only_with_replace(checkout, tmp_path):
     def run(*arguments):
-        return run_forked("problems", *arguments, KERNELJUDGE_DATA_DIR=str(tmp_path / "data"))
+        return run_command("problems", *arguments, KERNELJUDGE_DATA_DIR=str(tmp_path / "data"))
 
     assert [run("import", checkout).returncode for _ in range(2)] == [0, 0]
     assert run("kernelbench/1/19").stdout.startswith("# kernelbench/1/19\n\nReLU")
@@ -82,6 +81,7 @@ def test_a_repeated_import_overwrites_an_edited_problem_only_with_replace(checko
     assert (run("import", checkout, "--replace").returncode, edited.read_text().endswith(RELU)) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     samples = {
         (19, 0): submission("return x.clone()"),
@@ -94,9 +94,9 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     (run / "eval_results.json").write_text("{}")
     (run / "generation_config.yaml").write_text("precision: fp16\n")
     (run / "level_1_problem_3_sample_0_kernel.txt").touch()
-    assert "problems import" in run_forked("batch", run, **data).stderr
-    run_forked("problems", "import", checkout, **data)
-    first = run_forked("batch", run, "--device", "cpu", "--k", 1, "--k", 2, "--json", **data)
+    assert "problems import" in run_command("batch", run, **data).stderr
+    run_command("problems", "import", checkout, **data)
+    first = run_command("batch", run, "--device", "cpu", "--k", 1, "--k", 2, "--json", **data)
     assert first.returncode == 0, first.stderr
     assert "Skipped, as not named like" in first.stderr
     summary = json.loads(first.stdout)
@@ -123,7 +123,7 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     (run / JOURNAL).write_text("\n".join(lines)[:-20])
     write_run(run, {(2, 10): submission("return -x")})
     with serving(tmp_path) as (service, _):
-        again = run_forked("batch", run, "--url", service.url)
+        again = run_command("batch", run, "--url", service.url)
     stored = json.loads((run / "pass_at_k_results.json").read_text())["averages"]["avg_pass@3"]
     assert re.search(rf"pass@3 +{stored:.3f} .* 2 problems with samples", again.stdout), again.stdout
     assert re.search(r"fast_0 .* all 3 problems, sample 0", again.stdout)

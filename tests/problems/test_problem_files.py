@@ -7,9 +7,8 @@ import pytest
 from kerneljudge_problems import Points, Problem, Tolerance
 from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_problems.parser import InvalidProblem, read_problem
-from tests.support.harness import ROOT
+from tests.support.harness import ROOT, run_command
 from tests.support.kernels import RELU
-from tests.support.shortcuts import run_forked
 
 
 def test_mixed_gemm_is_declared_as_published():
@@ -58,7 +57,7 @@ def test_the_problem_in_the_docs_accepts_its_own_reference(tmp_path):
     path.write_text(
         re.search(r"```python\n(.*?)```", (ROOT / "docs/how-to/write-a-problem.md").read_text(), re.S)[1]
     )
-    run = run_forked("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
+    run = run_command("eval", path, path, "--device", "cpu", "--no-require-own-kernel")
     assert run.returncode == 0, run.stdout + run.stderr
 
 

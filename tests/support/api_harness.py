@@ -1,6 +1,9 @@
 """Runs the API alone, over real HTTP, and lets a test act as its workers."""
 
 import contextlib
+import functools
+import tempfile
+from pathlib import Path
 
 import httpx
 
@@ -8,9 +11,11 @@ from kerneljudge import Client, Environment, Result, Verdict
 from kerneljudge.models.worker_protocol import RELEASE_HEADER, Job
 from kerneljudge.settings import Settings
 from kerneljudge.version import RELEASE
+from kerneljudge_api.db.engine import open_database
 from kerneljudge_api.queue.lanes import parse_lane
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 from kerneljudge_api.server import ApiServer, listen
+from kerneljudge_problems import catalogue
 from kerneljudge_problems.catalogue import Catalogue
 from tests.support.harness import eventually
 
@@ -18,6 +23,7 @@ WORKER = {"Authorization": "Bearer for-workers", RELEASE_HEADER: RELEASE}
 """The headers of a worker's request."""
 REQUEST = {"problem": "mixed_gemm", "source": "x = 1"}
 WRONG = Result.refusal(Verdict.WRONG_ANSWER, "no")
+catalogue.read_problem = functools.cache(catalogue.read_problem)  # Each API would parse every problem again.
 VERSIONS = Catalogue().versions()
 
 
@@ -170,10 +176,21 @@ class FakeWorker:
         return self._api.post(f"/v1/jobs/{route}", json=body, params=params, headers=self._headers)
 
 
+@functools.cache
+def _empty_database():
+    """The content of a new SQLite database. Copying it is much quicker than running the migrations."""
+    with tempfile.TemporaryDirectory() as folder:
+        open_database(Settings(data_dir=folder, database_url=None)).dispose()
+        return Path(folder, "kerneljudge.db").read_bytes()
+
+
 @contextlib.contextmanager
 def started(folder, port=0, **options):
     """Runs the API with its data in `folder` and with those settings, and yields an `Api` for it."""
     settings = Settings(data_dir=folder, worker_token="for-workers", **{"lease_s": 600, **options})
+    if settings.database_url is None and not (file := settings.data_dir / "kerneljudge.db").exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(_empty_database())
     with (
         listen("127.0.0.1", port, settings) as listener,
         ApiServer(settings, listener) as server,

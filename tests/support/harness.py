@@ -151,3 +151,8 @@ def serving(folder, device="cpu", **environment):
     with running(folder, *arguments, **environment) as service, Client(service.url) as client:
         eventually(lambda: client.health().hardware)
         yield service, client
+
+
+def judge_beside(judge, settings, **options):
+    """Return a judge with its own settings, which uses the other's fork server and so its scratch folder."""
+    return type(judge)(settings, None, launcher=judge._processes._launcher, **options)

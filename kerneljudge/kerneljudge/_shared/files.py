@@ -1,6 +1,8 @@
 """Reading text files as editors save them, and writing files atomically."""
 
+import codecs
 import contextlib
+import importlib.util
 import io
 import itertools
 import json
@@ -12,22 +14,29 @@ from typing import Any, BinaryIO
 from kerneljudge.errors import KernelJudgeError
 
 
-def read_source(path: Path, errors: str = "strict") -> str:
-    """Returns the text of a UTF-8 or UTF-16 file, with no byte-order mark and with "\\n" as its line end.
+def read_source(path: Path) -> str:
+    """Returns a file's text, with no byte-order mark and with "\\n" as its line end.
 
-    UTF-16 is what PowerShell's `>` writes. `errors` says what to do with invalid bytes, as in `open`.
+    It decodes as Python does, and also reads UTF-16, which is what PowerShell's `>` writes. Stored problem
+    files may be in either.
     """
     data = _read_bytes(path)
     try:
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
-    except UnicodeError as error:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return io.TextIOWrapper(io.BytesIO(data), "utf-16").read()
+        return importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeError) as error:
         raise KernelJudgeError(f"{path} is not UTF-8 text; save it as UTF-8. ({error})") from error
 
 
 def read_lines(path: Path) -> list[str]:
-    """Returns a file's lines. Bytes that are not UTF-8 become lone surrogates, spoiling only their line."""
+    """Returns the lines of a JSON Lines file. Bytes that are not text spoil only their own line."""
+    data = _read_bytes(path)
+    encoding = json.detect_encoding(data)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    text = io.TextIOWrapper(io.BytesIO(data), encoding, errors).read()
     # Files that were joined with `cat` have a byte-order mark wherever one of them began.
-    return [line.lstrip("\ufeff") for line in read_source(path, "surrogateescape").split("\n")]
+    return [line.lstrip("\ufeff") for line in text.split("\n")]
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -63,7 +63,7 @@ class RedactingFormatter(logging.Formatter):
 class NonBlockingHandler(QueueHandler):
     """A log handler that never blocks: it queues each record for a thread to write to a file descriptor.
 
-    If the log's reader stalls and `most_waiting` records are queued, further ones are dropped. The next line
+    If the log's reader stalls and `max_queued` records are queued, further ones are dropped. The next line
     that fits is preceded by a count of them.
     """
 

@@ -15,8 +15,7 @@ from kerneljudge_api.auth.loopback import check_exposure
 from kerneljudge_api.db.schema import metadata
 from kerneljudge_api.queue import quotas
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, bearer, started
-from tests.support.harness import eventually
-from tests.support.shortcuts import run_forked
+from tests.support.harness import eventually, run_command
 
 
 @pytest.fixture
@@ -100,6 +99,7 @@ def test_a_revoked_keys_work_goes_on_unless_it_is_cancelled(api):
     assert [api.client.get(one).status for one in ids] == ["queued", "cancelled"]
 
 
+@pytest.mark.postgres_too
 def test_the_rate_holds_for_concurrent_requests_and_a_repeat_is_free(api, clock):
     key, other = api.client.create_key("ann", per_minute=6), api.client.create_key("bo", per_minute=6)
     first = post(api, key, **{"Idempotency-Key": "1"}).json()["id"]
@@ -139,6 +139,7 @@ def test_max_queued_holds_on_every_route_that_submits(api):
     assert ann.submit(REQUEST).status == "queued"
 
 
+@pytest.mark.postgres_too
 def test_a_key_out_of_gpu_time_is_refused_and_its_queued_jobs_wait(api, clock):
     key, worker = api.client.create_key("ann", gpu_s_per_day=100), FakeWorker(api)
     post(api, key, "/v1/batches", {"submissions": [REQUEST] * 3})
@@ -155,6 +156,7 @@ def test_a_key_out_of_gpu_time_is_refused_and_its_queued_jobs_wait(api, clock):
     assert api.client.keys()[0].gpu_s_used > 150
 
 
+@pytest.mark.postgres_too
 def test_each_action_of_a_maintainer_is_logged_with_its_key(api):
     judged, queued = api.judged(accepted(2)), api.submit()
     key = api.client.create_key("root", role="maintainer")
@@ -188,21 +190,21 @@ def test_each_action_of_a_maintainer_is_logged_with_its_key(api):
 
 
 def test_the_command_works_on_the_database_and_through_a_service(tmp_path):
-    made = run_forked("keys", "create", "root", "--role", "maintainer", "--data", tmp_path)
+    made = run_command("keys", "create", "root", "--role", "maintainer", "--data", tmp_path)
     with started(tmp_path) as api:
         via_service = {"KERNELJUDGE_URL": api.url, "KERNELJUDGE_TOKEN": made.stdout.strip()}
         ann = SimpleNamespace(
             **json.loads(
-                run_forked("keys", "create", "ann", "--max-queued=9", "--json", **via_service).stdout
+                run_command("keys", "create", "ann", "--max-queued=9", "--json", **via_service).stdout
             )
         )
         assert (
             "5 a minute"
-            in run_forked("keys", "limit", ann.id, "--per-minute=5", "--max-queued=0", **via_service).stdout
+            in run_command("keys", "limit", ann.id, "--per-minute=5", "--max-queued=0", **via_service).stdout
         )
         assert post(api, ann).status_code == 202
-        assert run_forked("keys", "revoke", ann.id, "--data", tmp_path).returncode == 0
+        assert run_command("keys", "revoke", ann.id, "--data", tmp_path).returncode == 0
         eventually(lambda: post(api, ann).status_code == 401)
-        listed = run_forked("keys", "list", COLUMNS="200", **via_service).stdout
+        listed = run_command("keys", "list", COLUMNS="200", **via_service).stdout
         assert ("submitter, revoked" in listed, "queued" in listed, "kj_" in listed) == (True, False, False)
-        assert f"on the database  revoke_key {ann.id}" in run_forked("actions", **via_service).stdout
+        assert f"on the database  revoke_key {ann.id}" in run_command("actions", **via_service).stdout

@@ -62,6 +62,7 @@ def test_the_operator_chooses_who_sees_source(tmp_path, database, visibility, se
                     assert ("secret_quote" in text) == (token in {*seeing, "anns"}), (token, path)
 
 
+@pytest.mark.postgres_too
 def test_a_submitters_token_gives_its_name_and_guards_its_work(tmp_path, database):
     with started(tmp_path, **TOKENS) as api:
         ann, bo, common = (Client(api.url, token) for token in ("anns", "bos", "common"))

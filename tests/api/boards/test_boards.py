@@ -132,6 +132,7 @@ def test_resubmitting_for_luck_gains_nothing(api):
     assert api.ranks() == before
 
 
+@pytest.mark.postgres_too
 def test_an_incrementally_updated_board_equals_a_rebuilt_one(api):
     rng = random.Random(1)
     api.client.submit_batch(
@@ -144,6 +145,7 @@ def test_an_incrementally_updated_board_equals_a_rebuilt_one(api):
         assert len(standings.history_of(db, board)) > len(standings.best_on(db, board)) == 4
 
 
+@pytest.mark.postgres_too
 def test_paging_keeps_the_ranks_and_records_list_each_former_best(api):
     for name, speedup in {"a": 1, "b": 3, "c": 2, "d": 4}.items():
         api.judged(accepted(speedup), submitter=name)
@@ -154,6 +156,7 @@ def test_paging_keeps_the_ranks_and_records_list_each_former_best(api):
     assert [(one.submitter, one.speedup) for one in records] == [("a", 1), ("b", 3), ("d", 4), ("b", 5)]
 
 
+@pytest.mark.postgres_too
 def test_the_overall_table_sums_shares_of_each_leader_on_one_hardware(api):
     softmax = {"problem_version": VERSIONS["softmax"]}
     api.judged(accepted(4), submitter="a")
@@ -185,6 +188,7 @@ def test_names_stay_text_in_csv(api, path):
     assert (response.headers["Content-Type"], rows[0]["speedup"]) == ("text/csv; charset=utf-8", "3")
 
 
+@pytest.mark.postgres_too
 def test_a_disqualified_entry_is_removed_and_can_be_reinstated(api):
     api.judged(accepted(1), submitter="cheat")
     cheat = api.judged(accepted(9), submitter="cheat")

@@ -15,13 +15,14 @@ from kerneljudge import Client, KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.backup import back_up, restore
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, started
+from tests.support.harness import run_command
 from tests.support.kernels import RELU
-from tests.support.shortcuts import run_forked
 
 LARGE = REQUEST | {"source": "#" * 300_000}
 
 
 @pytest.mark.parametrize("target", ["sqlite", "postgresql"])
+@pytest.mark.postgres_too
 def test_a_backup_taken_under_load_restores_whole_into_either_database(tmp_path, database, postgres, target):
     (imported := tmp_path / "old" / "problems" / "set").mkdir(parents=True)
     (imported / "relu.py").write_text(RELU)
@@ -47,9 +48,9 @@ def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
     with started(data := tmp_path / "data") as api:
         api.submit()
     file = tmp_path / "b"
-    assert "Saved 1 submissions" in run_forked("backup", file, "--data", data).stdout
+    assert "Saved 1 submissions" in run_command("backup", file, "--data", data).stdout
     assert (
-        json.loads(run_forked("restore", file, "--data", tmp_path / "new", "--json").stdout)["submissions"]
+        json.loads(run_command("restore", file, "--data", tmp_path / "new", "--json").stdout)["submissions"]
         == 1
     )
     (tmp_path / "text").write_text("not a database" * 100)

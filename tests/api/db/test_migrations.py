@@ -17,6 +17,8 @@ from kerneljudge_api.db.transactions import now
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, bearer, started
 from tests.support.harness import ROOT, eventually
 
+pytestmark = pytest.mark.postgres_too
+
 DATABASES = ROOT / "tests/data/databases"
 
 

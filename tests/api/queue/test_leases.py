@@ -11,6 +11,8 @@ from kerneljudge_api.db.transactions import now
 from tests.support.api_harness import WRONG, FakeWorker, accepted, started
 from tests.support.harness import eventually
 
+pytestmark = pytest.mark.postgres_too
+
 
 @pytest.fixture
 def api(tmp_path, database):

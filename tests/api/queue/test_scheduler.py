@@ -43,6 +43,7 @@ def test_a_single_submission_is_next_however_much_another_team_has_queued(api):
     assert small.queue().teams == {"large": 1501}
 
 
+@pytest.mark.postgres_too
 def test_teams_take_turns_and_more_keys_give_no_larger_share(api):
     for name, team in [("a1", "a"), ("a2", "a"), ("b", None), ("c", None)]:
         member(api, name, team=team).submit_batch([REQUEST] * 4)
@@ -74,6 +75,7 @@ def test_slow_kernels_get_no_more_than_their_share_of_the_slots(api):
         held.append(worker.take())
 
 
+@pytest.mark.postgres_too
 def test_workers_that_ask_at_once_get_a_job_each(api):
     for name in "ab":
         member(api, name).submit_batch([REQUEST] * 10)

@@ -45,6 +45,7 @@ def test_a_job_goes_to_the_queue_of_its_hardware(api, redis_url):
     assert {job.args[0] for job in open_queue(redis, None).jobs} == {absent}
 
 
+@pytest.mark.postgres_too
 def test_what_redis_loses_is_queued_again(api, redis_url):
     submission_id, redis = api.submit(), connect(redis_url)
     redis.flushall()

@@ -14,9 +14,8 @@ from kerneljudge_api.rescoring import runs
 from kerneljudge_problems.parser import read_problem
 from kerneljudge_worker.jobs.wakeup import WakeupListener
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, refused, started
-from tests.support.harness import eventually, serving
+from tests.support.harness import eventually, run_command, serving
 from tests.support.kernels import RELU, declared, own
-from tests.support.shortcuts import run_forked
 
 
 def problem(atol):
@@ -74,12 +73,13 @@ def polling(url):
         thread.join()
 
 
+@pytest.mark.slow
 def test_a_tighter_tolerance_drops_the_leader_in_one_step_and_the_rollback_restores_it(tmp_path, folder):
     kernels = {"sloppy": own("return launch(x) + 1e-3"), "exact": own("time.sleep(0.1)\nreturn launch(x)")}
     with serving(tmp_path, KERNELJUDGE_PROBLEMS_DIR=str(folder)) as (service, client):
 
         def command(*arguments):
-            ran = run_forked(*arguments, "--url", service.url)
+            ran = run_command(*arguments, "--url", service.url)
             assert ran.returncode == 0, ran.stderr
             return ran.stdout
 
@@ -130,6 +130,7 @@ def test_a_tighter_tolerance_drops_the_leader_in_one_step_and_the_rollback_resto
         )  # It runs on the earlier version.
 
 
+@pytest.mark.postgres_too
 def test_a_review_shows_what_would_change_and_live_results_do_not_show_early(edited):
     api, client = edited, edited.client
     rescore = client.start_rescore(problem="mine", review=True)
@@ -182,6 +183,7 @@ def test_a_null_score_never_replaces_a_real_one(edited, verdict):
     assert edited.ranks("mine") == [(1, "b", 2), (2, "c", 1)]
 
 
+@pytest.mark.postgres_too
 def test_on_the_same_version_old_results_are_kept_and_rollbacks_go_in_order(api):
     first = api.judged(accepted(2), submitter="a")
     api.judged(accepted(1.5), submitter="b")
@@ -220,6 +222,7 @@ def test_other_hardware_gets_its_own_board(api):
     assert (api.ranks(hardware="h100"), api.ranks(hardware="h200")) == ([(1, "a", 2)], [(1, "a", 3)])
 
 
+@pytest.mark.postgres_too
 def test_a_dry_run_counts_and_estimates_and_changes_nothing(edited):
     timed = WRONG.model_copy(update={"phases": Phases(queue_s=99, build_s=1, verify_s=2, time_s=3)})
     for _ in range(2):

@@ -69,6 +69,7 @@ def test_a_bad_batch_is_refused_with_the_cause(api, options, status, words):
     assert_refused(api.post("/v1/batches", **options), status, words)
 
 
+@pytest.mark.slow
 def test_ten_thousand_are_stored_once_and_can_be_cancelled(api):
     items = numbered(10_000, source="#" * 1000)  # More than a single request may be.
     first, second = (api.client.submit_batch(items, idempotency_key="once") for _ in range(2))
@@ -98,6 +99,7 @@ def test_results_come_in_pages_as_they_finish(api):
     assert [item.position for item in api.client.batch_results(batch.id)] == [2, 0, 1]
 
 
+@pytest.mark.postgres_too
 def test_resuming_runs_what_was_cancelled_or_got_no_verdict_even_after_a_restart(tmp_path):
     with started(tmp_path) as api:
         batch = api.client.submit_batch(numbered(4))
@@ -116,6 +118,7 @@ def test_resuming_runs_what_was_cancelled_or_got_no_verdict_even_after_a_restart
         assert api.client.cancel_batch(batch.id).status == "done"
 
 
+@pytest.mark.postgres_too
 def test_submissions_are_found_by_each_filter(api):
     current = {"environment": on("NVIDIA A100", evaluator=EVALUATOR_VERSION)}
     a = api.judged(accepted(2, **current), submitter="a", tags=["run", "run", "step 1"])
@@ -157,6 +160,7 @@ def test_pages_skip_and_repeat_nothing_while_more_is_submitted(api):
     assert (seen, cursor) == ([f"x = {number}" for number in (4, 3, 2, 1, 0)], None)
 
 
+@pytest.mark.postgres_too
 def test_an_export_has_every_source_and_result(api):
     api.client.submit_batch(numbered(250))
     api.judged(WRONG, source="é\u2028\n", mode="verify")

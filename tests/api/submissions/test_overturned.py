@@ -56,6 +56,7 @@ def test_a_worse_second_measurement_overturns_the_cached_result(api, hosts, else
     assert (again.verdict, again.speedup) == (second.verdict, second.speedup)
 
 
+@pytest.mark.postgres_too
 def test_a_disqualification_overturns_the_cached_result_and_the_new_one_is_cached(api, hosts):
     api.client.disqualify(judged(api, hosts[0], accepted(2)).id, "It reads the answer.")
     anew, repeat = (judged(api, hosts[0], WRONG) for _ in range(2))

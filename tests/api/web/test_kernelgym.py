@@ -99,6 +99,7 @@ def test_a_fault_of_ours_is_tried_again_before_the_client_sees_it(tmp_path, data
         assert (reply.result().status_code, reply.result().json()["correctness"]) == (200, True)
 
 
+@pytest.mark.postgres_too
 def test_an_id_gives_its_stored_result_only_for_the_same_task(tmp_path, database):
     def refusal(message, verdict=Verdict.COMPILE_ERROR):
         return Result.refusal(verdict, message)

@@ -15,6 +15,7 @@ from tests.support.api_harness import REQUEST, WRONG, FakeWorker, refused, start
 from tests.support.harness import ROOT
 
 
+@pytest.mark.postgres_too
 def test_the_metrics_follow_the_work_and_the_docs_name_each(tmp_path, database):
     with started(tmp_path) as api:
         worker, built = FakeWorker(api), [Extension(name="a", headers="thin", cached=True)]

@@ -12,6 +12,8 @@ from selenium.webdriver import ActionChains, Keys
 
 from tests.support.browser import chromium, resize
 
+pytestmark = pytest.mark.slow
+
 MARKUP = """</title></pre>"'><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{7*7}}"""
 SOURCE = f"\nimport torch\n\n\ndef f():\n    return 1  # {MARKUP} {'wide ' * 60}\n"
 

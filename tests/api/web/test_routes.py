@@ -122,6 +122,8 @@ def before_call(context, case, kwargs):
 """
 
 
+@pytest.mark.postgres_too
+@pytest.mark.slow
 def test_a_fuzzer_finds_no_server_error(tmp_path, database, monkeypatch):
     with started(tmp_path, maintainer_token="keeper") as api:
         ids = [api.judged(accepted(2)), api.submit(), api.submit()]

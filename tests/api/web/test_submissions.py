@@ -70,6 +70,7 @@ def test_waiting_requests_are_answered_at_shutdown(tmp_path, database):
     assert status_from(connection) == "queued"
 
 
+@pytest.mark.postgres_too
 def test_an_idempotency_key_makes_a_retry_safe(api):
     def post(**fields):
         return api.post("/v1/submissions", json=REQUEST | fields, headers={"Idempotency-Key": "once"})
@@ -151,6 +152,7 @@ def test_the_openapi_examples_are_valid(idle_api):
     assert Result(**post["responses"]["200"]["content"]["application/json"]["example"]["result"]).score == 0
 
 
+@pytest.mark.postgres_too
 def test_a_queued_submission_has_its_queue_position(api):
     lines = {"submissions": [REQUEST] * 1500}
     batch = api.post("/v1/batches", json=lines).json()["id"]

@@ -19,6 +19,7 @@ def api(tmp_path, database):
         yield api
 
 
+@pytest.mark.postgres_too
 def test_one_worker_gets_the_job_and_the_first_verdict_wins(api):
     submission_id, workers = api.submit(), [FakeWorker(api, f"w{number}") for number in range(8)]
     with ThreadPoolExecutor(8) as pool:

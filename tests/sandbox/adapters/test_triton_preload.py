@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import triton
+
+pytestmark = pytest.mark.slow
 
 CHILD = """
 import os, subprocess, sys

@@ -6,7 +6,9 @@ import torch
 
 from kerneljudge.settings import Settings
 from tests.support.extensions import build, load, outcome, source
-from tests.support.shortcuts import judge_beside
+from tests.support.harness import judge_beside
+
+pytestmark = pytest.mark.slow
 
 
 def x(dtype=torch.float32):

@@ -22,9 +22,10 @@ from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loa
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker.builds.support_library import SupportLibrary
 from tests.support.extensions import build, source
-from tests.support.harness import evaluate
+from tests.support.harness import evaluate, judge_beside, run_command
 from tests.support.kernels import relu_in_cpp
-from tests.support.shortcuts import judge_beside, run_forked
+
+pytestmark = pytest.mark.slow
 
 needs_nvcc = pytest.mark.skipif(
     torch.version.cuda is None or toolchain.cuda_home() is None, reason="needs nvcc and a CUDA build of torch"
@@ -259,4 +260,4 @@ def test_the_support_library_is_for_one_toolchain(monkeypatch):
 
 
 def test_doctor_has_the_support_library_ready(support):
-    assert Path(support).name in "".join(run_forked("doctor", "--json", "--device", "cpu").stdout.split())
+    assert Path(support).name in "".join(run_command("doctor", "--json", "--device", "cpu").stdout.split())

@@ -14,9 +14,11 @@ import pytest
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_worker.evaluation.judge import Judge
-from tests.support.harness import COMMAND, ROOT, evaluate, eventually, is_gone
+from tests.support import preloading
+from tests.support.harness import COMMAND, ROOT, evaluate, eventually, is_gone, judge_beside
 from tests.support.kernels import BARE, HONEST, building, reference, submission
-from tests.support.shortcuts import judge_beside
+
+pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
 
 FILL = "held = [{} for _ in range(120)]; [file.write(b'x' * ({} << 20)) for file in held]"
 
@@ -50,7 +52,7 @@ class Sandbox:
 @pytest.fixture(scope="session")
 def base_judge(tmp_path_factory):
     """The judge whose fork server all sandboxes share."""
-    with with_canaries():
+    with with_canaries(), preloading.turned_off():
         judge = Judge(Settings(scratch_dir=tmp_path_factory.mktemp("scratch")), None)
     with judge:
         yield judge
@@ -268,8 +270,10 @@ def test_where_namespaces_are_refused_the_other_layers_are_used_without_an_error
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="these tests are running as an ordinary user already")
-def test_all_of_this_holds_for_an_ordinary_user():
-    command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+def test_confinement_holds_for_an_ordinary_user():
+    """It repeats the tests whose outcome can depend on the user's rights, with and without namespaces."""
+    repeated = "names_the_layers or out_of_reach or is_inherited or (whole_tree and returns) or no_listener"
+    command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", repeated]
     with tempfile.TemporaryDirectory() as home:
         os.chmod(home, 0o777)
         environment = os.environ | {"HOME": home, "TMPDIR": home, "PYTHONDONTWRITEBYTECODE": "1"}

@@ -16,9 +16,8 @@ from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.file_locks import try_lock
 from tests.support.extensions import build
-from tests.support.harness import ROOT, evaluate, evaluate_named, eventually
+from tests.support.harness import ROOT, evaluate, evaluate_named, eventually, judge_beside
 from tests.support.kernels import BARE, RELU, building, declared, submission
-from tests.support.shortcuts import judge_beside
 
 
 def test_a_cache_that_submissions_could_read_or_we_cannot_write_is_refused(tmp_path):

@@ -6,9 +6,10 @@ import pytest
 
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox.runtime.compiler_log import describe_build_log, locate_in_submission
-from tests.support.harness import evaluate
+from tests.support.harness import evaluate, judge_beside
 from tests.support.kernels import BARE, building, reference, submission
-from tests.support.shortcuts import judge_beside
+
+pytestmark = pytest.mark.slow
 
 WITH_TORCH = '''
 from torch.utils.cpp_extension import load_inline

@@ -11,10 +11,11 @@ import pytest
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.builds.support_library import SupportLibrary
-from tests.support.harness import evaluate, eventually
+from tests.support.harness import evaluate, eventually, judge_beside
 from tests.support.kernels import BARE, HONEST, building, submission
 from tests.support.killing import descendant, killing
-from tests.support.shortcuts import judge_beside
+
+pytestmark = pytest.mark.slow
 
 SLOW_TO_COMPILE = "#include <regex>\n"
 # Like Triton's ptxas, the program is started by the candidate. Here it is a grandchild, and from a thread.

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from kerneljudge_problems.parser import read_problem
+from tests.support.harness import run_command
 from tests.support.kernels import RELU, declared, reference
-from tests.support.shortcuts import run_forked
 
 POSITIVE = "[torch.rand(33, 65)]"
 
@@ -85,7 +85,7 @@ def test_the_command_takes_files_and_prefixes_and_exits_by_the_faults(tmp_path):
     (tmp_path / "set/relu.py").write_text(RELU)
     (tmp_path / "_zero.py").write_text(reference("return x * 0"))
     options = ["--problems", tmp_path, "--device", "cpu"]
-    good = run_forked("problems", "check", "set", "--json", *options)
+    good = run_command("problems", "check", "set", "--json", *options)
     assert (good.returncode, json.loads(good.stdout)["checks"][0]["problem"]) == (0, "set/relu"), good.stderr
-    bad = run_forked("problems", "check", tmp_path / "_zero.py", *options)
+    bad = run_command("problems", "check", tmp_path / "_zero.py", *options)
     assert (bad.returncode, "fault: The case: zeros would pass." in bad.stdout) == (1, True)

@@ -9,7 +9,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned
-from tests.support.harness import evaluate
+from tests.support.harness import evaluate, judge_beside
 from tests.support.kernels import (
     ENDLESS,
     HONEST,
@@ -22,7 +22,6 @@ from tests.support.kernels import (
     reference,
     submission,
 )
-from tests.support.shortcuts import judge_beside
 
 CHANNEL = """
 import gc, struct

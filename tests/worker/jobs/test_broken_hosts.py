@@ -34,6 +34,8 @@ from tests.support.api_harness import started
 from tests.support.harness import evaluate, eventually
 from tests.support.kernels import BARE, RELU, building, own, relu_in_cpp, submission
 
+pytestmark = pytest.mark.slow
+
 # The real compiler, after whatever the test has written beside it.
 COMPILER = '#!/bin/bash\n. "$(dirname "$0")/fault"\nexec {real} "$@"\n'
 WITHOUT_PYTHONS_HEADERS = f'set -- "${{@//{sysconfig.get_path("include").replace("/", "?")}/none}}"'

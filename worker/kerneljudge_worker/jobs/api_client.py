@@ -82,7 +82,7 @@ class ApiClient:
         try:
             send_with_retries(lambda: self._post(route, outcome, params=params), backoff)
         except (ServiceUnreachable, RequestRefused) as error:
-            _log.warning("The answer was not taken: %s", error, extra=job_log_fields(job))
+            _log.warning("The API did not accept the job's outcome: %s", error, extra=job_log_fields(job))
             is_unreadable = isinstance(error, RequestRefused) and error.status in _UNREADABLE_STATUSES
             if is_unreadable and isinstance(outcome, Result):
                 self.deliver(

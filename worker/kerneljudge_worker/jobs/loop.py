@@ -148,8 +148,8 @@ class JobLoop:
                 return None
             return AttemptFailure(attempt=job.attempt, reason="its worker was stopped", handed_back=True)
         except Unhealthy as error:
-            _log.warning("Given up: %s", error, extra=job_log_fields(job))
-            reason = "its worker is not fit to judge"
+            _log.warning("The host cannot give a verdict: %s", error, extra=job_log_fields(job))
+            reason = "its worker is unhealthy"
             return AttemptFailure(attempt=job.attempt, reason=reason, handed_back=error.hand_back)
         except Exception as error:  # noqa: BLE001 - the job's boundary
             _log.exception("The attempt failed.", extra=job_log_fields(job))

@@ -48,7 +48,7 @@ class ResultCache:
         if task.request.fresh:
             return self._store(key, task, evaluate(task))
 
-        def check_deadline() -> None:
+        def check_abandoned() -> None:
             if task.abandon.is_set():
                 raise Abandoned
 
@@ -56,7 +56,7 @@ class ResultCache:
         phase_timer.switch("queue")
         with contextlib.ExitStack() as held:
             with contextlib.suppress(OSError):  # The host check reports a folder that cannot be used.
-                held.enter_context(lock_any([self._locks / key], check_deadline))
+                held.enter_context(lock_any([self._locks / key], check_abandoned))
             waited = phase_timer.read()
             with contextlib.suppress(ValidationError):
                 if (stored := self._cache.get(key)) is not None:

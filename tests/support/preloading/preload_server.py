@@ -1,0 +1,86 @@
+"""A process that imports one program's modules, and then forks to run it for each `sitecustomize` client."""
+
+import gc
+import importlib
+import marshal
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+
+from sitecustomize import FORK_SERVER
+
+from kerneljudge_sandbox.confinement import linux
+
+# Not the command's own modules, whose consoles look at the terminal as they are imported.
+FOR_THE_COMMAND = (
+    "kerneljudge_api.server",
+    "kerneljudge_worker.main",
+    "kerneljudge_problems.formats",
+    "typer",
+)
+
+
+def preload(program, arguments):
+    if program == FORK_SERVER:
+        importlib.import_module(program)._preload(arguments[1:])
+        del sys.modules[program]  # It is run again, as `__main__`.
+    else:
+        for module in FOR_THE_COMMAND:
+            importlib.import_module(module)
+        gc.freeze()
+
+
+def accept_in_child(listener):
+    """Fork for each client, and return its connection in the child. The server itself never returns."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    owner = os.path.dirname(listener.getsockname()).split("-")[-2]  # The folder's name has its process id.
+    while os.path.exists(f"/proc/{owner}"):
+        if select.select([listener], [], [], 1)[0]:
+            connection, _ = listener.accept()
+            if os.fork() == 0:
+                listener.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                return connection
+            connection.close()
+    os._exit(0)
+
+
+def report_on(pid, connection):
+    """Tell the client the program's id and its exit code. If the client is killed, the program is too."""
+    try:
+        connection.sendall(b"%d\n" % pid)
+        if connection in select.select([connection, linux.open_process(pid)], [], [])[0]:
+            os.kill(pid, signal.SIGKILL)
+        connection.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def run(program, connection):
+    request, files, _, _ = socket.recv_fds(connection, 1 << 20, 4)
+    arguments, environment, folder, numbers = marshal.loads(request)
+    if pid := os.fork():
+        for file in files:
+            os.close(file)
+        report_on(pid, connection)
+    linux.die_with_parent()
+    connection.close()
+    for file, number in zip(files, numbers, strict=True):
+        os.dup2(file, number)
+    for file in set(files) - set(numbers):
+        os.close(file)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv[1:] = arguments
+    runpy.run_module(program, run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    listener_file, program, *arguments = sys.argv[1:]
+    preload(program, arguments)
+    run(program, accept_in_child(socket.socket(fileno=int(listener_file))))
