@@ -2,11 +2,11 @@
 
 import codecs
 import contextlib
-import importlib.util
 import io
 import itertools
 import json
 import os
+import tokenize
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,9 +22,9 @@ def read_source(path: Path) -> str:
     """
     data = _read_bytes(path)
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return io.TextIOWrapper(io.BytesIO(data), "utf-16").read()
-        return importlib.util.decode_source(data)
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        encoding = "utf-16" if is_utf16 else tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except (SyntaxError, UnicodeError) as error:
         raise KernelJudgeError(f"{path} is not UTF-8 text; save it as UTF-8. ({error})") from error
 
