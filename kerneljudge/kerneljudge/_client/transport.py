@@ -52,13 +52,15 @@ def httpx_options(url: str, token: str | None) -> dict[str, Any]:
         "base_url": url,
         "headers": {"Authorization": f"Bearer {token.strip()}"} if token else {},
         "trust_env": not is_local,
-        "verify": _ssl_context() if url.startswith("https") else True,
+        "verify": _ssl_context(url),
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=64),  # Each long poll has one.
     }
 
 
-def _ssl_context() -> ssl.SSLContext:
+def _ssl_context(url: str) -> ssl.SSLContext:
     """Return a context that trusts the certificates which SSL_CERT_FILE names, on loopback too."""
+    if url.startswith("http://"):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts none: loading them takes most of a start.
     try:
         return httpx.create_ssl_context()
     except OSError as error:
