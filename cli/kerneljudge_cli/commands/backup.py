@@ -8,7 +8,7 @@ import typer
 from kerneljudge_cli import options
 from kerneljudge_cli.display import out, print_json
 
-_File = Annotated[Path, typer.Argument(metavar="FILE")]
+_File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup's file.")]
 
 
 def backup(file: _File, data: options.Data = None, as_json: options.AsJson = False) -> None:

@@ -35,7 +35,7 @@ _GpuS = Annotated[int | None, typer.Option(min=0, help="Seconds of GPU time per 
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(help="The submitter's name for everything sent with the key.")],
-    role: Role = Role.SUBMITTER,
+    role: Annotated[Role, typer.Option(help="What the key may do.")] = Role.SUBMITTER,
     team: Annotated[
         str | None, typer.Option(help="The team whose share of the workers it uses. By default, NAME.")
     ] = None,
@@ -116,7 +116,7 @@ def revoke(
 
 
 def actions(
-    count: Annotated[int, typer.Option("--limit", min=1, max=1000)] = 50,
+    count: Annotated[int, typer.Option("--limit", min=1, max=1000, help="How many to show.")] = 50,
     data: options.Data = None,
     url: options.Url = None,
     as_json: options.AsJson = False,
