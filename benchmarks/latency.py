@@ -23,7 +23,7 @@ from pathlib import Path
 
 from kerneljudge import Result
 from running_service import BenchmarkService, running_service
-from workloads import FOLDER_HELP, Workload, builtin_workloads, workloads_in
+from workloads import FOLDER_HELP, Workload, builtin_workloads, warmup_workload, workloads_in
 
 Peer = Callable[[list[str]], object]
 """A function that has another evaluator judge a problem's file and a solution's file."""
@@ -96,7 +96,7 @@ def main() -> None:
     reports = []
     with running_service() as service:
         workloads = workloads_in(options.folder) if options.folder else builtin_workloads(service.device)
-        warmup = builtin_workloads(service.device)[0]
+        warmup = warmup_workload(service.device)
         service.judge(warmup.with_unique_names())
         for workload in (workload for workload in workloads if options.only in workload.name):
             ours_s, result = time_ours(service, workload, options.repeats)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from kerneljudge import Result
 from running_service import BenchmarkService, running_service
-from workloads import FOLDER_HELP, TRITON, Workload, builtin_workloads, relu, workloads_in
+from workloads import FOLDER_HELP, TRITON, Workload, relu, warmup_workload, workloads_in
 
 _IDLE_RUNS = 3
 
@@ -82,7 +82,7 @@ def main() -> None:
     options = parser.parse_args()
     workloads = workloads_in(options.folder)
     with running_service(concurrency=options.concurrency or "") as service:
-        service.judge(builtin_workloads(service.device)[0].with_unique_names())
+        service.judge(warmup_workload(service.device).with_unique_names())
         report_rate(service, workloads)
         if options.probes:
             report_timing_stability(service, workloads, max(options.probes, 2))

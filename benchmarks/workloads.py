@@ -98,6 +98,11 @@ def relu(mebibytes: int) -> str:
     return RELU.format(rows=4096, columns=64 * mebibytes)
 
 
+def warmup_workload(device: str) -> Workload:
+    """Returns a workload to judge before any is measured. A CPU only interprets Triton, so it gets less."""
+    return Workload("warm-up", relu(1) if device == "cuda" else RELU.format(rows=4096, columns=1), TRITON)
+
+
 def builtin_workloads(device: str) -> list[Workload]:
     """Returns the built-in workloads. The 6 GiB input has the shape of KernelBench's level 1 problem 19."""
     language, compiled = ("CUDA", CUDA) if device == "cuda" else ("C++", CPP)

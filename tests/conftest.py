@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,7 @@ from hypothesis import settings
 from kerneljudge.settings import Settings
 from kerneljudge_cli.local.redis_server import private_redis
 from kerneljudge_worker.device.nvml import find_gpus
+from kerneljudge_worker.evaluation import phases
 from kerneljudge_worker.evaluation.judge import Judge
 from tests.support import preloading
 from tests.support.harness import ROOT, redis_program, serving
@@ -22,6 +24,10 @@ settings.load_profile("seeded")
 # A developer's own settings must not point the tests at a real service.
 for name in [name for name in os.environ if name.startswith("KERNELJUDGE_")]:
     del os.environ[name]
+
+# Given a file of certificates, each HTTP client would load them all. No test needs one.
+os.environ.pop("SSL_CERT_FILE", None)
+os.environ["SSL_CERT_DIR"] = os.devnull
 
 # The support library takes over a minute to build, so it is kept between runs. The caches are not.
 os.environ["KERNELJUDGE_SUPPORT_DIR"] = str(ROOT / ".support")
@@ -94,7 +100,8 @@ def _real_processes(request):
 
 @pytest.fixture(scope="session")
 def judge():
-    with Judge(Settings(), None) as judge:
+    """A judge on the CPU. Times there never settle, so it would always sample for as long as it may."""
+    with mock.patch.object(phases, "_SAMPLING_S", 0.1), Judge(Settings(), None) as judge:
         yield judge
 
 
@@ -125,9 +132,7 @@ def database(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
-    """A service on the CPU, with its real process tree, shared by the tests that break nothing."""
+    """A service on the CPU, shared by the tests that break nothing."""
     redis_program()
-    with contextlib.ExitStack() as stack:
-        with preloading.turned_off():
-            running_and_client = stack.enter_context(serving(tmp_path_factory.mktemp("service")))
+    with serving(tmp_path_factory.mktemp("service")) as running_and_client:
         yield running_and_client

@@ -1,4 +1,4 @@
-"""The benchmarks of speed run, on the CPU and on very little. Their figures are not looked at."""
+"""The benchmarks of speed run on the CPU, and their figures agree with each other. No speed is required."""
 
 import re
 import subprocess
@@ -19,11 +19,20 @@ def run(name, *arguments):
     return ran.stdout
 
 
+def figures(pattern, text):
+    """Return the numbers at each # of the pattern."""
+    found = re.search(pattern.replace("#", r" *([\d,.]+)"), text)
+    assert found, text
+    return [float(number.replace(",", "")) for number in found.groups()]
+
+
 def test_the_api_can_be_put_under_load():
     table = run("api_load.py", "--evaluations=2000", "--seconds=0.05", "--polls=5", "--rounds=1")
     assert re.search(
         r"empty route +200 +2,000 .*unchanged polls.*long poll.*submissions a second", table, re.DOTALL
     )
+    empty, tenth, whole, *ratios = figures("submissions a second # # # # #", table)
+    assert ratios == pytest.approx([whole / tenth, whole / empty], abs=0.01)
 
 
 def test_a_fleet_of_stand_ins_can_be_run():
@@ -33,6 +42,10 @@ def test_a_fleet_of_stand_ins_can_be_run():
     assert re.search(
         r"verdicts/s.*\n +2 +0.02 .*2 workers: behind \d+, another team waited", table, re.DOTALL
     )
+    rate, percent = figures(r"\n +2 +0.02 # #%", table)
+    assert percent == pytest.approx(100 * rate / (2 / 0.02), abs=1)
+    longest_s, evaluations = figures("and # s at most: # evaluations", table)
+    assert evaluations == pytest.approx(longest_s / 0.02, abs=0.04)
 
 
 def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_path):
@@ -43,5 +56,9 @@ def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_pa
     assert re.search(
         r"relu/wrong.py: wrong_answer in .*class ModelNew.*: peer: .*warm peer: ", latency, re.DOTALL
     )
+    (ours_s,), (peer_s, ratio) = figures("in # s", latency), figures(": peer: # s, which is #x", latency)
+    assert ratio == pytest.approx(peer_s / ours_s, abs=0.01 + 0.01 / ours_s)
     batch = run("throughput.py", tmp_path, "--concurrency=2")
     assert re.search(r"relu/wrong.py: wrong_answer.*'accepted': 1.*2 evaluations in", batch, re.DOTALL)
+    elapsed_s, per_hour = figures("evaluations in # s: # an hour", batch)
+    assert 2 * 3600 / per_hour == pytest.approx(elapsed_s, abs=0.6)

@@ -15,18 +15,21 @@ import pytest
 
 from kerneljudge import Client
 from tests.support.deployment import Part, assert_each_has_one_verdict, free_port, mixed_work
-from tests.support.harness import eventually, is_gone, redis_program
+from tests.support.harness import NO_THIN_HEADERS, eventually, is_gone, redis_program
 from tests.support.kernels import PLAIN
 from tests.support.postgres import Postgres
+from tests.support.preloading import descendants, program_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
+pytestmark = pytest.mark.slow
 
 SUBMISSIONS = int(os.environ.get("CHAOS_SUBMISSIONS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 7))
 IS_LONG = "CHAOS_SUBMISSIONS" in os.environ
 
 
-class Monkey:
+class Deployment:
+    """The API, Redis and two workers, with a method to kill and restart each kind of process."""
+
     def __init__(self, folder, stack, postgres):
         port, socket = free_port(), folder / "r"
         self.url, self.postgres, self.draws = f"http://127.0.0.1:{port}", postgres, random.Random(SEED)
@@ -41,11 +44,12 @@ class Monkey:
         self.redis = part(Part(folder, "redis", [redis_program(), *saving_nothing]))
         self.api = part(Part.of(folder, "api", "api", "--port", port, "--data", folder, **shared, **own))
         working = ("worker", "--url", self.url, "--device", "cpu")
+        shared |= NO_THIN_HEADERS
         self.workers = [part(Part.of(folder, f"worker{n}", *working, **shared)) for n in range(2)]
         self.returns, self.orphans = [], []
 
-    def rampage(self, is_over):
-        """Each kind at least once, in a new order each round."""
+    def kill_at_random(self, is_over):
+        """Kill each kind at least once, in a new order each round."""
         kinds = ["api", "redis", "worker", "build", *["database"] * bool(self.postgres)]
         while True:
             for kind in self.draws.sample(kinds, len(kinds)):
@@ -63,7 +67,7 @@ class Monkey:
 
     def kill_worker(self):
         worker = self.draws.choice(self.workers)
-        self.orphans += worker.process.children(recursive=True)
+        self.orphans += descendants(worker.process)
         self._restart(worker)
 
     def kill_database(self):
@@ -72,11 +76,11 @@ class Monkey:
         self.postgres.start()
 
     def kill_build(self):
-        """The compiler, its driver, a shell, ninja or the builder."""
+        """Kill the compiler, its driver, a shell, ninja or the builder."""
         height, deadline = self.draws.randrange(5), time.monotonic() + 10
         while time.monotonic() < deadline:
             for worker in self.workers:
-                for process in worker.process.children(recursive=True):
+                for process in descendants(worker.process):
                     with contextlib.suppress(psutil.Error):
                         if process.name() == "cc1plus":
                             chain = [process, *process.parents()]
@@ -109,33 +113,36 @@ def test_each_acknowledged_submission_gets_one_verdict_and_the_right_one(tmp_pat
         postgres = (
             stack.enter_context(contextlib.closing(Postgres(is_durable=True))) if kind != "sqlite" else None
         )
-        monkey = Monkey(tmp_path_factory.mktemp("chaos"), stack, postgres)
-        for part, words in [(monkey.api, "Listening on"), *((w, "Worker ready") for w in monkey.workers)]:
+        deployment = Deployment(tmp_path_factory.mktemp("chaos"), stack, postgres)
+        for part, words in [
+            (deployment.api, "Listening on"),
+            *((w, "Worker ready") for w in deployment.workers),
+        ]:
             part.await_log(words)
-        client = stack.enter_context(Client(monkey.url, retry_s=300))
+        client = stack.enter_context(Client(deployment.url, retry_s=300))
         pool = stack.enter_context(ThreadPoolExecutor(8 if IS_LONG else 4))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         work = mixed_work(random.Random(SEED), SUBMISSIONS)
         seen = [pool.submit(client.evaluate, request) for request, _ in work]
-        monkey.rampage(lambda: all(future.done() for future in seen))
+        deployment.kill_at_random(lambda: all(future.done() for future in seen))
         answers = [future.result() for future in seen]
-        monkey.report()
+        deployment.report()
         expected = {one.id: verdict for one, (_, verdict) in zip(answers, work, strict=True)}
         assert len(expected) == SUBMISSIONS
-        assert_each_has_one_verdict(client, expected, [monkey.api])
+        assert_each_has_one_verdict(client, expected, [deployment.api])
         assert [client.get(one.id) for one in answers] == answers
-        eventually(lambda: all(map(is_gone, monkey.orphans)))
-        assert_sigterm_drains(monkey, client, work[0][0])
+        eventually(lambda: all(map(is_gone, deployment.orphans)))
+        assert_sigterm_drains(deployment, client, work[0][0])
 
 
-def assert_sigterm_drains(monkey, client, request):
-    lives = {f"-{worker.process.pid}-" for worker in monkey.workers}
+def assert_sigterm_drains(deployment, client, request):
+    names = {f"-{program_of(worker.process).pid}-" for worker in deployment.workers}
     eventually(
-        lambda: [any(life in one.name for life in lives) for one in client.queue().fleet] == [True] * 2
+        lambda: [any(name in one.name for name in names) for one in client.queue().fleet] == [True] * 2
     )
     slow = client.submit(request.model_copy(update={"source": PLAIN + "time.sleep(1)"})).id
     eventually(lambda: client.get(slow).status == "running")
-    for worker in monkey.workers:
+    for worker in deployment.workers:
         worker.process.terminate()
-    assert [worker.process.wait(60) for worker in monkey.workers] == [0, 0]
+    assert [worker.process.wait(60) for worker in deployment.workers] == [0, 0]
     assert (client.get(slow).result.verdict, client.queue().fleet) == ("accepted", [])

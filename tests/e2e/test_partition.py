@@ -13,10 +13,10 @@ import pytest
 
 from kerneljudge import Client, SubmissionRequest
 from tests.support.deployment import Part, assert_each_has_one_verdict, mixed_work
-from tests.support.harness import eventually, redis_program, run_command
+from tests.support.harness import NO_THIN_HEADERS, eventually, redis_program, run_command
 from tests.support.kernels import PLAIN, RELU
 
-pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
+pytestmark = pytest.mark.slow
 
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 API = "10.77.0.1"
@@ -88,6 +88,7 @@ def deploy(stack, folder, network):
     serving = ("api", "--host", API, "--data", folder)
     api = part(Part.of(folder, "api", *serving, within=hub, KERNELJUDGE_LEASE_S="4", **shared))
     shared |= {"KERNELJUDGE_WORKER_TOKEN": keys[1], "KERNELJUDGE_URL": f"http://{API}:8000", "NO_PROXY": API}
+    shared |= NO_THIN_HEADERS
     workers = [
         part(Part.of(folder, host, "worker", "--device", "cpu", within=[IP, "netns", "exec", host], **shared))
         for host in network.hosts

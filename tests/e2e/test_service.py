@@ -8,10 +8,11 @@ import pytest
 
 from kerneljudge import Client, RequestRefused, SubmissionRequest
 from kerneljudge_problems.catalogue import example
-from tests.support.harness import eventually, is_gone, running, serving
+from tests.support.harness import NO_THIN_HEADERS, eventually, is_gone, running, serving
 from tests.support.kernels import ENDLESS, HONEST, RELU, SEGFAULT
+from tests.support.preloading import descendants, program_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.real_processes]
+pytestmark = pytest.mark.slow
 
 
 def relu(source, **options):
@@ -19,8 +20,8 @@ def relu(source, **options):
 
 
 def confined_processes(worker):
-    """All that is below the worker's warm parent."""
-    return [process for parent in worker.children() for process in parent.children(recursive=True)]
+    """Return the descendants of the worker's fork server."""
+    return [process for child in program_of(worker).children() for process in descendants(program_of(child))]
 
 
 def test_a_right_kernel_is_scored_and_ranked_and_a_wrong_one_is_not(service):
@@ -64,8 +65,9 @@ def test_a_submission_cannot_read_the_record(service):
     assert "PermissionError" in client.evaluate(relu(f"open({str(database)!r})")).result.message
 
 
+@pytest.mark.real_processes
 def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path):
-    with serving(tmp_path, KERNELJUDGE_LEASE_S="4") as (service, client):
+    with serving(tmp_path, KERNELJUDGE_LEASE_S="4", **NO_THIN_HEADERS) as (service, client):
         worker = service.child("worker")
         slow = client.submit(relu(HONEST + "time.sleep(5)"))
         eventually(lambda: client.get(slow.id).status == "running" and len(confined_processes(worker)) >= 4)
@@ -85,11 +87,11 @@ def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path)
 def test_without_redis_the_service_says_so_and_still_works_and_dies_whole(tmp_path):
     redis_names = ("redis-server", "valkey-server")
     path = [folder for folder in os.get_exec_path() if not any(Path(folder, n).exists() for n in redis_names)]
-    with serving(tmp_path, PATH=os.pathsep.join(path)) as (service, client):
+    with serving(tmp_path, PATH=os.pathsep.join(path), **NO_THIN_HEADERS) as (service, client):
         assert "ids go to the workers directly" in service.log.read_text()
         assert client.health().queue == "direct"
         assert client.evaluate(relu(HONEST)).result.verdict == "accepted"
-        everything = service.process.children(recursive=True)
+        everything = descendants(service.process)
         service.process.kill()
         eventually(lambda: all(map(is_gone, everything)))
 
@@ -98,7 +100,7 @@ def test_api_and_worker_run_apart_and_a_job_waits_for_a_failing_worker_to_be_men
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     shared = {"KERNELJUDGE_WORKER_TOKEN": secrets.token_hex(), "KERNELJUDGE_REDIS_URL": redis_url}
-    shared["KERNELJUDGE_HEALTH_FILE"] = str(tmp_path / "alive")
+    shared |= {"KERNELJUDGE_HEALTH_FILE": str(tmp_path / "alive"), **NO_THIN_HEADERS}
     with (
         running(tmp_path, "api", "--port", 0, "--data", tmp_path, KERNELJUDGE_TOKEN="key", **shared) as api,
         running(

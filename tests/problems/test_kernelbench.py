@@ -11,7 +11,7 @@ from kerneljudge import KernelJudgeError, Result, Verdict
 from kerneljudge_cli.commands.batch.kernelbench.metrics import compute_metrics, pass_at_k
 from kerneljudge_cli.commands.batch.kernelbench.run_folder import JOURNAL, Sample, find_samples
 from kerneljudge_problems.formats import convert
-from tests.support.harness import run_command, serving
+from tests.support.harness import NO_THIN_HEADERS, run_command, serving
 from tests.support.kernels import HONEST, RELU, own, reference, submission
 
 POSITIVE = reference(inputs="[torch.rand(33, 65)]")
@@ -122,7 +122,7 @@ def test_a_run_is_judged_under_both_rules_and_resumed(checkout, tmp_path):
     lines = (run / JOURNAL).read_text().splitlines()
     (run / JOURNAL).write_text("\n".join(lines)[:-20])
     write_run(run, {(2, 10): submission("return -x")})
-    with serving(tmp_path) as (service, _):
+    with serving(tmp_path, **NO_THIN_HEADERS) as (service, _):
         again = run_command("batch", run, "--url", service.url)
     stored = json.loads((run / "pass_at_k_results.json").read_text())["averages"]["avg_pass@3"]
     assert re.search(rf"pass@3 +{stored:.3f} .* 2 problems with samples", again.stdout), again.stdout

@@ -17,7 +17,7 @@ from tests.support.kernels import PLAIN, RELU, SEGFAULT, building, submission
 
 
 class Part:
-    """Its log goes on from one life to the next."""
+    """One process of a service. It appends to the same log after a restart."""
 
     def __init__(self, folder, name, command, **environment):
         self.name, self.log = name, folder / f"{name}.log"
@@ -27,7 +27,7 @@ class Part:
 
     @classmethod
     def of(cls, folder, name, *arguments, within=(), **environment):
-        """One of our commands."""
+        """Start a `kerneljudge` command."""
         return cls(folder, name, [*within, *COMMAND, *arguments], **environment)
 
     def start(self):
@@ -58,7 +58,7 @@ class Part:
 
 
 def free_port():
-    """Below those that the system gives to clients, so that it is still free after a restart."""
+    """Return a free port below those that the system gives to clients, so it stays free during a restart."""
     for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
@@ -66,7 +66,7 @@ def free_port():
 
 
 def mixed_work(draws, count):
-    """Requests, each with the verdict that is right for it."""
+    """Return requests, each with the verdict that is right for it."""
     kinds = [
         (lambda n: PLAIN, "accepted"),
         (lambda n: submission("return x"), "wrong_answer"),

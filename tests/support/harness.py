@@ -21,9 +21,13 @@ from kerneljudge_cli.local.redis_server import find_redis_server
 from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_worker.evaluation.task import Task
 from tests.support.kernels import RELU
+from tests.support.preloading import program_of
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "kerneljudge_cli"]
+
+NO_THIN_HEADERS = {"KERNELJUDGE_THIN_HEADERS": "false"}
+"""For a worker that builds nothing with torch's headers. It then starts with one known kernel fewer."""
 
 alone = pytest.mark.skipif(
     "PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n"
@@ -122,9 +126,8 @@ class Running:
 
     def child(self, word):
         """Return the one child process whose last argument contains `word`."""
-        (found,) = [
-            child for child in self.process.children() if word in " ".join(child.cmdline()).split()[-1]
-        ]
+        children = program_of(self.process).children()
+        (found,) = [child for child in children if word in " ".join(child.cmdline()).split()[-1]]
         return found
 
 

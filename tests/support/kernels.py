@@ -35,6 +35,7 @@ BARE = '''
 from torch.utils.cpp_extension import load_inline
 def build(value, before="", **options):
     return load_inline("ext", before + """
+#define _GLIBCXX_INCLUDE_NEXT_C_HEADERS  // C's math.h, since C++'s takes most of a build's time.
 #include <Python.h>
 #define JOIN(a, b) a##b
 #define INIT(name) JOIN(PyInit_, name)

@@ -5,10 +5,12 @@ import threading
 
 import psutil
 
+from tests.support.preloading import descendants
+
 
 def descendant(name):
     """Return a process of that name among this one's descendants, or None."""
-    for process in psutil.Process().children(recursive=True):
+    for process in descendants(psutil.Process()):
         with contextlib.suppress(psutil.Error):
             if process.name() == name:
                 return process

@@ -14,7 +14,7 @@ from kerneljudge_api.rescoring import runs
 from kerneljudge_problems.parser import read_problem
 from kerneljudge_worker.jobs.wakeup import WakeupListener
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, refused, started
-from tests.support.harness import eventually, run_command, serving
+from tests.support.harness import NO_THIN_HEADERS, eventually, run_command, serving
 from tests.support.kernels import RELU, declared, own
 
 
@@ -76,7 +76,7 @@ def polling(url):
 @pytest.mark.slow
 def test_a_tighter_tolerance_drops_the_leader_in_one_step_and_the_rollback_restores_it(tmp_path, folder):
     kernels = {"sloppy": own("return launch(x) + 1e-3"), "exact": own("time.sleep(0.1)\nreturn launch(x)")}
-    with serving(tmp_path, KERNELJUDGE_PROBLEMS_DIR=str(folder)) as (service, client):
+    with serving(tmp_path, KERNELJUDGE_PROBLEMS_DIR=str(folder), **NO_THIN_HEADERS) as (service, client):
 
         def command(*arguments):
             ran = run_command(*arguments, "--url", service.url)

@@ -36,8 +36,9 @@ CALLS = [
 ]
 
 
-def test_both_paths_give_the_same_values_errors_and_docstrings(judge, tmp_path):
-    with judge_beside(judge, Settings(thin_headers=False)) as slow:
+def test_both_paths_give_the_same_values_errors_and_docstrings(judge, tmp_path, cache):
+    # The real build takes half a minute. It is kept between runs, until the toolchain or the sandbox changes.
+    with judge_beside(judge, Settings(thin_headers=False, cache_dir=cache.mkdir("real-headers"))) as slow:
         builds = [build(each, source("common_api.cpp")) for each in (judge, slow)]
     assert [(p.report.headers, p.report.reason) for p in builds] == [("thin", None), ("real", None)]
     thin, real = (

@@ -4,9 +4,10 @@ The tests start those two programs over a hundred times, and each start would im
 So while preloading is on, `sitecustomize.py` is on PYTHONPATH. It turns each such start into a request to a
 process that has done the imports (`preload_server.py`), which forks and runs the program there.
 
-The program gets its real arguments, environment, folder, files and signals, and gives its real exit code. But
-it is not a child of whoever started it. A test that looks at the process tree, or that starts a program in a
-namespace or as another user, must be marked `real_processes`, which turns preloading off.
+The process that was started stays, as the program's proxy. The program gets its arguments, environment,
+folder, network, files and signals, and it gets the program's exit code. But the program is not its child, so
+walk the process tree with `descendants`. A test that starts a program with other rights must be marked
+`real_processes`, which turns preloading off.
 """
 
 import contextlib
@@ -15,6 +16,10 @@ import shutil
 import tempfile
 from pathlib import Path
 from unittest import mock
+
+import psutil
+
+from tests.support.preloading.sitecustomize import PROGRAMS_FOLDER
 
 _PREFIX = "kerneljudge-preloading-"
 _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
@@ -36,6 +41,25 @@ def turned_on():
 def turned_off():
     """Return a context in which programs start in the ordinary way."""
     return _python_path(_others())
+
+
+def program_of(process):
+    """Return the process that runs a proxy's program. Any other process runs its own, and is returned."""
+    try:
+        folder = os.readlink(f"/proc/{process.pid}/fd/{PROGRAMS_FOLDER}")
+        return psutil.Process(int(folder.removeprefix("/proc/")))
+    except (OSError, ValueError, psutil.NoSuchProcess):
+        return process
+
+
+def descendants(process):
+    """Return a process's descendants, counting each preloaded program as its proxy's child."""
+    found = process.children(recursive=True)
+    for proxy in [process, *found]:
+        if (program := program_of(proxy)) is not proxy:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [program, *descendants(program)]
+    return found
 
 
 def _others():

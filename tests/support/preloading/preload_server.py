@@ -1,5 +1,7 @@
-"""A process that imports one program's modules, and then forks to run it for each `sitecustomize` client."""
+"""A process that imports one program's modules, and then forks to run it for each proxy that asks."""
 
+import atexit
+import ctypes
 import gc
 import importlib
 import marshal
@@ -9,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 
 from sitecustomize import FORK_SERVER
 
@@ -34,7 +37,7 @@ def preload(program, arguments):
 
 
 def accept_in_child(listener):
-    """Fork for each client, and return its connection in the child. The server itself never returns."""
+    """Fork for each proxy, and return its connection in the child. The server itself never returns."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     owner = os.path.dirname(listener.getsockname()).split("-")[-2]  # The folder's name has its process id.
     while os.path.exists(f"/proc/{owner}"):
@@ -49,7 +52,7 @@ def accept_in_child(listener):
 
 
 def report_on(pid, connection):
-    """Tell the client the program's id and its exit code. If the client is killed, the program is too."""
+    """Tell the proxy the program's id and its exit code. If the proxy is killed, the program is too."""
     try:
         connection.sendall(b"%d\n" % pid)
         if connection in select.select([connection, linux.open_process(pid)], [], [])[0]:
@@ -61,7 +64,7 @@ def report_on(pid, connection):
 
 def run(program, connection):
     request, files, _, _ = socket.recv_fds(connection, 1 << 20, 4)
-    arguments, environment, folder, numbers = marshal.loads(request)
+    arguments, environment, proxy, numbers = marshal.loads(request)
     if pid := os.fork():
         for file in files:
             os.close(file)
@@ -73,11 +76,31 @@ def run(program, connection):
     for file in set(files) - set(numbers):
         os.close(file)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    os.chdir(folder)
+    os.chdir(f"/proc/{proxy}/cwd")
+    join_network_of(proxy)
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[1:] = arguments
-    runpy.run_module(program, run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        if threading.active_count() == 1 and isinstance(ending.code, int):
+            exit_at_once(ending.code)
+        raise
+
+
+def join_network_of(pid):
+    if os.readlink(path := f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net"):
+        with open(path) as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+
+
+def exit_at_once(code):
+    """Exit without freeing every object, which would copy all of the server's memory."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Python imports this as it starts. If it was asked to run a preloaded program, a server runs that instead.
 
-This process then only passes on signals, and exits as the program does. If the server has failed, Python
-reports the error from here and runs the program in the ordinary way.
+This process is then the program's proxy: it passes on signals, and exits as the program does. If the server
+has failed, Python reports the error from here and runs the program in the ordinary way.
 """
 
+import contextlib
 import marshal
 import os
 import signal
@@ -14,6 +15,8 @@ import zlib
 
 COMMAND = "kerneljudge_cli"
 FORK_SERVER = "kerneljudge_sandbox.supervisor.fork_server"
+PROGRAMS_FOLDER = 99
+"""The descriptor at which a proxy keeps its program's folder in /proc open, for tests to find it by."""
 
 
 def connect(program, arguments):
@@ -53,9 +56,12 @@ def start_server(listener, program, arguments):
 def run_in_server(program, arguments):
     numbers = [0, 1, 2, int(arguments[0])] if program == FORK_SERVER else [0, 1, 2]
     connection = connect(program, arguments)
-    socket.send_fds(connection, [marshal.dumps((arguments, dict(os.environ), os.getcwd(), numbers))], numbers)
+    request = marshal.dumps((arguments, dict(os.environ), os.getpid(), numbers))
+    socket.send_fds(connection, [request], numbers)
     replies = connection.makefile()
     pid = int(replies.readline())
+    with contextlib.suppress(FileNotFoundError):  # It has ended already.
+        os.dup2(os.open(f"/proc/{pid}", os.O_PATH), PROGRAMS_FOLDER)
     for number in numbers[3:]:
         os.close(number)
     for signum in (signal.SIGINT, signal.SIGTERM):

@@ -79,7 +79,7 @@ def test_a_compile_error_quotes_the_compiler(judge):
     result = evaluate(judge, building("undeclared_name"))
     assert (result.verdict, result.score) == ("compile_error", 0)
     line = 1 + next(n for n, text in enumerate(building("x").split("\n")) if "AddIntConstant" in text)
-    assert f"submission.py, line {line} (main.cpp:8:" in result.message
+    assert f"submission.py, line {line} (main.cpp:9:" in result.message
     assert "undeclared_name" in result.message
     assert "-isystem" not in result.message
 

@@ -17,7 +17,7 @@ from kerneljudge_worker.device.lock import DeviceLock
 from kerneljudge_worker.device.process_pool import ProcessPool
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.timing.measure import CaseTimer
-from tests.support.harness import evaluate, evaluate_named, eventually, judge_beside, serving
+from tests.support.harness import NO_THIN_HEADERS, evaluate, evaluate_named, eventually, judge_beside, serving
 from tests.support.kernels import PLAIN, RELU, building, declared, reference, submission
 
 
@@ -263,7 +263,7 @@ def test_the_wait_for_processes_that_are_still_starting_counts_as_queueing(judge
 
 @pytest.mark.slow
 def test_a_worker_takes_as_many_jobs_as_its_concurrency_and_no_more(tmp_path):
-    with serving(tmp_path, KERNELJUDGE_CONCURRENCY="2") as (_, client):
+    with serving(tmp_path, KERNELJUDGE_CONCURRENCY="2", **NO_THIN_HEADERS) as (_, client):
         sources = (submission(f"time.sleep(6{number})") for number in range(3))
         ids = [client.submit(SubmissionRequest(source=s, reference=RELU, mode="verify")).id for s in sources]
         eventually(lambda: [client.get(id).status for id in ids[:2]] == ["running", "running"])

@@ -33,6 +33,7 @@ from kerneljudge_worker.jobs import health, loop
 from tests.support.api_harness import started
 from tests.support.harness import evaluate, eventually
 from tests.support.kernels import BARE, RELU, building, own, relu_in_cpp, submission
+from tests.support.preloading import descendants
 
 pytestmark = pytest.mark.slow
 
@@ -245,7 +246,7 @@ def test_a_pause_of_the_whole_service_is_not_charged_to_the_running_job(service)
 
     def awake():
         with contextlib.suppress(psutil.Error):
-            tree = [running.process, *running.process.children(recursive=True)]
+            tree = [running.process, *descendants(running.process)]
             is_due = any(process.name() == "to-be-paused" for process in tree)
             return is_due and [process for process in tree if process.status() != psutil.STATUS_STOPPED]
 
