@@ -72,7 +72,7 @@ def host(tmp_path_factory):
         api = stack.enter_context(started(folder / "data"))
         scratch, cache = (stack.enter_context(own_disk(folder / name)) for name in ("scratch", "cache"))
         own_folders = {"scratch_dir": scratch, "cache_dir": cache, "support_dir": folder / "support"}
-        settings = Settings(url=api.url, worker_token="for-workers", **own_folders)
+        settings = Settings(url=api.url, worker_token="for-workers", thin_headers=False, **own_folders)
         with mock.patch.dict(os.environ, PATH=f"{tools}:{os.environ['PATH']}"):
             support = shutil.copytree(built, SupportLibrary(settings).folder)
             judge = stack.enter_context(Judge(settings, None))
@@ -134,7 +134,8 @@ def test_a_broken_compiler(host, fault, words, source):
     assert_waits_until_repaired(host, source, words, lambda: host.fault.write_text(""))
 
 
-def test_a_damaged_support_library(host):
+def test_a_damaged_support_library(host, monkeypatch):
+    monkeypatch.setattr(host.judge._processes.builds, "is_thin", True)  # The other tests need not try it.
     whole = (library := host.support / LIBRARY_FILE).read_bytes()
     library.write_bytes(whole.replace(b"libc10.so\0", b"libxxx.so\0"))
     words = f"delete {host.support}"
