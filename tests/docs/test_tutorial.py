@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs.markdown import code_blocks
-from tests.support.harness import ROOT, eventually, run_command, running
+from tests.support.harness import NO_THIN_HEADERS, ROOT, eventually, run_command, running
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +74,7 @@ def test_each_command_of_the_tutorial_prints_what_the_page_shows(tmp_path, monke
     blocks = code_blocks((ROOT / "docs/tutorial.md").read_text())
     (_, serve), *steps = [(language, block) for language, block in blocks if language != "sh"]
     arguments, shown = arguments_and_output(serve)
-    with running(tmp_path, *arguments, "--port", 0, KERNELJUDGE_DEVICE="cpu") as service:
+    with running(tmp_path, *arguments, "--port", 0, KERNELJUDGE_DEVICE="cpu", **NO_THIN_HEADERS) as service:
         url = service.url
         eventually(lambda: "Worker ready" in service.log.read_text())
         for line in shown.splitlines():  # A host may add warnings to the log.

@@ -1,12 +1,13 @@
 """The benchmarks of speed run on the CPU, and their figures agree with each other. No speed is required."""
 
+import os
 import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.harness import ROOT
+from tests.support.harness import NO_THIN_HEADERS, ROOT
 from tests.support.kernels import HONEST, RELU, own
 
 pytestmark = pytest.mark.slow
@@ -14,7 +15,9 @@ pytestmark = pytest.mark.slow
 
 def run(name, *arguments):
     command = [sys.executable, ROOT / "benchmarks" / name, *arguments]
-    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    ran = subprocess.run(
+        command, env=os.environ | NO_THIN_HEADERS, capture_output=True, text=True, check=False
+    )
     assert ran.returncode == 0, ran.stderr
     return ran.stdout
 

@@ -17,6 +17,7 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from kerneljudge_sandbox.adapters.startup import UnsupportedLibrary, import_and_check_libraries
+from kerneljudge_sandbox.confinement.apply import landlock_abi
 from kerneljudge_sandbox.confinement.seccomp import load_seccomp
 from kerneljudge_sandbox.ipc.channel import Channel, ChannelClosed, close_files
 from kerneljudge_sandbox.supervisor.keeper import fork, run_keeper
@@ -49,8 +50,13 @@ def _preload(modules: list[str]) -> None:
     architecture = os.environ.get("TORCH_CUDA_ARCH_LIST")
     import_and_check_libraries(has_gpu=architecture is not None)
 
+    import numpy.random
+
     from kerneljudge_sandbox.adapters.triton_internals.preload import preload_triton
 
+    # Otherwise a candidate would inherit the same generator as its referee.
+    os.register_at_fork(after_in_child=numpy.random.seed)
+    landlock_abi()  # Its first call runs a program to find the C library.
     load_seccomp()
     for module in modules:
         importlib.import_module(module)

@@ -17,12 +17,10 @@ from sitecustomize import FORK_SERVER
 
 from kerneljudge_sandbox.confinement import linux
 
-# Not the command's own modules, whose consoles look at the terminal as they are imported.
 FOR_THE_COMMAND = (
+    "kerneljudge_cli.app",
     "kerneljudge_api.server",
     "kerneljudge_worker.main",
-    "kerneljudge_problems.formats",
-    "typer",
 )
 
 
@@ -33,6 +31,9 @@ def preload(program, arguments):
     else:
         for module in FOR_THE_COMMAND:
             importlib.import_module(module)
+        # Its own modules are imported again, since their consoles look at the terminal as they are made.
+        for module in [name for name in sys.modules if name.startswith(program)]:
+            del sys.modules[module]
         gc.freeze()
 
 
@@ -104,6 +105,7 @@ def exit_at_once(code):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)
     listener_file, program, *arguments = sys.argv[1:]
     preload(program, arguments)
     run(program, accept_in_child(socket.socket(fileno=int(listener_file))))

@@ -157,7 +157,8 @@ def _prepare_cache(settings: Settings, readable: list[Path]) -> None:
 def _environment(gpu: Gpu | None) -> dict[str, str]:
     """Return the environment variables of every confined process."""
     # Threads that spin while they wait would take cores from the process that is being timed.
-    environment = toolchain.base_environment() | {"OMP_WAIT_POLICY": "PASSIVE", "MAX_JOBS": "2"}
+    sleeping_threads = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+    environment = toolchain.base_environment() | sleeping_threads | {"MAX_JOBS": "2"}
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool of processes would need /dev/shm.
     if gpu is None:
         return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
