@@ -2,8 +2,10 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -13,13 +15,19 @@ from tests.support.kernels import HONEST, RELU, own
 pytestmark = pytest.mark.slow
 
 
-def run(name, *arguments):
-    command = [sys.executable, ROOT / "benchmarks" / name, *arguments]
-    ran = subprocess.run(
-        command, env=os.environ | NO_THIN_HEADERS, capture_output=True, text=True, check=False
-    )
-    assert ran.returncode == 0, ran.stderr
-    return ran.stdout
+@pytest.fixture
+def run(capfd):
+    """A function that runs a benchmark in this process, and returns what it printed."""
+
+    def run(name, *arguments):
+        with (
+            mock.patch("sys.argv", [name, *map(str, arguments)]),
+            mock.patch.dict(os.environ, NO_THIN_HEADERS),
+        ):
+            runpy.run_path(str(ROOT / "benchmarks" / name), run_name="__main__")
+        return capfd.readouterr().out
+
+    return run
 
 
 def figures(pattern, text):
@@ -30,7 +38,9 @@ def figures(pattern, text):
 
 
 def test_the_api_can_be_put_under_load():
-    table = run("api_load.py", "--evaluations=2000", "--seconds=0.05", "--polls=5", "--rounds=1")
+    options = ["--evaluations=2000", "--seconds=0.05", "--polls=5", "--rounds=1"]
+    # It forks, so it needs a process that has no other threads.
+    table = subprocess.check_output([sys.executable, ROOT / "benchmarks/api_load.py", *options], text=True)
     assert re.search(
         r"empty route +200 +2,000 .*unchanged polls.*long poll.*submissions a second", table, re.DOTALL
     )
@@ -38,7 +48,7 @@ def test_the_api_can_be_put_under_load():
     assert ratios == pytest.approx([whole / tenth, whole / empty], abs=0.01)
 
 
-def test_a_fleet_of_stand_ins_can_be_run():
+def test_a_fleet_of_stand_ins_can_be_run(run):
     table = run(
         "fleet.py", "--workers=2", "--evaluation-s=0.02", "--window-s=0.1", "--backlog=500", "--singles=1"
     )
@@ -51,7 +61,7 @@ def test_a_fleet_of_stand_ins_can_be_run():
     assert evaluations == pytest.approx(longest_s / 0.02, abs=0.04)
 
 
-def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(tmp_path):
+def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(run, tmp_path):
     (folder := tmp_path / "relu").mkdir()
     for name, text in {"problem": RELU, "right": HONEST, "wrong": own("return launch(-x)")}.items():
         (folder / f"{name}.py").write_text(text)

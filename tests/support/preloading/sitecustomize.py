@@ -43,7 +43,7 @@ def start_server(listener, program, arguments):
     import subprocess
 
     # With its heap in huge pages, each fork copies far fewer page tables.
-    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "PYTHONMALLOC": "malloc"}
+    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     flags = sys.orig_argv[1 : sys.orig_argv.index("-m")]
     command = [sys.executable, *flags, "-m", "preload_server", str(listener.fileno()), program, *arguments]
     # Pipes, or Python's stream objects would later try to seek in whatever files replace them.
