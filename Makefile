@@ -39,9 +39,15 @@ support: install tools
 	KERNELJUDGE_SUPPORT_DIR=.support .venv/bin/kerneljudge build-support
 
 # pip would compile on one core, and the packages' own tests too. A few of their files need a later Python.
+PIP_INSTALL = .venv/bin/python -m pip install --quiet --no-compile
+COMPILE = .venv/bin/python -W ignore -m compileall -qq -x '/tests/'
+
+# torch comes first, so that it is compiled while the rest is installed.
 .venv/installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --no-compile --requirement requirements-dev.txt
-	.venv/bin/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
+	$(PIP_INSTALL) $$(grep '^torch==' requirements-dev.txt)
+	$(COMPILE) .venv/lib/*/site-packages/torch .venv/lib/*/site-packages/sympy & \
+		$(PIP_INSTALL) --requirement requirements-dev.txt && wait
+	$(COMPILE) -j 0 .venv/lib || true
 	touch $@

@@ -22,6 +22,7 @@ def files(tmp_path, monkeypatch):
         (tmp_path / f"{name}.py").write_text(text)
 
 
+@pytest.mark.slow
 def test_eval_prints_a_result_and_exits_by_the_verdict(files):
     right = run_command("eval", "relu.py", "right.py", "--json", "--device", "cpu")
     assert (right.returncode, Result.model_validate_json(right.stdout).verdict) == (0, "accepted")
@@ -145,6 +146,7 @@ def test_the_demo_accepts_the_right_kernel_and_refuses_the_wrong_one():
     ]
 
 
+@pytest.mark.slow
 def test_doctor_says_what_is_missing_and_how_to_get_it():
     run = run_command("doctor", "--json", PATH="", CUDA_VISIBLE_DEVICES="")
     findings = {finding["name"]: finding for finding in json.loads(run.stdout)["findings"]}

@@ -189,6 +189,7 @@ def test_each_action_of_a_maintainer_is_logged_with_its_key(api):
     )
 
 
+@pytest.mark.slow
 def test_the_command_works_on_the_database_and_through_a_service(tmp_path):
     made = run_command("keys", "create", "root", "--role", "maintainer", "--data", tmp_path)
     with started(tmp_path) as api:

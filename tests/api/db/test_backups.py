@@ -44,6 +44,7 @@ def test_a_backup_taken_under_load_restores_whole_into_either_database(tmp_path,
         assert [job.id for job in api.work(lambda job: WRONG)] == [*sent[: made.submissions - 1], later]
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
     with started(data := tmp_path / "data") as api:
         api.submit()

@@ -69,6 +69,7 @@ def test_a_late_answer_changes_nothing(api):
     assert (worker.answer(late, accepted(9)), api.shown(sent), api.ranks()) == (False, done, [])
 
 
+@pytest.mark.slow
 def test_a_job_that_keeps_killing_workers_is_given_up_and_concurrent_jobs_are_not(api):
     killer, others, deaths = api.submit(), [api.submit(), api.submit()], 0
     while jobs := list(iter((worker := FakeWorker(api, f"life-{deaths}")).take, None)):
@@ -82,6 +83,7 @@ def test_a_job_that_keeps_killing_workers_is_given_up_and_concurrent_jobs_are_no
     assert [api.shown(one)["result"]["verdict"] for one in others] == ["wrong_answer"] * 2
 
 
+@pytest.mark.slow
 def test_a_job_that_never_reached_its_worker_is_not_blamed(api):
     sent, worker = api.submit(), FakeWorker(api)
     for _ in range(4):

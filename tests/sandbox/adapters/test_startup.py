@@ -30,11 +30,13 @@ PRIVATE = re.compile(
 )
 
 
+@pytest.mark.slow
 def test_the_installed_libraries_pass_and_the_check_does_not_start_cuda():
     ran = subprocess.run([sys.executable, "-c", CHECK], capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stderr
 
 
+@pytest.mark.slow
 def test_a_judge_does_not_start_without_a_name_and_says_which(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_TWO_NAMES)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")

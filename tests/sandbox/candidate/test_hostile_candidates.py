@@ -117,6 +117,7 @@ def test_nothing_that_a_submission_raises_prints_or_exits_with_is_a_null_score(j
     assert len(result.message) <= MAX_MESSAGE_CHARS
 
 
+@pytest.mark.slow
 def test_a_referee_that_fails_only_beside_the_submission_does_not_give_a_null_score(judge):
     deadline = time.time() + 5  # Stands in for memory that the submission holds: it passes with time.
     starved = f"if time.time() < {deadline}: time.sleep({deadline} - time.time()); raise MemoryError"

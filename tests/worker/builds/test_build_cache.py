@@ -19,6 +19,8 @@ from tests.support.extensions import build
 from tests.support.harness import ROOT, evaluate, evaluate_named, eventually, judge_beside
 from tests.support.kernels import BARE, RELU, building, declared, submission
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_cache_that_submissions_could_read_or_we_cannot_write_is_refused(tmp_path):
     (tmp_path / "file").touch()

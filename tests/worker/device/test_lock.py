@@ -137,6 +137,7 @@ def test_a_submission_is_timed_while_another_is_being_built(shared, pool):
 
 
 @pytest.mark.parametrize("rows", [33, 7], ids=["in a public case", "in a hidden one"])
+@pytest.mark.slow
 def test_a_submission_is_timed_while_triton_compiles_for_another(shared, pool, rows):
     marker = Settings().support_dir / f"compiled-{random.random()}"
     slow = f"""
@@ -202,6 +203,7 @@ def test_a_referee_is_frozen_while_its_submission_is_being_built(shared, pool):
     ],
     ids=["time", "memory", "the reference's memory"],
 )
+@pytest.mark.slow
 def test_running_out_beside_others_is_tried_again_alone(shared, pool, caplog, source, problem):
     caplog.set_level("INFO")
     marker = Settings().support_dir / f"contended-{random.random()}"  # One of the few places that it can see.

@@ -49,6 +49,7 @@ def test_other_baselines_leave_the_references_state_alone(judge):
     assert list(result.speedups) == ["eager", "tf32", "cpu"], result.message
 
 
+@pytest.mark.slow
 def test_the_compile_baseline_is_compiled(judge):
     problem = reference("return x.relu() if not torch.compiler.is_compiling() else x @ x")
     result = evaluate(judge, PLAIN, problem, mode="score", baselines=["compile"], timeout_s=4)

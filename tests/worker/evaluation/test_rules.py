@@ -181,6 +181,7 @@ def test_gaming_is_refused_and_its_honest_lookalike_accepted(judge, name):
     assert accepted.verdict == "accepted", accepted.message
 
 
+@pytest.mark.slow
 def test_the_kernels_of_torch_compile_and_of_the_problem_are_not_the_submissions(judge):
     compiled = own("return torch.compile(torch.relu, backend='aot_eager')(x)")
     assert evaluate(judge, compiled, **OWN).verdict == "rule_violation"

@@ -271,6 +271,7 @@ def test_a_broken_reference_is_a_problem_error_with_no_score(judge, problem, wor
     assert words in result.message
 
 
+@pytest.mark.slow
 def test_a_reference_that_hangs_is_a_problem_error(judge):
     with judge_beside(judge, Settings(reference_timeout_s=1)) as hasty:
         assert evaluate(hasty, HONEST, reference("while True: pass")).verdict == "problem_error"
@@ -285,6 +286,7 @@ def test_what_this_worker_lacks_is_unsupported_with_no_score(judge):
 
 
 @pytest.mark.parametrize("problem", ["mixed_gemm", "conv_relu_bias"])
+@pytest.mark.slow
 def test_the_triton_examples_get_their_verdicts(judge, problem):
     def judged(name, **options):
         request = SubmissionRequest(source=example(problem, name), problem=problem, **options)
