@@ -78,6 +78,8 @@ def pytest_collection_modifyitems(items):
     # A group that has a slow test starts early, so that none is left to end the run alone.
     slow_modules = {item.module for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.module not in slow_modules)
+    # Some tests start CUDA in this process, which then stays on the GPU.
+    items.sort(key=lambda item: "empty_gpu" not in item.fixturenames)
 
 
 def _shared_server_of(item):

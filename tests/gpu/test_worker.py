@@ -32,7 +32,15 @@ FOREIGN_PROCESS = "import sys, torch; x = torch.ones(9, device='cuda'); print(fl
 
 
 @pytest.fixture
-def deployed(tmp_path, redis_url):
+def empty_gpu():
+    """The GPU, once no process uses it. `conftest.py` runs the tests that need this before all others."""
+    gpu = find_gpus()[0]
+    eventually(lambda: gpu.use().processes == 0)
+    return gpu
+
+
+@pytest.fixture
+def deployed(tmp_path, redis_url, empty_gpu):
     """A client, and a way to start a worker."""
     port = free_port()
     shared = {"KERNELJUDGE_WORKER_TOKEN": "for-workers", "KERNELJUDGE_REDIS_URL": redis_url}
@@ -42,7 +50,6 @@ def deployed(tmp_path, redis_url):
         def start(name, *arguments):
             return stack.enter_context(contextlib.closing(Part.of(tmp_path, name, *arguments, **shared)))
 
-        eventually(lambda: find_gpus()[0].use().processes == 0)
         start("api", "api", "--port", port, "--data", tmp_path).await_log("Listening on")
         client = stack.enter_context(Client(shared["KERNELJUDGE_URL"]))
         yield client, lambda name: start(name, "worker", "--device", "cuda")
@@ -52,8 +59,8 @@ def send(client, source, wait_s=0):
     return client.submit(SubmissionRequest(source=source, reference=RELU, fresh=True), wait_s=wait_s)
 
 
-def test_a_killed_worker_leaves_no_process_and_no_memory_and_the_next_finishes_its_job(deployed):
-    (client, start_worker), gpu = deployed, find_gpus()[0]
+def test_a_killed_worker_leaves_no_process_and_no_memory_and_the_next_finishes_its_job(deployed, empty_gpu):
+    (client, start_worker), gpu = deployed, empty_gpu
     empty_bytes, first = gpu.use().memory_bytes, start_worker("first")
     first.await_log("Worker ready")
     sent = send(client, own("return launch(x)", HOARDING))
