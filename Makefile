@@ -46,6 +46,7 @@ COMPILE = .venv/bin/python -W ignore -m compileall -qq -x '/tests/'
 .venv/installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+	echo 'export PATH="$$PATH:$$VIRTUAL_ENV/../.tools/bin"' >> .venv/bin/activate
 	$(PIP_INSTALL) $$(grep '^torch==' requirements-dev.txt)
 	$(COMPILE) .venv/lib/*/site-packages/torch .venv/lib/*/site-packages/sympy & \
 		$(PIP_INSTALL) --requirement requirements-dev.txt && wait
