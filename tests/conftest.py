@@ -18,7 +18,7 @@ from tests.support import preloading
 from tests.support.harness import ROOT, redis_program, serving
 from tests.support.postgres import Postgres
 
-gc.set_threshold(50_000)  # By default, a tenth of the time would go to collecting garbage.
+gc.set_threshold(50_000)  # Collect garbage less often, since the imports make very many objects.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

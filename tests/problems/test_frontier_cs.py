@@ -34,6 +34,7 @@ def solution(body, top=""):
     ],
     ids=range(8),
 )
+@pytest.mark.slow
 def test_the_code_that_solve_returns_is_judged(judge, source, verdict, status):
     result = evaluate_bundled(judge, "mixed_gemm", source, mode="verify")
     assert (result.verdict, result_json(result)["status"]) == (verdict, status), result.message

@@ -36,6 +36,7 @@ def fill_forever(file):
         DiskCache(file, 8 << 20).put("key", os.urandom(1) * (3 << 20))
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_write_leaves_a_whole_entry_and_no_lock(tmp_path):
     cache = DiskCache(file := tmp_path / "cache", 8 << 20)
     cache.put("key", bytes(3 << 20))

@@ -60,7 +60,7 @@ def httpx_options(url: str, token: str | None) -> dict[str, Any]:
 def _ssl_context(url: str) -> ssl.SSLContext:
     """Return a context that trusts the certificates which SSL_CERT_FILE names, on loopback too."""
     if url.startswith("http://"):
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts none: loading them takes most of a start.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # HTTP needs none, and they are slow to load.
     try:
         return httpx.create_ssl_context()
     except OSError as error:

@@ -121,6 +121,7 @@ def planted(tmp_path_factory):
 
 
 @pytest.mark.parametrize("viewer", ["bo", "cy", "common"], ids=["a key", "a named token", "the common token"])
+@pytest.mark.slow
 def test_another_team_finds_the_secret_in_no_route_page_or_export(planted, viewer):
     api, tokens, named = planted
     assert paths_with_the_secret(api, tokens[viewer], named) == set()

@@ -59,6 +59,7 @@ def judged(judge, dtype, expression, meaning, before="pass"):
 
 
 @pytest.mark.parametrize("case", EMULATED, ids=lambda case: case[1])
+@pytest.mark.slow
 def test_narrow_floats_and_libdevice_are_emulated(judge, case):
     result = judged(judge, *case)
     assert result.verdict == "accepted", result.message

@@ -111,6 +111,7 @@ def test_bytes_from_a_real_candidate_never_rescue_a_wrong_answer(judge, data):
         'while True: write(b\'\\0\\0\\0\\x25{"kind":"error_raised","message":"x"}\')',
     ],
 )
+@pytest.mark.slow
 def test_nothing_that_a_submission_raises_prints_or_exits_with_is_a_null_score(judge, forward):
     result = evaluate(judge, submission(forward, WRITING), timeout_s=2)
     assert result.score == 0, result.message

@@ -25,6 +25,7 @@ from tests.support.kernels import HONEST, RELU, TRITON, fenced, reference, submi
         *("named Model", "beside Model", "main block", "own inputs"),
     ],
 )
+@pytest.mark.slow
 def test_each_form_gives_the_clean_files_result(judge, source):
     clean, sent = (evaluate(judge, text, require_own_kernel=True) for text in (HONEST, source))
     assert sent.verdict == "accepted", sent.message

@@ -88,6 +88,7 @@ def found_in(reply, entries=ENTRIES):
 
 
 @pytest.mark.parametrize("reasoning", REASONING.values(), ids=REASONING)
+@pytest.mark.slow
 def test_the_answer_is_found_in_each_form_and_a_draft_is_never_taken(reasoning):
     for draft in (f"Maybe:\n{fenced(DRAFT)}Hmm.", "```python\nout = x\nno, that's wrong. '''"):
         for name, wrapped in ANSWERS.items():

@@ -64,8 +64,13 @@ def run_in_server(program, arguments):
         os.dup2(os.open(f"/proc/{pid}", os.O_PATH), PROGRAMS_FOLDER)
     for number in numbers[3:]:
         os.close(number)
+
+    def pass_on(signum, _frame):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signum)
+
     for signum in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signum, lambda signum, _: os.kill(pid, signum))
+        signal.signal(signum, pass_on)
     status = int(replies.readline())
     if status < 0:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -172,6 +172,7 @@ RULES = {
 
 
 @pytest.mark.parametrize("name", RULES)
+@pytest.mark.slow
 def test_gaming_is_refused_and_its_honest_lookalike_accepted(judge, name):
     (problem, gaming, verdict, words), (honest, options) = RULES[name]
     refused = evaluate(judge, gaming, problem, **options)

@@ -248,6 +248,7 @@ def get_init_inputs(): return [torch.randn(9)]
         *("infinity", "no tensors", "varying shape", "fp8", "constructor", "default dtype"),
     ],
 )
+@pytest.mark.slow
 def test_a_reference_is_accepted_as_its_own_solution(judge, problem):
     result = evaluate(judge, as_submission(problem), problem, mode="score", timeout_s=4)
     assert result.verdict == "accepted", result.message

@@ -89,6 +89,7 @@ def test_a_job_from_another_release_is_not_run_and_no_other_is_leased(other_api)
 
 
 @pytest.mark.parametrize("finishes", [False, True], ids=["it stops", "it finishes all the same"])
+@pytest.mark.slow
 def test_a_running_job_gets_neither_a_verdict_nor_a_failure_when_the_api_changes(other_api, finishes):
     def evaluate(task):
         assert task.abandon.wait(60)
