@@ -102,10 +102,17 @@ def _real_processes(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _short_sampling_on_the_cpu(request):
+    """Times on the CPU never settle, so a judge there would always sample for as long as it may."""
+    is_gpu_test = request.node.get_closest_marker("gpu")
+    with contextlib.nullcontext() if is_gpu_test else mock.patch.object(phases, "_SAMPLING_S", 0.1):
+        yield
+
+
 @pytest.fixture(scope="session")
 def judge():
-    """A judge on the CPU. Times there never settle, so it would always sample for as long as it may."""
-    with mock.patch.object(phases, "_SAMPLING_S", 0.1), Judge(Settings(), None) as judge:
+    with Judge(Settings(), None) as judge:
         yield judge
 
 

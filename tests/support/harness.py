@@ -19,6 +19,7 @@ import pytest
 from kerneljudge import Client, SubmissionRequest
 from kerneljudge_cli.local.redis_server import find_redis_server
 from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_worker.evaluation.judge import Judge
 from kerneljudge_worker.evaluation.task import Task
 from tests.support.kernels import RELU
 from tests.support.preloading import program_of
@@ -158,4 +159,4 @@ def serving(folder, device="cpu", **environment):
 
 def judge_beside(judge, settings, **options):
     """Return a judge with its own settings, which uses the other's fork server and so its scratch folder."""
-    return type(judge)(settings, None, launcher=judge._processes._launcher, **options)
+    return Judge(settings, None, launcher=judge._processes._launcher, **options)
