@@ -58,9 +58,12 @@ def httpx_options(url: str, token: str | None) -> dict[str, Any]:
 
 
 def _ssl_context(url: str) -> ssl.SSLContext:
-    """Return a context that trusts the certificates which SSL_CERT_FILE names, on loopback too."""
+    """Return a context that trusts the certificates which SSL_CERT_FILE names, on loopback too.
+
+    For plain HTTP it trusts none, since none is needed and they are slow to load.
+    """
     if url.startswith("http://"):
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # HTTP needs none, and they are slow to load.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         return httpx.create_ssl_context()
     except OSError as error:
