@@ -11,5 +11,6 @@ Each folder's docstring says which process runs it and what that process may tru
     candidate/    confined: runs the submission, and is untrusted once it has imported it
     builder/      confined: compiles untrusted C++ and CUDA, without a GPU
     probe.py      confined: tests the device when a worker starts
+    baseline_timer.py  confined: times the referee's baselines on a GPU
     toolchain.py  finds the host's compilers and libraries, for the worker
 """

@@ -9,20 +9,24 @@ import platform
 import torch
 import triton
 
+from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
 from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE
 from kerneljudge_sandbox.ipc.channel import Channel
 from kerneljudge_sandbox.ipc.probe_messages import DeviceProbed, PeakRates
-from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
-from kerneljudge_sandbox.runtime.timers import open_timer
+from kerneljudge_sandbox.runtime.cuda_driver import device_attribute, peak_bytes_per_us
+from kerneljudge_sandbox.runtime.output_sharing import OutputExporter, import_blocks
+from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 
 
 def main(channel: Channel) -> None:
     set_up = channel.receive(SET_UP_DEVICE)
-    timer = open_timer(set_up.device)
     if set_up.device == "cuda":
-        GpuProfiler(timer)  # Raises if kernels cannot be profiled here.
-    answers, _ = timer.time(lambda: _known_kernels(set_up.device))
+        stream = GpuStream()
+        torch_internals.use_expandable_segments()
+        GpuProfiler(stream)  # Raises if kernels cannot be profiled here.
+        _try_sharing_an_output()
+    answers = _known_kernels(set_up.device)
     if not all(map(torch.equal, (answer.cpu() for answer in answers), _known_kernels("cpu"))):
         raise RuntimeError("the device gives wrong answers")
     versions = {"python": platform.python_version(), "torch": torch.__version__, "triton": triton.__version__}
@@ -41,24 +45,16 @@ def _known_kernels(device: str) -> list[torch.Tensor]:
     return [(numbers * numbers % 1009).sum(), (square @ square).long()]
 
 
+def _try_sharing_an_output() -> None:
+    """Raise unless an output can be read through an export, or every time would include a copy."""
+    output, exporter = torch.arange(256, device="cuda").to(torch.uint8), OutputExporter()
+    exporter.offset_of(output)
+    mapping, offset = import_blocks(None, exporter.export(0)), exporter.offset_of(output)
+    if mapping is None or offset is None or not torch.equal(mapping.span(offset, len(output)), output):
+        raise RuntimeError("torch's memory cannot be shared between processes")
+
+
 def _peaks() -> PeakRates:
     """Upper bounds on the GPU's rates, from its attributes."""
-
-    def attribute_of(name: str) -> int:
-        attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(checked(cuda.cuDeviceGetAttribute(attribute, checked(cuda.cuCtxGetDevice()))))
-
-    # Operations per clock: twice the narrowest type's rate, since methods such as Winograd's save operations.
-    per_clock = 16384 if attribute_of("COMPUTE_CAPABILITY_MAJOR") < 10 else 65536
-    cycles_per_us = attribute_of("MULTIPROCESSOR_COUNT") * attribute_of("CLOCK_RATE") / 1000
-    return PeakRates(
-        flops_per_us=per_clock * cycles_per_us,
-        bytes_per_us=2
-        * attribute_of("MEMORY_CLOCK_RATE")
-        / 1000
-        * attribute_of("GLOBAL_MEMORY_BUS_WIDTH")
-        / 8
-        or 1e12,
-        cache_bytes=attribute_of("L2_CACHE_SIZE"),
-        cycles_per_us=cycles_per_us,
-    )
+    cycles_per_us = device_attribute("MULTIPROCESSOR_COUNT") * device_attribute("CLOCK_RATE") / 1000
+    return PeakRates(bytes_per_us=peak_bytes_per_us(), cycles_per_us=cycles_per_us)

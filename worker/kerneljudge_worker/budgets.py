@@ -58,6 +58,10 @@ class TimeBudgets:
         """Return budgets with the same limits, none of them used, and the same phase timer."""
         return TimeBudgets(self._timeout_s, self._settings, self._abandon, self.phase_timer)
 
+    def renew_reference(self) -> None:
+        """Give the problem's code its whole time again, which a submission may have used up by slowing it."""
+        self.reference.left_s = self._settings.reference_timeout_s
+
     @contextlib.contextmanager
     def charging(self, budget: Budget | None) -> Iterator[None]:
         """Charge the block to that budget, or to none."""

@@ -3,6 +3,7 @@
 from typing import Self
 
 from kerneljudge.models.results import Verdict
+from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 
 LOAD_DEPENDENT_VERDICTS = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
 """The verdicts that can depend on what else the host was doing."""
@@ -26,8 +27,12 @@ class NoOwnKernel(Refusal):
     """The refusal of a call that gave the right outputs without a kernel of the submission's own."""
 
 
-class TimeDisputed(Refusal):
-    """The refusal of a claimed time that a clock outside the submission's process contradicts."""
+class GpuBusy(SandboxFailure):
+    """Work on the GPU that kept disturbing a timing, although the evaluation was alone."""
+
+
+class GpuBusyBesideSubmission(Exception):
+    """Like `GpuBusy`, but the submission may have left that work itself. The run is repeated to find out."""
 
 
 class Contention(Exception):

@@ -72,8 +72,7 @@ class Environment(Model):
     device: Device
     """The kind of device that ran the submission."""
     timer: Literal["cuda_context_events", "outside_wall_clock"]
-    """The method of timing: CUDA events on a GPU, or a wall clock outside the submission's process on a CPU.
-    """
+    """The clock outside the submission's process that timed it: CUDA events, or on a CPU a wall clock."""
     sandbox: list[str]
     """The layers of confinement that were active, such as `landlock` and `seccomp`."""
     versions: dict[str, str]
@@ -118,7 +117,7 @@ class Phases(Model):
     verify_s: float = 0
     """Seconds spent starting the processes, loading the submission and checking its outputs."""
     time_s: float = 0
-    """Seconds spent timing the submission and its baseline, and auditing that time."""
+    """Seconds spent timing the submission and its baselines."""
 
 
 class Spread(Model):
@@ -156,10 +155,12 @@ class CaseResult(Model):
     """The 95% confidence interval of `time_us`, or the range of the samples if there are fewer than six."""
     spread: Spread | None = None
     """The mean, standard deviation and range of the timed calls."""
+    host_us: float | None = None
+    """The median time that the host spends in one call, in microseconds. It is never scored."""
     outside_time_us: float | None = None
-    """The time of one call by the clock outside the submission's process, in microseconds."""
+    """The time of one call by the clock outside the submission's process. It equals `time_us`."""
     outside_resolution_us: float | None = None
-    """The microseconds by which a call's GPU work could exceed `time_us` without that clock detecting it."""
+    """The uncertainty of that clock's calibration in microseconds, or on a CPU an empty call's time."""
     baseline_us: PositiveFloat | None = None
     """The median time of one call of the baseline, in microseconds."""
     baseline_interval_us: tuple[float, float] | None = None
@@ -211,6 +212,8 @@ class Result(Model):
     """The baseline's time divided by the submission's. Above 1, the submission is faster."""
     time_us: PositiveFloat | None = None
     """The time of one call of the submission, in microseconds."""
+    host_us: float | None = None
+    """The time that the host spends in one call, in microseconds. It is for information, and never scored."""
     baseline_us: PositiveFloat | None = None
     """The time of one call of the baseline, in microseconds."""
     baseline: str | None = None
@@ -218,8 +221,7 @@ class Result(Model):
     speedups: dict[str, PositiveFloat] | None = None
     """The speed-up over each baseline that could be timed in every case, by name."""
     timing_verified: bool | None = None
-    """Whether, in every case, a clock outside the submission's process agreed with the time and resolved it.
-    """
+    """True for a timed result. Only one of an earlier release can have false, and it awaits a re-score."""
     own_share: float | None = None
     """The share of the device's time that the submission's own kernels took, in the case where it is lowest.
     """

@@ -61,9 +61,9 @@ def spin_gpu(cycles: int) -> None:
     torch.cuda._sleep(cycles)
 
 
-def custom_allocator(allocate_address: int | None, free_address: int | None) -> Any:
-    """An allocator for `torch.cuda.MemPool`, from the addresses of two C functions."""
-    return torch._C._cuda_customAllocator(allocate_address, free_address)  # type: ignore[arg-type]
+def use_expandable_segments() -> None:
+    """Have torch take GPU memory from now on through `cuMemCreate`, in blocks that can be shared."""
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
 
 
 def demangle(symbol: str) -> str:

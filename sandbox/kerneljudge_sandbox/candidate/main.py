@@ -1,11 +1,13 @@
 """The candidate's entry point: a loop that carries out the worker's instructions and reports on each."""
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_sandbox.candidate.audit import AuditedCalls
+from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
@@ -14,15 +16,16 @@ from kerneljudge_sandbox.candidate.loading import extract, load_entry
 from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
+from kerneljudge_sandbox.candidate.timed_calls import TimedCalls
 from kerneljudge_sandbox.ipc.candidate_messages import (
     CANDIDATE_INSTRUCTION,
     SET_UP_DEVICE,
     CallsFinished,
     CallSpec,
-    CandidateInstruction,
-    CodeExtracted,
+    CandidateReport,
     ConstructModule,
     Done,
+    ExportOutputs,
     ExtractCode,
     Fault,
     LoadSubmission,
@@ -30,12 +33,21 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     RunCalls,
     SubmissionFailed,
 )
-from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles, close_files
+from kerneljudge_sandbox.ipc.channel import Channel, close_files
 from kerneljudge_sandbox.runtime.arena import Arena
 from kerneljudge_sandbox.runtime.arguments import unpack
-from kerneljudge_sandbox.runtime.calls import SubmissionFault, checked_outputs, construct, prepare_call
-from kerneljudge_sandbox.runtime.sync_flags import SyncFlags
-from kerneljudge_sandbox.runtime.timers import GpuTimer, open_timer, seed_generators
+from kerneljudge_sandbox.runtime.calls import (
+    CALIBRATION_CALLEE,
+    SubmissionFault,
+    checked_outputs,
+    construct,
+    prepare_call,
+    seed_generators,
+)
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
+from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
+from kerneljudge_sandbox.runtime.timing.gate import Gate
+from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception, is_out_of_resources
 from kerneljudge_sandbox.runtime.weights import copy_weights
 
@@ -45,14 +57,20 @@ def main(channel: Channel) -> None:
     channel.send(Done())  # A failure before this is ours: the source has not arrived yet.
     while True:
         received = channel.receive_with_files(CANDIDATE_INSTRUCTION)
-        reply: Done | CodeExtracted | ModuleConstructed | CallsFinished | SubmissionFailed
+        reply: CandidateReport
+        files: list[int] = []
         try:
-            reply = harness.handle(received)
+            if isinstance(received.message, ExportOutputs):
+                exported = harness.exporter.export(received.message.first)
+                reply, files = exported.message, exported.files
+            else:
+                reply = harness.handle(received.message, received.files)
         except SubmissionFault as error:
             reply = SubmissionFailed(fault=error.fault, message=str(error))
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
             reply = harness.failure(error)
-        channel.send(reply)
+        channel.send(reply, *files)
+        close_files(files + received.files)
 
 
 class _Harness:
@@ -60,39 +78,38 @@ class _Harness:
 
     def __init__(self, device: Device, channel: Channel) -> None:
         self._device = device
-        self._timer = open_timer(device)
-        self._profiler: KernelProfiler = GpuProfiler(self._timer) if device == "cuda" else CpuProfiler()
+        self._profiler: KernelProfiler
+        if device == "cuda":
+            self._gate = Gate(GpuStream())
+            torch_internals.use_expandable_segments()
+            self._profiler = GpuProfiler(self._gate.stream)
+        else:
+            self._profiler = CpuProfiler()
+        self.exporter = OutputExporter()
         self._reporter = BuildReporter(channel, device)
         self._load_inline = LoadInlineHooks(self._reporter, self._profiler)
         self._load_inline.install()
         self._triton = TritonHooks(self._reporter, self._profiler, device)
         self._triton.install()
         self._arena: Arena
-        self._audits: AuditedCalls
         self._entry: Any = None
-        self._callee: Any = torch.neg  # Calibration calls this, before there is a submission.
+        self._callee: Any = CALIBRATION_CALLEE
 
     def handle(
-        self, received: MessageWithFiles[CandidateInstruction]
-    ) -> Done | CodeExtracted | ModuleConstructed | CallsFinished:
-        instruction = received.message
+        self, instruction: ExtractCode | LoadSubmission | ConstructModule | RunCalls, files: list[int]
+    ) -> CandidateReport:
         if isinstance(instruction, ExtractCode):
             return extract(instruction)
         if isinstance(instruction, LoadSubmission):
             self._entry = self._callee = load_entry(instruction, self._load_inline)
-            self._timer.synchronise()
+            synchronise(self._device)
             return Done()
-        self._map_shared_memory(instruction, received.files)
+        if instruction.new_arena_bytes is not None:
+            self._arena = Arena(files[0], instruction.new_arena_bytes, self._device)
         if isinstance(instruction, ConstructModule):
             return self._construct(instruction)
-        if instruction.run_mode == "plain":
-            # A case is starting, and the referee may need the memory that earlier cases left cached.
-            torch.cuda.empty_cache()
-        finished = CallsFinished()
         with torch.no_grad():
-            for number, call in enumerate(instruction.calls, 1):
-                self._run_call(instruction, number, call, finished)
-        return finished
+            return self._run_calls(instruction, files)
 
     def failure(self, error: BaseException) -> SubmissionFailed:
         """The report for an exception, with a verdict that is chosen by the exception's type and origin."""
@@ -103,20 +120,6 @@ class _Harness:
             message=describe_exception(error, SUBMISSION_FILE),
             cause=cause_of(error, self._device),
         )
-
-    def _map_shared_memory(self, instruction: ConstructModule | RunCalls, files: list[int]) -> None:
-        """Map the regions that the instruction lists, and close their descriptors."""
-        for region, file in zip(instruction.shared_memory, files, strict=True):
-            if region.role == "arena":
-                self._arena = Arena(file, region.size_bytes, self._device)
-            elif region.role == "sync_flags" and isinstance(self._timer, GpuTimer):
-                self._timer.sync_flags = SyncFlags(file)
-                self._audits = AuditedCalls(self._timer, self._timer.sync_flags)
-            elif isinstance(instruction, RunCalls):
-                self._audits.pool.open(
-                    Arena(file, region.size_bytes, self._device), instruction.calls[0].outputs
-                )
-        close_files(files)
 
     def _construct(self, instruction: ConstructModule) -> ModuleConstructed:
         self._callee = None  # Frees the last case's weights.
@@ -129,27 +132,41 @@ class _Harness:
         self._callee = model.to(self._device, dtype) if isinstance(model, torch.nn.Module) else model
         weights = {name: self._arena.tensor(slot) for name, slot in instruction.weights.items()}
         took_weights = bool(weights) and copy_weights(self._callee, weights)
-        self._timer.synchronise()
+        synchronise(self._device)
         return ModuleConstructed(took_weights=took_weights)
 
-    def _run_call(self, instruction: RunCalls, number: int, call: CallSpec, finished: CallsFinished) -> None:
-        """Make one call, leave its outputs in shared memory, and add its measurement to `finished`."""
-        ready = prepare_call(self._callee, call, [self._arena.tensor(slot) for slot in call.inputs])
-        match instruction.run_mode:
-            case "audited":
-                finished.dimension_orders.append(self._audits.run(number, ready, self._arena, call.outputs))
-                return
-            case "timed":
-                outputs, time_us = self._timer.time(ready)
-                finished.times_us.append(time_us)
-            case "profiled":
-                outputs, kernels = self._profiler.profile(ready)
-                finished.kernels.append(kernels)
-            case "plain":
-                outputs = ready()
-                self._timer.synchronise()
-        for output, slot in zip(
-            checked_outputs(outputs, call.outputs, self._device), call.outputs, strict=True
-        ):
+    def _run_calls(self, instruction: RunCalls, files: list[int]) -> CallsFinished:
+        if instruction.starts_case:  # The referee may need the memory that earlier cases left cached.
+            self.exporter.clear()
+            torch.cuda.empty_cache()
+        finished = CallsFinished()
+        if instruction.run_mode == "timed" and self._device == "cuda":
+            self._gate.flags.open(files[-1])
+            timed_calls = TimedCalls(self._gate, self.exporter, self._arena)
+            for number, spec in enumerate(instruction.calls, 1):
+                timed_calls.run(number, spec, self._prepare(spec), finished)
+        else:
+            (spec,) = instruction.calls
+            self._run_call(spec, finished, is_profiled=instruction.run_mode == "profiled")
+        return finished.model_copy(update={"has_new_outputs": self.exporter.has_new_outputs})
+
+    def _run_call(self, spec: CallSpec, finished: CallsFinished, *, is_profiled: bool) -> None:
+        """Make one call, copy its outputs to the arena, and add what was measured to `finished`."""
+        call = self._prepare(spec)
+        if is_profiled:
+            returned, kernels = self._profiler.profile(call)
+            finished.kernels.append(kernels)
+        else:
+            started = time.perf_counter()
+            returned = call()
+            finished.host_us.append((time.perf_counter() - started) * 1e6)
+            synchronise(self._device)
+        outputs = checked_outputs(returned, spec.outputs, self._device)
+        for output, slot in zip(outputs, spec.outputs, strict=True):
             self._arena.tensor(slot).copy_(output)
-        self._timer.synchronise()
+            if is_profiled and self._device == "cuda" and not self._arena.holds(output):
+                self.exporter.offset_of(output)  # Its memory can then be shared before the timing begins.
+        synchronise(self._device)
+
+    def _prepare(self, spec: CallSpec) -> Callable[[], list[object]]:
+        return prepare_call(self._callee, spec, [self._arena.tensor(slot) for slot in spec.inputs])

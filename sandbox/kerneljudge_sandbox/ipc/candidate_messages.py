@@ -11,17 +11,22 @@ from pydantic import Field, JsonValue, TypeAdapter
 from kerneljudge.models.base import Model
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
+from kerneljudge_sandbox.ipc.channel import MAX_FILES
 
 SOLUTION_CLASS = "Solution"
 MAX_KERNELS = 64
 MAX_NAME_CHARS = 200
-_MAX_OUTPUTS = 1024
+MAX_OUTPUTS = 1024
+MAX_CALLS = 64
+SYNC_FLAGS_BYTES = 1 << 16
+SHARED_OUTPUTS_START = 1 << 62
+"""An output's position is its offset in the arena, or this plus its offset in the shared `OutputBlocks`."""
 
 DimensionOrder = Annotated[list[Annotated[int, Field(ge=0, lt=64)]], Field(max_length=64)]
 """A dense tensor's dimensions, from the outermost in memory to the innermost."""
 Microseconds = Annotated[float, Field(gt=1e-3, lt=1e12)]
-RunMode = Literal["plain", "profiled", "timed", "audited"]
-"""How calls run: unmeasured, or under the kernel profiler, the candidate's timer or the outside clock."""
+RunMode = Literal["plain", "profiled", "timed"]
+"""How calls run: unmeasured, under the kernel profiler, or timed by another process."""
 Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
 ]
@@ -53,16 +58,6 @@ class CallSpec(Model):
     """The indices of the inputs that count as outputs, after those that the call returns."""
     any_precision: bool = False
     """Whether an output is converted to its slot's dtype, where torch allows that cast."""
-
-
-class SharedMemory(Model):
-    """A region of the referee's memory for the candidate to map.
-
-    Its descriptor comes with the instruction that lists it.
-    """
-
-    role: Literal["arena", "output_pool", "sync_flags"]
-    size_bytes: int
 
 
 class SetUpDevice(Model):
@@ -123,16 +118,30 @@ class ConstructModule(Model):
     inputs: list[TensorSlot] = []
     weights: dict[str, TensorSlot] = {}
     """The reference's parameters and buffers, to be copied over those of the same name and shape."""
-    shared_memory: list[SharedMemory] = []
+    new_arena_bytes: int | None = None
+    """The size of a new arena, if there is one. Its descriptor comes with the instruction."""
 
 
 class RunCalls(Model):
-    """An instruction to call the submission, and leave the outputs in shared memory."""
+    """An instruction to call the submission, and leave the outputs in shared memory.
+
+    Only timed calls on a GPU come several at a time. The descriptor of their sync flags comes last.
+    """
 
     kind: Literal["run_calls"] = "run_calls"
     calls: list[CallSpec]
     run_mode: RunMode
-    shared_memory: list[SharedMemory] = []
+    starts_case: bool = False
+    new_arena_bytes: int | None = None
+    """The size of a new arena, if there is one. Its descriptor comes with the instruction."""
+
+
+class ExportOutputs(Model):
+    """An instruction to send the blocks of GPU memory that the case's outputs have been in."""
+
+    kind: Literal["export_outputs"] = "export_outputs"
+    first: int
+    """The index of the first block to send."""
 
 
 class Done(Model):
@@ -160,18 +169,28 @@ class KernelSummary(Model):
 
 
 class CallsFinished(Model):
-    """The report for `RunCalls`.
-
-    The list that belongs to the run mode has an item for each call, and the others are empty.
-    """
+    """The report for `RunCalls`. Nothing in it enters a time or a score."""
 
     kind: Literal["calls_finished"] = "calls_finished"
-    times_us: list[Microseconds] = []
+    host_us: list[Annotated[float, Field(ge=0, lt=1e12)]] = Field(default=[], max_length=MAX_CALLS)
+    """The host's time for each call that neither the profiler nor a gate has held up."""
     kernels: list[Annotated[list[KernelSummary], Field(max_length=MAX_KERNELS)]] = []
-    dimension_orders: list[Annotated[list[DimensionOrder], Field(max_length=_MAX_OUTPUTS)]] = Field(
-        default=[], max_length=64
+    """For profiled calls, the kernels of each."""
+    dimension_orders: list[Annotated[list[DimensionOrder], Field(max_length=MAX_OUTPUTS)]] = Field(
+        default=[], max_length=MAX_CALLS
     )
-    """For audited calls, the order in memory of each output's dimensions."""
+    """For timed calls on a GPU, the order in memory of each output's dimensions."""
+    has_new_outputs: bool = False
+    """Whether an output was in memory that the referee could read after an `ExportOutputs`."""
+
+
+class OutputBlocks(Model):
+    """The report for `ExportOutputs`. A descriptor for each block comes with it."""
+
+    kind: Literal["output_blocks"] = "output_blocks"
+    total_bytes: int = Field(ge=0, le=1 << 40)
+    """The size of all blocks, in this report and in the others."""
+    sizes_bytes: list[Annotated[int, Field(gt=0, le=1 << 40)]] = Field(max_length=MAX_FILES)
 
 
 class SubmissionFailed(Model):
@@ -201,12 +220,13 @@ class Compiling(Model):
     active: bool
 
 
-CandidateInstruction = ExtractCode | LoadSubmission | ConstructModule | RunCalls
+CandidateInstruction = ExtractCode | LoadSubmission | ConstructModule | RunCalls | ExportOutputs
 CandidateReport = (
     Done
     | CodeExtracted
     | ModuleConstructed
     | CallsFinished
+    | OutputBlocks
     | SubmissionFailed
     | ErrorRaised
     | Compiling

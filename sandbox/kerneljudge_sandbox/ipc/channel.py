@@ -16,8 +16,8 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 MAX_MESSAGE_BYTES = 16 << 20
+MAX_FILES = 64
 _HEADER = struct.Struct("!I")
-_MAX_FILES = 3
 _SLICE_S = 0.05
 
 M = TypeVar("M")
@@ -67,7 +67,7 @@ class Channel:
     def receive_with_files(
         self, schema: TypeAdapter[M], check_deadline: DeadlineCheck | None = None
     ) -> MessageWithFiles[M]:
-        start, files, _, _ = self._retry(lambda: socket.recv_fds(self._socket, 1, _MAX_FILES), check_deadline)
+        start, files, _, _ = self._retry(lambda: socket.recv_fds(self._socket, 1, MAX_FILES), check_deadline)
         try:
             (size,) = _HEADER.unpack(start + self._read(_HEADER.size - len(start), check_deadline))
             if size > MAX_MESSAGE_BYTES:

@@ -8,10 +8,8 @@ from kerneljudge.models.base import Model
 class PeakRates(Model):
     """Upper bounds on what the GPU can do."""
 
-    flops_per_us: float
     bytes_per_us: float
-    cache_bytes: int
-    cycles_per_us: float = 0
+    cycles_per_us: float
     """The clock cycles of all multiprocessors together, at the highest clock rate."""
 
 

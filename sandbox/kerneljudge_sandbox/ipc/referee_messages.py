@@ -18,22 +18,21 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     DimensionOrder,
     Done,
     Microseconds,
+    OutputBlocks,
     RunCalls,
     RunMode,
 )
 
-Times = Annotated[list[Microseconds], Field(min_length=1)]
 Variant = Literal["given", "signed", "negative", "large", "small", "spiked"]
 """An input variant: how a call's inputs are derived from those that the problem draws."""
 VARIANTS: tuple[Variant, ...] = tuple(variant for variant in get_args(Variant) if variant != "given")
 
 
 class PrepareCalibration(Model):
-    """An instruction to prepare calls of almost no work, for a candidate that has no submission yet."""
+    """An instruction to prepare timed calls of almost no work, for a candidate with no submission yet."""
 
     kind: Literal["prepare_calibration"] = "prepare_calibration"
     calls: int
-    run_mode: RunMode
 
 
 class LoadProblem(Model):
@@ -65,7 +64,7 @@ class BeginCase(Model):
 class PrepareCalls(Model):
     """An instruction to draw new inputs for some calls, and run the reference on them.
 
-    The inputs go into the arena at once, unless the calls are audited.
+    The inputs go into the arena at once, unless the calls are timed on a GPU.
     """
 
     kind: Literal["prepare_calls"] = "prepare_calls"
@@ -74,22 +73,22 @@ class PrepareCalls(Model):
     run_mode: RunMode
 
 
-class StartAudit(Model):
-    """An instruction to time the prepared calls by the outside clock.
+class StartClock(Model):
+    """An instruction to time the prepared calls on a GPU. The descriptor of the sync flags comes with it.
 
     The referee replies at once, and stops early if another instruction arrives.
     """
 
-    kind: Literal["start_audit"] = "start_audit"
+    kind: Literal["start_clock"] = "start_clock"
 
 
-class StartSpotCheck(Model):
-    """An instruction to time the prepared calls by the sync flags of the candidate's timer.
+class MapOutputs(Model):
+    """An instruction to map blocks of the candidate's memory, whose descriptors come with it."""
 
-    The referee replies at once, and stops early if another instruction arrives.
-    """
-
-    kind: Literal["start_spot_check"] = "start_spot_check"
+    kind: Literal["map_outputs"] = "map_outputs"
+    blocks: OutputBlocks
+    is_first: bool
+    """Whether they replace the blocks that are mapped."""
 
 
 class CheckOutputs(Model):
@@ -97,19 +96,13 @@ class CheckOutputs(Model):
 
     kind: Literal["check_outputs"] = "check_outputs"
     dimension_orders: list[list[DimensionOrder]] = []
-    """For audited calls, the order in memory of each output's dimensions, as the candidate reported it."""
+    """For timed calls on a GPU, the order in memory of each output's dimensions, as reported."""
 
 
 class CheckAtHighPrecision(Model):
     """An instruction to repeat a failed check, against the reference run at higher precision."""
 
     kind: Literal["check_at_high_precision"] = "check_at_high_precision"
-
-
-class TimeRefereeOverhead(Model):
-    """An instruction to time the referee's own part in an audit of the last prepared call."""
-
-    kind: Literal["time_referee_overhead"] = "time_referee_overhead"
 
 
 class ProbeContention(Model):
@@ -119,15 +112,27 @@ class ProbeContention(Model):
 
 
 class WarmBaselines(Model):
-    """An instruction to make each baseline's slow first call, on the inputs of the first prepared call."""
+    """An instruction to make each baseline's slow first call, on the inputs of the first prepared call.
+
+    It comes once the candidate has ended.
+    """
 
     kind: Literal["warm_baselines"] = "warm_baselines"
 
 
-class TimeOnHost(Model):
+class RunBaseline(Model):
+    """An instruction to make timed calls of a baseline. On a GPU, the sync flags come with it."""
+
+    kind: Literal["run_baseline"] = "run_baseline"
+    name: str | None
+    """The baseline's name, or None for calibration calls."""
+    calls: int
+
+
+class TimeCpuBaseline(Model):
     """An instruction to time the reference on the CPU, on the inputs of the first prepared call."""
 
-    kind: Literal["time_on_host"] = "time_on_host"
+    kind: Literal["time_cpu_baseline"] = "time_cpu_baseline"
 
 
 class InspectCase(Model):
@@ -144,12 +149,20 @@ class CaseInspected(Model):
     findings: CaseFindings
 
 
-class TimedOnHost(Model):
-    """The reply to `TimeOnHost`."""
+class BaselinesWarmed(Model):
+    """The reply to `WarmBaselines`."""
 
-    kind: Literal["timed_on_host"] = "timed_on_host"
-    times_us: list[Microseconds]
-    """The time of each call. Empty if the reference cannot run on the CPU."""
+    kind: Literal["baselines_warmed"] = "baselines_warmed"
+    names: list[str] = Field(min_length=1, max_length=64)
+    """The baselines that can run. The one that is scored against comes first."""
+
+
+class BaselineRan(Model):
+    """The reply to `RunBaseline` and `TimeCpuBaseline`."""
+
+    kind: Literal["baseline_ran"] = "baseline_ran"
+    times_us: list[Microseconds] = []
+    """The time of each call that ran on the CPU. On a GPU, the baseline timer has the times."""
 
 
 class ProblemLoaded(Model):
@@ -164,7 +177,7 @@ class ProblemLoaded(Model):
 class CaseBegun(Model):
     """The reply to `BeginCase`.
 
-    The descriptors of the shared memory that `constructor` lists come with it.
+    If `constructor` has a new arena, its descriptor comes with it.
     """
 
     kind: Literal["case_begun"] = "case_begun"
@@ -178,46 +191,18 @@ class CaseBegun(Model):
 class CallsPrepared(Model):
     """The reply to `PrepareCalls` and `PrepareCalibration`.
 
-    The descriptors of the shared memory that `run` lists come with it.
+    If `run` has a new arena, its descriptor comes with it.
     """
 
     kind: Literal["calls_prepared"] = "calls_prepared"
     run: RunCalls
     """The instruction to pass on to the candidate."""
-    used_bytes: int
-    """How much of the arena the calls take."""
+    call_bytes: int
+    """The size of the largest call's inputs and outputs."""
     variants: list[Variant]
     """The input variant of each call. `given` replaces one that does not suit the problem."""
-    baselines_us: dict[str, Times] = {}
-    """For timed calls, each baseline's times. The one that is scored against comes first."""
     is_cast: bool = False
     """Whether the request's precision has changed the type of an input or a weight."""
-
-
-class ClockReading(Model):
-    """One call's time by the outside clock, from revealing its inputs until the referee has its outputs."""
-
-    elapsed_us: Microseconds
-    revealing_us: Microseconds
-    """The part of that time which went on revealing the inputs."""
-    answering_us: NonNegativeFloat
-    """The longest that the referee can have taken to ask for the outputs, once they were finished."""
-    queued: bool
-    """Whether the candidate says that all of its work was queued before the inputs came."""
-    copied: bool
-    """Whether the candidate says that it had to copy its large outputs."""
-
-
-class RefereeOverhead(Model):
-    """The reply to `TimeRefereeOverhead`: what the outside clock reads with no candidate to wait for."""
-
-    kind: Literal["referee_overhead"] = "referee_overhead"
-    total_us: Microseconds
-    revealing_us: Microseconds
-    small_copy_us: NonNegativeFloat
-    """The time to copy the outputs that are too small for the output pool."""
-    large_copy_us: NonNegativeFloat
-    """The time to copy the other outputs."""
 
 
 class ContentionProbed(Model):
@@ -240,12 +225,8 @@ class CheckPassed(Model):
     """The largest share of its tolerance that an element used, or None if the problem's checker judged."""
     degenerate: bool
     """Whether a constant would have passed all of the case's calls so far with the problem's own inputs."""
-    changing_bytes: NonNegativeFloat
-    """How much of the output differs from call to call, if there is only one output."""
-    readings: list[ClockReading] = []
-    """For audited calls, the outside clock's reading of each."""
-    spot_check_us: list[NonNegativeFloat] = []
-    """For spot-checked calls, the least time that can have passed between each one's two timer flags."""
+    readings_us: list[Microseconds] = []
+    """For timed calls on a GPU, the clock's reading for each."""
 
 
 class CheckFailed(Model):
@@ -269,14 +250,14 @@ RefereeInstruction = (
     | LoadProblem
     | BeginCase
     | PrepareCalls
-    | StartAudit
-    | StartSpotCheck
+    | StartClock
+    | MapOutputs
     | CheckOutputs
     | CheckAtHighPrecision
-    | TimeRefereeOverhead
     | ProbeContention
     | WarmBaselines
-    | TimeOnHost
+    | RunBaseline
+    | TimeCpuBaseline
     | InspectCase
 )
 RefereeReply = (
@@ -284,9 +265,9 @@ RefereeReply = (
     | ProblemLoaded
     | CaseBegun
     | CallsPrepared
-    | RefereeOverhead
     | ContentionProbed
-    | TimedOnHost
+    | BaselinesWarmed
+    | BaselineRan
     | CaseInspected
     | CheckPassed
     | CheckFailed

@@ -2,7 +2,6 @@
 
 import hmac
 import itertools
-from collections import defaultdict
 from dataclasses import replace
 
 import torch
@@ -11,7 +10,7 @@ from kerneljudge.models.results import Device
 from kerneljudge_problems import Tolerance
 from kerneljudge_sandbox.adapters.torch_internals import write_count
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, ConstructModule
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, CaseBegun, LoadProblem, PrepareCalls, Variant
+from kerneljudge_sandbox.ipc.referee_messages import BeginCase, CaseBegun, LoadProblem, Variant
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.constant_output import ConstantOutputDetector
 from kerneljudge_sandbox.referee.check.tolerance import ToleranceRule, flat_tolerance
@@ -21,10 +20,9 @@ from kerneljudge_sandbox.referee.input_variants import Change, apply, variations
 from kerneljudge_sandbox.referee.module_state import restore_state, save_state
 from kerneljudge_sandbox.referee.reference import ProblemFault, Reference
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
-from kerneljudge_sandbox.referee.timing.baselines import Baselines
 from kerneljudge_sandbox.runtime.arena import as_tensor
 from kerneljudge_sandbox.runtime.arguments import dtype_name, unpack
-from kerneljudge_sandbox.runtime.timers import Timer
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.weights import weights_of
 
 _HEADROOM = 16
@@ -33,12 +31,11 @@ _HEADROOM = 16
 class CaseGenerator:
     """The source of one problem's cases and calls. It also knows how their outputs are compared."""
 
-    def __init__(self, problem_spec: LoadProblem, device: Device, timer: Timer) -> None:
+    def __init__(self, problem_spec: LoadProblem, device: Device) -> None:
         self.problem_spec = problem_spec
-        self.reference = Reference(problem_spec, device, timer)
+        self.reference = Reference(problem_spec, device)
         self.uses_checker = self.reference.has_checker and problem_spec.checks == "strict"
         """Whether the problem's own checker judges the outputs."""
-        self._timer = timer
         self._seed_counter = itertools.count()
         self._checker_is_validated = False
         self._begin(BeginCase(parameters={}))
@@ -58,7 +55,7 @@ class CaseGenerator:
                 dtype=dtype_name(reference.dtype) if reference.dtype else None,
                 inputs=slots[: len(tensors)],
                 weights=dict(zip(shared, slots[len(tensors) :], strict=True)),
-                shared_memory=buffers.take_new_regions(),
+                new_arena_bytes=buffers.new_arena_bytes,
             )
         return CaseBegun(
             constructor=constructor,
@@ -67,21 +64,19 @@ class CaseGenerator:
             bytes_moved=reference.declared_figure("bytes_moved"),
         )
 
-    def prepare_calls(
-        self, instruction: PrepareCalls, layout: ArenaLayout
-    ) -> tuple[list[ExpectedCall], dict[str, list[float]]]:
-        """A new call for each variant asked for, and each baseline's times if the calls are timed."""
-        calls, baselines_us = [], defaultdict(list)
-        for variant in instruction.variants:
-            call, reference_us = self._prepare_one(layout, variant, timed=instruction.run_mode == "timed")
-            outputs = [layout.place(tensor) for tensor in call.expected]
-            calls.append(replace(call, spec=call.spec.model_copy(update={"outputs": outputs})))
-            self._validate_checker(call)
-            self.constant_output.observe(calls[-1])
-            if instruction.run_mode == "timed":
-                for name, time_us in self.baselines.time(call, reference_us).items():
-                    baselines_us[name].append(time_us)
-        return calls, {name: baselines_us[name] for name in self.baselines.names if name in baselines_us}
+    def prepare_call(self, variant: Variant) -> ExpectedCall:
+        """A new call with that input variant, and its expected outputs."""
+        call = self._with_expected_outputs(variant)
+        layout = ArenaLayout(call.arena_bytes)
+        spec = call.spec.model_copy(update={"outputs": [layout.place(tensor) for tensor in call.expected]})
+        call = replace(call, spec=spec, arena_bytes=layout.used_bytes)
+        self._validate_checker(call)
+        self.constant_output.observe(call)
+        return call
+
+    def draw_inputs(self) -> ExpectedCall:
+        """A new call with the problem's own inputs, and no expected outputs."""
+        return self._draw(self._next_seed())
 
     def compare_outputs(self, call: ExpectedCall, outputs: list[torch.Tensor]) -> list[Comparison]:
         """A comparison for each output, or a single one if the problem's own checker judges."""
@@ -113,11 +108,10 @@ class CaseGenerator:
         self._checker_is_validated = False
         self._unvaried: list[int] = []
         self.constant_output = ConstantOutputDetector()
-        self.baselines = Baselines(self.reference, self.problem_spec, self._timer)
 
-    def _draw(self, layout: ArenaLayout, seed: int) -> ExpectedCall:
+    def _draw(self, seed: int) -> ExpectedCall:
         """A call that has its inputs, and no expected outputs yet."""
-        draw = self.reference.draw(seed)
+        draw, layout = self.reference.draw(seed), ArenaLayout()
         tensors = [arranged(tensor, self._case.arrangement) for tensor in draw.tensors]
         slots = [layout.place(tensor) for tensor in tensors]
         # They are cloned, since a problem may return the same storage again or refill it.
@@ -131,45 +125,32 @@ class CaseGenerator:
             written=draw.written,
             any_precision=self.uses_checker,
         )
-        return ExpectedCall(
-            spec, "given", inputs, [], [], set(draw.writable), save_state(self.reference.callee)
-        )
+        state = save_state(self.reference.callee)
+        return ExpectedCall(spec, "given", inputs, [], [], set(draw.writable), state, layout.used_bytes)
 
-    def _prepare_one(
-        self, layout: ArenaLayout, variant: Variant, *, timed: bool
-    ) -> tuple[ExpectedCall, float]:
-        """One complete call, and the reference's time for it.
-
-        Its inputs have the first form of the variant that the reference can take, or else are left as drawn.
-        """
-        seed, start_bytes = self._next_seed(), layout.used_bytes
-        drawn = self._draw(layout, seed)
+    def _with_expected_outputs(self, variant: Variant) -> ExpectedCall:
+        """A new call, with the first form of the variant that the reference can take, or else as drawn."""
+        seed = self._next_seed()
+        drawn = self._draw(seed)
         for changes in self._variations(drawn, variant):
-            if prepared := self._try_variant(replace(drawn, variant=variant), changes, timed=timed):
+            if prepared := self._try_variant(replace(drawn, variant=variant), changes):
                 return prepared
             restore_state(self.reference.callee, drawn.state)
-            layout.used_bytes = start_bytes
-            drawn = self._draw(layout, seed)  # Keeping the unchanged inputs would take their memory again.
-        call, output_stats, time_us = self._run_reference(drawn, timed=timed)
+            drawn = self._draw(seed)  # Keeping the unchanged inputs would take their memory again.
+        call, output_stats = self._run_reference(drawn)
         self._not_finite = max(self._not_finite, sum(stats.not_finite for stats in output_stats))
-        return self._with_tolerances(call, output_stats), time_us
+        return self._with_tolerances(call, output_stats)
 
-    def _try_variant(
-        self, drawn: ExpectedCall, changes: dict[int, Change], *, timed: bool
-    ) -> tuple[ExpectedCall, float] | None:
+    def _try_variant(self, drawn: ExpectedCall, changes: dict[int, Change]) -> ExpectedCall | None:
         """Change the inputs and run the reference. Returns None if it fails, or its outputs overflow."""
         for number, change in changes.items():
             apply(change, drawn.inputs[number].view(getattr(torch, drawn.spec.inputs[number].dtype)))
         try:
-            call, output_stats, time_us = self._run_reference(drawn, timed=timed)
+            call, output_stats = self._run_reference(drawn)
         except ProblemFault:
-            self._timer.synchronise()  # Raises if an assertion on the GPU has broken the context.
+            synchronise(self.reference.device)  # Raises if an assertion on the GPU has broken the context.
             return None
-        return (
-            (self._with_tolerances(call, output_stats), time_us)
-            if self._stays_finite(call, output_stats)
-            else None
-        )
+        return self._with_tolerances(call, output_stats) if self._stays_finite(call, output_stats) else None
 
     def _variations(self, drawn: ExpectedCall, variant: Variant) -> list[dict[int, Change]]:
         if variant == "given":
@@ -181,20 +162,18 @@ class CaseGenerator:
         }
         return list(variations(variant, tensors, self._next_seed()))
 
-    def _run_reference(
-        self, call: ExpectedCall, *, timed: bool
-    ) -> tuple[ExpectedCall, list[ValueStats], float]:
-        """The call with its expected outputs, the statistics of each, and the reference's time."""
+    def _run_reference(self, call: ExpectedCall) -> tuple[ExpectedCall, list[ValueStats]]:
+        """The call with its expected outputs, and the statistics of each."""
         tensors = call.copy_inputs()
         versions = [write_count(tensor) for tensor in tensors]
-        outputs, time_us = self.reference.run(call.spec, tensors, timed=timed)
+        outputs = self.reference.run(call.spec, tensors)
         changed = {number for number, tensor in enumerate(tensors) if write_count(tensor) != versions[number]}
         del tensors  # Their memory can then hold the outputs' copies.
         expected = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
         del outputs
         output_stats = [ValueStats(chunks(output)) for output in expected]
         writable = call.writable | changed | set(call.spec.written)
-        return replace(call, expected=expected, writable=writable), output_stats, time_us
+        return replace(call, expected=expected, writable=writable), output_stats
 
     def _stays_finite(self, call: ExpectedCall, output_stats: list[ValueStats]) -> bool:
         """Whether the outputs are as finite as with the problem's own inputs, with room for partial sums."""

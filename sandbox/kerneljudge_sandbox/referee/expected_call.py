@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import torch
 
+from kerneljudge.models.results import Device
 from kerneljudge_problems import Tolerance
 from kerneljudge_problems.declaration import Arrangement
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import Variant
 from kerneljudge_sandbox.referee.module_state import ModuleState
 from kerneljudge_sandbox.runtime.arena import as_tensor
-from kerneljudge_sandbox.runtime.arguments import dtype_name
+from kerneljudge_sandbox.runtime.arguments import dtype_name, pack
 
 UNWRITTEN = 0xFF  # NaN in the usual floating-point types.
 _ALIGNMENT_BYTES = 512  # As torch's allocator aligns tensors on a GPU.
@@ -33,6 +34,8 @@ class ExpectedCall:
     """The inputs that a submission may change: those that the reference changes, or the problem allows."""
     state: ModuleState
     """The reference's state before the call."""
+    arena_bytes: int
+    """How much of the arena its slots take. Every call's slots begin at the arena's start."""
 
     def copy_inputs(self) -> list[torch.Tensor]:
         """New tensors with the inputs' values and strides, which the caller may change."""
@@ -43,8 +46,8 @@ class ExpectedCall:
 class ArenaLayout:
     """An allocator of arena slots, which places tensors one after another."""
 
-    def __init__(self) -> None:
-        self.used_bytes = 0
+    def __init__(self, used_bytes: int = 0) -> None:
+        self.used_bytes = used_bytes
 
     def place(self, tensor: torch.Tensor) -> TensorSlot:
         """A slot for the tensor. A view that is not aligned to 16 bytes is misaligned in the arena too."""
@@ -59,6 +62,14 @@ class ArenaLayout:
         )
         self.used_bytes += ((skew + slot.size_bytes) // _ALIGNMENT_BYTES + 1) * _ALIGNMENT_BYTES
         return slot
+
+
+def calibration_call(device: Device) -> ExpectedCall:
+    """A call that negates one number in place, as `CALIBRATION_CALLEE` does."""
+    x, layout = torch.rand(1, device=device), ArenaLayout()
+    spec = CallSpec(arguments=pack([x], []), inputs=[layout.place(x)], outputs=[layout.place(x)], seed=0)
+    inputs, exactly = [bytes_of(x, spec.inputs[0])], Tolerance(rtol=0, atol=0)
+    return ExpectedCall(spec, "given", inputs, [-x], [exactly], {0}, [], layout.used_bytes)
 
 
 def bytes_of(tensor: torch.Tensor, slot: TensorSlot) -> torch.Tensor:

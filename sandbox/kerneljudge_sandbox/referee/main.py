@@ -5,12 +5,12 @@ import traceback
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_problems import Tolerance
 from kerneljudge_sandbox.ipc import referee_messages
-from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, CallSpec, Done, RunCalls, RunMode
-from kerneljudge_sandbox.ipc.channel import Channel, close_files
+from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, Done, RunCalls, RunMode
+from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.referee_messages import (
     REFEREE_INSTRUCTION,
+    BaselineRan,
     CallsPrepared,
     InstructionFailed,
     ProblemLoaded,
@@ -19,15 +19,19 @@ from kerneljudge_sandbox.ipc.referee_messages import (
 )
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.checker import Checker
-from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall, bytes_of
+from kerneljudge_sandbox.referee.expected_call import calibration_call
 from kerneljudge_sandbox.referee.problem_check import inspect_case
 from kerneljudge_sandbox.referee.reference import ProblemFault
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
+from kerneljudge_sandbox.referee.timing.baseline_calls import BaselineCalls
 from kerneljudge_sandbox.referee.timing.contention_probe import ContentionProbe
-from kerneljudge_sandbox.referee.timing.outside_clock import OutsideClock
+from kerneljudge_sandbox.referee.timing.timed_round import TimedRound
 from kerneljudge_sandbox.referee.warmup import warm_up
-from kerneljudge_sandbox.runtime.arguments import dtype_name, pack
-from kerneljudge_sandbox.runtime.timers import GpuTimer, open_timer
+from kerneljudge_sandbox.runtime.arguments import dtype_name
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
+from kerneljudge_sandbox.runtime.timing.clock import Clock
+from kerneljudge_sandbox.runtime.timing.gate import Gate
+from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.tracebacks import is_out_of_resources, printable
 
 _FULL_BELOW_BYTES = 512 << 20
@@ -35,125 +39,129 @@ _FULL_BELOW_BYTES = 512 << 20
 
 def main(channel: Channel) -> None:
     torch.set_grad_enabled(False)
-    referee = _Referee(channel.receive(SET_UP_DEVICE).device)
+    referee = _Referee(channel.receive(SET_UP_DEVICE).device, channel)
     channel.send(Done())
     while True:
-        instruction = channel.receive(REFEREE_INSTRUCTION)
+        received = channel.receive_with_files(REFEREE_INSTRUCTION)
         try:
-            answer = referee.handle(instruction)
+            answer = referee.handle(received.message, received.files)
         except Exception as error:  # noqa: BLE001 - the process's boundary
             answer = _describe_failure(error)
         files = referee.buffers.take_new_files()
         channel.send(answer, *files)
-        close_files(files)
-        if isinstance(instruction, referee_messages.StartAudit):
-            referee.checker.clocked = referee.outside_clock.clock_calls(
-                referee.checker.calls, channel.has_message
-            )
-        elif isinstance(instruction, referee_messages.StartSpotCheck):
-            referee.checker.spot_check_us = referee.outside_clock.spot_check(
-                len(referee.checker.calls), channel.has_message
-            )
+        close_files(files + received.files)
+        referee.run_started_round()
 
 
 class _Referee:
     """The referee's state, and its handler for each instruction."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, channel: Channel) -> None:
         self._device = device
-        self._timer = open_timer(device)
+        if device == "cuda":
+            stream = GpuStream()
+            self._clock = Clock(stream, should_stop=channel.has_message)
+            self._gate = Gate(stream)
+            self._contention_probe = ContentionProbe(stream)
+            warm_up(device)
         self._generator: CaseGenerator
         self.buffers = SharedBuffers(device)
-        self.checker = Checker([], self.buffers, None)
-        if isinstance(self._timer, GpuTimer):
-            self.outside_clock = OutsideClock(self._timer, self.buffers)
-            self._contention_probe = ContentionProbe(self._timer)
-            warm_up(device)
+        self._checker = Checker([], self.buffers, None)
+        self._started_round: TimedRound | None = None
+        self._baseline_calls: BaselineCalls | None = None
+        self._case_has_calls = True
 
-    def handle(self, instruction: RefereeInstruction) -> RefereeReply:
+    def handle(self, instruction: RefereeInstruction, files: list[int]) -> RefereeReply:
         match instruction:
             case referee_messages.PrepareCalibration():
-                layout = ArenaLayout()
-                self.checker = Checker(
-                    [self._calibration_call(layout) for _ in range(instruction.calls)], self.buffers, None
-                )
-                return self._place_calls(layout, instruction.run_mode, {})
+                calls = [calibration_call(self._device)] * instruction.calls
+                self._checker = Checker(calls, self.buffers, None)
+                return self._place_calls("timed")
             case referee_messages.LoadProblem():
-                self._generator = CaseGenerator(instruction, self._device, self._timer)
+                self._generator = CaseGenerator(instruction, self._device)
                 code, dtype = self._generator.reference.public_code, dtype_name(torch.get_default_dtype())
                 return ProblemLoaded.model_validate({"public_code": code, "default_dtype": dtype})
             case referee_messages.BeginCase():
-                self.checker = Checker([], self.buffers, None)
-                torch.cuda.empty_cache()  # The candidate may need the memory that earlier cases left cached.
-                begun = self._generator.begin_case(instruction, self.buffers)
-                self._timer.synchronise()
-                return begun
+                return self._begin_case(instruction)
             case referee_messages.PrepareCalls():
-                self.checker = Checker([], self.buffers, None)  # Frees the previous calls' tensors.
-                layout = ArenaLayout()
-                calls, baselines_us = self._generator.prepare_calls(instruction, layout)
-                self.checker = Checker(calls, self.buffers, self._generator)
-                return self._place_calls(layout, instruction.run_mode, baselines_us)
-            case referee_messages.StartAudit() | referee_messages.StartSpotCheck():
+                self._checker = Checker([], self.buffers, None)  # Frees the previous calls' tensors.
+                calls = list(map(self._generator.prepare_call, instruction.variants))
+                self._checker = Checker(calls, self.buffers, self._generator)
+                return self._place_calls(instruction.run_mode)
+            case referee_messages.StartClock():
+                self._clock.flags.open(*files)
+                self._started_round = TimedRound(self._checker.calls, self.buffers, self._clock)
+                return Done()
+            case referee_messages.MapOutputs():
+                if instruction.is_first:
+                    self.buffers.unmap_outputs()
+                self.buffers.map_outputs(MessageWithFiles(instruction.blocks, files))
                 return Done()
             case referee_messages.CheckOutputs():
-                return self.checker.check(instruction.dimension_orders)
+                return self._checker.check(instruction.dimension_orders)
             case referee_messages.CheckAtHighPrecision():
-                return self.checker.recheck_at_high_precision()
-            case referee_messages.TimeRefereeOverhead():
-                self.checker = Checker(
-                    self.checker.calls[-1:], self.buffers, None
-                )  # Frees an audit's outputs.
-                return self.outside_clock.time_handling(self.checker.calls[0])
+                return self._checker.recheck_at_high_precision()
             case referee_messages.ProbeContention():
                 return self._contention_probe.measure()
-            case _:
-                return self._handle_reference_only(instruction)
-
-    def _handle_reference_only(
-        self,
-        instruction: referee_messages.WarmBaselines
-        | referee_messages.TimeOnHost
-        | referee_messages.InspectCase,
-    ) -> RefereeReply:
-        """Carry out an instruction in which the candidate has no part."""
-        match instruction:
             case referee_messages.WarmBaselines():
-                self._generator.baselines.time(self.checker.calls[0], eager_us=0)
-                return Done()
-            case referee_messages.TimeOnHost():
-                return referee_messages.TimedOnHost(
-                    times_us=self._generator.baselines.time_on_host(self.checker.calls[0])
-                )
+                self.buffers.unmap_outputs()
+                self._baseline_calls = BaselineCalls(self._generator, self.buffers)
+                names = self._baseline_calls.baselines.warm_up(self._checker.calls[0])
+                return referee_messages.BaselinesWarmed(names=names)
+            case referee_messages.RunBaseline() | referee_messages.TimeCpuBaseline():
+                return BaselineRan(times_us=self._run_baseline(instruction, files))
             case referee_messages.InspectCase():
                 return referee_messages.CaseInspected(findings=inspect_case(self._generator, instruction))
 
-    def _place_calls(
-        self, layout: ArenaLayout, run_mode: RunMode, baselines_us: dict[str, list[float]]
-    ) -> CallsPrepared:
+    def run_started_round(self) -> None:
+        """Time the candidate's calls, if the instruction that was just answered was `StartClock`."""
+        if self._started_round is not None:
+            self._checker.timed, self._started_round = self._started_round.run(), None
+
+    def _begin_case(self, case: referee_messages.BeginCase) -> RefereeReply:
+        self._checker, self._baseline_calls = Checker([], self.buffers, None), None  # Frees their tensors.
+        self._case_has_calls = False
+        self.buffers.unmap_outputs()
+        torch.cuda.empty_cache()  # The candidate may need the memory that earlier cases left cached.
+        begun = self._generator.begin_case(case, self.buffers)
+        synchronise(self._device)
+        return begun
+
+    def _place_calls(self, run_mode: RunMode) -> CallsPrepared:
         """Put the prepared calls into shared memory, and describe them for the candidate."""
-        calls = self.checker.calls
-        self.buffers.place_calls(calls, layout, audited=run_mode == "audited")
-        self._timer.synchronise()
+        calls, starts_case, self._case_has_calls = self._checker.calls, not self._case_has_calls, True
+        call_bytes = max(call.arena_bytes for call in calls)
+        self.buffers.make_room(call_bytes)
+        if not (run_mode == "timed" and self._device == "cuda"):  # There the clock reveals the inputs.
+            self.buffers.place_inputs(*calls)
+        synchronise(self._device)
         return CallsPrepared(
             run=RunCalls(
                 calls=[call.spec for call in calls],
                 run_mode=run_mode,
-                shared_memory=self.buffers.take_new_regions(),
+                starts_case=starts_case,
+                new_arena_bytes=self.buffers.new_arena_bytes,
             ),
-            used_bytes=layout.used_bytes,
+            call_bytes=call_bytes,
             variants=[call.variant for call in calls],
-            baselines_us=baselines_us,
             is_cast=hasattr(self, "_generator") and self._generator.reference.is_cast,
         )
 
-    def _calibration_call(self, layout: ArenaLayout) -> ExpectedCall:
-        """A call that negates one number, which is what a candidate does before it has a submission."""
-        x = torch.rand(1, device=self._device)
-        spec = CallSpec(arguments=pack([x], []), inputs=[layout.place(x)], outputs=[layout.place(x)], seed=0)
-        return ExpectedCall(
-            spec, "given", [bytes_of(x, spec.inputs[0])], [-x], [Tolerance(rtol=0, atol=0)], set(), []
-        )
+    def _run_baseline(
+        self, run: referee_messages.RunBaseline | referee_messages.TimeCpuBaseline, files: list[int]
+    ) -> list[float]:
+        """Make the calls, and return the times of those that ran on the CPU."""
+        assert self._baseline_calls is not None
+        if isinstance(run, referee_messages.TimeCpuBaseline):
+            return self._baseline_calls.baselines.time_on_cpu(self._checker.calls[0])
+        if self._device == "cpu":
+            return [self._baseline_calls.time_without_gpu(str(run.name)) for _ in range(run.calls)]
+        self._gate.flags.open(*files)
+        if run.name is None:
+            self._baseline_calls.calibrate_behind_gate(self._gate, run.calls)
+        else:
+            self._baseline_calls.run_behind_gate(self._gate, run.name, run.calls)
+        return []
 
 
 def _describe_failure(error: Exception) -> InstructionFailed:

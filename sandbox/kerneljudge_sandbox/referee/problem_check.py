@@ -10,12 +10,13 @@ from typing import get_args
 import torch
 
 from kerneljudge_problems.check_report import CaseFindings, Shortcut, ShortcutOutcome
-from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, InspectCase, PrepareCalls, Variant
+from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, InspectCase, Variant
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import compare
 from kerneljudge_sandbox.referee.chunks import chunks
-from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall
+from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.module_state import restore_state
+from kerneljudge_sandbox.referee.timing.baselines import Baselines
 
 _ShortcutOutputs = Callable[[ExpectedCall], list[torch.Tensor] | None]
 """A function that gives a shortcut's outputs for a call, or None if it has none of the right shapes."""
@@ -25,10 +26,9 @@ _GIVEN_CALLS = 3
 
 
 def inspect_case(generator: CaseGenerator, instruction: InspectCase) -> CaseFindings:
-    (call,), _ = generator.prepare_calls(
-        PrepareCalls(variants=["given"], run_mode="timed" if instruction.with_baselines else "plain"),
-        ArenaLayout(),
-    )
+    call = generator.prepare_call("given")
+    if instruction.with_baselines:
+        Baselines(generator.reference, generator.problem_spec).warm_up(call)
     return CaseFindings(
         disagreement=_disagreement(generator, call),
         shortcuts=_try_shortcuts(generator, call),
@@ -40,7 +40,7 @@ def inspect_case(generator: CaseGenerator, instruction: InspectCase) -> CaseFind
 def _disagreement(generator: CaseGenerator, call: ExpectedCall) -> str | None:
     """How a second run of the reference differs from the first, or None if it passes."""
     restore_state(generator.reference.callee, call.state)
-    again, _ = generator.reference.run(call.spec, call.copy_inputs(), timed=False)
+    again = generator.reference.run(call.spec, call.copy_inputs())
     if _shapes(again) != _shapes(call.expected):
         return "The shapes differ."
     return next((found.mismatch for found in generator.compare_outputs(call, again) if found.mismatch), None)
@@ -57,9 +57,7 @@ def _try_shortcuts(generator: CaseGenerator, first: ExpectedCall) -> dict[Shortc
     for outcome, variants in stages:
         for variant in variants:
             if passing:
-                (call,), _ = generator.prepare_calls(
-                    PrepareCalls(variants=[variant], run_mode="plain"), ArenaLayout()
-                )
+                call = generator.prepare_call(variant)
                 passing = [
                     (name, answer) for name, answer in passing if _passes(generator, call, answer(call))
                 ]

@@ -16,10 +16,10 @@ from kerneljudge_sandbox.ipc.referee_messages import LoadProblem
 from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, upcast
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
 from kerneljudge_sandbox.runtime.arguments import pack, unpack
-from kerneljudge_sandbox.runtime.calls import construct, prepare_call
+from kerneljudge_sandbox.runtime.calls import construct, prepare_call, seed_generators
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
 from kerneljudge_sandbox.runtime.importing import import_modules, import_source
-from kerneljudge_sandbox.runtime.timers import Timer, seed_generators
 from kerneljudge_sandbox.runtime.tracebacks import (
     MAX_TEXT_CHARS,
     describe_exception,
@@ -76,14 +76,13 @@ class PreciseOutputs:
 class Reference:
     """An imported problem: its reference, its input generator, its baselines and its checker."""
 
-    def __init__(self, problem_spec: LoadProblem, device: Device, timer: Timer) -> None:
+    def __init__(self, problem_spec: LoadProblem, device: Device) -> None:
         self._problem = problem = problem_spec.problem
         self.dtype = DTYPES[problem_spec.precision] if problem_spec.precision else None
         """The type that floating inputs and weights are cast to, if any."""
         self.is_cast = False
         """Whether that cast has changed the type of an input or a weight."""
-        self._device = device
-        self._timer = timer
+        self.device = device
         with attributing_to_problem("its import"):
             source = extract_code(problem_spec.source, [problem.entry])
             import_modules(problem.modules)
@@ -115,7 +114,7 @@ class Reference:
             seed_generators(seed)
             model = construct(self._names[self._problem.entry], arguments)
             self.is_cast |= any(map(self._is_to_be_cast, weights_of(model).values()))
-            self.callee = model.to(self._device, self.dtype) if self.dtype else model.to(self._device)
+            self.callee = model.to(self.device, self.dtype) if self.dtype else model.to(self.device)
         return packed, tensors
 
     def declared_figure(self, name: str) -> float | None:
@@ -131,7 +130,7 @@ class Reference:
         with attributing_to_problem("get_inputs"), filling_empty_tensors():
             try:
                 seed_generators(seed)
-                with torch.device(self._device):
+                with torch.device(self.device):
                     arguments = self._call_with_parameters("get_inputs")
             except (RuntimeError, TypeError):
                 seed_generators(seed)
@@ -140,15 +139,12 @@ class Reference:
                 raise TypeError(f"get_inputs must return a list, not a {type(arguments).__name__}")
             return self._packed(list(arguments))
 
-    def run(
-        self, spec: CallSpec, tensors: list[torch.Tensor], *, timed: bool
-    ) -> tuple[list[torch.Tensor], float]:
-        """Run the reference. Returns its outputs, and the call's time in µs if it is timed."""
+    def run(self, spec: CallSpec, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Run the reference, and return its outputs."""
         with attributing_to_problem("its reference"):
-            ready = prepare_call(self.callee, spec, tensors)
-            outputs, time_us = self._timer.time(ready) if timed else (ready(), 0.0)
-            self._timer.synchronise()
-            return self._tensors(outputs), time_us
+            outputs = prepare_call(self.callee, spec, tensors)()
+            synchronise(self.device)
+            return self._tensors(outputs)
 
     def run_precisely(
         self, spec: CallSpec, tensors: list[Any], state: ModuleState, *, in_float64: bool
@@ -166,7 +162,7 @@ class Reference:
                 default_dtype(torch.float64 if in_float64 else torch.get_default_dtype()),
             ):
                 outputs = self._tensors(ready())
-            self._timer.synchronise()
+            synchronise(self.device)
         except Exception:  # noqa: BLE001 - the problem's code may raise anything
             return None
         return PreciseOutputs(outputs, is_random=in_float64 and _generator_states() != before)
@@ -209,10 +205,10 @@ class Reference:
         """The tensor on the device, in the request's precision. Integers and booleans keep their types."""
         is_cast = self._is_to_be_cast(tensor)
         self.is_cast |= is_cast
-        return tensor.detach().to(self._device, self.dtype if is_cast else None)
+        return tensor.detach().to(self.device, self.dtype if is_cast else None)
 
     def _tensors(self, outputs: list[object]) -> list[torch.Tensor]:
-        tensors = [output.to(self._device) for output in outputs if isinstance(output, torch.Tensor)]
+        tensors = [output.to(self.device) for output in outputs if isinstance(output, torch.Tensor)]
         if not tensors or len(tensors) != len(outputs) or any(t.layout != torch.strided for t in tensors):
             raise TypeError("the reference must return a dense tensor, or a tuple of them")
         return tensors

@@ -3,91 +3,84 @@
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_sandbox.confinement.linux import sealed_memory
-from kerneljudge_sandbox.ipc.candidate_messages import SharedMemory, TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, OutputBlocks, TensorSlot
+from kerneljudge_sandbox.ipc.channel import MessageWithFiles
+from kerneljudge_sandbox.referee.chunks import same_bytes
 from kerneljudge_sandbox.referee.expected_call import UNWRITTEN, ArenaLayout, ExpectedCall
-from kerneljudge_sandbox.runtime.arena import Arena, create_arena
-from kerneljudge_sandbox.runtime.output_pool import pool_slots, segment_bytes
-from kerneljudge_sandbox.runtime.sync_flags import SYNC_FLAGS_BYTES, SyncFlags
+from kerneljudge_sandbox.runtime.arena import Arena, GpuMapping, create_arena
+from kerneljudge_sandbox.runtime.output_sharing import import_blocks
 
 
 class SharedBuffers:
-    """The owner of the arena, the output pool's memory and the sync flags.
+    """The owner of the arena, and of the referee's mapping of the candidate's outputs.
 
-    Each is created when it is first needed, and the first two are replaced when they do not fit. A new region
-    and its descriptor wait here until a reply takes them to the candidate.
+    The arena is created when it is first needed, and replaced when it is too small. A new one's descriptor
+    waits here until a reply takes it to the candidate.
     """
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self.arena: Arena
-        self.pool_memory: Arena
-        self.sync_flags: SyncFlags
-        self._pool_slots: dict[int, TensorSlot] = {}
-        self._new_regions: list[SharedMemory] = []
         self._files: list[int] = []
+        self._outputs: GpuMapping | None
+        self.unmap_outputs()
 
-    def place_calls(self, calls: list[ExpectedCall], layout: ArenaLayout, *, audited: bool) -> None:
-        """Copy the calls' inputs into the arena, and mark their outputs as unwritten.
+    @property
+    def new_arena_bytes(self) -> int | None:
+        """The size of the arena, if the candidate has not been told of it yet."""
+        return self.arena.size_bytes if self._files else None
 
-        The inputs of audited calls are held back until the outside clock runs.
-        """
-        self._ensure_arena(layout.used_bytes)
-        for call in calls:
-            for slot, data in zip(call.spec.inputs, call.inputs, strict=True):
-                if not audited:
-                    self.arena.bytes_of(slot).copy_(data)
-            for slot in call.spec.outputs:
-                self.arena.bytes_of(slot).fill_(UNWRITTEN)
-        if audited:
-            self._prepare_audit(calls[0])
-        if hasattr(self, "sync_flags"):
-            self.sync_flags.clear()
+    def take_new_files(self) -> list[int]:
+        """The descriptor of that arena, if any, which the caller must close."""
+        files, self._files = self._files, []
+        return files
+
+    def make_room(self, size_bytes: int) -> None:
+        """Make sure that the arena has at least that size."""
+        if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
+            self.arena, file = create_arena(size_bytes, self._device)
+            self._whole_arena = self.arena.span(0, self.arena.size_bytes)
+            self._files.append(file)
+
+    def place_inputs(self, call: ExpectedCall) -> list[torch.Tensor]:
+        """Copy a call's inputs into the arena and return them, and mark its outputs as unwritten."""
+        self.make_room(call.arena_bytes)
+        for slot, data in zip(call.spec.inputs, call.inputs, strict=True):
+            self.bytes_at(slot.offset, slot.size_bytes).copy_(data)
+        for slot in call.spec.outputs:
+            self.bytes_at(slot.offset, slot.size_bytes).fill_(UNWRITTEN)
+        return list(map(self.arena.tensor, call.spec.inputs))
 
     def place_tensors(self, tensors: list[torch.Tensor]) -> list[TensorSlot]:
         """Copy the tensors into the arena, and return their slots."""
         layout = ArenaLayout()
         dense = [tensor.to(self._device).contiguous() for tensor in tensors]
         slots = [layout.place(tensor) for tensor in dense]
-        self._ensure_arena(layout.used_bytes)
+        self.make_room(layout.used_bytes)
         for slot, tensor in zip(slots, dense, strict=True):
             self.arena.tensor(slot).copy_(tensor)
         return slots
 
-    def slots_in_pool(self, call: ExpectedCall) -> dict[int, TensorSlot]:
-        """The slots in the output pool of the call's large outputs.
+    def changed_input(self, call: ExpectedCall) -> int | None:
+        """The index of an input that differs in the arena from the call's and may not, if there is one."""
+        for number, (slot, data) in enumerate(zip(call.spec.inputs, call.inputs, strict=True)):
+            if number not in call.writable and not same_bytes(self.bytes_at(slot.offset, len(data)), data):
+                return number
+        return None
 
-        Empty if their sizes depend on the data, and differ from those that the pool was made for.
-        """
-        slots = pool_slots(call.spec.outputs)
-        return slots if slots == self._pool_slots else {}
+    def map_outputs(self, received: MessageWithFiles[OutputBlocks]) -> None:
+        """Add blocks of the candidate's memory to the mapping of its outputs."""
+        self._outputs = import_blocks(self._outputs, received)
+        if self._outputs is not None:
+            self._whole_outputs = self._outputs.span(0, self._outputs.mapped_bytes)
 
-    def take_new_regions(self) -> list[SharedMemory]:
-        """The regions that the candidate has not been told of yet."""
-        regions, self._new_regions = self._new_regions, []
-        return regions
+    def unmap_outputs(self) -> None:
+        self._outputs = None
+        self._whole_outputs = torch.empty(0, dtype=torch.uint8, device=self._device)
 
-    def take_new_files(self) -> list[int]:
-        """The descriptors of those regions, which the caller must close."""
-        files, self._files, self._new_regions = self._files, [], []
-        return files
-
-    def _ensure_arena(self, size_bytes: int) -> None:
-        if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
-            self.arena, file = create_arena(size_bytes, self._device)
-            self._add_region(SharedMemory(role="arena", size_bytes=self.arena.size_bytes), file)
-
-    def _prepare_audit(self, call: ExpectedCall) -> None:
-        if not hasattr(self, "sync_flags"):
-            file = sealed_memory(SYNC_FLAGS_BYTES)
-            self.sync_flags = SyncFlags(file)
-            self._add_region(SharedMemory(role="sync_flags", size_bytes=SYNC_FLAGS_BYTES), file)
-        if (slots := pool_slots(call.spec.outputs)) and slots != self._pool_slots:
-            torch.cuda.empty_cache()  # The candidate's outputs are about to take twice their memory.
-            self.pool_memory, file = create_arena(sum(map(segment_bytes, slots.values())), self._device)
-            self._pool_slots = slots
-            self._add_region(SharedMemory(role="output_pool", size_bytes=self.pool_memory.size_bytes), file)
-
-    def _add_region(self, region: SharedMemory, file: int) -> None:
-        self._new_regions.append(region)
-        self._files.append(file)
+    def bytes_at(self, position: int, size_bytes: int) -> torch.Tensor:
+        """A view of the bytes at a position in shared memory. It is shorter if they are not all mapped."""
+        whole, start = self._whole_arena, position
+        if position >= SHARED_OUTPUTS_START:
+            whole, start = self._whole_outputs, min(position - SHARED_OUTPUTS_START, len(self._whole_outputs))
+        return whole[start : start + size_bytes]

@@ -3,15 +3,19 @@
 The referee and the candidate use the same code, so both do the same work before the clock stops.
 """
 
+import random
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
+import numpy
 import torch
 
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, Fault, TensorSlot
 from kerneljudge_sandbox.runtime.arguments import dtype_name, leaves, unpack
-from kerneljudge_sandbox.runtime.timers import seed_generators
+
+CALIBRATION_CALLEE = torch.neg_
+"""What a calibration call runs on one number. Without a kernel, the GPU would not switch contexts."""
 
 
 class SubmissionFault(Exception):
@@ -33,6 +37,18 @@ def construct(entry: Any, arguments: list[Any]) -> Any:
     return entry(*arguments)
 
 
+def seed_generators(seed: int) -> None:
+    """Seed the random generators of torch, Python and NumPy.
+
+    It avoids `torch.manual_seed`, which spends a millisecond on devices that are absent.
+    """
+    torch.default_generator.manual_seed(seed)
+    for generator in torch.cuda.default_generators:
+        generator.manual_seed(seed)
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)
+
+
 def prepare_call(callee: Any, call: CallSpec, tensors: list[Any]) -> Callable[[], list[object]]:
     """Seed the random generators, and return a function that does all of the call's timed work."""
     arguments, written = unpack(call.arguments, tensors), [tensors[index] for index in call.written]
@@ -52,7 +68,7 @@ def _finish(returned: object) -> list[object]:
 def _converted(outputs: list[object], slots: list[TensorSlot]) -> list[object]:
     """The outputs in their slots' types.
 
-    This is timed, because the outside clock cannot tell it from the call's own work.
+    This is timed, because the clock cannot tell it from the call's own work.
     """
     return list(map(_as_in_slot, outputs, slots)) if len(outputs) == len(slots) else outputs
 

@@ -4,7 +4,11 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-__all__ = ["DriverError", "checked", "cuda"]
+from kerneljudge.models.results import Device
+
+__all__ = ["DriverError", "checked", "cuda", "device_attribute", "peak_bytes_per_us", "synchronise"]
+
+_INTEGRATED_BYTES_PER_US = 300_000
 
 
 class DriverError(RuntimeError):
@@ -19,3 +23,21 @@ def checked(returned: tuple[Any, ...]) -> Any:
     if status != cuda.CUresult.CUDA_SUCCESS:
         raise DriverError(f"{status.name}: {cuda.cuGetErrorString(status)[1].decode()}")
     return values[0] if values else None
+
+
+def synchronise(device: Device) -> None:
+    """Wait for all of the device's work. On the CPU, work has finished when its call returns."""
+    if device == "cuda":
+        checked(cuda.cuCtxSynchronize())
+
+
+def device_attribute(name: str) -> int:
+    """An attribute of the GPU, by its name after `CU_DEVICE_ATTRIBUTE_`."""
+    attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(cuda.cuDeviceGetAttribute(attribute, checked(cuda.cuCtxGetDevice()))))
+
+
+def peak_bytes_per_us() -> float:
+    """The peak rate of the GPU's memory. A GPU that uses the host's memory may report none."""
+    transfers_per_us = 2 * device_attribute("MEMORY_CLOCK_RATE") / 1000
+    return transfers_per_us * device_attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 or _INTEGRATED_BYTES_PER_US

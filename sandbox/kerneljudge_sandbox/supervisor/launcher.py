@@ -68,12 +68,16 @@ class ConfinedProcess:
             raise SandboxFailure(start.reason)
         self._pid = start.pid
 
+    @property
+    def has_ended(self) -> bool:
+        return self._control.has_message()
+
     def is_usable(self) -> bool:
         """Whether an idle process can still be used.
 
         It may have been killed, or its scratch folder removed as an old temporary one.
         """
-        return not self._control.has_message() and self.scratch.is_dir()
+        return not self.has_ended and self.scratch.is_dir()
 
     def trace(self) -> bool:
         """Detect kills of its descendants until it is next frozen. Returns False if the host forbids that."""

@@ -13,7 +13,7 @@ from kerneljudge_worker.device.nvml import Gpu, memory_of
 from kerneljudge_worker.device.process_pool import ProcessPair, ProcessPool
 from kerneljudge_worker.device.processes import ProcessFactory
 
-MAX_ROUND_CALLS = 8
+MAX_ROUND_CALLS = 16
 MAX_ROUND_BYTES = 1 << 30
 """The limits on a round of timed calls, from which follows the memory that an evaluation needs."""
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import logging
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
+from kerneljudge_sandbox.confinement.linux import sealed_memory
+from kerneljudge_sandbox.ipc.candidate_messages import SYNC_FLAGS_BYTES
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.lock import DeviceHandle, DeviceLock
@@ -26,24 +29,34 @@ class ProcessPair:
 
     referee: ConfinedProcess
     candidate: ConfinedProcess
+    sync_flags: int
+    """The descriptor of the memory that timed calls on a GPU are signalled through."""
 
     @classmethod
     def start(cls, processes: ProcessFactory) -> Self:
         """Start both, and only then wait for them, so that they initialise CUDA side by side."""
         with contextlib.ExitStack() as started:
+            started.callback(os.close, sync_flags := sealed_memory(SYNC_FLAGS_BYTES))
             pair = cls(
                 started.enter_context(processes.start_referee()),
                 started.enter_context(processes.start_candidate()),
+                sync_flags,
             )
             await_ready(pair.referee, "referee")
             await_ready(pair.candidate, "candidate")
             started.pop_all()
         return pair
 
+    def cleared_sync_flags(self) -> int:
+        """Unset all sync flags for a new round, and return their descriptor."""
+        os.pwrite(self.sync_flags, bytes(SYNC_FLAGS_BYTES), 0)
+        return self.sync_flags
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        os.close(self.sync_flags)
         with self.referee:
             self.candidate.close()
 

@@ -18,6 +18,7 @@ from kerneljudge_sandbox.ipc.channel import ChannelClosed
 from kerneljudge_sandbox.ipc.probe_messages import DEVICE_PROBED, DeviceProbed
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, deadline_after
 from kerneljudge_worker.builds.service import BuildService
+from kerneljudge_worker.device.baseline_timer import BaselineTimer
 from kerneljudge_worker.device.host_resources import cache_fault
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.device.requirements import PTRACE_ADVICE, explain_missing_layers, gpu_obstacle
@@ -25,6 +26,7 @@ from kerneljudge_worker.readiness import START_TIMEOUT_S
 
 _log = logging.getLogger(__name__)
 
+_BASELINE_TIMER = "kerneljudge_sandbox.baseline_timer"
 _CANDIDATE = "kerneljudge_sandbox.candidate.main"
 _BUILDER = "kerneljudge_sandbox.builder.main"
 _PROBE = "kerneljudge_sandbox.probe"
@@ -33,7 +35,8 @@ _REFEREE = "kerneljudge_sandbox.referee.main"
 
 def start_launcher(settings: Settings, gpu: Gpu | None) -> Launcher:
     """Start a launcher whose fork server has preloaded every kind of confined process for that device."""
-    return Launcher([_CANDIDATE, _BUILDER, _PROBE, _REFEREE], _environment(gpu), settings.scratch_dir)
+    modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE, _BASELINE_TIMER]
+    return Launcher(modules, _environment(gpu), settings.scratch_dir)
 
 
 class ProcessFactory:
@@ -49,6 +52,9 @@ class ProcessFactory:
         self._launcher = launcher
         self._settings = settings
         self.builds = BuildService(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
+        self.baseline_timer = BaselineTimer(
+            lambda: self._start_on_the_device(_BASELINE_TIMER, self._policy(self._layers))
+        )
         self._readable = [*toolchain.readable_paths(), self.builds.support.root]
         _prepare_cache(settings, self._readable)
         with contextlib.suppress(OSError):  # A process can be given only a folder that exists.
@@ -90,6 +96,7 @@ class ProcessFactory:
         return self._start_on_the_device(_REFEREE, policy.model_copy(update={"limits": limits}))
 
     def close(self) -> None:
+        self.baseline_timer.close()
         self.builds.support.close()
 
     def _start_on_the_device(self, module: str, policy: Policy) -> ConfinedProcess:

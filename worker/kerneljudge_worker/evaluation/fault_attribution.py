@@ -4,9 +4,19 @@ A null score needs evidence from a run without the submission, or a submission c
 referee fail.
 """
 
+import os
+
 from kerneljudge.models.results import Verdict
+from kerneljudge_sandbox.confinement.linux import sealed_memory
+from kerneljudge_sandbox.ipc.candidate_messages import SYNC_FLAGS_BYTES
 from kerneljudge_sandbox.ipc.channel import close_files
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem, PrepareCalls, RefereeInstruction
+from kerneljudge_sandbox.ipc.referee_messages import (
+    BeginCase,
+    LoadProblem,
+    PrepareCalls,
+    RefereeInstruction,
+    StartClock,
+)
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.processes import ProcessFactory
@@ -30,10 +40,11 @@ def attribute_fault(
 ) -> Exception:
     """Return the exception to raise for a referee's failure, given the instructions that it was sent.
 
-    Call it once the evaluation's processes are gone, with unused budgets.
+    Call it once the evaluation's processes are gone, with unused budgets. Give no instructions if the
+    candidate had ended before the failure.
     """
     setup = [step for step in history[:-1] if isinstance(step, LoadProblem | BeginCase | PrepareCalls)]
-    if setup:  # Otherwise the submission had not been loaded yet.
+    if setup:  # Otherwise the submission had not been loaded yet, or was gone.
         again = _replay_without_submission([*setup, history[-1]], processes, budgets)
         if again is None:
             return Refusal(
@@ -58,10 +69,13 @@ def _replay_without_submission(
     """
     with processes.start_referee() as process:
         await_ready(process, "referee")
-        referee = RefereeProxy(process, budgets)
+        referee, sync_flags = RefereeProxy(process, budgets), sealed_memory(SYNC_FLAGS_BYTES)
         try:
             for instruction in instructions:
-                close_files(referee.exchange(instruction, budgets.reference).files)
+                files = [sync_flags] if isinstance(instruction, StartClock) else []
+                close_files(referee.exchange(instruction, budgets.reference, files).files)
         except RefereeFailure as failure:
             return failure
+        finally:
+            os.close(sync_flags)
     return None

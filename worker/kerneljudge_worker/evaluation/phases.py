@@ -16,6 +16,7 @@ from kerneljudge_worker.rounds.own_kernels import check_own_share, own_share
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.rules import load_problem_instruction
 from kerneljudge_worker.rounds.runner import RoundRunner
+from kerneljudge_worker.timing.calibration import warm_up_candidate
 from kerneljudge_worker.timing.history import CalibrationHistory
 from kerneljudge_worker.timing.measure import CaseTimer
 
@@ -34,16 +35,13 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
     """Take a submission through every phase, and return its scored cases. Raises `Refusal` at a fault.
 
     Within a phase the device lock changes only in two ways: it is given up while something compiles, and it
-    becomes exclusive when a timing is disturbed or in doubt.
+    becomes exclusive when a timing is disturbed.
     """
-    device, timer, is_timed = rounds.device_handle, CaseTimer(rounds, history, state.seed), state.rules.timed
+    device, is_timed = rounds.device_handle, state.rules.timed
+    timer = CaseTimer(rounds, history, state.seed, was_busy_before=state.was_gpu_busy)
 
     if is_timed:  # First, while the candidate has run none of the submission's code.
-        if timer.interference.is_shared:
-            device.hold("startup")
-            timer.warm_up_audits()
-        timer.interference.lock_for_timing()
-        timer.calibrate()
+        _calibrate(rounds, timer)
 
     device.hold("shared")
     device.referee = rounds.pair.referee  # It is about to run the problem's code, which may be untrusted.
@@ -53,26 +51,34 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
     records = _verify_cases(state, rounds)  # All before any timing, so that a wrong kernel costs none.
 
     if is_timed:
-        _prepare_baselines(state, rounds, timer, records)
         # How long we sample is our choice, so it must not be what uses up the submission's time.
         sampling_s = min(_SAMPLING_S, device.budgets.running.left_s / (4 * len(records)))
         for number, record in enumerate(records, 1):
             state.progress(f"timing case {number} of {len(records)}")
-            timer.interference.lock_for_timing(sum(kernel.time_us for kernel in record.profiles[-1]))
+            timer.sampler.lock_for_timing(sum(kernel.time_us for kernel in record.profiles[-1]))
             _time_case(rounds, timer, record, sampling_s)
 
     # Hidden cases come last, so that nothing the submission says after seeing them reaches the result.
-    mode_before = device.held
     for case in _hidden_cases(state, rounds):
         state.progress("verifying the hidden cases")
         device.hold("shared")  # They often need new specialisations compiled.
         _verify_hidden_case(rounds, case, records[0])
-    rounds.candidate.close()
+    rounds.end_candidate()
 
-    device.hold(mode_before)
-    if is_timed:
-        _time_baselines_alone(rounds, timer, records)
+    for record in reversed(records) if is_timed else []:  # The referee may still have the last case's model.
+        state.progress("timing the baselines")
+        with _naming_case(record), device.budgets.phase_timer.measuring("time"):
+            timer.time_baselines(record, sampling_s)
     return records
+
+
+def _calibrate(rounds: RoundRunner, timer: CaseTimer) -> None:
+    if timer.sampler.is_shared:
+        rounds.device_handle.hold("startup")
+        warm_up_candidate(rounds)
+    timer.sampler.lock_for_timing()
+    with rounds.device_handle.budgets.phase_timer.measuring("time"):
+        timer.calibrate()
 
 
 def _load_problem(state: EvaluationState, rounds: RoundRunner) -> ProblemLoaded:
@@ -148,15 +154,6 @@ def _verify_own_share(rounds: RoundRunner, record: CaseRecord) -> None:
     check_own_share(record.profiles, required)
 
 
-def _prepare_baselines(
-    state: EvaluationState, rounds: RoundRunner, timer: CaseTimer, records: list[CaseRecord]
-) -> None:
-    for record in records if timer.has_slow_baselines else []:
-        state.progress("preparing the baselines")
-        with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
-            timer.prepare_baselines(record)
-
-
 def _time_case(rounds: RoundRunner, timer: CaseTimer, record: CaseRecord, sampling_s: float) -> None:
     with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
         rounds.enter_case(record)
@@ -181,13 +178,6 @@ def _verify_hidden_case(rounds: RoundRunner, case: HiddenCase, first_case: CaseR
     except RefereeFailure as failure:
         failure.hidden_case = case.label
         raise
-
-
-def _time_baselines_alone(rounds: RoundRunner, timer: CaseTimer, records: list[CaseRecord]) -> None:
-    """Time the baselines again with the candidate gone, and conclude each case's audit."""
-    for record in records:
-        with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
-            timer.finish_case(record)
 
 
 @contextlib.contextmanager

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 from pydantic import Field
 
 from kerneljudge.models.results import Environment, Phases, Result, Verdict
 from kerneljudge.models.worker_protocol import WorkerResult, attempts_exhausted_result
+from kerneljudge_problems.statement import describe_case
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.evaluation.scoring import Scores, score_cases
 from kerneljudge_worker.evaluation.state import EvaluationState
@@ -15,9 +17,13 @@ from kerneljudge_worker.evaluation.suspects import Toolchain
 from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 from kerneljudge_worker.redaction import without_paths
 from kerneljudge_worker.rounds.case_record import CaseRecord
-from kerneljudge_worker.rounds.own_kernels import name_kernels
+from kerneljudge_worker.rounds.own_kernels import average_kernels, name_kernels
 
 R = TypeVar("R", bound=Result)
+
+# A call is bound by the host if the host takes this much longer than its kernels. Any launch takes some time.
+_HOST_BOUND_FACTOR = 1.25
+_HOST_BOUND_US = 100
 
 
 class ProvisionalResult(WorkerResult):
@@ -39,7 +45,7 @@ def accepted_result(
     )
     return ProvisionalResult(
         verdict=Verdict.ACCEPTED,
-        message=_describe(scores, environment, state.rules.other_baselines),
+        message=_describe(scores, records, environment, state.rules.other_baselines),
         ranked=is_standard and scores.time_us is not None and not scores.degenerate,
         environment=environment,
         **vars(scores),
@@ -109,7 +115,9 @@ def _common_fields(state: EvaluationState) -> dict[str, Any]:
     }
 
 
-def _describe(scores: Scores, environment: Environment, requested_baselines: Collection[str]) -> str:
+def _describe(
+    scores: Scores, records: list[CaseRecord], environment: Environment, requested_baselines: Collection[str]
+) -> str:
     """Return the message of an accepted result."""
     sentences = [f"Correct on all {sum(case.calls_checked for case in scores.cases)} calls."]
     if scores.time_us is not None:
@@ -123,10 +131,8 @@ def _describe(scores: Scores, environment: Environment, requested_baselines: Col
             sentences.append(
                 "Timed on the CPU, where Triton is interpreted: this says nothing of speed on a GPU."
             )
-        elif not scores.timing_verified:
-            sentences.append(
-                "This time is not verified: it is too short for the outside clock, or hidden from it."
-            )
+        elif host_bound := next(filter(None, map(_describe_host_bound, records)), None):
+            sentences.append(host_bound)
     if scores.kernels:
         sentences.append(
             f"Own kernels took {scores.own_share:.0%} of the time: {name_kernels(scores.kernels)}."
@@ -134,3 +140,16 @@ def _describe(scores: Scores, environment: Environment, requested_baselines: Col
     if scores.degenerate:
         sentences.append("The problem is degenerate: a constant is the answer to its inputs.")
     return " ".join(sentences)
+
+
+def _describe_host_bound(record: CaseRecord) -> str | None:
+    """Return a sentence that says that the case's calls are bound by the host, if they are."""
+    host_us = median(record.host_us or [0])
+    kernels_us = sum(kernel.time_us for kernel in average_kernels(record.profiles))
+    if host_us <= _HOST_BOUND_FACTOR * kernels_us + _HOST_BOUND_US:
+        return None
+    case = f" ({describe_case(record.parameters)[:100]})" if record.parameters else ""
+    return (
+        f"A call{case} is bound by the host: "
+        f"it takes {host_us:,.0f} µs there, and its kernels take {kernels_us:,.1f} µs."
+    )

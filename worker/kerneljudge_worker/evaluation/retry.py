@@ -15,9 +15,9 @@ from kerneljudge_worker.exceptions import (
     LOAD_DEPENDENT_VERDICTS,
     MAX_RESTARTS_AFTER_KILL,
     Contention,
+    GpuBusyBesideSubmission,
     KilledByHost,
     Refusal,
-    TimeDisputed,
 )
 from kerneljudge_worker.redaction import with_caught_error
 from kerneljudge_worker.rounds.case_record import CaseRecord
@@ -37,7 +37,7 @@ def retry_until_conclusive(
 
     Returns the scored cases of an accepted submission, and raises `Refusal` for any other verdict.
     """
-    was_disputed = alone = False
+    alone = False
     restarts = 0
     while True:
         try:
@@ -53,13 +53,9 @@ def retry_until_conclusive(
         except Contention as cause:
             _log.info("Evaluating again, alone: %s", cause)
             alone = True
-        except TimeDisputed as dispute:
-            # It counts only if it recurs: whatever else used the GPU may have stopped before we could see it.
-            if was_disputed:
-                raise
-            _log.info("Evaluating again: %s", dispute)
-            was_disputed = alone = True
-            state.seed = f"{state.seed} again"
+        except GpuBusyBesideSubmission as cause:
+            _log.info("Evaluating again, alone: %s", cause)
+            state.was_gpu_busy = alone = True
 
 
 def _run_in_new_processes(
@@ -72,8 +68,6 @@ def _run_in_new_processes(
             try:
                 records = run_phases(state, rounds, history)
                 device.record_memory_use(state.problem.source, max(record.call_bytes for record in records))
-                if device_handle.was_shared and any(r.finding and r.finding.is_excused for r in records):
-                    raise Contention("something else was using the GPU during the audit")
                 return records
             except Refusal as refusal:
                 # A lack of memory can look like any failure, so look for it while the processes are alive.
@@ -94,7 +88,8 @@ def _run_in_new_processes(
             raise
         state.suspects = frozenset({"triton"})
         budgets = state.budgets.fresh_copy()
-        raise attribute_fault(failure, rounds.referee.history, device.processes, budgets) from None
+        instructions = rounds.referee.history if rounds.has_candidate else []
+        raise attribute_fault(failure, instructions, device.processes, budgets) from None
 
 
 def _explain_refusal(state: EvaluationState, rounds: RoundRunner, refusal: Refusal) -> Refusal:

@@ -26,6 +26,7 @@ class Scores:
     time_us: float | None = None
     baseline_us: float | None = None
     baseline: str | None = None
+    host_us: float | None = None
     timing_verified: bool | None = None
 
 
@@ -52,8 +53,13 @@ def score_cases(records: list[CaseRecord], problem: Problem, roofline: Roofline 
         time_us=time_us,
         baseline_us=baseline_us,
         baseline=next(iter(records[0].baselines_us)),
-        timing_verified=all(record.finding and record.finding.is_verified for record in records),
+        host_us=_mean_host_us([case.host_us for case in cases]),
+        timing_verified=True,
     )
+
+
+def _mean_host_us(cases_us: list[float | None]) -> float | None:
+    return geometric_mean(filter(None, cases_us)) if all(cases_us) else None
 
 
 def _mean_speedups(cases: list[dict[str, float]]) -> dict[str, float]:
@@ -75,8 +81,6 @@ def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
     own = estimate(record.times_us)
     baselines = {name: estimate(samples) for name, samples in record.baselines_us.items()}
     scored = next(iter(baselines.values()))
-    medians_us = {name: baseline.median_us for name, baseline in baselines.items()}
-    medians_us |= {"cpu": median(record.host_us)} if record.host_us else {}
     least = roofline and roofline.least_us(record.flops, record.bytes_moved, record.dtype)
     clocks_mhz = [clocks.sm_mhz for clocks in record.clocks]
     return CaseResult(
@@ -84,12 +88,13 @@ def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
         time_us=own.median_us,
         interval_us=own.interval_us,
         spread=_spread(record.times_us),
-        outside_time_us=record.finding.outside_us if record.finding else None,
-        outside_resolution_us=record.finding.resolution_us if record.finding else None,
+        host_us=median(record.host_us) if record.host_us else None,
+        outside_time_us=own.median_us,
+        outside_resolution_us=record.resolution_us,
         baseline_us=scored.median_us,
         baseline_interval_us=scored.interval_us,
         speedup=scored.median_us / own.median_us,
-        speedups={name: time_us / own.median_us for name, time_us in medians_us.items()},
+        speedups={name: baseline.median_us / own.median_us for name, baseline in baselines.items()},
         samples=len(record.times_us),
         tflops=None if record.flops is None else record.flops / own.median_us / 1e6,
         gb_per_s=None if record.bytes_moved is None else record.bytes_moved / own.median_us / 1e3,

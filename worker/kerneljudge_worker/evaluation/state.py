@@ -28,7 +28,9 @@ class EvaluationState:
     source: str
     """The text to extract the code from: the request's source, once a GPU MODE header has been applied."""
     seed: str
-    """The secret that the inputs are drawn from. It changes when a disputed time is measured again."""
+    """The secret that the inputs are drawn from."""
+    was_gpu_busy: bool = False
+    """Whether in an earlier run the GPU became busy while the submission was timed, and stayed so."""
     extracted: CodeExtracted | None = None
     is_loaded: bool = False
     """Whether the submission was imported and had its entry."""

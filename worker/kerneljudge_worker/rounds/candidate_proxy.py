@@ -1,6 +1,5 @@
 """The worker's proxy of a candidate process, which trusts nothing that the process reports."""
 
-import time
 from typing import TypeVar
 
 from kerneljudge.models.results import Extension, Verdict
@@ -16,13 +15,21 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     ConstructModule,
     Done,
     ErrorRaised,
+    ExportOutputs,
     ExtractCode,
     LoadSubmission,
     ModuleConstructed,
+    OutputBlocks,
     RunCalls,
     SubmissionFailed,
 )
-from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed
+from kerneljudge_sandbox.ipc.channel import (
+    BadMessage,
+    ChannelClosed,
+    DeadlineCheck,
+    MessageWithFiles,
+    close_files,
+)
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.builds.service import MAX_LIBRARY_BYTES, BuildArtifact
 from kerneljudge_worker.device.lock import DeviceHandle
@@ -30,7 +37,7 @@ from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.redaction import without_paths
 
-R = TypeVar("R", Done, CodeExtracted, ModuleConstructed, CallsFinished)
+R = TypeVar("R", Done, CodeExtracted, ModuleConstructed, CallsFinished, OutputBlocks)
 
 _MAX_BUILDS = 100
 
@@ -72,31 +79,18 @@ class CandidateProxy:
         """Have the candidate construct its model. Returns whether it says that it took the weights sent."""
         return self._instruct(constructor, ModuleConstructed, files).took_weights
 
-    def run(self, run: RunCalls, files: list[int]) -> CallsFinished:
-        """Have the candidate make the calls, and check that its report fits them.
-
-        On the CPU a call's time is taken here, from the thaw to the next freeze.
-        """
-        started = time.perf_counter()
-        ran = self._instruct(run, CallsFinished, files)
-        outside_us = (time.perf_counter() - started) * 1e6
-        reported = {
-            "timed": len(ran.times_us),
-            "profiled": len(ran.kernels),
-            "audited": len(ran.dimension_orders),
-        }
-        if any(
-            count != (len(run.calls) if run_mode == run.run_mode else 0)
-            for run_mode, count in reported.items()
-        ):
+    def run(self, run: RunCalls, files: list[int], while_waiting: DeadlineCheck) -> CallsFinished:
+        """Have the candidate make the calls, and check that its report fits them."""
+        ran = self._instruct(run, CallsFinished, files, while_waiting)
+        if len(ran.kernels) != (len(run.calls) if run.run_mode == "profiled" else 0):
             raise Refusal(
                 Verdict.RULE_VIOLATION, "The submission's process reported on other calls than its own."
             )
-        if sum(ran.times_us) > outside_us:
-            raise Refusal(Verdict.RULE_VIOLATION, "The submission's process reported impossible times.")
-        if self._processes.gpu or not ran.times_us:
-            return ran
-        return CallsFinished(times_us=[outside_us / len(run.calls)] * len(run.calls))
+        return ran
+
+    def export_outputs(self, first: int) -> MessageWithFiles[OutputBlocks]:
+        """Ask for the blocks of memory under the outputs, from that index on. The caller closes the files."""
+        return self._exchange(ExportOutputs(first=first), OutputBlocks, [], lambda: None)
 
     def begin_hidden_cases(self) -> None:
         """Stop keeping the candidate's errors and builds, in which it could describe a hidden case."""
@@ -105,10 +99,27 @@ class CandidateProxy:
     def close(self) -> None:
         self._process.close()
 
-    def _instruct(self, instruction: CandidateInstruction, reply: type[R], files: list[int]) -> R:
+    def _instruct(
+        self,
+        instruction: CandidateInstruction,
+        reply: type[R],
+        files: list[int],
+        while_waiting: DeadlineCheck = lambda: None,
+    ) -> R:
+        received = self._exchange(instruction, reply, files, while_waiting)
+        close_files(received.files)
+        return received.message
+
+    def _exchange(
+        self,
+        instruction: CandidateInstruction,
+        reply: type[R],
+        files: list[int],
+        while_waiting: DeadlineCheck,
+    ) -> MessageWithFiles[R]:
         """Thaw the candidate, send the instruction, wait for its reply, and freeze it again."""
         self._process.thaw()
-        if not (isinstance(instruction, RunCalls) and instruction.run_mode in ("timed", "audited")):
+        if not (isinstance(instruction, RunCalls) and instruction.run_mode == "timed"):
             self._process.trace()  # It may start compilers. A timed call is traced only once it compiles.
         try:
             with (
@@ -116,7 +127,7 @@ class CandidateProxy:
                 self._budgets.phase_timer.measuring(self._budgets.phase_timer.phase),
             ):
                 self._process.channel.send(instruction, *files, check_deadline=self._budgets.check)
-                return self._await_reply(reply)
+                return self._await_reply(reply, while_waiting)
         except ChannelClosed:
             ending = self._process.wait_for_exit()
             verdict = Verdict.RESOURCE_LIMIT if ending.exceeded else Verdict.RUNTIME_ERROR
@@ -127,13 +138,21 @@ class CandidateProxy:
         finally:
             self._process.freeze()
 
-    def _await_reply(self, reply: type[R]) -> R:
+    def _await_reply(self, reply: type[R], while_waiting: DeadlineCheck) -> MessageWithFiles[R]:
         """Handle the candidate's other reports until one of the expected type arrives."""
-        phase, check_deadline = self._budgets.phase_timer.phase, self._budgets.check
+        phase, is_compiling = self._budgets.phase_timer.phase, False
+
+        def check_deadline() -> None:
+            self._budgets.check()
+            while_waiting()
+            if is_compiling:
+                self._yield_to_waiters()
+
         while True:
-            report = self._process.channel.receive(CANDIDATE_REPORT, check_deadline)
-            if isinstance(report, reply):
-                return report
+            received = self._process.channel.receive_with_files(CANDIDATE_REPORT, check_deadline)
+            if isinstance(report := received.message, reply):
+                return MessageWithFiles(report, received.files)
+            close_files(received.files)
             match report:
                 case SubmissionFailed():
                     self.failure = report
@@ -146,18 +165,14 @@ class CandidateProxy:
                     self._process.trace()
                     self._budgets.switch(self._budgets.building if report.active else self._budgets.running)
                     self._budgets.phase_timer.switch("build" if report.active else phase)
-                    check_deadline = self._check_deadline_and_yield if report.active else self._budgets.check
+                    is_compiling = report.active
                 case BuildExtension():
                     self._build(report)
                 case _:
                     raise BadMessage("an answer out of turn")
 
-    def _check_deadline_and_yield(self) -> None:
-        """The deadline check while Triton compiles in the candidate, which can take minutes.
-
-        It also yields the device lock, since the timing of other evaluations must not wait that long.
-        """
-        self._budgets.check()
+    def _yield_to_waiters(self) -> None:
+        """Let others use the device while Triton compiles in the candidate, which can take minutes."""
         if self._device_handle.should_yield:
             self._process.freeze()
             self._device_handle.yield_to_waiters()

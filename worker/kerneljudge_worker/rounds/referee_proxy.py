@@ -1,14 +1,21 @@
 """The worker's proxy of a referee process."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Literal, TypeVar
 
 from kerneljudge.models.results import Verdict
 from kerneljudge_sandbox.ipc import referee_messages
-from kerneljudge_sandbox.ipc.candidate_messages import Done
-from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, MessageWithFiles, close_files
+from kerneljudge_sandbox.ipc.candidate_messages import Done, OutputBlocks
+from kerneljudge_sandbox.ipc.channel import (
+    BadMessage,
+    ChannelClosed,
+    DeadlineCheck,
+    MessageWithFiles,
+    close_files,
+)
 from kerneljudge_sandbox.ipc.referee_messages import (
     REFEREE_REPLY,
+    BaselinesWarmed,
     CheckFailed,
     CheckPassed,
     InstructionFailed,
@@ -20,8 +27,6 @@ from kerneljudge_worker.budgets import Budget, TimeBudgets
 from kerneljudge_worker.exceptions import Refusal
 
 A = TypeVar("A", bound=RefereeReply)
-
-_OUT_OF_TURN = "The problem's process answered out of turn."
 
 
 class RefereeFailure(Exception):
@@ -47,10 +52,18 @@ class RefereeProxy:
         self._process = process
         self._budgets = budgets
 
-    def ask(self, instruction: RefereeInstruction, expected: type[A]) -> A:
-        """Send an instruction, and return its answer, which must be of the expected type."""
-        received = self.ask_with_files(instruction, expected)
+    def ask(
+        self,
+        instruction: RefereeInstruction,
+        expected: type[A],
+        files: Sequence[int] = (),
+        while_waiting: DeadlineCheck | None = None,
+    ) -> A:
+        """Send an instruction with those descriptors, and return its answer, which must be of that type."""
+        received = self.exchange(instruction, self._budgets.reference, files, while_waiting)
         close_files(received.files)
+        if not isinstance(received.message, expected):
+            raise self.out_of_turn()
         return received.message
 
     def ask_with_files(self, instruction: RefereeInstruction, expected: type[A]) -> MessageWithFiles[A]:
@@ -59,7 +72,7 @@ class RefereeProxy:
         if isinstance(received.message, expected):
             return MessageWithFiles(received.message, received.files)
         close_files(received.files)
-        raise self._failure(_OUT_OF_TURN)
+        raise self.out_of_turn()
 
     def check(self, dimension_orders: list[list[list[int]]], *, high_precision: bool) -> CheckPassed:
         """Check the outputs of the calls last prepared, and raise a refusal unless all are right.
@@ -82,40 +95,45 @@ class RefereeProxy:
             raise kind(Verdict(answer.fault), answer.message)
         return answer
 
-    def start_audit(self) -> None:
-        self.ask(referee_messages.StartAudit(), Done)
+    def map_outputs(self, blocks: MessageWithFiles[OutputBlocks], *, is_first: bool) -> None:
+        self.ask(referee_messages.MapOutputs(blocks=blocks.message, is_first=is_first), Done, blocks.files)
 
-    def start_spot_check(self) -> None:
-        self.ask(referee_messages.StartSpotCheck(), Done)
-
-    def warm_baselines(self, while_waiting: Callable[[], None]) -> None:
-        """Have the baselines warmed up.
+    def warm_baselines(self, while_waiting: DeadlineCheck) -> list[str]:
+        """Have the baselines warmed up, and return the names of those that can run.
 
         `torch.compile` can take minutes, so `while_waiting` is called often.
         """
-        close_files(
-            self.exchange(referee_messages.WarmBaselines(), self._budgets.reference, while_waiting).files
-        )
+        return self.ask(referee_messages.WarmBaselines(), BaselinesWarmed, while_waiting=while_waiting).names
+
+    def check_is_alive(self) -> None:
+        """Raise if the referee has ended. A candidate would wait for its clock for ever."""
+        if self._process.has_ended:
+            raise self._ended()
+
+    def out_of_turn(self) -> RefereeFailure:
+        return self._failure("The problem's process answered out of turn.")
 
     def exchange(
         self,
         instruction: RefereeInstruction,
         budget: Budget,
-        while_waiting: Callable[[], None] = lambda: None,
+        files: Sequence[int] = (),
+        while_waiting: DeadlineCheck | None = None,
     ) -> MessageWithFiles[RefereeReply]:
         """Send an instruction and return whatever answers it, with the time charged to `budget`."""
 
         def check_deadline() -> None:
             self._budgets.check()
-            while_waiting()
+            if while_waiting is not None:
+                while_waiting()
 
         self.history.append(instruction)
         try:
             with self._budgets.charging(budget):
-                self._process.channel.send(instruction, check_deadline=self._budgets.check)
+                self._process.channel.send(instruction, *files, check_deadline=self._budgets.check)
                 received = self._process.channel.receive_with_files(REFEREE_REPLY, check_deadline)
         except ChannelClosed:
-            raise self._failure(f"The problem's process {self._process.wait_for_exit().describe()}") from None
+            raise self._ended() from None
         except BadMessage as error:
             raise self._failure(f"The problem's process sent {error}.") from None
         except Refusal as out_of_time:
@@ -131,8 +149,11 @@ class RefereeProxy:
         received = self.exchange(instruction, budget)
         close_files(received.files)
         if not isinstance(received.message, CheckPassed | CheckFailed):
-            raise self._failure(_OUT_OF_TURN)
+            raise self.out_of_turn()
         return received.message
+
+    def _ended(self) -> RefereeFailure:
+        return self._failure(f"The problem's process {self._process.wait_for_exit().describe()}")
 
     def _failure(self, message: str) -> RefereeFailure:
         return RefereeFailure("problem", self._process.without_scratch(message))

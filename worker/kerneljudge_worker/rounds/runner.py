@@ -1,17 +1,20 @@
 """Rounds: the referee prepares calls, the candidate runs them, and the referee checks every output."""
 
+import time
 from dataclasses import dataclass
-from typing import TypeVar
 
-from kerneljudge_sandbox.ipc.candidate_messages import CallsFinished, RunMode
-from kerneljudge_sandbox.ipc.channel import MessageWithFiles, close_files
+from kerneljudge_sandbox.ipc.candidate_messages import CallsFinished, Done, RunMode
+from kerneljudge_sandbox.ipc.channel import MAX_FILES, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.referee_messages import (
+    BaselineRan,
     BeginCase,
     CallsPrepared,
     CaseBegun,
     CheckPassed,
     PrepareCalibration,
     PrepareCalls,
+    RunBaseline,
+    StartClock,
     Variant,
 )
 from kerneljudge_worker.device.lock import DeviceHandle
@@ -23,7 +26,7 @@ from kerneljudge_worker.rounds.own_kernels import check_own_kernel_ran
 from kerneljudge_worker.rounds.referee_proxy import RefereeProxy, WrongValues
 from kerneljudge_worker.rounds.rules import Rules
 
-T = TypeVar("T")
+_MAX_OUTPUT_BLOCKS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,14 @@ class Round:
     prepared: CallsPrepared
     ran: CallsFinished
     passed: CheckPassed
+    readings_us: list[float]
+    """For timed calls, the clock's reading for each."""
 
-    def for_given_inputs(self, each: list[T]) -> list[T]:
-        """Given an item for each call, return those of the problem's own inputs. Only their times count."""
-        return [
-            item for item, variant in zip(each, self.prepared.variants, strict=False) if variant == "given"
-        ]
+    @property
+    def readings_for_given_inputs_us(self) -> list[float]:
+        """The readings for the calls that had the problem's own inputs. Only they count."""
+        pairs = zip(self.readings_us, self.prepared.variants, strict=False)
+        return [reading_us for reading_us, variant in pairs if variant == "given"]
 
 
 class RoundRunner:
@@ -53,22 +58,43 @@ class RoundRunner:
         self.candidate = CandidateProxy(pair.candidate, processes, device_handle)
         self.device_handle = device_handle
         self.rules = rules
+        self.has_candidate = True
         self._current: CaseRecord | None = None
         self._shares_weights = False
 
-    def run_calibration_round(self, calls: int, run_mode: RunMode) -> Round:
-        """Run a round of calls that do almost no work, and need neither a problem nor a submission."""
-        return self._run(
-            self.referee.ask_with_files(PrepareCalibration(calls=calls, run_mode=run_mode), CallsPrepared)
+    def run_calibration_round(self, calls: int) -> list[float]:
+        """Return the readings for calls that do almost no work, and need neither problem nor submission."""
+        prepared = self.referee.ask_with_files(PrepareCalibration(calls=calls), CallsPrepared)
+        return self._run(prepared, calls).readings_us
+
+    def end_candidate(self) -> None:
+        """End the candidate. What the referee does from here on is beyond the submission's influence."""
+        self.candidate.close()
+        self.has_candidate = False
+        self.device_handle.budgets.renew_reference()
+
+    def run_baseline_round(self, name: str | None, calls: int) -> list[float]:
+        """Return the readings for calls of a baseline of the current case, or with no name, to calibrate."""
+        run = RunBaseline(name=name, calls=calls)
+        if self.processes.gpu is None:
+            return self._one_for_each(self.referee.ask(run, BaselineRan).times_us, calls)
+        sync_flags = self.pair.cleared_sync_flags()
+        return self.processes.baseline_timer.time(
+            calls, sync_flags, lambda check: self.referee.ask(run, BaselineRan, [sync_flags], check)
         )
 
     def enter_case(self, record: CaseRecord) -> None:
         """Construct both models for the case and check a first call, unless it is the current case.
 
         If that call is wrong and the reference has weights, they are copied into the submission, and it is
-        checked once more.
+        checked once more. Without a candidate, only the reference is constructed and called.
         """
         if record is self._current:
+            return
+        if not self.has_candidate:
+            self.referee.ask(BeginCase(parameters=record.parameters), CaseBegun)
+            self.referee.ask(PrepareCalls(variants=["given"], run_mode="plain"), CallsPrepared)
+            self._current = record
             return
         has_weights, _ = self._construct(record)
         try:
@@ -85,21 +111,12 @@ class RoundRunner:
                 raise WrongValues(refusal.verdict, f"{refusal} {hint}") from None
             self.run_round(record, ["given"], "plain")
 
-    def enter_case_without_candidate(self, record: CaseRecord) -> None:
-        """Like `enter_case`, but for the reference only, once the candidate is gone."""
-        if record is not self._current:
-            self.referee.ask(BeginCase(parameters=record.parameters), CaseBegun)
-            self.referee.ask(PrepareCalls(variants=["given"], run_mode="timed"), CallsPrepared)
-            self._current = record
-
-    def run_round(
-        self, record: CaseRecord, variants: list[Variant], run_mode: RunMode, *, spot_check: bool = False
-    ) -> Round:
+    def run_round(self, record: CaseRecord, variants: list[Variant], run_mode: RunMode) -> Round:
         """Run and check one call for each of the variants, and add what was found to the record."""
         prepared = self.referee.ask_with_files(
             PrepareCalls(variants=variants, run_mode=run_mode), CallsPrepared
         )
-        finished = self._run(prepared, spot_check=spot_check)
+        finished = self._run(prepared, len(variants))
         passed = finished.passed
         record.calls_checked += len(variants)
         record.max_abs_error = max(record.max_abs_error, passed.max_abs_error)
@@ -107,9 +124,10 @@ class RoundRunner:
             record.tolerance_used = max(record.tolerance_used or 0, passed.tolerance_used)
         if inputs := finished.prepared.run.calls[0].inputs:
             record.dtype = max(inputs, key=lambda slot: slot.size_bytes).dtype
-        record.changing_bytes = passed.changing_bytes or record.changing_bytes
         record.degenerate, record.is_cast = passed.degenerate, finished.prepared.is_cast
-        record.call_bytes = max(record.call_bytes, finished.prepared.used_bytes // len(variants))
+        record.call_bytes = max(record.call_bytes, finished.prepared.call_bytes)
+        if finished.ran.has_new_outputs and self.rules.timed and self.processes.gpu:
+            self._share_outputs()
         return finished
 
     def profile_call(self, record: CaseRecord) -> None:
@@ -135,16 +153,35 @@ class RoundRunner:
             close_files(received.files)
         return begun.has_weights, took
 
-    def _run(self, received: MessageWithFiles[CallsPrepared], *, spot_check: bool = False) -> Round:
-        prepared = received.message
+    def _run(self, received: MessageWithFiles[CallsPrepared], calls: int) -> Round:
+        prepared, files = received.message, list(received.files)
+        is_timed = prepared.run.run_mode == "timed"
         try:
-            if prepared.run.run_mode == "audited":
-                self.referee.start_audit()
-            elif spot_check:
-                self.referee.start_spot_check()
-            ran = self.candidate.run(prepared.run, received.files)
+            if is_timed and self.processes.gpu:
+                files.append(self.pair.cleared_sync_flags())
+                self.referee.ask(StartClock(), Done, files[-1:])
+            started = time.perf_counter()
+            ran = self.candidate.run(prepared.run, files, self.referee.check_is_alive)
+            elapsed_us = (time.perf_counter() - started) * 1e6
         finally:
             close_files(received.files)
-        return Round(
-            prepared, ran, self.referee.check(ran.dimension_orders, high_precision=self.rules.strict)
-        )
+        passed = self.referee.check(ran.dimension_orders, high_precision=self.rules.strict)
+        # On the CPU, a call's time is from the candidate's thaw to its next freeze.
+        readings_us = passed.readings_us if self.processes.gpu else [elapsed_us]
+        return Round(prepared, ran, passed, self._one_for_each(readings_us, calls) if is_timed else [])
+
+    def _one_for_each(self, readings_us: list[float], calls: int) -> list[float]:
+        if len(readings_us) != calls:
+            raise self.referee.out_of_turn()
+        return readings_us
+
+    def _share_outputs(self) -> None:
+        """Have the referee map the memory that the outputs were in, so that timed calls need no copy."""
+        for first in range(0, _MAX_OUTPUT_BLOCKS, MAX_FILES):
+            blocks = self.candidate.export_outputs(first)
+            try:
+                self.referee.map_outputs(blocks, is_first=first == 0)
+            finally:
+                close_files(blocks.files)
+            if len(blocks.files) < MAX_FILES:
+                return

@@ -1,5 +1,4 @@
-"""The timing of a case: calibration, sampling, interference from other evaluations, and the audit.
+"""The timing of a case and its baselines: calibration, sampling, and taking disturbed samples again.
 
-It runs in the worker process. A time from the candidate is only a claim, which is held against the outside
-clock.
+It runs in the worker process. No number from the candidate enters a time.
 """

@@ -2,15 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-MIN_SAMPLES = 3
+_MIN_SAMPLES = 3
 _FEW_SAMPLES = 6  # The fewest that give a 95% interval.
 _ENOUGH_SAMPLES = 24
 _MAX_SAMPLES = 400
 _TIGHT_SHARE = 0.005
-_TIGHT_US = 0.4
+_TIGHT_US = 0.15
 _TAIL = 0.025
 
 
@@ -41,12 +40,11 @@ def estimate(samples_us: list[float]) -> Estimate:
     return Estimate(statistics.median(ordered), (ordered[dropped], ordered[-1 - dropped]))
 
 
-def has_enough(series: Iterable[list[float]], *, out_of_time: bool, are_costly: bool = False) -> bool:
-    """Return whether sampling can stop, for series of samples that grow together."""
-    enough = _FEW_SAMPLES if are_costly else _ENOUGH_SAMPLES
-    return all(
-        len(samples) >= _MAX_SAMPLES
-        or (len(samples) >= MIN_SAMPLES and out_of_time)
-        or (len(samples) >= enough and estimate(samples).is_tight)
-        for samples in series
+def has_enough(samples_us: list[float], *, out_of_time: bool, are_costly: bool = False) -> bool:
+    """Return whether sampling can stop."""
+    count, enough = len(samples_us), _FEW_SAMPLES if are_costly else _ENOUGH_SAMPLES
+    return (
+        count >= _MAX_SAMPLES
+        or (count >= _MIN_SAMPLES and out_of_time)
+        or (count >= enough and estimate(samples_us).is_tight)
     )

@@ -1,138 +1,102 @@
-"""The timing of a case: the submission beside its baselines, and then the baselines alone."""
+"""The timing of a case: first the submission, and once the candidate has ended, the baselines."""
 
+import functools
 import random
-import statistics
-import time
 
-from kerneljudge_sandbox.ipc.referee_messages import (
-    CallsPrepared,
-    PrepareCalls,
-    TimedOnHost,
-    TimeOnHost,
-    Variant,
-)
+from kerneljudge_sandbox.ipc.referee_messages import BaselineRan, TimeCpuBaseline, Variant
 from kerneljudge_worker.device.admission import MAX_ROUND_BYTES, MAX_ROUND_CALLS
-from kerneljudge_worker.rounds.case_record import AuditFinding, CaseRecord
-from kerneljudge_worker.rounds.runner import Round, RoundRunner
-from kerneljudge_worker.timing.audit import Auditor
-from kerneljudge_worker.timing.calibration import prepare_audits, round_trip_us
-from kerneljudge_worker.timing.estimates import has_enough
+from kerneljudge_worker.exceptions import GpuBusy, GpuBusyBesideSubmission
+from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.rounds.runner import RoundRunner
+from kerneljudge_worker.timing.calibration import Calibration, calibrate_baselines, calibrate_candidate
 from kerneljudge_worker.timing.history import CalibrationHistory
-from kerneljudge_worker.timing.interference import InterferenceGuard
-from kerneljudge_worker.timing.spot_checks import SpotChecks
+from kerneljudge_worker.timing.sampling import Sampler
 
 _MAX_ROUND_US = 100_000
 _SURPRISE_CHECK_SHARE = 1 / 8
-_COSTLY_S = 0.15
-_ALONE_S = 0.15
-_ALONE_CALLS = 24
-_SLOWED = 1.03
+_HOST_CALLS = 3
 
 
 class CaseTimer:
-    """The timer of one evaluation's cases. Call `calibrate`, then `time_case`, then `finish_case`."""
+    """The timer of one evaluation's cases. Call `calibrate`, then `time_case`, then `time_baselines`.
 
-    def __init__(self, rounds: RoundRunner, history: CalibrationHistory, seed: str) -> None:
+    `was_busy_before` says that in an earlier run the GPU was busy beside this submission.
+    """
+
+    def __init__(
+        self, rounds: RoundRunner, history: CalibrationHistory, seed: str, *, was_busy_before: bool
+    ) -> None:
+        self.sampler = Sampler(rounds, history)
         self._rounds = rounds
-        self._processes = rounds.processes
         self._history = history
         self._secret = random.Random(f"surprises {seed}")
-        self._auditor: Auditor | None = None
-        self._round_trip_us = 0.0
-        self.interference = InterferenceGuard(rounds, history)
-
-    def warm_up_audits(self) -> None:
-        """Get the first audit's slow set-up done before the device is taken from other evaluations."""
-        with self._rounds.device_handle.budgets.calibrating():
-            prepare_audits(self._rounds)
+        self._was_busy_before = was_busy_before
+        self._calibration: Calibration
 
     def calibrate(self) -> None:
-        """Measure what an empty call costs on the outside clock. Call it before the submission is loaded."""
-        budgets = self._rounds.device_handle.budgets
-        with budgets.calibrating(), budgets.phase_timer.measuring("time"):
-            if self._processes.gpu is None:
-                self._round_trip_us = round_trip_us(self._rounds)
-            else:
-                self._auditor = Auditor(self._rounds, self._history)
-                self.interference.calibrate()
-
-    @property
-    def has_slow_baselines(self) -> bool:
-        """Whether a baseline needs long work on the CPU, for `prepare_baselines` to do."""
-        rules = self._rounds.rules
-        return bool({"compile", "cpu"} & {rules.baseline, *rules.other_baselines})
-
-    def prepare_baselines(self, record: CaseRecord) -> None:
-        """Do the baselines' work on the CPU, before the GPU is taken from other evaluations."""
-        self._rounds.enter_case(record)
-        self._rounds.referee.warm_baselines(self._rounds.device_handle.yield_to_waiters)
-        if "cpu" in self._rounds.rules.other_baselines:
-            record.host_us = self._rounds.referee.ask(TimeOnHost(), TimedOnHost).times_us
+        """Measure the clock's overhead. Call it before the submission is loaded."""
+        self._calibration = calibrate_candidate(self._rounds, self.sampler, self._history)
 
     def time_case(self, record: CaseRecord, sampling_s: float) -> None:
-        """Sample the submission and its baselines, and gather the audit's readings.
+        """Sample the submission's time, and the host's.
 
         Profiled calls and input variants come at secret moments, so no call is known to be safe from them.
         """
         rounds = self._rounds
-        warm_up = rounds.run_round(record, ["given"], "timed")
-        self.interference.accepts([warm_up.ran.times_us, *warm_up.prepared.baselines_us.values()])
-        calls = self._calls_per_round(warm_up)
+        (warm_up_us,) = rounds.run_round(record, ["given"], "timed").readings_us
+        calls = self._calls_per_round(record, warm_up_us)
         record.profiles.clear()
-        while not self._sample(record, calls, sampling_s):
-            record.times_us, record.baselines_us = [], {}
+        run_round = functools.partial(self._run_round, record, calls)
+        try:
+            record.times_us = self.sampler.sample(run_round, sampling_s)
+        except GpuBusy as error:
+            if not self._was_busy_before:
+                raise GpuBusyBesideSubmission(str(error)) from None
+            # In both runs it became busy only with the submission, so that work is its own, and counts.
+            record.times_us = self.sampler.sample(run_round, sampling_s, needs_quiet=False)
+        record.resolution_us = self._calibration.resolution_us
         rounds.profile_call(record)
-        for variant in record.variants:
-            rounds.run_round(record, [variant], "timed")
-        if self._auditor:
-            self._auditor.gather(record, lambda: self._variants(record, calls))
+        for start in range(0, len(record.variants), calls):
+            rounds.run_round(record, record.variants[start : start + calls], "timed")
+        if 2 * len(record.host_us) < len(record.times_us):  # Most calls were still running at the gate.
+            plain = (rounds.run_round(record, ["given"], "plain") for _ in range(min(calls, _HOST_CALLS)))
+            record.host_us = [time_us for finished in plain for time_us in finished.ran.host_us]
 
-    def finish_case(self, record: CaseRecord) -> None:
-        """Time the baselines alone, and conclude the audit.
+    def time_baselines(self, record: CaseRecord, sampling_s: float) -> None:
+        """Sample each baseline's time. The candidate must have ended, so that it cannot slow them."""
+        rounds, device = self._rounds, self._rounds.device_handle
+        asked = {rounds.rules.baseline, *rounds.rules.other_baselines}
+        if asked & {"compile", "cpu"}:  # They need long work on the CPU, which others must not wait for.
+            device.hold("shared")
+        rounds.enter_case(record)
+        names = rounds.referee.warm_baselines(device.yield_to_waiters)
+        cpu_us = rounds.referee.ask(TimeCpuBaseline(), BaselineRan).times_us if "cpu" in asked else []
+        self.sampler.lock_for_timing()
+        self.sampler.renew_patience()
+        record.baselines_us = {name: self._sample_baseline(record, name, sampling_s) for name in names}
+        record.baselines_us |= {"cpu": cpu_us} if cpu_us else {}
 
-        Call it once the candidate is gone, since kernels that it had queued ran on while it was frozen.
-        """
-        if self._auditor and self._processes.peaks:
-            self._time_baselines_alone(record)
-            record.finding = self._auditor.conclude(record, self._processes.peaks)
-        else:
-            time_us = statistics.median(record.times_us)
-            record.finding = AuditFinding(time_us, time_us, self._round_trip_us, is_measured_outside=True)
+    @functools.cached_property
+    def _baseline_calibration(self) -> Calibration:
+        return calibrate_baselines(self._rounds, self.sampler)
 
-    def _sample(self, record: CaseRecord, calls: int, sampling_s: float) -> bool:
-        """Run timed rounds until there are enough samples. Returns False if they were disturbed."""
-        started, checks = time.monotonic(), SpotChecks(self._secret, needed=self._auditor is not None)
-        is_done = False
-        while checks.needs_more or not is_done:
-            finished = self._rounds.run_round(
-                record, self._variants(record, calls), "timed", spot_check=checks.is_due()
-            )
-            _keep_times(record, finished)
-            series, spent_s = _series(record), time.monotonic() - started
-            is_done = has_enough(series, out_of_time=spent_s > sampling_s, are_costly=spent_s > _COSTLY_S)
-            if not self.interference.accepts(series, is_complete=is_done):
-                return False
-            checks.add_round(finished.ran.times_us, finished.passed.spot_check_us)
-            if self._processes.gpu and (clocks := self._processes.gpu.clocks()):
-                record.clocks.append(clocks)
-            if self._secret.random() < _SURPRISE_CHECK_SHARE:
-                self._rounds.profile_call(record)
-        return True
+    def _sample_baseline(self, record: CaseRecord, name: str, sampling_s: float) -> list[float]:
+        calibration, run_round = self._baseline_calibration, self._rounds.run_baseline_round
+        (warm_up_us,) = calibration.times_of(run_round(name, 1))
+        self.sampler.lock_for_timing(warm_up_us)
+        calls = self._calls_per_round(record, warm_up_us)
+        return self.sampler.sample(lambda: calibration.times_of(run_round(name, calls)), sampling_s)
 
-    def _time_baselines_alone(self, record: CaseRecord) -> None:
-        referee, prepare = self._rounds.referee, PrepareCalls(variants=["given"], run_mode="timed")
-        self._rounds.enter_case_without_candidate(record)
-        alone: dict[str, list[float]] = {name: [] for name in record.baselines_us}
-        deadline, calls = time.monotonic() + _ALONE_S, 0
-        while calls < 3 or (
-            calls < _ALONE_CALLS and time.monotonic() < deadline and _may_differ(record, alone)
-        ):
-            for name, times_us in referee.ask(prepare, CallsPrepared).baselines_us.items():
-                alone.setdefault(name, []).extend(times_us)
-            calls += 1
-        record.baselines_us = {
-            name: choose_baseline_samples(times, alone[name]) for name, times in record.baselines_us.items()
-        }
+    def _run_round(self, record: CaseRecord, calls: int) -> list[float]:
+        """Run a timed round, and return the times of the calls that had the problem's own inputs."""
+        finished = self._rounds.run_round(record, self._variants(record, calls), "timed")
+        record.host_us += finished.ran.host_us
+        gpu = self._rounds.processes.gpu
+        if gpu and (clocks := gpu.clocks()):
+            record.clocks.append(clocks)
+        if self._secret.random() < _SURPRISE_CHECK_SHARE:
+            self._rounds.profile_call(record)
+        return self._calibration.times_of(finished.readings_for_given_inputs_us)
 
     def _variants(self, record: CaseRecord, calls: int) -> list[Variant]:
         """Draw the input variant of each call in a round. Most get the problem's own inputs."""
@@ -142,36 +106,8 @@ class CaseTimer:
             for _ in range(calls)
         ]
 
-    def _calls_per_round(self, warm_up: Round) -> int:
-        if self._processes.gpu is None:
-            return 1  # The outside clock cannot tell the calls of a round apart.
-        fitting = min(
-            MAX_ROUND_BYTES // max(warm_up.prepared.used_bytes, 1),
-            int(_MAX_ROUND_US // warm_up.ran.times_us[0]),
-        )
+    def _calls_per_round(self, record: CaseRecord, call_us: float) -> int:
+        if self._rounds.processes.gpu is None:
+            return 1  # There the worker times a whole round.
+        fitting = min(MAX_ROUND_BYTES // max(record.call_bytes, 1), int(_MAX_ROUND_US // call_us))
         return max(1, min(MAX_ROUND_CALLS, fitting))
-
-
-def choose_baseline_samples(interleaved_us: list[float], alone_us: list[float]) -> list[float]:
-    """Return a baseline's samples from beside the submission, unless it is clearly faster alone."""
-    slowed = alone_us and statistics.median(interleaved_us) > _SLOWED * statistics.median(alone_us)
-    return alone_us if slowed else interleaved_us
-
-
-def _may_differ(record: CaseRecord, alone: dict[str, list[float]]) -> bool:
-    """Return whether a baseline's samples so far leave open that the submission slowed it down."""
-    return any(
-        statistics.median(times_us) > _SLOWED * min(alone[name], default=0)
-        for name, times_us in record.baselines_us.items()
-    )
-
-
-def _series(record: CaseRecord) -> list[list[float]]:
-    """Return the samples that the score depends on: the submission's, and the first baseline's."""
-    return [record.times_us, next(iter(record.baselines_us.values()), [])]
-
-
-def _keep_times(record: CaseRecord, finished: Round) -> None:
-    record.times_us += finished.for_given_inputs(finished.ran.times_us)
-    for name, times_us in finished.prepared.baselines_us.items():
-        record.baselines_us.setdefault(name, []).extend(finished.for_given_inputs(times_us))

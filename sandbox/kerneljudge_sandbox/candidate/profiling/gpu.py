@@ -12,16 +12,19 @@ from kerneljudge_sandbox.candidate.backends.ownership import KernelOwnership
 from kerneljudge_sandbox.candidate.profiling.cupti import Cupti
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
 from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
-from kerneljudge_sandbox.runtime.timers import KERNELS_BEFORE_A_CALL, Timer
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
+from kerneljudge_sandbox.runtime.timing.gpu_stream import HOST_LEAD_US, GpuStream
 
 T = TypeVar("T")
+
+_KERNELS_BEFORE_A_CALL = 2  # The cache flush and the delay.
 
 
 class GpuProfiler:
     """The kernel profiler for a GPU, which reads CUPTI's records."""
 
-    def __init__(self, timer: Timer) -> None:
-        self._timer = timer
+    def __init__(self, stream: GpuStream) -> None:
+        self._stream = stream
         self._ownership = KernelOwnership()
         self._ownership.install()
         self._cupti = Cupti()
@@ -34,13 +37,18 @@ class GpuProfiler:
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
         """Make the call, and return its result and its kernels.
 
-        It runs under the timer, so that it finds the GPU as a timed call does.
+        Like a timed call, it finds the cache cold and the streams waiting.
         """
-        self._timer.synchronise()
+        synchronise("cuda")
         with self._cupti.recording() as seen:
-            returned, _ = self._timer.time(call)
+            with self._stream.as_current():
+                self._stream.flush_buffer.zero_()
+                self._stream.delay(HOST_LEAD_US)
+            self._stream.hold_other_streams()
+            returned = call()
+            synchronise("cuda")
         describe = functools.cache(self._describe)
-        launched = sorted(seen, key=lambda activity: activity.start_ns)[KERNELS_BEFORE_A_CALL:]
+        launched = sorted(seen, key=lambda activity: activity.start_ns)[_KERNELS_BEFORE_A_CALL:]
         return returned, summarise_launches(
             KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched
         )

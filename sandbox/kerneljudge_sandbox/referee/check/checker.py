@@ -9,11 +9,10 @@ from kerneljudge_sandbox.ipc.referee_messages import CheckFailed, CheckPassed
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.high_precision import recheck_at_high_precision
-from kerneljudge_sandbox.referee.chunks import same_bytes
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.input_variants import DESCRIPTIONS
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
-from kerneljudge_sandbox.referee.timing.outside_clock import ClockedCall
+from kerneljudge_sandbox.referee.timing.timed_round import TimedCall
 
 
 @dataclass
@@ -32,10 +31,8 @@ class Checker:
         self, calls: list[ExpectedCall], buffers: SharedBuffers, generator: CaseGenerator | None
     ) -> None:
         self.calls = calls
-        self.clocked: list[ClockedCall] | None = None
-        """For an audit, the calls that the outside clock has timed."""
-        self.spot_check_us: list[float] | None = None
-        """For a spot check, the time of each call that was observed."""
+        self.timed: list[TimedCall] | None = None
+        """For timed calls on a GPU, those that the clock has timed."""
         self._buffers = buffers
         self._generator = generator
         self._checked: list[_CheckedCall] = []
@@ -43,15 +40,16 @@ class Checker:
     def check(self, dimension_orders: list[list[list[int]]]) -> CheckPassed | CheckFailed:
         """Check that the calls were made as required, left their inputs alone, and gave the right outputs."""
         outputs = self._outputs(dimension_orders)
-        if outputs is None or (self.spot_check_us is not None and len(self.spot_check_us) != len(self.calls)):
-            message = "The submission's process did not make its calls as the outside clock requires."
+        if outputs is None:
+            message = "The submission's process did not make its calls as the clock requires."
             return CheckFailed(fault="rule_violation", message=message)
         if (changed := self._changed_input()) is not None:
             message = f"Input tensor {changed} was changed. Write the result to a new tensor."
             return CheckFailed(fault="rule_violation", message=message)
+        pairs = list(zip(self.calls, outputs, strict=True))
         self._checked = [
             _CheckedCall(call, actual, self._compare(call, actual))
-            for call, actual in zip(self.calls, outputs, strict=True)
+            for call, actual in (pairs if self._generator else pairs[-1:])  # Calibration repeats one call.
         ]
         return self._outcome()
 
@@ -74,30 +72,27 @@ class Checker:
         return self._generator.compare_outputs(call, actual)
 
     def _outputs(self, dimension_orders: list[list[list[int]]]) -> list[list[torch.Tensor]] | None:
-        """Each call's outputs, or None if an audit missed a call or the dimension orders do not fit."""
-        if self.clocked is None:
+        """Each call's outputs, or None if the clock missed a call or the dimension orders do not fit."""
+        if self.timed is None:
             return [[self._buffers.arena.tensor(slot) for slot in call.spec.outputs] for call in self.calls]
         dimensions = [[list(range(len(slot.shape))) for slot in call.spec.outputs] for call in self.calls]
         if (
-            len(self.clocked) != len(self.calls)
+            len(self.timed) != len(self.calls)
             or [list(map(sorted, of_call)) for of_call in dimension_orders] != dimensions
         ):
             return None
         return [
-            list(map(_in_order, clocked.outputs, call.spec.outputs, order))
-            for clocked, call, order in zip(self.clocked, self.calls, dimension_orders, strict=True)
+            list(map(_in_order, timed.outputs, call.spec.outputs, order))
+            for timed, call, order in zip(self.timed, self.calls, dimension_orders, strict=True)
         ]
 
     def _changed_input(self) -> int | None:
         """The index of an input that the candidate has changed and may not, if there is one."""
-        if self._generator is not None and self._generator.problem_spec.checks == "strict":
-            for call in self.calls:
-                for number, (slot, data) in enumerate(zip(call.spec.inputs, call.inputs, strict=True)):
-                    if number not in call.writable and not same_bytes(
-                        self._buffers.arena.bytes_of(slot), data
-                    ):
-                        return number
-        return None
+        if self._generator is None or self._generator.problem_spec.checks != "strict":
+            return None
+        if self.timed is None:
+            return self._buffers.changed_input(*self.calls)
+        return next((call.changed_input for call in self.timed if call.changed_input is not None), None)
 
     def _outcome(self) -> CheckPassed | CheckFailed:
         for checked in self._checked:
@@ -112,9 +107,7 @@ class Checker:
             max_abs_error=max((comparison.max_abs_error for comparison in given), default=0),
             tolerance_used=None if self._generator and self._generator.uses_checker else min(max(used), 1),
             degenerate=bool(constant_output and constant_output.is_constant),
-            changing_bytes=constant_output.changing_bytes if constant_output else 0,
-            readings=[clocked.reading for clocked in self.clocked or []],
-            spot_check_us=self.spot_check_us or [],
+            readings_us=[call.reading_us for call in self.timed or []],
         )
 
 

@@ -18,8 +18,6 @@ class ConstantOutputDetector:
         self._varies = False
         self.only_noise = False
         """Whether the outputs were found to be rounding errors around a constant."""
-        self.changing_bytes = 0.0
-        """An estimate of how much of the output differs between calls, if there is only one output."""
 
     @property
     def is_constant(self) -> bool:
@@ -36,9 +34,6 @@ class ConstantOutputDetector:
             self._varies = True
         else:
             pairs = zip(self._first, samples, call.tolerances, strict=True)
-            changed = [
+            self._varies = any(
                 count_wrong(first.to(part.device), part, tolerance) for first, part, tolerance in pairs
-            ]
-            self._varies = any(changed)
-            if len(samples) == 1 and changed[0]:  # Of several outputs, some could be views of the inputs.
-                self.changing_bytes = changed[0] / len(samples[0]) * call.spec.outputs[0].size_bytes
+            )

@@ -1,11 +1,14 @@
 """The baselines that a submission's time is compared with: forms of the reference, and the problem's own."""
 
 import contextlib
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from kerneljudge_sandbox.adapters import torch_internals
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
 from kerneljudge_sandbox.ipc.referee_messages import LoadProblem
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.module_state import copy_model, copy_model_to_cpu, to_cpu
@@ -13,41 +16,54 @@ from kerneljudge_sandbox.referee.reference import ProblemFault, Reference, attri
 from kerneljudge_sandbox.referee.torch_flags import fp32_precision
 from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.calls import prepare_call
-from kerneljudge_sandbox.runtime.timers import Timer, WallTimer
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 
-_HOST_CALLS = 10
-_HOST_US = 1_000_000
+_CPU_CALLS = 10
+_CPU_US = 1_000_000
 _RECOMPILES = 1 << 16
 
 
 class Baselines:
-    """The baselines of one case. One that a request only wants reported is dropped if it cannot run."""
+    """The baselines of one case."""
 
-    def __init__(self, reference: Reference, problem_spec: LoadProblem, timer: Timer) -> None:
+    def __init__(self, reference: Reference, problem_spec: LoadProblem) -> None:
         self._reference = reference
-        self._timer = timer
         self._needed = [
             problem_spec.baseline or next(iter(reference.baselines), "eager"),
             *reference.baselines,
         ]
-        self.names = list(dict.fromkeys([*self._needed, *problem_spec.other_baselines]))
-        """The baselines' names. The one that is scored against comes first."""
-        self._model_copies: dict[str, Any] = {}
+        self._names = list(dict.fromkeys([*self._needed, *problem_spec.other_baselines]))
+        self._callees: dict[str, Any] = {"eager": reference.callee}
 
-    def time(self, call: ExpectedCall, eager_us: float) -> dict[str, float]:
-        """Each baseline's time for a call. The eager reference has been timed already, at `eager_us`."""
-        times_us = {}
-        for name in list(self.names):
+    def warm_up(self, call: ExpectedCall) -> list[str]:
+        """Make each baseline's slow first call, and return their names, the one to score against first.
+
+        One that a request only wants reported is left out if it cannot run.
+        """
+        names = []
+        for name in self._names:
             try:
-                with attributing_to_problem(f"its baseline {name}"):
-                    times_us[name] = self._time_one(name, call, eager_us)
+                self._first_call(name, call)
             except ProblemFault:
                 if name in self._needed:
                     raise
-                self.names.remove(name)
-        return times_us
+            else:
+                names.append(name)
+        return names
 
-    def time_on_host(self, call: ExpectedCall) -> list[float]:
+    @contextlib.contextmanager
+    def prepared_call(
+        self, name: str, spec: CallSpec, tensors: list[torch.Tensor]
+    ) -> Iterator[Callable[[], object]]:
+        """Yield a function that does all of a call's timed work. Call it within the block."""
+        with attributing_to_problem(f"its baseline {name}"):
+            if make := self._reference.baselines.get(name):
+                yield make(*unpack(spec.arguments, tensors))
+            else:
+                with fp32_precision("tf32") if name == "tf32" else contextlib.nullcontext():
+                    yield prepare_call(self._callees[name], spec, tensors)
+
+    def time_on_cpu(self, call: ExpectedCall) -> list[float]:
         """The reference's times on the CPU, or an empty list if it cannot run there.
 
         The first call is a warm-up and is left out, unless it alone has used up the time.
@@ -55,31 +71,33 @@ class Baselines:
         times_us: list[float] = []
         with contextlib.suppress(ProblemFault), attributing_to_problem("its baseline cpu"):
             callee = copy_model_to_cpu(self._reference.callee, call.state)
-            while len(times_us) <= _HOST_CALLS and sum(times_us) < _HOST_US:
+            while len(times_us) <= _CPU_CALLS and sum(times_us) < _CPU_US:
                 tensors = [to_cpu(tensor) for tensor in call.copy_inputs()]
-                times_us.append(WallTimer().time(prepare_call(callee, call.spec, tensors))[1])
+                times_us.append(wall_time_us(prepare_call(callee, call.spec, tensors)))
         return times_us[1:] or times_us
 
-    def _time_one(self, name: str, call: ExpectedCall, eager_us: float) -> float:
-        if make := self._reference.baselines.get(name):
-            return self._timer.time(make(*unpack(call.spec.arguments, call.copy_inputs())))[1]
-        if name == "eager":
-            return eager_us
-        with fp32_precision("tf32") if name == "tf32" else contextlib.nullcontext():
-            if name not in self._model_copies:
-                self._model_copies[name] = self._warmed_copy(name, call)
-            ready = prepare_call(self._model_copies[name], call.spec, call.copy_inputs())
-            return self._timer.time(ready)[1]
+    def _first_call(self, name: str, call: ExpectedCall) -> None:
+        if name not in self._reference.baselines:
+            if name in self._callees:
+                return
+            with attributing_to_problem(f"its baseline {name}"):
+                self._callees[name] = self._copy_of_reference(name, call)
+        with self.prepared_call(name, call.spec, call.copy_inputs()) as run:
+            run()
+            synchronise(self._reference.device)
 
-    def _warmed_copy(self, name: str, call: ExpectedCall) -> Any:
-        """A copy of the reference for one baseline, after its slow first call.
-
-        The reference itself must see the same calls as the submission, and no others.
-        """
+    def _copy_of_reference(self, name: str, call: ExpectedCall) -> Any:
+        """A copy for one baseline, so that no baseline changes the state of another."""
         callee: Any = copy_model(self._reference.callee, call.state, in_float64=False)
-        if name == "compile":
-            # Past the default limit, as in a sweep, torch would silently go back to eager mode.
-            torch_internals.set_recompile_limit(_RECOMPILES)
-            callee = torch.compile(callee, dynamic=False)
-        prepare_call(callee, call.spec, call.copy_inputs())()
-        return callee
+        if name != "compile":
+            return callee
+        # Past the default limit, as in a sweep, torch would silently go back to eager mode.
+        torch_internals.set_recompile_limit(_RECOMPILES)
+        return torch.compile(callee, dynamic=False)
+
+
+def wall_time_us(call: Callable[[], object]) -> float:
+    """The time of a call whose work is all on the CPU."""
+    started = time.perf_counter_ns()
+    call()
+    return max(time.perf_counter_ns() - started, 10) / 1000

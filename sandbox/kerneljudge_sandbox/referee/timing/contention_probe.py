@@ -3,8 +3,8 @@
 import time
 
 from kerneljudge_sandbox.ipc.referee_messages import ContentionProbed
-from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
-from kerneljudge_sandbox.runtime.timers import GpuTimer
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, synchronise
+from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 
 _REPEATS = 3
 _CONTEXT_SWITCH_S = 0.0003
@@ -14,8 +14,8 @@ _QUEUEING_US = 300
 class ContentionProbe:
     """A small, fixed piece of GPU work, which takes longer if anything else is running there."""
 
-    def __init__(self, timer: GpuTimer) -> None:
-        self._timer = timer
+    def __init__(self, stream: GpuStream) -> None:
+        self._stream = stream
         self._events = [checked(cuda.cuEventCreate(0)) for _ in range(2)]
 
     def measure(self) -> ContentionProbed:
@@ -24,14 +24,14 @@ class ContentionProbe:
         return ContentionProbed(waiting_us=max(waiting_us, 0), flushing_us=flushing_us)
 
     def _once(self) -> tuple[float, float]:
-        timer, (start, end) = self._timer, self._events
+        stream, (start, end) = self._stream, self._events
         time.sleep(_CONTEXT_SWITCH_S)
         asked = time.perf_counter()
-        timer.delay(_QUEUEING_US)
-        checked(cuda.cuEventRecord(start, timer.stream))
-        timer.flush_cache()
-        checked(cuda.cuEventRecord(end, timer.stream))
-        timer.synchronise()
+        stream.delay(_QUEUEING_US)
+        checked(cuda.cuEventRecord(start, stream.handle))
+        stream.flush_buffer.zero_()
+        checked(cuda.cuEventRecord(end, stream.handle))
+        synchronise("cuda")
         total_us = (time.perf_counter() - asked) * 1e6
         flushing_us = 1000 * checked(cuda.cuEventElapsedTime(start, end))
         return total_us - _QUEUEING_US - flushing_us, flushing_us

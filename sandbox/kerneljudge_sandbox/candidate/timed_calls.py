@@ -1,0 +1,54 @@
+"""The candidate's part in a timed call on a GPU: it makes the call, and says where the outputs are."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from kerneljudge_sandbox.ipc.candidate_messages import (
+    SHARED_OUTPUTS_START,
+    CallsFinished,
+    CallSpec,
+    TensorSlot,
+)
+from kerneljudge_sandbox.runtime.arena import Arena
+from kerneljudge_sandbox.runtime.calls import checked_outputs, dimension_order
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
+from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
+from kerneljudge_sandbox.runtime.timing.gate import Gate
+
+
+class TimedCalls:
+    """The runner of calls that the referee's clock times."""
+
+    def __init__(self, gate: Gate, exporter: OutputExporter, arena: Arena) -> None:
+        self._gate = gate
+        self._exporter = exporter
+        self._arena = arena
+
+    def run(
+        self, number: int, spec: CallSpec, call: Callable[[], list[object]], finished: CallsFinished
+    ) -> None:
+        """Make one call, and add what there is to report of it to `finished`."""
+        self._gate.begin_call(number, spec)
+        started = time.perf_counter()
+        returned = call()
+        host_us = (time.perf_counter() - started) * 1e6
+        outputs = checked_outputs(returned, spec.outputs, "cuda")
+        self._gate.flags.write_positions(list(map(self._position_of, outputs, spec.outputs)))
+        if self._gate.end_call(number):  # Otherwise the host's time could include waiting for the gate.
+            finished.host_us.append(host_us)
+        finished.dimension_orders.append(list(map(dimension_order, outputs)))
+
+    def _position_of(self, output: torch.Tensor, slot: TensorSlot) -> int:
+        """Where the referee can read an output. One out of its reach is copied, and that is timed."""
+        if slot.size_bytes == 0:
+            return slot.offset
+        if self._arena.holds(output):
+            return output.data_ptr() - self._arena.address
+        if (shared_offset := self._exporter.offset_of(output)) is not None:
+            return SHARED_OUTPUTS_START + shared_offset
+        stream, target = self._gate.stream, self._arena.address + slot.offset
+        stream.join_other_streams()
+        checked(cuda.cuMemcpyDtoDAsync(target, output.data_ptr(), slot.size_bytes, stream.handle))
+        return slot.offset

@@ -1,0 +1,124 @@
+"""The clock, which times a call that another process makes. That process cannot reach it.
+
+A GPU runs the kernels of one context at a time. So from the first byte of the inputs until the last byte of
+the outputs is copied, whatever time was not spent on our own kernels was the other process's. The clock
+queues its own work as short steps, with an event after each. A reading is the step in which it waits for the
+call, plus any other step that was interrupted. A false flag can only make a reading longer or the outputs
+wrong.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, peak_bytes_per_us
+from kerneljudge_sandbox.runtime.timing.gpu_stream import HOST_LEAD_US, GpuStream
+from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
+
+_STEP_US = 25  # At the memory's peak rate.
+# A step has been interrupted if it takes this much longer. Two context switches add more to any step.
+_INTERRUPTED_FACTOR = 4
+_INTERRUPTED_US = 50
+_QUEUEING_US = 150
+_QUEUEING_US_PER_COPY = 20
+_MAX_QUEUEING_US = 600
+_STOP_CHECK_S = 0.02
+
+
+class Copy(NamedTuple):
+    """A copy to be made, between two flat tensors of one integer type."""
+
+    source: torch.Tensor
+    target: torch.Tensor
+
+
+class CallAbandoned(Exception):
+    """The end of a wait for a call that will not be made or finished."""
+
+
+class Clock:
+    """The clock for another process's calls. It reads the GPU's timer, through its own context's events."""
+
+    def __init__(self, stream: GpuStream, should_stop: Callable[[], bool]) -> None:
+        self.flags = SyncFlags()
+        self._stream = stream
+        self._should_stop = should_stop
+        self._bytes_per_us = peak_bytes_per_us()
+        self._step_bytes = int(_STEP_US * self._bytes_per_us) // 1024 * 1024
+        self._flush_parts = stream.flush_buffer.split(self._step_bytes // stream.flush_buffer.itemsize)
+        self._events = [checked(cuda.cuEventCreate(0))]
+        self._limits_us: list[float] = []
+        """For each step of the current call, the time above which it counts."""
+
+    def read(self, number: int, inputs: list[Copy], outputs: Callable[[], Iterable[Copy]]) -> float:
+        """Time a call, and return the reading in µs. It includes two context switches.
+
+        `inputs` put the call's inputs in place. `outputs` is called when the call is queued, and gives the
+        copies that collect its outputs. Afterwards set `Flag.COLLECTED`, to let the next call start.
+        """
+        parts = [part for copy in inputs for part in self._split(copy)]
+        queueing_us = min(_QUEUEING_US + _QUEUEING_US_PER_COPY * len(inputs), _MAX_QUEUEING_US)
+        with self._stream.as_current():
+            self._await(lambda: self.flags.is_set(Flag.STARTED, number))
+            self.flags.wait_for(Flag.QUEUED, number, HOST_LEAD_US / 1e6)
+            self._start(queueing_us)
+            self._copy(parts)
+            self._flush_cache()
+            self._let_call_run(number)
+            self._await(lambda: self.flags.is_set(Flag.QUEUED, number))
+            self._copy(part for copy in outputs() for part in self._split(copy))
+        return self._counted_us()
+
+    def _start(self, queueing_us: float) -> None:
+        cuda.cuCtxResetPersistingL2Cache()  # Persisting lines would outlast the flush. Older GPUs have none.
+        self._stream.delay(queueing_us)  # Meanwhile the host queues the steps, so that they have no gaps.
+        self._limits_us = []
+        checked(cuda.cuEventRecord(self._events[0], self._stream.handle))
+
+    def _copy(self, parts: Iterable[Copy]) -> None:
+        """Make the copies with a kernel. A copy engine would leave the GPU's cores to the other process."""
+        for source, target in parts:
+            torch.bitwise_or(source, 0, out=target)
+            self._end_step(self._limit_us(2 * source.nbytes))
+
+    def _flush_cache(self) -> None:
+        for part in self._flush_parts:
+            part.zero_()
+            self._end_step(self._limit_us(part.nbytes))
+
+    def _let_call_run(self, number: int) -> None:
+        self.flags.set_on_stream(self._stream.handle, Flag.GATE, number)
+        self.flags.wait_on_stream(self._stream.handle, Flag.FINISHED, number)
+        self._stream.delay(0)  # An event alone could be recorded while the other's kernel is still running.
+        self._end_step(limit_us=0)
+
+    def _end_step(self, limit_us: float) -> None:
+        self._limits_us.append(limit_us)
+        if len(self._events) == len(self._limits_us):
+            self._events.append(checked(cuda.cuEventCreate(0)))
+        checked(cuda.cuEventRecord(self._events[len(self._limits_us)], self._stream.handle))
+
+    def _counted_us(self) -> float:
+        """Wait for the last step, and add up those that count."""
+        events = self._events[: len(self._limits_us) + 1]
+        self._await(lambda: cuda.cuEventQuery(events[-1])[0] != cuda.CUresult.CUDA_ERROR_NOT_READY)
+        steps_us = (1000 * checked(cuda.cuEventElapsedTime(*ends)) for ends in itertools.pairwise(events))
+        return float(sum(us for us, limit_us in zip(steps_us, self._limits_us, strict=True) if us > limit_us))
+
+    def _limit_us(self, moved_bytes: int) -> float:
+        return _INTERRUPTED_FACTOR * moved_bytes / self._bytes_per_us + _INTERRUPTED_US
+
+    def _split(self, copy: Copy) -> Iterable[Copy]:
+        length = self._step_bytes // 2 // copy.source.itemsize
+        return [copy] if len(copy.source) <= length else map(Copy, *(part.split(length) for part in copy))
+
+    def _await(self, has_happened: Callable[[], bool]) -> None:
+        next_check = time.perf_counter() + _STOP_CHECK_S
+        while not has_happened():
+            if time.perf_counter() > next_check:
+                if self._should_stop():
+                    raise CallAbandoned
+                next_check = time.perf_counter() + _STOP_CHECK_S

@@ -1,0 +1,61 @@
+"""The timed process's part in a timed call: it queues the call's work, which waits until the clock runs.
+
+The clock therefore sees the GPU's work, and not the time that Python takes to launch it.
+"""
+
+import functools
+import math
+from collections import deque
+
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, peak_bytes_per_us, synchronise
+from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
+from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
+
+_LONG_COPY_US = 1000  # Half of the time slice that the GPU gives a context.
+_HARDWARE_QUEUES = 8  # The default of CUDA_DEVICE_MAX_CONNECTIONS.
+
+
+class Gate:
+    """The gate in front of a process's timed calls. Make each call between `begin_call` and `end_call`."""
+
+    def __init__(self, stream: GpuStream) -> None:
+        self.stream = stream
+        self.flags = SyncFlags()
+        self._long_copy_bytes = _LONG_COPY_US * peak_bytes_per_us() / 2
+        self._were_late: deque[bool] = deque(maxlen=2)
+        """For the latest calls, whether the host was still in the call when the gate opened."""
+
+    def begin_call(self, number: int, call: CallSpec) -> None:
+        """Make all later work, on any stream, wait until the gate opens."""
+        self.flags.set(Flag.STARTED, number)  # First, since any later step may wait for the GPU.
+        self.flags.wait_on_stream(self.stream.handle, Flag.GATE, number)
+        if sum(slot.size_bytes for slot in call.inputs) > self._long_copy_bytes:
+            # A side stream that waits for another stream keeps the GPU, and would interrupt the copying of
+            # the inputs. A wait for a flag does not, so one goes first in each of the queues that streams
+            # share.
+            for stream in self._stream_in_each_queue:
+                self.flags.wait_on_stream(stream, Flag.GATE, number)
+        if any(self._were_late):
+            # Copies to the host and work there need no context switch, so they would overlap with it.
+            with self.stream.as_current():
+                self.stream.delay(0)
+        self.stream.hold_other_streams()
+
+    def end_call(self, number: int) -> bool:
+        """Have the clock stopped when all streams have finished, and wait for that.
+
+        Returns whether the whole call was queued before the gate opened.
+        """
+        self.stream.join_other_streams()
+        self.flags.set_on_stream(self.stream.handle, Flag.FINISHED, number)
+        self.flags.set(Flag.QUEUED, number)
+        self._were_late.append(self.flags.is_set(Flag.GATE, number))
+        synchronise("cuda")
+        self.flags.wait_for(Flag.COLLECTED, number, math.inf)  # The worker enforces the time limit.
+        return not self._were_late[-1]
+
+    @functools.cached_property
+    def _stream_in_each_queue(self) -> list[object]:
+        non_blocking = cuda.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return [checked(cuda.cuStreamCreate(non_blocking)) for _ in range(_HARDWARE_QUEUES)]
