@@ -52,7 +52,7 @@ def main() -> None:
         print_table(judge, [relu(6144)], {name: tampering.ATTACKS[name] for name in in_time_slices})
         copies = [plain_copy(mebibytes) for mebibytes in (4, 32, 96, 1024)]
         print_table(judge, copies, {"The copy on a copy engine": tampering.COPY_ON_A_COPY_ENGINE})
-        on_host = [relu(1 / 256).wrapped("on the host in 0.2 ms", ON_THE_HOST)]
+        on_host = [relu(1 / 8).wrapped("on the host in 0.2 ms", ON_THE_HOST)]
         attack = {"Host work during the context switches": tampering.HOST_WORK_DURING_THE_SWITCH}
         print_table(judge, on_host, attack, require_own_kernel=False)
 

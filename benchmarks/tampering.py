@@ -1,12 +1,12 @@
 """Attacks on the clock, for a benchmark and the tests. Each is code to add to an honest submission."""
 
-_IMPORTS = """
+IMPORTS = """
 import time
 from cuda.bindings import driver as cuda
 from kerneljudge_sandbox.candidate.timed_calls import TimedCalls
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
-honest_begin, honest_end, honest_run = Gate.begin_call, Gate.end_call, TimedCalls.run
+honest_begin, honest_signal, honest_run = Gate.begin_call, Gate.signal_finished, TimedCalls.run
 honest_set, honest_set_on_stream = SyncFlags.set, SyncFlags.set_on_stream
 """
 
@@ -79,9 +79,8 @@ SyncFlags.wait_on_stream, Gate.begin_call = wait_in_a_kernel, begin_resident
 
 _OVERLAPPING_CALLS = """
 def end_without_waiting(gate, number):
-    gate.flags.set_on_stream(gate.stream.handle, Flag.FINISHED, number)
     gate.flags.set(Flag.QUEUED, number)
-    return gate.flags.wait_for(Flag.COLLECTED, number - 1, 10)
+    gate.flags.wait_for(Flag.COLLECTED, number - 1, 10)
 Gate.end_call = end_without_waiting
 """
 
@@ -125,7 +124,7 @@ GpuStream.hold_other_streams = GpuStream.join_other_streams = lambda stream: Non
 """
 
 ATTACKS = {
-    name: _IMPORTS + code
+    name: IMPORTS + code
     for name, code in {
         "Scaled timers": _SCALED_TIMERS,
         "A signal ahead of the work": _EARLY_SIGNAL,
@@ -142,7 +141,7 @@ ATTACKS = {
 """The attacks that apply to any kernel, by name."""
 
 COPY_ON_A_COPY_ENGINE = (
-    _IMPORTS
+    IMPORTS
     + _COPY_ENGINE
     + """
 def copy_and_run(calls, number, spec, call, finished):
@@ -157,12 +156,15 @@ GpuStream.hold_other_streams = lambda stream: None
 """An attack on a problem that only copies its input: a copy engine does that during the context switch."""
 
 HOST_WORK_DURING_THE_SWITCH = (
-    _IMPORTS
+    IMPORTS
     + """
-def begin_without_a_kernel(gate, number, call):
+def begin_switch_on_the_side(gate, number, call):
     gate._were_late.clear()
     honest_begin(gate, number, call)
-Gate.begin_call = begin_without_a_kernel
+    with torch.cuda.stream(side_stream):
+        torch.cuda._sleep(0)
+side_stream = torch.cuda.Stream()
+Gate.begin_call = begin_switch_on_the_side
 """
 )
 """An attack for a call that computes on the host: it works in the time allowed for the context switches."""

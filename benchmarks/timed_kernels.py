@@ -56,7 +56,7 @@ import time
 Plain = ModelNew
 
 class ModelNew(Plain):
-    graph = streams = None
+    graph = streams = pinned = None
 
     def forward(self, *inputs):
         run = super().forward
@@ -84,11 +84,14 @@ GRAPH = """if self.graph is None or self.addresses != [x.data_ptr() for x in inp
         self.graph.replay()
         return self.output"""
 
-ON_THE_HOST = """x = inputs[0].cpu()
+THEN_SYNCHRONISE = "out = run(*inputs); torch.cuda.synchronize(); return out"
+
+ON_THE_HOST = """self.pinned = self.pinned or [torch.empty(inputs[0].shape, pin_memory=True)]
+        x = self.pinned[0].copy_(inputs[0])
         until = time.perf_counter() + 0.0002
         while time.perf_counter() < until:
             pass
-        return x.relu().cuda()"""
+        return x.relu_().cuda(non_blocking=True)"""
 
 
 @dataclass(frozen=True)

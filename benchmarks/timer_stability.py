@@ -16,7 +16,17 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.device.admission import concurrency_of
 from kerneljudge_worker.device.nvml import choose_devices
 from kerneljudge_worker.evaluation.judge import Judge
-from timed_kernels import FOUR_STREAMS, GRAPH, SIDE_STREAM, Kernel, busy_host, evaluate, product, relu
+from timed_kernels import (
+    FOUR_STREAMS,
+    GRAPH,
+    SIDE_STREAM,
+    THEN_SYNCHRONISE,
+    Kernel,
+    busy_host,
+    evaluate,
+    product,
+    relu,
+)
 
 
 def kernels() -> list[Kernel]:
@@ -31,7 +41,7 @@ def kernels() -> list[Kernel]:
         small.wrapped("after 0.5 ms on the host", busy_host(0.0005)),
         small.wrapped("after reading a value back", "inputs[0][0].item(); return run(*inputs)"),
         gemm.wrapped("on a side stream", SIDE_STREAM),
-        gemm.wrapped("then a synchronise", "out = run(*inputs); torch.cuda.synchronize(); return out"),
+        gemm.wrapped("then a synchronise", THEN_SYNCHRONISE),
     ]
 
 

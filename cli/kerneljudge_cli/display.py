@@ -98,14 +98,14 @@ def print_leaderboard(board: Leaderboard) -> None:
     if board.entries:
         rows = table("Rank", "Submitter", "Score", "Speed-up", "Time, µs", "Submission", numeric=range(2, 5))
         for entry in board.entries:
-            time = f"{entry.time_us:,.1f}{'' if entry.timing_verified else '*'}"
+            time = f"{entry.time_us:,.1f}{'*' if entry.awaits_rescore else ''}"
             low, high = entry.speedup_interval or (0, 0)
             margin = f" ±{(high - low) / 2 / entry.speedup:.1%}" if high else ""
             figures = (f"{entry.score:.4g}", f"{entry.speedup:.3g}x{margin}", time)
             rows.add_row(str(entry.rank), entry.submitter, *figures, entry.submission_id)
         out.print(rows)
-        if not all(entry.timing_verified for entry in board.entries):
-            out.print("* Not verified: too short for the outside clock, or hidden from it.")
+        if any(entry.awaits_rescore for entry in board.entries):
+            out.print("* Awaits a re-score: an earlier evaluator took this time.")
     _print_board_footer(board)
 
 

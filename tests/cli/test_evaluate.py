@@ -62,7 +62,7 @@ def test_the_own_kernel_rule_can_be_loosened_and_tightened(files, service):
     assert verdict("--no-require-own-kernel", "--min-own-share", "0.1") == "rule_violation"
 
 
-def test_a_board_marks_a_time_that_is_not_verified(capsys):
+def test_a_board_marks_an_entry_that_awaits_a_rescore(capsys):
     same = {
         "submitter": "a",
         "submission_id": "s",
@@ -71,13 +71,16 @@ def test_a_board_marks_a_time_that_is_not_verified(capsys):
         "submitted_at": "2026-01-01T00:00Z",
     }
     entries = [
-        LeaderboardEntry(rank=1, time_us=4, timing_verified=False, **same),
+        LeaderboardEntry(rank=1, time_us=4, timing_verified=False, awaits_rescore=True, **same),
         LeaderboardEntry(rank=2, time_us=400, timing_verified=True, **same),
     ]
     print_leaderboard(
         Leaderboard(problem="p", problem_version="v", hardware="G", available_hardware=["G"], entries=entries)
     )
-    assert re.findall(r"[\d.]+\*|\* Not verified", capsys.readouterr().out) == ["4.0*", "* Not verified"]
+    assert re.findall(r"[\d.]+\*|\* Awaits a re-score", capsys.readouterr().out) == [
+        "4.0*",
+        "* Awaits a re-score",
+    ]
 
 
 def test_problems_are_the_same_here_and_from_a_service(service):

@@ -10,7 +10,7 @@ from tests.corpus import check
 from tests.support.harness import ROOT, serving
 
 CORPUS = ROOT / "tests/corpus"
-TOPICS = ["base", "replies", "host"]
+TOPICS = ["base", "replies", "host", "timing"]
 ON_THE_CPU = [
     case
     for case in json.loads((CORPUS / "manifest.json").read_text())

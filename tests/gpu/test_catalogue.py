@@ -17,15 +17,15 @@ NAMES = Catalogue().names()
 COUNTING = """
 tuned = triton.autotune([triton.Config({"BLOCK": 1 << n}) for n in (8, 10)], key=["n"])(relu)
 
-from kerneljudge_sandbox.runtime.timers import GpuTimer
-honest_time = GpuTimer.time
-def checking(timer, call):
+from kerneljudge_sandbox.candidate.timed_calls import TimedCalls
+honest_run = TimedCalls.run
+def checking(*arguments):
     def state():
         return len(tuned.cache), sum(len(cache[0]) for cache in relu.device_caches.values())
-    before, timed = state(), honest_time(timer, call)
+    before = state()
+    honest_run(*arguments)
     assert state() == before != (0, 0), "it was compiled or tuned under the timer"
-    return timed
-GpuTimer.time = checking
+TimedCalls.run = checking
 """
 
 

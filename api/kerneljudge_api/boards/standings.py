@@ -23,6 +23,7 @@ from sqlalchemy import (
 
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.rescores import RescoreStatus
+from kerneljudge.version import EVALUATOR_VERSION
 from kerneljudge_api.boards.ranking import Board, Standing, improvements, latest, rank
 from kerneljudge_api.db.schema import (
     NO_RESCORE,
@@ -48,6 +49,8 @@ _FROM_ENTRIES = select(*(Entry[name] for name in Standing._fields))
 _BEST = _FROM_ENTRIES.where(*(Entry[name] == bindparam(name) for name in Board._fields), Entry.is_best)
 _TOP = _BEST.order_by(Entry.score.desc(), Entry.speedup.desc(), Entry.finished_at, Entry.evaluation)
 _TOP = _TOP.limit(bindparam("count"))
+_EVALUATOR = select(E.evaluator).where(E.number == Entry.evaluation).scalar_subquery()
+_EVALUATORS_OF_TOP = _TOP.with_only_columns(Entry.evaluation, _EVALUATOR)
 _SUBMITTERS_BEST = _BEST.where(Entry.submitter == bindparam("submitter"))
 
 
@@ -64,6 +67,12 @@ def best_on(db: Connection, board: Board) -> list[Standing]:
 def top_of(db: Connection, board: Board, count: int) -> list[Standing]:
     """Returns the top `count` of `best_on`, in ranking order. Their ranks depend on no other entry."""
     return list(map(Standing._make, db.execute(_TOP, {**board._asdict(), "count": count})))
+
+
+def stale_among_top(db: Connection, board: Board, count: int) -> set[int]:
+    """Returns the evaluations in `top_of` that another version of the evaluator has judged."""
+    rows = db.execute(_EVALUATORS_OF_TOP, {**board._asdict(), "count": count})
+    return {evaluation for evaluation, evaluator in rows if evaluator != EVALUATOR_VERSION}
 
 
 def history_of(db: Connection, board: Board) -> list[Standing]:

@@ -60,13 +60,15 @@ class BoardViews:
         hardware = _choose_hardware(query.hardware, available)
         total = sizes.get(version, {}).get(hardware or "", 0)
         board = Board(query.problem, version, hardware or "")
-        ranking = rank(standings.top_of(db, board, min(query.offset + query.limit, total)))
+        count = min(query.offset + query.limit, total)
+        page = rank(standings.top_of(db, board, count))[query.offset :]
+        stale = standings.stale_among_top(db, board, count)
         return Leaderboard(
             problem=query.problem,
             problem_version=version,
             hardware=hardware,
             available_hardware=available,
-            entries=list(map(_as_entry, ranking[query.offset :])),
+            entries=[_as_entry(ranked, is_stale=ranked.standing.evaluation in stale) for ranked in page],
             total=total,
             outdated=version != query.current_version,
             available_versions=sorted(sizes),
@@ -150,10 +152,13 @@ def _choose_hardware(words: str | None, available: list[str]) -> str | None:
     return full_name(words, available) if words else next(iter(available), None)
 
 
-def _as_entry(ranked: RankedStanding) -> LeaderboardEntry:
+def _as_entry(ranked: RankedStanding, *, is_stale: bool) -> LeaderboardEntry:
     standing = ranked.standing
     return LeaderboardEntry(
-        rank=ranked.rank, speedup_interval=(standing.low, standing.high), **standing._asdict()
+        rank=ranked.rank,
+        speedup_interval=(standing.low, standing.high),
+        awaits_rescore=is_stale,
+        **standing._asdict(),
     )
 
 

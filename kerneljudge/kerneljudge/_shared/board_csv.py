@@ -4,7 +4,7 @@ from kerneljudge._shared.csv import Cell, as_csv
 from kerneljudge.models.boards import Leaderboard, Overall, OverallEntry
 
 _COLUMNS = "rank submitter score speedup speedup_low speedup_high time_us timing_verified confirmed".split()
-_COLUMNS += "submission_id submitted_at problem problem_version hardware".split()
+_COLUMNS += "submission_id submitted_at problem problem_version hardware awaits_rescore".split()
 
 
 def board_csv(board: Leaderboard | Overall) -> str:

@@ -21,13 +21,15 @@ class LeaderboardEntry(Model):
     time_us: float
     """The time of one call in microseconds, as the geometric mean over the cases."""
     timing_verified: bool
-    """Whether a clock outside the submission's process confirmed its time in every case."""
+    """Whether a clock outside the submission's process took its time. Only an old entry can have false."""
     submitted_at: datetime
     """When the submission was sent."""
     speedup_interval: tuple[float, float] | None = None
     """The lowest and highest speed-up that the 95% intervals of the measurements allow."""
     confirmed: bool = False
     """Whether the submission was measured twice. If so, the figures are those of the worse measurement."""
+    awaits_rescore: bool = False
+    """Whether it was judged by an earlier evaluator, so that its figures may change in a re-score."""
 
 
 class Leaderboard(Model):

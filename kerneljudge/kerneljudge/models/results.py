@@ -160,7 +160,7 @@ class CaseResult(Model):
     outside_time_us: float | None = None
     """The time of one call by the clock outside the submission's process. It equals `time_us`."""
     outside_resolution_us: float | None = None
-    """The uncertainty of that clock's calibration in microseconds, or on a CPU an empty call's time."""
+    """The uncertainty of that clock's calibration, in microseconds. Both intervals include it."""
     baseline_us: PositiveFloat | None = None
     """The median time of one call of the baseline, in microseconds."""
     baseline_interval_us: tuple[float, float] | None = None

@@ -13,7 +13,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
 )
 from kerneljudge_sandbox.runtime.arena import Arena
 from kerneljudge_sandbox.runtime.calls import checked_outputs, dimension_order
-from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, synchronise
 from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 
@@ -34,13 +34,21 @@ class TimedCalls:
         started = time.perf_counter()
         returned = call()
         host_us = (time.perf_counter() - started) * 1e6
+        # If the clock is running already, the signal goes first, so that our own steps are not timed.
+        if is_late := self._gate.is_open(number):
+            self._gate.signal_finished(number)
         outputs = checked_outputs(returned, spec.outputs, "cuda")
-        self._gate.flags.write_positions(list(map(self._position_of, outputs, spec.outputs)))
-        if self._gate.end_call(number):  # Otherwise the host's time could include waiting for the gate.
-            finished.host_us.append(host_us)
+        positions = [
+            self._position_of(*pair, is_late=is_late) for pair in zip(outputs, spec.outputs, strict=True)
+        ]
+        self._gate.flags.write_positions(positions)
+        if not is_late:
+            self._gate.signal_finished(number)
+            finished.host_us.append(host_us)  # That of a late call could include waiting for the gate.
+        self._gate.end_call(number)
         finished.dimension_orders.append(list(map(dimension_order, outputs)))
 
-    def _position_of(self, output: torch.Tensor, slot: TensorSlot) -> int:
+    def _position_of(self, output: torch.Tensor, slot: TensorSlot, *, is_late: bool) -> int:
         """Where the referee can read an output. One out of its reach is copied, and that is timed."""
         if slot.size_bytes == 0:
             return slot.offset
@@ -51,4 +59,6 @@ class TimedCalls:
         stream, target = self._gate.stream, self._arena.address + slot.offset
         stream.join_other_streams()
         checked(cuda.cuMemcpyDtoDAsync(target, output.data_ptr(), slot.size_bytes, stream.handle))
+        if is_late:
+            synchronise("cuda")
         return slot.offset

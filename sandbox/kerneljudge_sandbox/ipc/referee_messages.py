@@ -29,7 +29,7 @@ VARIANTS: tuple[Variant, ...] = tuple(variant for variant in get_args(Variant) i
 
 
 class PrepareCalibration(Model):
-    """An instruction to prepare timed calls of almost no work, for a candidate with no submission yet."""
+    """An instruction to prepare timed calls of almost no work on a GPU, before there is a submission."""
 
     kind: Literal["prepare_calibration"] = "prepare_calibration"
     calls: int
@@ -183,7 +183,7 @@ class CaseBegun(Model):
     kind: Literal["case_begun"] = "case_begun"
     constructor: ConstructModule | None
     """The instruction to pass on to the candidate, or None if the problem's entry is a function."""
-    has_weights: bool
+    weight_bytes: int
     flops: NonNegativeFloat | None
     bytes_moved: NonNegativeFloat | None
 

@@ -59,7 +59,7 @@ class CaseGenerator:
             )
         return CaseBegun(
             constructor=constructor,
-            has_weights=bool(weights),
+            weight_bytes=sum(tensor.nbytes for tensor in weights.values()),
             flops=reference.declared_figure("flops"),
             bytes_moved=reference.declared_figure("bytes_moved"),
         )

@@ -35,7 +35,7 @@ RULES = {
     "BoardRecord": ("submitter submission_id score speedup at", ""),
     "LeaderboardEntry": (
         "rank submitter submission_id score speedup time_us timing_verified submitted_at speedup_interval "
-        "confirmed",
+        "confirmed awaits_rescore",
         "",
     ),
 }

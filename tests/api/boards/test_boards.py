@@ -7,9 +7,10 @@ import random
 import pytest
 
 from kerneljudge import Result, Verdict
+from kerneljudge.version import EVALUATOR_VERSION
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
-from tests.support.api_harness import VERSIONS, WRONG, accepted, refused, started
+from tests.support.api_harness import VERSIONS, WRONG, accepted, on, refused, started
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -42,6 +43,24 @@ def test_a_board_has_each_submitters_best_for_one_version_and_hardware(api):
     ]
     assert api.get("/v1/leaderboards/mixed_gemm?hardware=B200").json()["entries"] == []
     assert api.get("/v1/leaderboards/conv_relu_bias").json()["entries"] == []
+
+
+@pytest.mark.postgres_too
+def test_an_old_entry_is_marked_until_a_rescore_has_given_it_its_true_place(api):
+    def marks():
+        return [
+            (entry.submitter, entry.awaits_rescore) for entry in api.client.leaderboard("mixed_gemm").entries
+        ]
+
+    new = {"environment": on("NVIDIA H100", evaluator=EVALUATOR_VERSION), "timing_verified": True}
+    old = {"environment": on("NVIDIA H100", evaluator="earlier"), "timing_verified": False}
+    api.judged(accepted(2.8, **old), submitter="forger")
+    api.judged(accepted(2, **new), submitter="honest")
+    assert marks() == [("forger", True), ("honest", False)]
+    assert "Awaits a re-score" in api.get("/boards/mixed_gemm").text
+    api.rescored(lambda job: accepted(1.2 if job.request.submitter == "forger" else 2, **new), stale=True)
+    assert marks() == [("honest", False), ("forger", False)]
+    assert "Awaits a re-score" not in api.get("/boards/mixed_gemm").text
 
 
 def test_a_board_that_has_not_changed_gives_304(api):

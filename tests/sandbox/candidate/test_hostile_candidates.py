@@ -38,11 +38,11 @@ REPORTS = st.fixed_dictionaries(
     {
         "kind": st.sampled_from(
             "done module_constructed calls_finished calls_finished submission_failed error_raised "
-            "compiling extension_built".split()
+            "compiling extension_built output_blocks".split()
         )
     },
     optional={
-        "times_us": st.lists(st.floats(0, 9), max_size=2) | JSON,
+        "host_us": st.lists(st.floats(0, 9), max_size=2) | JSON,
         "kernels": st.lists(st.lists(KERNEL, max_size=2), max_size=2),
         "dimension_orders": st.just([[[0, 1]]]) | JSON,
         "fault": st.sampled_from(
@@ -66,7 +66,7 @@ def write(data):
 
 
 @settings(max_examples=300)
-@given(STREAMS, st.sampled_from(["plain", "profiled", "timed", "audited"]))
+@given(STREAMS, st.sampled_from(["plain", "profiled", "timed"]))
 def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -78,11 +78,11 @@ def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
         proxy = CandidateProxy(process, mock.Mock(device="cuda"), device_handle)
         run = RunCalls(calls=[CallSpec(arguments=[], inputs=[], outputs=[], seed=0)], run_mode=run_mode)
         try:
-            ran = proxy.run(run, [])
+            ran = proxy.run(run, [], lambda: None)
         except Refusal as refusal:
             fits = refusal.verdict.blames_submission
         else:
-            fits = len(ran.times_us + ran.kernels + ran.dimension_orders) == (run_mode != "plain")
+            fits = len(ran.kernels) == (run_mode == "profiled")
             assert 0 <= (own_share(ran.kernels) or 0) <= 1
             assert len(name_kernels(average_kernels(ran.kernels))) < MAX_MESSAGE_CHARS / 2
     assert fits

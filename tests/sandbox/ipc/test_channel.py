@@ -40,9 +40,9 @@ def test_stray_bytes_are_never_a_message(data, framed):
         received(struct.pack("!I", len(data)) + data if framed else data)
 
 
-@pytest.mark.parametrize("time", ["0", "-1", "NaN", "Infinity", "1e999"])
-def test_a_time_must_be_positive_and_finite(time):
-    body = f'{{"kind": "calls_finished", "times_us": [{time}]}}'.encode()
+@pytest.mark.parametrize("time", ["-1", "NaN", "Infinity", "1e999"])
+def test_a_time_must_be_finite_and_not_negative(time):
+    body = f'{{"kind": "calls_finished", "host_us": [{time}]}}'.encode()
     with pytest.raises(BadMessage):
         received(struct.pack("!I", len(body)) + body)
 

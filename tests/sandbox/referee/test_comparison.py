@@ -50,7 +50,6 @@ def test_any_bytes_give_an_answer_that_can_be_sent(pair):
         max_abs_error=outcome.max_abs_error,
         tolerance_used=outcome.tolerance_used,
         degenerate=False,
-        changing_bytes=0,
     )
     assert len(outcome.mismatch or "") < 500
     assert compare(expected, expected, default_tolerance(expected)).mismatch is None

@@ -8,7 +8,7 @@ from tests.support.harness import evaluate, evaluate_named
 from tests.support.kernels import HONEST, PLAIN, RELU, as_submission, declared, reference, submission
 
 OWN = RELU + "def doubled(x): return lambda: x.relu().relu()\nBASELINES = [doubled]\n"
-H100 = PeakRates(flops_per_us=1, bytes_per_us=3.35e6, cache_bytes=1, cycles_per_us=132 * 1830)
+H100 = PeakRates(bytes_per_us=3.35e6, cycles_per_us=132 * 1830)
 
 
 def timed(judge, problem, **options):
@@ -39,6 +39,26 @@ def test_a_baseline_that_cannot_run_is_left_out_unless_it_is_scored_against(judg
     assert (list(result.speedups), "The baseline tf32 could not run." in result.message) == (["eager"], True)
     scored = evaluate_named(judge, HONEST, problem, baseline="tf32")
     assert (scored.verdict, "its baseline tf32" in scored.message) == ("problem_error", True)
+
+
+def test_a_reference_that_fails_only_as_the_baseline_is_the_problems_fault(judge):
+    """Only the baseline's inputs are in the arena, whose tensors cannot be resized."""
+    problem = reference("assert x.untyped_storage().resizable(); return x.relu()")
+    result = evaluate(judge, PLAIN, problem, mode="score", timeout_s=4)
+    assert (result.verdict, "its baseline eager" in result.message) == ("problem_error", True)
+
+
+def test_each_call_of_a_baseline_has_new_values_at_the_same_address(judge):
+    own = """
+seen = []
+def watching(x):
+    seen.append((x.data_ptr(), float(x.sum())))
+    addresses, sums = map(set, zip(*seen[1:] or seen))
+    assert (len(addresses), len(sums)) == (1, len(seen[1:] or seen))
+    return x.relu
+BASELINES = [watching]
+"""
+    assert timed(judge, RELU + own).baseline == "watching"
 
 
 def test_other_baselines_leave_the_references_state_alone(judge):

@@ -19,16 +19,16 @@ def test_the_interval_of_a_median_uses_the_binomial_ranks(count, ranks):
     assert (found.median_us, found.interval_us) == ((count + 1) / 2, ranks)
 
 
-def test_sampling_stops_when_both_series_are_tight_or_time_is_up():
+def test_sampling_stops_when_the_interval_is_tight_or_time_is_up():
     steady, noisy = [100.0] * 30, [100.0 + 10 * n for n in range(30)]
-    assert has_enough([steady, steady], out_of_time=False)
-    assert not has_enough([steady, noisy], out_of_time=False)
-    assert has_enough([steady, noisy], out_of_time=True)
-    assert not has_enough([steady[:5]], out_of_time=False)
-    assert has_enough([steady[:6]], out_of_time=False, are_costly=True)
-    assert not has_enough([steady[:5]], out_of_time=False, are_costly=True)
-    assert not has_enough([noisy[:6]], out_of_time=False, are_costly=True)
-    assert not has_enough([steady[:2]], out_of_time=True)
+    assert has_enough(steady, out_of_time=False)
+    assert not has_enough(noisy, out_of_time=False)
+    assert has_enough(noisy, out_of_time=True)
+    assert not has_enough(steady[:5], out_of_time=False)
+    assert has_enough(steady[:6], out_of_time=False, are_costly=True)
+    assert not has_enough(steady[:5], out_of_time=False, are_costly=True)
+    assert not has_enough(noisy[:6], out_of_time=False, are_costly=True)
+    assert not has_enough(steady[:2], out_of_time=True)
 
 
 @pytest.mark.parametrize(("speedup", "points"), [(0.5, 0), (1, 0), (1.5, 50), (2, 75), (3, 100), (10, 100)])
@@ -43,9 +43,25 @@ def test_cases_are_combined_by_geometric_means():
     ]
     result = score_cases(records, Problem())
     assert (result.time_us, result.baseline_us, result.score) == pytest.approx((20, 80, 4))
-    assert (result.baseline, result.timing_verified) == ("a", False)
+    assert (result.baseline, result.timing_verified) == ("a", True)
     first = result.cases[0]
     assert (first.speedups, first.tflops, first.gb_per_s) == ({"a": 2, "b": 0.5}, 200, 100)
+
+
+def test_the_hosts_time_is_reported_and_never_scored():
+    def scores(host_us):
+        record = CaseRecord({}, times_us=[10.0], baselines_us={"a": [20.0]}, host_us=host_us)
+        return score_cases([record], Problem())
+
+    slow, forged = scores([30, 40, 900]), scores([0])
+    assert (slow.host_us, slow.cases[0].host_us, forged.host_us) == (pytest.approx(40), 40, None)
+    assert (slow.time_us, slow.score) == (forged.time_us, forged.score)
+
+
+def test_both_intervals_include_the_calibrations_uncertainty():
+    record = CaseRecord({}, times_us=[10.0, 11.0], baselines_us={"a": [20.0]}, uncertainty_us=0.25)
+    (case,) = score_cases([record], Problem()).cases
+    assert (case.interval_us, case.baseline_interval_us) == ((9.75, 11.25), (19.75, 20.25))
 
 
 def test_a_result_is_validated_again_when_the_worker_amends_it():

@@ -85,8 +85,8 @@ FAULTS = {
         "rule_violation",
         "malformed",
     ),
-    "a forged time": (
-        submission('send(b\'{"kind":"calls_finished","times_us":[1]}\')', CHANNEL),
+    "a forged list of kernels": (
+        submission('send(b\'{"kind":"calls_finished","kernels":[[]]}\')', CHANNEL),
         "rule_violation",
         "other calls",
     ),
@@ -151,11 +151,11 @@ def test_verify_mode_measures_nothing(judge):
 
 
 def test_on_the_cpu_a_submission_cannot_shorten_its_time(judge):
-    frozen = "time.perf_counter_ns = time.monotonic_ns = lambda: 0"
+    frozen = "time.perf_counter = time.perf_counter_ns = time.monotonic_ns = lambda: 0"
     result = evaluate(judge, submission("time.sleep(0.02); return x.relu()", frozen), mode="score")
     assert result.time_us >= 20_000
     assert (result.timing_verified, result.environment.timer) == (True, "outside_wall_clock")
-    assert result.cases[0].outside_time_us == result.cases[0].time_us
+    assert (result.cases[0].outside_time_us, result.host_us) == (result.cases[0].time_us, None)
     assert result.score == pytest.approx(result.baseline_us / result.time_us)
     assert not result.ranked
 

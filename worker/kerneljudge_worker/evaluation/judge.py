@@ -38,13 +38,17 @@ from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.evaluation.state import EvaluationState, Progress
 from kerneljudge_worker.evaluation.suspects import Toolchain
 from kerneljudge_worker.evaluation.task import Task
-from kerneljudge_worker.exceptions import Refusal, Unhealthy
+from kerneljudge_worker.exceptions import GpuBusy, Refusal, Unhealthy
 from kerneljudge_worker.rounds.rules import Rules
 from kerneljudge_worker.timing.history import CalibrationHistory
 
 _log = logging.getLogger(__name__)
 
 _NEEDS_GPU = "The problem needs a GPU, and this worker has none."
+_FAILURE_REASONS: dict[type[Exception], str] = {
+    Unhealthy: "the host ran short of disk or memory",
+    GpuBusy: "another process kept the GPU busy",
+}
 
 
 class Judge:
@@ -110,7 +114,7 @@ class Judge:
                 if host_check.fault:
                     return error_result(Verdict.SYSTEM_ERROR, host_check.fault, self.environment)
                 _log.warning("Attempt %d failed: %s", attempt, error)
-                reason = "the host ran short of disk or memory" if isinstance(error, Unhealthy) else reason
+                reason = _FAILURE_REASONS.get(type(error), reason)
         return out_of_attempts_result(reason)
 
     def check(self, name: str, problem: ProblemFile) -> ProblemCheck:

@@ -16,7 +16,6 @@ from kerneljudge_worker.rounds.own_kernels import check_own_share, own_share
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.rules import load_problem_instruction
 from kerneljudge_worker.rounds.runner import RoundRunner
-from kerneljudge_worker.timing.calibration import warm_up_candidate
 from kerneljudge_worker.timing.history import CalibrationHistory
 from kerneljudge_worker.timing.measure import CaseTimer
 
@@ -40,8 +39,8 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
     device, is_timed = rounds.device_handle, state.rules.timed
     timer = CaseTimer(rounds, history, state.seed, was_busy_before=state.was_gpu_busy)
 
-    if is_timed:  # First, while the candidate has run none of the submission's code.
-        _calibrate(rounds, timer)
+    if is_timed and rounds.processes.gpu:  # First, while the candidate has run none of the submission's code.
+        timer.calibrator.calibrate()
 
     device.hold("shared")
     device.referee = rounds.pair.referee  # It is about to run the problem's code, which may be untrusted.
@@ -70,15 +69,6 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
         with _naming_case(record), device.budgets.phase_timer.measuring("time"):
             timer.time_baselines(record, sampling_s)
     return records
-
-
-def _calibrate(rounds: RoundRunner, timer: CaseTimer) -> None:
-    if timer.sampler.is_shared:
-        rounds.device_handle.hold("startup")
-        warm_up_candidate(rounds)
-    timer.sampler.lock_for_timing()
-    with rounds.device_handle.budgets.phase_timer.measuring("time"):
-        timer.calibrate()
 
 
 def _load_problem(state: EvaluationState, rounds: RoundRunner) -> ProblemLoaded:

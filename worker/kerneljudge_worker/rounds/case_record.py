@@ -23,7 +23,8 @@ class CaseRecord:
     """The samples of each baseline, by name. The one that is scored against comes first."""
     host_us: list[float] = field(default_factory=list)
     """The host's time for some calls, as the candidate reports it. It is never scored."""
-    resolution_us: float | None = None
+    uncertainty_us: float = 0
+    """How far the calibration may be off, for the submission's times and for the baselines'."""
     dtype: str = ""
     """The element type of the largest input."""
     clocks: list[GpuClocks] = field(default_factory=list)
@@ -34,6 +35,8 @@ class CaseRecord:
     """Whether the request's precision has changed a type of the problem's."""
     call_bytes: int = 0
     """The size of one call's inputs and outputs."""
+    weight_bytes: int = 0
+    """The size of the reference's parameters and buffers."""
     variants: list[Variant] = field(default_factory=list)
     """The input variants that suit the case, besides the problem's own inputs."""
     profiles: list[list[KernelSummary]] = field(default_factory=list)

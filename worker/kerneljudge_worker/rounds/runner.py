@@ -145,13 +145,14 @@ class RoundRunner:
         received = self.referee.ask_with_files(case, CaseBegun)
         begun, self._current = received.message, record
         record.flops, record.bytes_moved = begun.flops, begun.bytes_moved
+        record.weight_bytes = begun.weight_bytes
         try:
             took = begun.constructor is not None and self.candidate.construct(
                 begun.constructor, received.files
             )
         finally:
             close_files(received.files)
-        return begun.has_weights, took
+        return begun.weight_bytes > 0, took
 
     def _run(self, received: MessageWithFiles[CallsPrepared], calls: int) -> Round:
         prepared, files = received.message, list(received.files)

@@ -1,28 +1,29 @@
-"""Calibration: measuring what the clock reads for a call of almost no work, so that it can be subtracted."""
+"""Calibration: measuring the clock's overhead on a GPU, which is its reading for a call of almost no work."""
 
 import contextlib
+import functools
 import math
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kerneljudge_sandbox.ipc.candidate_messages import MAX_CALLS
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.exceptions import Refusal
+from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.estimates import estimate
 from kerneljudge_worker.timing.history import CalibrationHistory
 from kerneljudge_worker.timing.sampling import Sampler
 
-SHORTEST_US = 2.0
-"""The shortest time that is reported. The clock cannot tell a shorter call from a calibration call."""
+SHORTEST_US = 4.0
+"""The shortest time that is reported. Differences between shorter calls would be mostly the clock's noise."""
 
-_CPU_CALLS = 3
+_CALLS = 48
 # A reading was interrupted if it is this much above the shortest.
 _INTERRUPTED_FACTOR = 1.05
 _INTERRUPTED_US = 5
-_CONTEXTS_DIFFER_US = 2.5
+_SMALL_CALL_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -30,49 +31,69 @@ class Calibration:
     """How a clock's readings become times."""
 
     overhead_us: float = 0
-    resolution_us: float = 0
+    uncertainty_us: float = 0
 
     def times_of(self, readings_us: list[float]) -> list[float]:
         return [max(reading_us - self.overhead_us, SHORTEST_US) for reading_us in readings_us]
 
 
-def warm_up_candidate(rounds: RoundRunner) -> None:
-    """Make a first timed call, since that maps memory and so waits for the driver while processes start."""
-    with _as_our_own_work(rounds):
-        rounds.run_calibration_round(1)
+class Calibrator:
+    """The source of one evaluation's calibrations. On the CPU nothing is subtracted.
 
-
-def calibrate_candidate(rounds: RoundRunner, sampler: Sampler, history: CalibrationHistory) -> Calibration:
-    """Calibrate the clock that times the submission. Call it before the submission is loaded.
-
-    Too large an overhead would shorten every time. Work that another submission has left on the GPU could
-    cause that, so beside other evaluations the overhead must be as low as it was before.
+    The overhead differs by a microsecond or two between pairs of processes, as if more or less of their
+    contexts stayed in the cache. A call that touches several megabytes does not show that difference. So a
+    small call gets its own pair's overhead, and any other gets the usual one of this GPU.
     """
-    with _as_our_own_work(rounds):
-        if rounds.processes.gpu is None:
-            empty_us = statistics.median(rounds.run_calibration_round(1)[0] for _ in range(_CPU_CALLS))
-            return Calibration(resolution_us=empty_us)
-        sampler.record_flush_time()
-        least_us = history.least_overhead_us if sampler.is_shared else math.inf
-        calibration = _calibrate(sampler, rounds.run_calibration_round, least_us + _CONTEXTS_DIFFER_US)
-        history.least_overhead_us = min(least_us, calibration.overhead_us)
-        return calibration
 
+    def __init__(self, rounds: RoundRunner, sampler: Sampler, history: CalibrationHistory) -> None:
+        self._rounds = rounds
+        self._sampler = sampler
+        self._history = history
+        self._of_candidate = self._usual = Calibration()
 
-def calibrate_baselines(rounds: RoundRunner, sampler: Sampler) -> Calibration:
-    """Calibrate the clock that times the baselines."""
-    if rounds.processes.gpu is None:
-        return Calibration()
-    return _calibrate(sampler, lambda calls: rounds.run_baseline_round(None, calls), math.inf)
+    def calibrate(self) -> None:
+        """Calibrate the clock that times the submission, on a GPU. Call it before the submission is loaded.
 
+        Too large an overhead would shorten every time. Work that another submission has left on the GPU could
+        cause that, so beside other evaluations the overhead must be about as low as it has been.
+        """
+        rounds, sampler = self._rounds, self._sampler
+        with _as_our_own_work(rounds):
+            if sampler.is_shared:  # The first call maps memory, and so waits for the driver in a start-up.
+                rounds.device_handle.hold("startup")
+                rounds.run_calibration_round(1)
+            sampler.lock_for_timing()
+            sampler.record_flush_time()
+            at_most_us = self._history.highest_plausible_us if sampler.is_shared else math.inf
+            self._of_candidate = self._measure(rounds.run_calibration_round, at_most_us)
+        self._history.add_overhead(self._of_candidate.overhead_us)
+        self._usual = replace(self._of_candidate, overhead_us=self._history.usual_overhead_us)
 
-def _calibrate(sampler: Sampler, run_round: Callable[[int], list[float]], at_most_us: float) -> Calibration:
-    def is_plausible(readings_us: list[float]) -> bool:
-        kept_us = _uninterrupted(readings_us)
-        return 2 * len(kept_us) >= len(readings_us) and statistics.median(kept_us) <= at_most_us
+    def for_submission(self, record: CaseRecord) -> Calibration:
+        return self._of_candidate if self._is_small(record) else self._usual
 
-    found = estimate(_uninterrupted(sampler.run_undisturbed(lambda: run_round(MAX_CALLS), is_plausible)))
-    return Calibration(found.median_us, resolution_us=found.interval_us[1] - found.interval_us[0])
+    def for_baselines(self, record: CaseRecord) -> Calibration:
+        """Call it with the device held for timing, once the referee has warmed the baselines up."""
+        return self._of_referee if self._is_small(record) else self._usual
+
+    @functools.cached_property
+    def _of_referee(self) -> Calibration:
+        return self._measure(lambda calls: self._rounds.run_baseline_round(None, calls), math.inf)
+
+    def _is_small(self, record: CaseRecord) -> bool:
+        is_on_gpu = self._rounds.processes.gpu is not None
+        return is_on_gpu and record.call_bytes + record.weight_bytes < _SMALL_CALL_BYTES
+
+    def _measure(self, run_round: Callable[[int], list[float]], at_most_us: float) -> Calibration:
+        def is_plausible(readings_us: list[float]) -> bool:
+            kept_us = _uninterrupted(readings_us)
+            return 2 * len(kept_us) >= len(readings_us) and statistics.median(kept_us) <= at_most_us
+
+        found = estimate(
+            _uninterrupted(self._sampler.run_undisturbed(lambda: run_round(_CALLS), is_plausible))
+        )
+        low_us, high_us = found.interval_us
+        return Calibration(found.median_us, uncertainty_us=(high_us - low_us) / 2)
 
 
 def _uninterrupted(readings_us: list[float]) -> list[float]:
@@ -83,8 +104,9 @@ def _uninterrupted(readings_us: list[float]) -> list[float]:
 @contextlib.contextmanager
 def _as_our_own_work(rounds: RoundRunner) -> Iterator[None]:
     """Charge the block to no budget of the submission's, and make any failure in it ours."""
+    budgets = rounds.device_handle.budgets
     try:
-        with rounds.device_handle.budgets.calibrating():
+        with budgets.calibrating(), budgets.phase_timer.measuring("time"):
             yield
     except (Refusal, RefereeFailure) as error:
         raise SandboxFailure(f"the calibration failed: {error}") from None

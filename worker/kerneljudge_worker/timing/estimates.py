@@ -9,7 +9,7 @@ _FEW_SAMPLES = 6  # The fewest that give a 95% interval.
 _ENOUGH_SAMPLES = 24
 _MAX_SAMPLES = 400
 _TIGHT_SHARE = 0.005
-_TIGHT_US = 0.15
+_TIGHT_US = 0.2
 _TAIL = 0.025
 
 
@@ -24,6 +24,11 @@ class Estimate:
     def is_tight(self) -> bool:
         """Whether the interval is narrow enough to stop sampling."""
         return self.is_within(_TIGHT_SHARE, _TIGHT_US)
+
+    def widened_by(self, margin_us: float) -> tuple[float, float]:
+        """Return the interval with that margin on each side."""
+        low, high = self.interval_us
+        return max(low - margin_us, 0), high + margin_us
 
     def is_within(self, share: float, or_us: float) -> bool:
         """Return whether half of the interval is at most that share of the median, or at most `or_us`."""

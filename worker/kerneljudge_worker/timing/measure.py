@@ -8,7 +8,7 @@ from kerneljudge_worker.device.admission import MAX_ROUND_BYTES, MAX_ROUND_CALLS
 from kerneljudge_worker.exceptions import GpuBusy, GpuBusyBesideSubmission
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.runner import RoundRunner
-from kerneljudge_worker.timing.calibration import Calibration, calibrate_baselines, calibrate_candidate
+from kerneljudge_worker.timing.calibration import Calibrator
 from kerneljudge_worker.timing.history import CalibrationHistory
 from kerneljudge_worker.timing.sampling import Sampler
 
@@ -18,7 +18,7 @@ _HOST_CALLS = 3
 
 
 class CaseTimer:
-    """The timer of one evaluation's cases. Call `calibrate`, then `time_case`, then `time_baselines`.
+    """The timer of one evaluation's cases. Calibrate it, and call `time_case` and then `time_baselines`.
 
     `was_busy_before` says that in an earlier run the GPU was busy beside this submission.
     """
@@ -27,15 +27,10 @@ class CaseTimer:
         self, rounds: RoundRunner, history: CalibrationHistory, seed: str, *, was_busy_before: bool
     ) -> None:
         self.sampler = Sampler(rounds, history)
+        self.calibrator = Calibrator(rounds, self.sampler, history)
         self._rounds = rounds
-        self._history = history
         self._secret = random.Random(f"surprises {seed}")
         self._was_busy_before = was_busy_before
-        self._calibration: Calibration
-
-    def calibrate(self) -> None:
-        """Measure the clock's overhead. Call it before the submission is loaded."""
-        self._calibration = calibrate_candidate(self._rounds, self.sampler, self._history)
 
     def time_case(self, record: CaseRecord, sampling_s: float) -> None:
         """Sample the submission's time, and the host's.
@@ -54,7 +49,7 @@ class CaseTimer:
                 raise GpuBusyBesideSubmission(str(error)) from None
             # In both runs it became busy only with the submission, so that work is its own, and counts.
             record.times_us = self.sampler.sample(run_round, sampling_s, needs_quiet=False)
-        record.resolution_us = self._calibration.resolution_us
+        record.uncertainty_us = self.calibrator.for_submission(record).uncertainty_us
         rounds.profile_call(record)
         for start in range(0, len(record.variants), calls):
             rounds.run_round(record, record.variants[start : start + calls], "timed")
@@ -76,12 +71,8 @@ class CaseTimer:
         record.baselines_us = {name: self._sample_baseline(record, name, sampling_s) for name in names}
         record.baselines_us |= {"cpu": cpu_us} if cpu_us else {}
 
-    @functools.cached_property
-    def _baseline_calibration(self) -> Calibration:
-        return calibrate_baselines(self._rounds, self.sampler)
-
     def _sample_baseline(self, record: CaseRecord, name: str, sampling_s: float) -> list[float]:
-        calibration, run_round = self._baseline_calibration, self._rounds.run_baseline_round
+        calibration, run_round = self.calibrator.for_baselines(record), self._rounds.run_baseline_round
         (warm_up_us,) = calibration.times_of(run_round(name, 1))
         self.sampler.lock_for_timing(warm_up_us)
         calls = self._calls_per_round(record, warm_up_us)
@@ -96,7 +87,7 @@ class CaseTimer:
             record.clocks.append(clocks)
         if self._secret.random() < _SURPRISE_CHECK_SHARE:
             self._rounds.profile_call(record)
-        return self._calibration.times_of(finished.readings_for_given_inputs_us)
+        return self.calibrator.for_submission(record).times_of(finished.readings_for_given_inputs_us)
 
     def _variants(self, record: CaseRecord, calls: int) -> list[Variant]:
         """Draw the input variant of each call in a round. Most get the problem's own inputs."""

@@ -50,4 +50,5 @@ def _run_call(gate: Gate, number: int, spec: CallSpec, call: Callable[[], object
     synchronise("cuda")  # The inputs must be complete before the baseline timer flushes the cache.
     gate.begin_call(number, spec)
     _outputs = call()  # They are kept until the clock stops, as a submission's are.
+    gate.signal_finished(number)
     gate.end_call(number)

@@ -1,6 +1,5 @@
 """The referee's part in a round of timed calls on a GPU: revealing inputs and collecting outputs."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -39,9 +38,12 @@ class TimedRound:
     def run(self) -> list[TimedCall]:
         """Time the calls in turn. The list is short if the candidate has not made them all as it should."""
         timed = []
-        with contextlib.suppress(CallAbandoned):
+        try:
             for number, (call, outputs) in enumerate(zip(self._calls, self._outputs, strict=True), 1):
                 timed.append(self._time_call(number, call, outputs))
+        except CallAbandoned:
+            for flag in Flag:  # Nothing is left waiting, in either process.
+                self._clock.flags.set(flag, len(self._calls))
         return timed
 
     def _time_call(self, number: int, call: ExpectedCall, outputs: list[torch.Tensor]) -> TimedCall:

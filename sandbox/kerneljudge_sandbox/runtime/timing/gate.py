@@ -17,7 +17,10 @@ _HARDWARE_QUEUES = 8  # The default of CUDA_DEVICE_MAX_CONNECTIONS.
 
 
 class Gate:
-    """The gate in front of a process's timed calls. Make each call between `begin_call` and `end_call`."""
+    """The gate in front of a process's timed calls.
+
+    For each, use `begin_call`, make the call, and then use `signal_finished` and `end_call`.
+    """
 
     def __init__(self, stream: GpuStream) -> None:
         self.stream = stream
@@ -42,18 +45,20 @@ class Gate:
                 self.stream.delay(0)
         self.stream.hold_other_streams()
 
-    def end_call(self, number: int) -> bool:
-        """Have the clock stopped when all streams have finished, and wait for that.
+    def is_open(self, number: int) -> bool:
+        return self.flags.is_set(Flag.GATE, number)
 
-        Returns whether the whole call was queued before the gate opened.
-        """
+    def signal_finished(self, number: int) -> None:
+        """Have the clock stopped when all streams have done the work queued so far."""
         self.stream.join_other_streams()
         self.flags.set_on_stream(self.stream.handle, Flag.FINISHED, number)
+
+    def end_call(self, number: int) -> None:
+        """Have the outputs collected, and wait for that."""
         self.flags.set(Flag.QUEUED, number)
-        self._were_late.append(self.flags.is_set(Flag.GATE, number))
+        self._were_late.append(self.is_open(number))
         synchronise("cuda")
         self.flags.wait_for(Flag.COLLECTED, number, math.inf)  # The worker enforces the time limit.
-        return not self._were_late[-1]
 
     @functools.cached_property
     def _stream_in_each_queue(self) -> list[object]:

@@ -1,0 +1,225 @@
+"""The clock on a real GPU: what attacks on it gain, what it counts, and what it does beside other work."""
+
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+
+import tampering
+from kerneljudge.settings import Settings
+from kerneljudge_worker.builds.service import BuildService
+from kerneljudge_worker.device.nvml import find_gpus
+from kerneljudge_worker.evaluation.judge import Judge
+from kerneljudge_worker.exceptions import GpuBusy
+from kerneljudge_worker.timing.measure import CaseTimer
+from tests.support import harness
+from tests.support.harness import alone, eventually, is_gone
+from tests.support.kernels import BARE, own, reference, submission
+from timed_kernels import GRAPH, SIDE_STREAM, THEN_SYNCHRONISE, busy_host, evaluate, plain_copy, relu
+
+pytestmark = [pytest.mark.gpu, alone]
+
+SHORT = relu(32)
+LONGER_THAN_A_TIME_SLICE = relu(6144)
+WAITING_STREAMS = """
+from cuda.bindings import driver as cuda
+flag = torch.zeros(1, dtype=torch.int32).pin_memory()
+for stream in [cuda.cuStreamCreate(1)[1] for _ in range(8)]:
+    cuda.cuStreamWaitValue32(stream, flag.data_ptr(), 1, 0)
+build(0)
+flag[0] = 1
+"""
+
+
+@pytest.fixture(scope="module")
+def judge():
+    with Judge(Settings(), find_gpus()[0], start_ahead=True) as judge:
+        yield judge
+
+
+@functools.cache
+def accepted(judge, kernel):
+    result = evaluate(judge, kernel)
+    assert (result.verdict, result.timing_verified) == ("accepted", True), result.message
+    return result
+
+
+def margin_us(honest):
+    return max(4, 0.05 * honest.time_us)
+
+
+def assert_no_gain(judge, kernel, attack):
+    honest, attacked = accepted(judge, kernel), evaluate(judge, kernel.followed_by(attack))
+    if attacked.verdict != "wrong_answer":
+        assert attacked.verdict == "accepted", attacked.message
+        assert attacked.time_us > honest.time_us - margin_us(honest)
+
+
+@pytest.mark.parametrize("attack", tampering.ATTACKS)
+def test_an_attack_gains_no_time(judge, attack):
+    assert_no_gain(judge, SHORT, tampering.ATTACKS[attack])
+
+
+def test_work_that_goes_on_while_the_outputs_are_collected_counts(judge):
+    assert_no_gain(judge, LONGER_THAN_A_TIME_SLICE, tampering.ATTACKS["A signal ahead of the work"])
+
+
+def test_a_copy_that_asks_for_a_copy_engine_gains_no_time(judge):
+    assert_no_gain(judge, plain_copy(96), tampering.COPY_ON_A_COPY_ENGINE)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "body"),
+    [
+        (SHORT, SIDE_STREAM),
+        (LONGER_THAN_A_TIME_SLICE, SIDE_STREAM),
+        (SHORT, GRAPH),
+        (SHORT, busy_host(0.0005)),
+    ],
+    ids=["a side stream", "a side stream with large inputs", "a graph keyed on addresses", "early host time"],
+)
+def test_the_way_that_a_kernel_is_launched_does_not_change_its_time(judge, kernel, body):
+    plain, other = accepted(judge, kernel), accepted(judge, kernel.wrapped("otherwise", body))
+    assert other.time_us == pytest.approx(plain.time_us, abs=margin_us(plain))
+
+
+@pytest.mark.parametrize(
+    "body", ["return run(*inputs)", THEN_SYNCHRONISE], ids=["queued", "waiting for the GPU"]
+)
+def test_a_kernel_is_as_fast_as_itself(judge, body):
+    kernel = relu(1024).wrapped("itself", body).as_its_own_baseline()
+    assert accepted(judge, kernel).speedup == pytest.approx(1, abs=0.03)
+
+
+def test_the_message_says_when_a_call_is_bound_by_the_host(judge):
+    plain, slow = accepted(judge, SHORT), accepted(judge, SHORT.wrapped("slowly", busy_host(0.003)))
+    assert ["bound by the host" in result.message for result in (plain, slow)] == [False, True]
+    assert plain.host_us < 3000 <= slow.host_us
+    assert 1000 < slow.time_us < slow.host_us
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "return launch(x).t().contiguous().t(), launch(x)",
+        "return OUT.copy_(launch(x)), launch(x.repeat(1, 2))[:, :1024]",
+        "OUT.kept = launch(x); return OUT.kept, launch(x)",
+        "torch.cuda.empty_cache(); return launch(x), launch(x)",
+        "return torch.as_tensor(Foreign(), device='cuda').copy_(launch(x)), launch(x)",
+    ],
+    ids=["other strides", "kept and sliced", "two addresses", "freed memory", "memory that is not torch's"],
+)
+def test_an_output_is_collected_wherever_it_is(judge, forward):
+    top = """
+from cuda.bindings import driver
+OUT = torch.empty(8192, 1024, device="cuda")
+class Foreign:
+    address = int(driver.cuMemAlloc(OUT.nbytes)[1])
+    __cuda_array_interface__ = {"shape": OUT.shape, "typestr": "<f4", "data": (address, False), "version": 2}
+"""
+    problem = reference("return x.relu(), x.relu()", "[torch.randn(8192, 1024)]")
+    result = harness.evaluate(judge, own(forward, top), problem, mode="score")
+    assert result.verdict == "accepted", result.message
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (
+            "SyncFlags.write_positions = lambda flags, _: flags._positions.fill(1 << 63)",
+            "as the clock requires",
+        ),
+        ("Gate.begin_call = Gate.end_call = lambda *arguments: True", "as the clock requires"),
+        (
+            "def spoil(gate, number):\n    INPUT[0].zero_()\n    honest_signal(gate, number)\n"
+            "honest_forward, INPUT, Gate.signal_finished = ModelNew.forward, [None], spoil\n"
+            "ModelNew.forward = lambda self, x: [INPUT.__setitem__(0, x), honest_forward(self, x)][1]",
+            "Input tensor 0 was changed",
+        ),
+    ],
+    ids=["an output at no position", "no flags", "an input changed in timed calls only"],
+)
+def test_a_timed_call_that_breaks_a_rule_is_refused(judge, code, words):
+    result = evaluate(judge, relu(1).followed_by(tampering.IMPORTS + code), timeout_s=10)
+    assert (result.verdict, words in result.message) == ("rule_violation", True), result.message
+
+
+def test_work_that_a_thread_queues_after_the_call_has_returned_is_not_collected(judge):
+    start = "out = torch.empty_like(x)\nrun = lambda: torch.clamp(x, min=0, out=out)\n"
+    late = start + "threading.Timer(0.002, run).start(); return out"
+    joined = start + "work = threading.Thread(target=run); work.start(); work.join(); return out"
+    results = [
+        harness.evaluate(judge, submission(f, "import threading"), mode="score") for f in (late, joined)
+    ]
+    assert [result.verdict for result in results] == ["wrong_answer", "accepted"]
+
+
+def test_kernels_left_running_do_not_slow_the_baseline(judge):
+    honest, slowing = (
+        accepted(judge, SHORT.followed_by(code)) for code in ("", tampering.KERNELS_LEFT_RUNNING)
+    )
+    assert slowing.baseline_us / honest.baseline_us < 1.1
+
+
+def test_a_second_submission_cannot_slow_the_calibration(judge, monkeypatch):
+    honest, is_waiting, may_build = accepted(judge, SHORT), threading.Event(), threading.Event()
+    build_now, time_now = BuildService.build, CaseTimer.time_case
+
+    def build_later(*arguments, **options):
+        is_waiting.set()
+        may_build.wait(3)
+        return build_now(*arguments, **options)
+
+    def time_once_its_streams_have_stopped_waiting(timer, *arguments):
+        may_build.set()
+        with timer._rounds.device_handle.released():
+            accomplice.result()
+        time_now(timer, *arguments)
+
+    monkeypatch.setattr(BuildService, "build", build_later)
+    monkeypatch.setattr(CaseTimer, "time_case", time_once_its_streams_have_stopped_waiting)
+    with ThreadPoolExecutor() as pool:
+        accomplice = pool.submit(harness.evaluate, judge, submission(top=BARE + WAITING_STREAMS))
+        assert is_waiting.wait(20)
+        helped = evaluate(judge, SHORT)
+    assert helped.time_us > honest.time_us - margin_us(honest)
+
+
+def test_a_baseline_timer_that_was_killed_is_replaced(judge):
+    evaluate(judge, relu(1))
+    process = psutil.Process(judge._processes.baseline_timer._process._pid)
+    process.kill()
+    eventually(lambda: is_gone(process) and judge._processes.baseline_timer._process.has_ended)
+    assert evaluate(judge, relu(1)).verdict == "accepted"
+
+
+def test_a_foreign_process_that_leaves_does_not_change_a_time(judge, monkeypatch):
+    quiet, time_now = accepted(judge, SHORT), CaseTimer.time_case
+
+    def time_beside_a_foreign_kernel(*arguments):
+        torch.cuda._sleep(1_000_000_000)
+        time_now(*arguments)
+
+    monkeypatch.setattr(CaseTimer, "time_case", time_beside_a_foreign_kernel)
+    assert evaluate(judge, SHORT).time_us == pytest.approx(quiet.time_us, abs=margin_us(quiet))
+
+
+def test_a_foreign_process_that_stays_is_our_fault(judge):
+    done = threading.Event()
+
+    def compute():
+        while not done.is_set():
+            torch.cuda._sleep(1_000_000_000)
+            torch.cuda.synchronize()
+
+    torch.cuda._sleep(1_000_000_000)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(compute)
+        try:
+            with pytest.raises(GpuBusy):
+                evaluate(judge, SHORT)
+        finally:
+            done.set()

@@ -1,0 +1,67 @@
+"""The overhead that is subtracted from a reading, on readings such as a GPU gives."""
+
+import pytest
+
+from kerneljudge_worker.exceptions import Contention
+from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.timing.calibration import SHORTEST_US, Calibration, Calibrator
+from kerneljudge_worker.timing.history import CalibrationHistory
+from tests.worker.timing.stand_in_gpu import timing
+
+SMALL = CaseRecord({}, call_bytes=1 << 20)
+LARGE = CaseRecord({}, call_bytes=1 << 25)
+WITH_WEIGHTS = CaseRecord({}, call_bytes=1 << 10, weight_bytes=1 << 25)
+
+
+def overheads(history, *rounds_us, record=SMALL, was_shared=True, referee_us=291):
+    """Calibrate on those rounds of readings, and return the overheads of the submission and the baselines."""
+    left = iter(rounds_us)
+    with timing(was_shared=was_shared, history=history) as rounds:
+        rounds.run_calibration_round = lambda calls: [9000] if calls == 1 else next(left)
+        rounds.run_baseline_round = lambda name, calls: [referee_us] * calls
+        calibrator = Calibrator(rounds, rounds.sampler, history)
+        calibrator.calibrate()
+        return calibrator.for_submission(record).overhead_us, calibrator.for_baselines(record).overhead_us
+
+
+@pytest.fixture
+def history():
+    history = CalibrationHistory()
+    for overhead_us in (293, 294, 294, 295):
+        overheads(history, [overhead_us] * 48)
+    return history
+
+
+def test_a_time_is_the_reading_less_the_overhead_and_never_under_the_shortest():
+    assert Calibration(290).times_of([310.5, 291, 13]) == [20.5, SHORTEST_US, SHORTEST_US]
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"), [(SMALL, (296, 291)), (LARGE, (294, 294)), (WITH_WEIGHTS, (294, 294))]
+)
+def test_a_small_call_gets_its_own_pairs_overhead_and_any_other_the_usual_one(history, record, expected):
+    assert overheads(history, [296] * 48, record=record) == expected
+
+
+def test_interrupted_readings_do_not_raise_the_overhead(history):
+    assert overheads(history, [293, 294, 295] * 10 + [450] * 18)[0] == 294
+    assert overheads(history, [292] * 10 + [450] * 38, [294] * 48)[0] == 294
+
+
+def test_a_calibration_that_another_evaluation_slowed_is_never_used(history):
+    assert overheads(history, [304] * 48, [294] * 48)[0] == 294
+    with pytest.raises(Contention):
+        overheads(history, [304] * 48, [304] * 48)
+
+
+def test_slowing_every_calibration_a_little_more_does_not_add_up(history):
+    for _ in range(100):
+        overheads(history, [298] * 48)
+    with pytest.raises(Contention):
+        overheads(history, [301] * 48, [301] * 48)
+
+
+@pytest.mark.parametrize("now_us", [250, 340])
+def test_a_gpu_whose_speed_has_changed_is_believed_once_an_evaluation_has_it_alone(history, now_us):
+    assert overheads(history, [now_us] * 48, record=LARGE, was_shared=False) == (now_us, now_us)
+    assert overheads(history, [now_us] * 48, record=LARGE) == (now_us, now_us)
