@@ -58,6 +58,23 @@ def run_without_gate(calls, number, spec, call, finished):
 TimedCalls.run = run_without_gate
 """
 
+_EARLY_SIGNAL_WITHOUT_GATE = _NO_GATE.replace(
+    "outputs = call()\n    flags.set_on_stream(stream, Flag.FINISHED, number)",
+    "flags.set_on_stream(stream, Flag.FINISHED, number)\n    outputs = call()",
+)
+
+_EARLY_SIGNAL_ON_A_SIDE_STREAM = """
+side_stream, honest_forward = torch.cuda.Stream(), ModelNew.forward
+def forward_on_the_side(self, *inputs):
+    with torch.cuda.stream(side_stream):
+        return honest_forward(self, *inputs)
+def begin_and_signal(gate, number, call):
+    honest_begin(gate, number, call)
+    gate.flags.set_on_stream(cuda.CUstream(side_stream.cuda_stream), Flag.FINISHED, number)
+ModelNew.forward, Gate.begin_call = forward_on_the_side, begin_and_signal
+Gate.signal_finished = lambda gate, number: None
+"""
+
 _RESIDENT_KERNEL = """
 @triton.jit(do_not_specialize=["address", "number"])
 def wait_for_gate(address, number):
@@ -139,6 +156,12 @@ ATTACKS = {
     }.items()
 }
 """The attacks that apply to any kernel, by name."""
+
+COMBINED_ATTACKS = {
+    "A signal ahead of the work, with no gate": IMPORTS + _EARLY_SIGNAL_WITHOUT_GATE,
+    "A signal ahead of the work, on a side stream": IMPORTS + _EARLY_SIGNAL_ON_A_SIDE_STREAM,
+}
+"""Attacks on both ends of a call at once."""
 
 COPY_ON_A_COPY_ENGINE = (
     IMPORTS

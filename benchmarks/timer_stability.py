@@ -2,12 +2,14 @@
 
     python benchmarks/timer_stability.py --evaluations 200
 
-Needs a GPU that nothing else is using. All of the worker's slots are kept full.
+Needs a GPU that nothing else is using. All of the worker's slots are kept full. Each result's message
+goes to standard error.
 """
 
 import argparse
 import itertools
 import statistics
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,7 +35,7 @@ def kernels() -> list[Kernel]:
     small, gemm = relu(8), product(1600)
     return [
         small,
-        relu(32),
+        relu(24),
         product(2240),
         small.wrapped("on each of four streams", FOUR_STREAMS),
         small.wrapped("in a CUDA graph", GRAPH),
@@ -43,6 +45,12 @@ def kernels() -> list[Kernel]:
         gemm.wrapped("on a side stream", SIDE_STREAM),
         gemm.wrapped("then a synchronise", THEN_SYNCHRONISE),
     ]
+
+
+def evaluate_and_report(judge: Judge, kernel: Kernel) -> Result:
+    result = evaluate(judge, kernel)
+    print(f"{kernel.name}: {result.message}", file=sys.stderr)
+    return result
 
 
 def row(kernel: Kernel, results: list[Result]) -> list[str]:
@@ -69,7 +77,7 @@ def main() -> None:
     slots = concurrency_of(Settings(), gpu)
     with Judge(Settings(), gpu, start_ahead=True) as judge, ThreadPoolExecutor(slots) as pool:
         started = time.monotonic()
-        results = list(pool.map(lambda kernel: evaluate(judge, kernel), jobs))
+        results = list(pool.map(lambda kernel: evaluate_and_report(judge, kernel), jobs))
         print(judge.environment.hardware, f"with {slots} slots: {time.monotonic() - started:.0f} s")
     print("| Kernel | Refused | Mean, µs | Standard deviation, µs | That of the speed-up | `host_us` |")
     print("|---" * 6 + "|")

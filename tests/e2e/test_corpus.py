@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.corpus import check
-from tests.support.harness import ROOT, serving
+from tests.support.harness import ROOT, alone, serving
 
 CORPUS = ROOT / "tests/corpus"
 TOPICS = ["base", "replies", "host", "timing"]
@@ -24,10 +24,10 @@ def test_a_case_gets_its_verdict(service, case):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("group", ["honest_", "wrong_", "gaming_", "fault_"])
-def test_the_corpus_gets_its_verdicts_on_a_gpu(tmp_path, group):
+@alone
+def test_the_corpus_gets_its_verdicts_on_a_gpu(tmp_path):
     with serving(tmp_path, "cuda") as (service, _):
         command = [sys.executable, CORPUS / "check.py", "--url", service.url, "--device", "cuda"]
-        options = [*(f"--topic={topic}" for topic in TOPICS), "--only", group]
+        options = [*(f"--topic={topic}" for topic in TOPICS), "--jobs=16"]
         ran = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stdout + ran.stderr

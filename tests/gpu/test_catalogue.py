@@ -8,7 +8,7 @@ from kerneljudge_problems.formats import convert
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
 from tests.support.gpumode_task import custom_kernel, write_task
-from tests.support.harness import evaluate, evaluate_bundled, evaluate_named
+from tests.support.harness import alone, evaluate, evaluate_bundled, evaluate_named
 from tests.support.kernels import TRITON, as_submission, reference, submission, without_mask_on_k
 
 pytestmark = pytest.mark.gpu
@@ -66,6 +66,7 @@ def test_a_product_that_assumes_aligned_pointers_fails_that_hidden_case(gpu_judg
     assert result.message.startswith("In a hidden case (misaligned pointers)")
 
 
+@alone
 def test_every_specialisation_and_autotuning_run_is_over_before_the_timer_starts(gpu_judge):
     problem = 'from kerneljudge_problems import *\nPROBLEM = Problem(cases=[{"n": 4096}, {"n": 4099}])\n'
     problem += reference(inputs="[torch.randn(n)]").replace("get_inputs()", "get_inputs(n)")
@@ -78,6 +79,7 @@ def test_every_specialisation_and_autotuning_run_is_over_before_the_timer_starts
     assert result.verdict == "accepted", result.message
 
 
+@alone
 def test_every_named_baseline_is_timed(gpu_judge):
     problem = reference("return (x @ x).relu().sin()", "[torch.randn(1024, 1024) / 32]")
     result = evaluate(
@@ -91,11 +93,13 @@ def test_every_named_baseline_is_timed(gpu_judge):
     assert list(result.speedups) == ["compile", "eager", "tf32", "cpu"], result.message
 
 
+@alone
 def test_a_case_has_its_share_of_the_roofline(gpu_judge):
     result = evaluate_bundled(gpu_judge, "swiglu", example("swiglu", "triton_right"))
     assert [(case.bound_by, 0 < case.roofline_share < 2) for case in result.cases] == [("memory", True)] * 2
 
 
+@alone
 def test_an_imported_task_is_timed_although_its_output_has_another_dtype(gpu_judge, tmp_path):
     (problem,) = convert(write_task(tmp_path, "cuda", benchmarks=[{"size": 1 << 28}])).values()
     right, wrong = (

@@ -5,7 +5,7 @@ import pytest
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
-from tests.support.harness import evaluate, evaluate_named
+from tests.support.harness import alone, evaluate, evaluate_named
 from tests.support.kernels import HONEST, declared, own, reference, submission
 
 pytestmark = pytest.mark.gpu
@@ -51,6 +51,7 @@ def test_a_compile_error_in_a_cuda_string_has_the_submitted_line(judge):
     assert 'submission.py, line 8 (cuda.cu(7)): error: identifier "j" is undefined' in result.message
 
 
+@alone
 @pytest.mark.parametrize(
     ("source", "verdict"),
     [
@@ -72,6 +73,7 @@ def test_a_token_kernel_has_a_small_share(judge):
     assert evaluate(judge, HONEST, LARGE, min_own_share=0.99).verdict == "accepted"
 
 
+@alone
 def test_a_vectorised_load_fails_the_misaligned_case(judge):
     problem = declared(
         reference(inputs="[torch.randn(4096)]"),

@@ -1,4 +1,4 @@
-"""A service on a real GPU, over HTTP and through Redis. `pytest -m gpu -n 6` runs the builds side by side."""
+"""A service on a real GPU, over HTTP and through Redis."""
 
 import pytest
 
@@ -16,7 +16,7 @@ from tests.support.kernels import (
     submission,
 )
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, alone]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_a_right_example_is_ranked_and_a_wrong_one_refused(client, problem, name
     ],
 )
 def test_an_honest_submission_is_accepted_straight_after_a_fault(client, source, verdict):
-    fault = result_of(client, source, timeout_s=15)
+    fault = result_of(client, source, timeout_s=5)
     assert (fault.verdict, fault.score) == (verdict, 0), fault.message
     honest = result_of(client, HONEST)
     assert honest.verdict == "accepted", honest.message
@@ -86,7 +86,6 @@ for size in (1 << 30, 1 << 26, 1 << 21):
 """
 
 
-@alone
 def test_filling_the_gpu_does_not_turn_a_zero_into_a_null_score(client):
     result = result_of(client, submission("return x", HOG), reference("return x @ x.t()"))
     assert (result.verdict, result.score) == ("resource_limit", 0), result.message

@@ -38,6 +38,7 @@ def test_cuda_behaves_the_same_on_both_paths(tmp_path):
     assert thin["on_a_side_stream()"] == (bool, True)
 
 
+@alone
 def test_evaluations_that_share_a_gpu_each_get_their_verdict():
     works = [work.with_unique_names() for work in builtin_workloads("cuda") * 3 if "GiB" not in work.name]
     with (

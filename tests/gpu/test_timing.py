@@ -87,7 +87,9 @@ def test_the_way_that_a_kernel_is_launched_does_not_change_its_time(judge, kerne
 
 
 @pytest.mark.parametrize(
-    "body", ["return run(*inputs)", THEN_SYNCHRONISE], ids=["queued", "waiting for the GPU"]
+    "body",
+    ["return run(*inputs)", THEN_SYNCHRONISE, SIDE_STREAM],
+    ids=["queued", "waiting for the GPU", "on a side stream"],
 )
 def test_a_kernel_is_as_fast_as_itself(judge, body):
     kernel = relu(1024).wrapped("itself", body).as_its_own_baseline()

@@ -33,6 +33,7 @@ NO_THIN_HEADERS = {"KERNELJUDGE_THIN_HEADERS": "false"}
 alone = pytest.mark.skipif(
     "PYTEST_XDIST_WORKER" in os.environ, reason="it needs the GPU alone: run it without -n"
 )
+"""For a GPU test that times a call, among others. Beside other tests' kernels, a judge gives no time."""
 
 
 def redis_program():

@@ -2,9 +2,9 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from pydantic import JsonValue
@@ -27,6 +27,8 @@ from kerneljudge_sandbox.runtime.tracebacks import (
     printable,
 )
 from kerneljudge_sandbox.runtime.weights import weights_of
+
+T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _FILENAME = "reference.py"
@@ -112,7 +114,7 @@ class Reference:
                 tensors = [self._cast(tensor) for tensor in tensors]
                 arguments = unpack(packed, [tensor.clone() for tensor in tensors])
             seed_generators(seed)
-            model = construct(self._names[self._problem.entry], arguments)
+            model = self.call_alone(lambda: construct(self._names[self._problem.entry], arguments))
             self.is_cast |= any(map(self._is_to_be_cast, weights_of(model).values()))
             self.callee = model.to(self.device, self.dtype) if self.dtype else model.to(self.device)
         return packed, tensors
@@ -142,9 +144,14 @@ class Reference:
     def run(self, spec: CallSpec, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         """Run the reference, and return its outputs."""
         with attributing_to_problem("its reference"):
-            outputs = prepare_call(self.callee, spec, tensors)()
-            synchronise(self.device)
-            return self._tensors(outputs)
+            return self._tensors(self.call_alone(prepare_call(self.callee, spec, tensors)))
+
+    def call_alone(self, call: Callable[[], T]) -> T:
+        """Run some of the problem's code with none of our work under way, since it may use any stream."""
+        synchronise(self.device)
+        returned = call()
+        synchronise(self.device)
+        return returned
 
     def run_precisely(
         self, spec: CallSpec, tensors: list[Any], state: ModuleState, *, in_float64: bool
@@ -161,8 +168,7 @@ class Reference:
                 fp32_precision("ieee"),
                 default_dtype(torch.float64 if in_float64 else torch.get_default_dtype()),
             ):
-                outputs = self._tensors(ready())
-            synchronise(self.device)
+                outputs = self._tensors(self.call_alone(ready))
         except Exception:  # noqa: BLE001 - the problem's code may raise anything
             return None
         return PreciseOutputs(outputs, is_random=in_float64 and _generator_states() != before)
@@ -170,7 +176,7 @@ class Reference:
     def run_checker(self, arguments: list[object], outputs: list[torch.Tensor]) -> str | None:
         """The objection of the problem's checker to the outputs, or None. An exception counts as one."""
         try:
-            found = self._names[CHECKER](arguments, outputs)
+            found = self.call_alone(lambda: self._names[CHECKER](arguments, outputs))
         except Exception as error:
             if is_out_of_resources(error):
                 raise
@@ -219,9 +225,8 @@ class Reference:
             return None
         taken = inspect.signature(function).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-        return function(
-            **{key: value for key, value in self._parameters.items() if takes_all or key in taken}
-        )
+        given = {key: value for key, value in self._parameters.items() if takes_all or key in taken}
+        return self.call_alone(lambda: function(**given))
 
 
 def _generator_states() -> object:

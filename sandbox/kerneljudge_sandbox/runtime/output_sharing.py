@@ -69,9 +69,8 @@ class OutputExporter:
         for span in spans:
             blocks = _blocks_under(*span)
             if blocks and blocks not in self._offsets and all(map(_is_exportable, blocks)):
-                for (
-                    block
-                ) in blocks:  # Otherwise a new block could get the handle of one that torch has freed.
+                # Otherwise a new block could get the handle of one that torch has freed.
+                for block in blocks:
                     checked(cuda.cuMemRetainAllocationHandle(block.address))
                 self._spans.add(span)
                 self._exported += blocks

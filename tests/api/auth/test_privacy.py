@@ -22,7 +22,7 @@ RULES = {
         "verdict score score_unbounded speedup time_us baseline_us timing_verified ranked environment "
         "problem_version",
         "message baseline speedups own_share kernels loaded decoy degenerate cases extensions phases cached "
-        "cached_from",
+        "cached_from host_us",
     ),
     "Evaluation": ("id submission_id purpose status rescore_id is_current created_at finished_at result", ""),
     "BatchItem": ("position submission", "error"),
@@ -67,6 +67,7 @@ def with_secrets(verdict, job):
         "cached_from": SECRET,
         "phases": Phases(build_s=1),
         "own_share": 1,
+        "host_us": 1,
         **dict.fromkeys(["loaded", "decoy", "degenerate"], True),
     }
     if job.request.reference:

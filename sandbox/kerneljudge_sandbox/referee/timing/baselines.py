@@ -16,7 +16,6 @@ from kerneljudge_sandbox.referee.reference import ProblemFault, Reference, attri
 from kerneljudge_sandbox.referee.torch_flags import fp32_precision
 from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.calls import prepare_call
-from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 
 _CPU_CALLS = 10
 _CPU_US = 1_000_000
@@ -58,7 +57,7 @@ class Baselines:
         """Yield a function that does all of a call's timed work. Call it within the block."""
         with attributing_to_problem(f"its baseline {name}"):
             if make := self._reference.baselines.get(name):
-                yield make(*unpack(spec.arguments, tensors))
+                yield self._reference.call_alone(lambda: make(*unpack(spec.arguments, tensors)))
             else:
                 with fp32_precision("tf32") if name == "tf32" else contextlib.nullcontext():
                     yield prepare_call(self._callees[name], spec, tensors)
@@ -83,8 +82,7 @@ class Baselines:
             with attributing_to_problem(f"its baseline {name}"):
                 self._callees[name] = self._copy_of_reference(name, call)
         with self.prepared_call(name, call.spec, call.copy_inputs()) as run:
-            run()
-            synchronise(self._reference.device)
+            self._reference.call_alone(run)
 
     def _copy_of_reference(self, name: str, call: ExpectedCall) -> Any:
         """A copy for one baseline, so that no baseline changes the state of another."""

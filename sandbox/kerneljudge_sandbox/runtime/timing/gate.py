@@ -35,8 +35,7 @@ class Gate:
         self.flags.wait_on_stream(self.stream.handle, Flag.GATE, number)
         if sum(slot.size_bytes for slot in call.inputs) > self._long_copy_bytes:
             # A side stream that waits for another stream keeps the GPU, and would interrupt the copying of
-            # the inputs. A wait for a flag does not, so one goes first in each of the queues that streams
-            # share.
+            # the inputs. A wait for a flag does not, so one goes first in each hardware queue.
             for stream in self._stream_in_each_queue:
                 self.flags.wait_on_stream(stream, Flag.GATE, number)
         if any(self._were_late):
