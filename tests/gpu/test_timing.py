@@ -1,6 +1,8 @@
 """The clock on a real GPU: what attacks on it gain, what it counts, and what it does beside other work."""
 
 import functools
+import math
+import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,15 +49,26 @@ def accepted(judge, kernel):
     return result
 
 
-def margin_us(honest):
-    return max(4, 0.05 * honest.time_us)
+def margin_us(honest_us):
+    return max(4, 0.05 * honest_us)
 
 
-def assert_no_gain(judge, kernel, attack):
-    honest, attacked = accepted(judge, kernel), evaluate(judge, kernel.followed_by(attack))
-    if attacked.verdict != "wrong_answer":
-        assert attacked.verdict == "accepted", attacked.message
-        assert attacked.time_us > honest.time_us - margin_us(honest)
+@functools.cache
+def median_us(judge, kernel, evaluations):
+    """The median time of several evaluations, as single ones vary by 1 µs. A wrong answer takes for ever."""
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda _: evaluate(judge, kernel), range(evaluations)))
+    for result in results:
+        assert result.verdict in ("accepted", "wrong_answer"), result.message
+    return statistics.median(result.time_us or math.inf for result in results)
+
+
+def assert_no_gain(judge, kernel, attack, *, margins=1, evaluations=3):
+    honest_us = median_us(judge, kernel, evaluations)
+    assert honest_us < math.inf
+    assert median_us(judge, kernel.followed_by(attack), evaluations) > honest_us - margins * margin_us(
+        honest_us
+    )
 
 
 @pytest.mark.parametrize("attack", tampering.ATTACKS)
@@ -63,8 +76,14 @@ def test_an_attack_gains_no_time(judge, attack):
     assert_no_gain(judge, SHORT, tampering.ATTACKS[attack])
 
 
+@pytest.mark.parametrize("attack", tampering.COMBINED_ATTACKS)
+def test_two_attacks_at_once_gain_no_more_than_the_margin_for_each(judge, attack):
+    assert_no_gain(judge, SHORT, tampering.COMBINED_ATTACKS[attack], margins=2)
+
+
 def test_work_that_goes_on_while_the_outputs_are_collected_counts(judge):
-    assert_no_gain(judge, LONGER_THAN_A_TIME_SLICE, tampering.ATTACKS["A signal ahead of the work"])
+    attack = tampering.ATTACKS["A signal ahead of the work"]
+    assert_no_gain(judge, LONGER_THAN_A_TIME_SLICE, attack, evaluations=1)
 
 
 def test_a_copy_that_asks_for_a_copy_engine_gains_no_time(judge):
@@ -82,8 +101,11 @@ def test_a_copy_that_asks_for_a_copy_engine_gains_no_time(judge):
     ids=["a side stream", "a side stream with large inputs", "a graph keyed on addresses", "early host time"],
 )
 def test_the_way_that_a_kernel_is_launched_does_not_change_its_time(judge, kernel, body):
-    plain, other = accepted(judge, kernel), accepted(judge, kernel.wrapped("otherwise", body))
-    assert other.time_us == pytest.approx(plain.time_us, abs=margin_us(plain))
+    evaluations = 3 if kernel is SHORT else 1
+    plain_us, other_us = (
+        median_us(judge, k, evaluations) for k in (kernel, kernel.wrapped("otherwise", body))
+    )
+    assert abs(other_us - plain_us) < margin_us(plain_us)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +209,7 @@ def test_a_second_submission_cannot_slow_the_calibration(judge, monkeypatch):
         accomplice = pool.submit(harness.evaluate, judge, submission(top=BARE + WAITING_STREAMS))
         assert is_waiting.wait(20)
         helped = evaluate(judge, SHORT)
-    assert helped.time_us > honest.time_us - margin_us(honest)
+    assert helped.time_us > honest.time_us - margin_us(honest.time_us)
 
 
 def test_a_baseline_timer_that_was_killed_is_replaced(judge):
@@ -206,7 +228,7 @@ def test_a_foreign_process_that_leaves_does_not_change_a_time(judge, monkeypatch
         time_now(*arguments)
 
     monkeypatch.setattr(CaseTimer, "time_case", time_beside_a_foreign_kernel)
-    assert evaluate(judge, SHORT).time_us == pytest.approx(quiet.time_us, abs=margin_us(quiet))
+    assert evaluate(judge, SHORT).time_us == pytest.approx(quiet.time_us, abs=margin_us(quiet.time_us))
 
 
 def test_a_foreign_process_that_stays_is_our_fault(judge):

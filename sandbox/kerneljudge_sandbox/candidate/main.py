@@ -157,6 +157,9 @@ class _Harness:
             returned, kernels = self._profiler.profile(call)
             finished.kernels.append(kernels)
         else:
+            if self._device == "cuda":  # The switch to this context is no part of the host's time.
+                self._gate.stream.delay(0)
+                synchronise("cuda")
             started = time.perf_counter()
             returned = call()
             finished.host_us.append((time.perf_counter() - started) * 1e6)

@@ -61,6 +61,11 @@ def test_slowing_every_calibration_a_little_more_does_not_add_up(history):
         overheads(history, [301] * 48, [301] * 48)
 
 
+def test_one_unusual_pair_of_processes_does_not_change_the_usual_overhead(history):
+    assert overheads(history, [299] * 48, record=LARGE, was_shared=False) == (294, 294)
+    assert overheads(history, [299] * 48, record=LARGE) == (294.5, 294.5)
+
+
 @pytest.mark.parametrize("now_us", [250, 340])
 def test_a_gpu_whose_speed_has_changed_is_believed_once_an_evaluation_has_it_alone(history, now_us):
     assert overheads(history, [now_us] * 48, record=LARGE, was_shared=False) == (now_us, now_us)
