@@ -55,7 +55,7 @@ def margin_us(honest_us):
 
 @functools.cache
 def median_us(judge, kernel, evaluations):
-    """The median time of several evaluations, as single ones vary by 1 µs. A wrong answer takes for ever."""
+    """The median time of several evaluations, as single ones vary by 1 µs. A wrong answer's is infinite."""
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: evaluate(judge, kernel), range(evaluations)))
     for result in results:
