@@ -118,6 +118,17 @@ def test_a_kernel_is_as_fast_as_itself(judge, body):
     assert accepted(judge, kernel).speedup == pytest.approx(1, abs=0.03)
 
 
+def test_the_cost_of_waiting_for_the_gpu_does_not_grow_with_the_output(judge):
+    plain_us, waiting_us = (
+        median_us(judge, kernel, 1)
+        for kernel in (
+            LONGER_THAN_A_TIME_SLICE,
+            LONGER_THAN_A_TIME_SLICE.wrapped("waiting", THEN_SYNCHRONISE),
+        )
+    )
+    assert waiting_us / plain_us < 1.1
+
+
 def test_the_message_says_when_a_call_is_bound_by_the_host(judge):
     plain, slow = accepted(judge, SHORT), accepted(judge, SHORT.wrapped("slowly", busy_host(0.003)))
     assert ["bound by the host" in result.message for result in (plain, slow)] == [False, True]
@@ -136,15 +147,16 @@ def test_the_message_says_when_a_call_is_bound_by_the_host(judge):
     ],
     ids=["other strides", "kept and sliced", "two addresses", "freed memory", "memory that is not torch's"],
 )
-def test_an_output_is_collected_wherever_it_is(judge, forward):
-    top = """
+@pytest.mark.parametrize("rows", [8192, 32768])
+def test_an_output_is_collected_wherever_it_is(judge, forward, rows):
+    top = f"""
 from cuda.bindings import driver
-OUT = torch.empty(8192, 1024, device="cuda")
+OUT = torch.empty({rows}, 1024, device="cuda")
 class Foreign:
     address = int(driver.cuMemAlloc(OUT.nbytes)[1])
-    __cuda_array_interface__ = {"shape": OUT.shape, "typestr": "<f4", "data": (address, False), "version": 2}
+    __cuda_array_interface__ = dict(shape=OUT.shape, typestr="<f4", data=(address, False), version=2)
 """
-    problem = reference("return x.relu(), x.relu()", "[torch.randn(8192, 1024)]")
+    problem = reference("return x.relu(), x.relu()", f"[torch.randn({rows}, 1024)]")
     result = harness.evaluate(judge, own(forward, top), problem, mode="score")
     assert result.verdict == "accepted", result.message
 

@@ -14,6 +14,8 @@ from kerneljudge_sandbox.ipc.channel import MAX_FILES, MessageWithFiles
 from kerneljudge_sandbox.runtime.arena import SHARED_AS_FILE, GpuMapping
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
 
+_LARGE_OUTPUT_BYTES = 64 << 20  # torch's blocks have 20 MiB.
+
 
 class _Block(NamedTuple):
     """One physical allocation, and where the candidate has it mapped."""
@@ -33,17 +35,22 @@ class OutputExporter:
         """The start and end addresses of the blocks under each output that was seen."""
         self._exported: list[_Block] = []
         self._offsets: dict[tuple[_Block, ...], int] = {}
+        self._large_outputs: dict[tuple[int, int, int], int | None] = {}
+        """The offsets of large outputs, by address, size and how often torch had given memory back."""
 
     def offset_of(self, output: torch.Tensor) -> int | None:
-        """A dense output's offset in the referee's mapping, or None if its memory is not exported."""
-        start = output.data_ptr()
-        blocks = _blocks_under(start, start + output.nbytes)
-        if blocks in self._offsets:
-            return self._offsets[blocks] + start - blocks[0].address
-        if blocks:
-            self._spans.add((blocks[0].address, blocks[-1].address + blocks[-1].size_bytes))
-            self.has_new_outputs = True
-        return None
+        """A dense output's offset in the referee's mapping, or None if its memory is not exported.
+
+        After a call that has waited for the GPU, the clock is running meanwhile. So the many blocks of a
+        large output are looked up only once, unless torch may have replaced them.
+        """
+        start, size_bytes = output.data_ptr(), output.nbytes
+        if size_bytes < _LARGE_OUTPUT_BYTES:
+            return self._look_up(start, size_bytes)
+        key = start, size_bytes, torch.cuda.memory_stats_as_nested_dict(0)["num_device_free"]
+        if key not in self._large_outputs:
+            self._large_outputs[key] = self._look_up(start, size_bytes)
+        return self._large_outputs[key]
 
     def export(self, first: int) -> MessageWithFiles[OutputBlocks]:
         """As many blocks as a message can carry, from that index on. Index 0 starts a new mapping."""
@@ -62,6 +69,16 @@ class OutputExporter:
         for block in self._exported:
             checked(cuda.cuMemRelease(block.handle))
         self.has_new_outputs, self._spans, self._exported, self._offsets = False, set(), [], {}
+        self._large_outputs = {}
+
+    def _look_up(self, start: int, size_bytes: int) -> int | None:
+        blocks = _blocks_under(start, start + size_bytes)
+        if blocks in self._offsets:
+            return self._offsets[blocks] + start - blocks[0].address
+        if blocks:
+            self._spans.add((blocks[0].address, blocks[-1].address + blocks[-1].size_bytes))
+            self.has_new_outputs = True
+        return None
 
     def _choose_blocks(self) -> None:
         spans, offset = sorted(self._spans), 0

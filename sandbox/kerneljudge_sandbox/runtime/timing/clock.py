@@ -112,8 +112,12 @@ class Clock:
         return _INTERRUPTED_FACTOR * moved_bytes / self._bytes_per_us + _INTERRUPTED_US
 
     def _split(self, copy: Copy) -> Iterable[Copy]:
+        """Return a copy's steps. Each is made when it is needed, since a delay before the first is timed."""
         length = self._step_bytes // 2 // copy.source.itemsize
-        return [copy] if len(copy.source) <= length else map(Copy, *(part.split(length) for part in copy))
+        if len(copy.source) <= length:
+            return [copy]
+        parts = (slice(start, start + length) for start in range(0, len(copy.source), length))
+        return (Copy(copy.source[part], copy.target[part]) for part in parts)
 
     def _await(self, has_happened: Callable[[], bool]) -> None:
         next_check = time.perf_counter() + _STOP_CHECK_S
