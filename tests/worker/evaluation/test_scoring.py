@@ -5,7 +5,8 @@ from pydantic import ValidationError
 
 from kerneljudge import Result, Verdict
 from kerneljudge_problems import Points, Problem
-from kerneljudge_worker.evaluation.result import with_queue_time
+from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
+from kerneljudge_worker.evaluation.result import _describe_host_bound, with_queue_time
 from kerneljudge_worker.evaluation.scoring import score_cases
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.timing.estimates import estimate, has_enough
@@ -56,6 +57,16 @@ def test_the_hosts_time_is_reported_and_never_scored():
     slow, forged = scores([30, 40, 900]), scores([0])
     assert (slow.host_us, slow.cases[0].host_us, forged.host_us) == (pytest.approx(40), 40, None)
     assert (slow.time_us, slow.score) == (forged.time_us, forged.score)
+
+
+@pytest.mark.parametrize(
+    ("host_us", "kernels_us", "is_bound"),
+    [(1280, 48, True), (447, 24, True), (128, 13, False), (285, 111, False), (3200, 3000, False)],
+)
+def test_a_call_is_bound_by_the_host_if_it_takes_much_longer_there(host_us, kernels_us, is_bound):
+    kernel = KernelSummary(name="kernel", own=True, count=1, time_us=kernels_us)
+    record = CaseRecord({}, host_us=[host_us], profiles=[[kernel]])
+    assert ("bound by the host" in (_describe_host_bound(record) or "")) == is_bound
 
 
 def test_both_intervals_include_the_calibrations_uncertainty():

@@ -21,9 +21,10 @@ from kerneljudge_worker.rounds.own_kernels import average_kernels, name_kernels
 
 R = TypeVar("R", bound=Result)
 
-# A call is bound by the host if the host takes this much longer than its kernels. Any launch takes some time.
+# A call is bound by the host if the host takes this much longer than its kernels. Even one launch can take
+# about 200 µs in a process that was frozen just before.
 _HOST_BOUND_FACTOR = 1.25
-_HOST_BOUND_US = 100
+_HOST_BOUND_US = 200
 
 
 class ProvisionalResult(WorkerResult):
