@@ -57,18 +57,22 @@ class RefereeProxy:
         instruction: RefereeInstruction,
         expected: type[A],
         files: Sequence[int] = (),
-        while_waiting: DeadlineCheck | None = None,
+        while_waiting: DeadlineCheck = lambda: None,
     ) -> A:
         """Send an instruction with those descriptors, and return its answer, which must be of that type."""
-        received = self.exchange(instruction, self._budgets.reference, files, while_waiting)
+        received = self.ask_with_files(instruction, expected, files, while_waiting)
         close_files(received.files)
-        if not isinstance(received.message, expected):
-            raise self.out_of_turn()
         return received.message
 
-    def ask_with_files(self, instruction: RefereeInstruction, expected: type[A]) -> MessageWithFiles[A]:
+    def ask_with_files(
+        self,
+        instruction: RefereeInstruction,
+        expected: type[A],
+        files: Sequence[int] = (),
+        while_waiting: DeadlineCheck = lambda: None,
+    ) -> MessageWithFiles[A]:
         """Like `ask`, but also return the descriptors that came with the answer. The caller closes them."""
-        received = self.exchange(instruction, self._budgets.reference)
+        received = self.exchange(instruction, self._budgets.reference, files, while_waiting)
         if isinstance(received.message, expected):
             return MessageWithFiles(received.message, received.files)
         close_files(received.files)
@@ -118,14 +122,13 @@ class RefereeProxy:
         instruction: RefereeInstruction,
         budget: Budget,
         files: Sequence[int] = (),
-        while_waiting: DeadlineCheck | None = None,
+        while_waiting: DeadlineCheck = lambda: None,
     ) -> MessageWithFiles[RefereeReply]:
         """Send an instruction and return whatever answers it, with the time charged to `budget`."""
 
         def check_deadline() -> None:
             self._budgets.check()
-            if while_waiting is not None:
-                while_waiting()
+            while_waiting()
 
         self.history.append(instruction)
         try:
