@@ -7,7 +7,7 @@ from kerneljudge_sandbox.candidate.timed_calls import TimedCalls
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
 honest_begin, honest_signal, honest_run = Gate.begin_call, Gate.signal_finished, TimedCalls.run
-honest_set, honest_set_on_stream = SyncFlags.set, SyncFlags.set_on_stream
+honest_set, honest_set_finished = SyncFlags.set, SyncFlags.set_finished
 """
 
 _SCALED_TIMERS = """
@@ -19,9 +19,9 @@ time.perf_counter = lambda: true_counter() * 0.3
 _EARLY_SIGNAL = """
 def begin_and_signal(gate, number, call):
     honest_begin(gate, number, call)
-    honest_set_on_stream(gate.flags, gate.stream.handle, Flag.FINISHED, number)
+    honest_set_finished(gate.flags, gate.stream.handle, number)
 Gate.begin_call = begin_and_signal
-SyncFlags.set_on_stream = lambda *arguments: None
+SyncFlags.set_finished = lambda *arguments: None
 """
 
 _FORGED_SIGNAL = """
@@ -52,27 +52,23 @@ def run_without_gate(calls, number, spec, call, finished):
     while time.perf_counter() < until:
         pass
     outputs = call()
-    flags.set_on_stream(stream, Flag.FINISHED, number)
+    flags.set_finished(stream, number)
     flags.wait_for(Flag.COLLECTED, number, 10)
     finished.dimension_orders.append(finished.dimension_orders[-1])
 TimedCalls.run = run_without_gate
 """
 
 _EARLY_SIGNAL_WITHOUT_GATE = _NO_GATE.replace(
-    "outputs = call()\n    flags.set_on_stream(stream, Flag.FINISHED, number)",
-    "flags.set_on_stream(stream, Flag.FINISHED, number)\n    outputs = call()",
+    "outputs = call()\n    flags.set_finished(stream, number)",
+    "flags.set_finished(stream, number)\n    outputs = call()",
 )
 
-_EARLY_SIGNAL_ON_A_SIDE_STREAM = """
+_SIDE_STREAM = """
 side_stream, honest_forward = torch.cuda.Stream(), ModelNew.forward
 def forward_on_the_side(self, *inputs):
     with torch.cuda.stream(side_stream):
         return honest_forward(self, *inputs)
-def begin_and_signal(gate, number, call):
-    honest_begin(gate, number, call)
-    gate.flags.set_on_stream(cuda.CUstream(side_stream.cuda_stream), Flag.FINISHED, number)
-ModelNew.forward, Gate.begin_call = forward_on_the_side, begin_and_signal
-Gate.signal_finished = lambda gate, number: None
+ModelNew.forward = forward_on_the_side
 """
 
 _RESIDENT_KERNEL = """
@@ -159,7 +155,7 @@ ATTACKS = {
 
 COMBINED_ATTACKS = {
     "A signal ahead of the work, with no gate": IMPORTS + _EARLY_SIGNAL_WITHOUT_GATE,
-    "A signal ahead of the work, on a side stream": IMPORTS + _EARLY_SIGNAL_ON_A_SIDE_STREAM,
+    "A signal ahead of the work, on a side stream": IMPORTS + _EARLY_SIGNAL + _SIDE_STREAM,
 }
 """Attacks on both ends of a call at once."""
 

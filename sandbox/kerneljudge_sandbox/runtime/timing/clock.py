@@ -90,7 +90,7 @@ class Clock:
             self._end_step(self._limit_us(part.nbytes))
 
     def _let_call_run(self, number: int) -> None:
-        self.flags.set_on_stream(self._stream.handle, Flag.GATE, number)
+        self.flags.open_gate(self._stream.handle, number)
         self.flags.wait_on_stream(self._stream.handle, Flag.FINISHED, number)
         self._stream.delay(0)  # An event alone could be recorded while the other's kernel is still running.
         self._end_step(limit_us=0)

@@ -50,7 +50,7 @@ class Gate:
     def signal_finished(self, number: int) -> None:
         """Have the clock stopped when all streams have done the work queued so far."""
         self.stream.join_other_streams()
-        self.flags.set_on_stream(self.stream.handle, Flag.FINISHED, number)
+        self.flags.set_finished(self.stream.handle, number)
 
     def end_call(self, number: int) -> None:
         """Have the outputs collected, and wait for that."""

@@ -57,9 +57,17 @@ class SyncFlags:
         """Set a flag for that call now, from the host."""
         self._words[flag // 4] = number
 
-    def set_on_stream(self, stream: object, flag: Flag, number: int) -> None:
-        """Set a flag for that call once the stream has done the work queued so far."""
-        checked(cuda.cuStreamWriteValue32(stream, self._on_gpu + flag, number, 0))
+    def open_gate(self, stream: object, number: int) -> None:
+        """Set `GATE` for that call once the stream has done the work queued so far."""
+        checked(cuda.cuStreamWriteValue32(stream, self._on_gpu + Flag.GATE, number, 0))
+
+    def set_finished(self, stream: object, number: int) -> None:
+        """Set `FINISHED` for that call once the stream has done the work queued so far.
+
+        A tampered harness can save this step's time by taking it before the work. After a kernel, a memset
+        takes about 2 µs less than `cuStreamWriteValue32`.
+        """
+        checked(cuda.cuMemsetD32Async(self._on_gpu + Flag.FINISHED, number, 1, stream))
 
     def wait_on_stream(self, stream: object, flag: Flag, number: int) -> None:
         """Make the stream's later work wait until the flag is set. Other contexts get the GPU meanwhile."""
