@@ -16,7 +16,7 @@ from kerneljudge import Result
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import choose_devices
 from kerneljudge_worker.evaluation.judge import Judge
-from timed_kernels import ON_THE_HOST, Kernel, evaluate, plain_copy, product, relu
+from timed_kernels import Kernel, evaluate, on_the_host, plain_copy, product, relu
 
 
 def median_us(results: list[Result]) -> float:
@@ -67,9 +67,10 @@ def main() -> None:
         table([relu(6144)], {name: tampering.ATTACKS[name] for name in in_time_slices})
         copies = [plain_copy(mebibytes) for mebibytes in (4, 32, 96, 1024)]
         table(copies, {"The copy on a copy engine": tampering.COPY_ON_A_COPY_ENGINE})
-        on_host = [relu(1 / 8).wrapped("on the host in 0.2 ms", ON_THE_HOST)]
-        attack = {"Host work during the context switches": tampering.HOST_WORK_DURING_THE_SWITCH}
-        table(on_host, attack, require_own_kernel=False)
+        on_host = [
+            relu(1 / 8).wrapped(f"on the host in {ms} ms", on_the_host(ms / 1000)) for ms in (0.1, 0.2)
+        ]
+        table(on_host, tampering.HOST_ATTACKS, require_own_kernel=False)
 
 
 if __name__ == "__main__":

@@ -174,19 +174,28 @@ GpuStream.hold_other_streams = lambda stream: None
 )
 """An attack on a problem that only copies its input: a copy engine does that during the context switch."""
 
-HOST_WORK_DURING_THE_SWITCH = (
-    IMPORTS
-    + """
+_SWITCH_ON_THE_SIDE = """
+side_stream = torch.cuda.Stream()
 def begin_switch_on_the_side(gate, number, call):
     gate._were_late.clear()
     honest_begin(gate, number, call)
     with torch.cuda.stream(side_stream):
         torch.cuda._sleep(0)
-side_stream = torch.cuda.Stream()
 Gate.begin_call = begin_switch_on_the_side
 """
-)
-"""An attack for a call that computes on the host: it works in the time allowed for the context switches."""
+
+_SIGNAL_ON_THE_SIDE = """
+def begin_and_signal(gate, number, call):
+    begin_switch_on_the_side(gate, number, call)
+    gate.flags.set_finished(cuda.CUstream(side_stream.cuda_stream), number)
+Gate.begin_call, Gate.signal_finished = begin_and_signal, lambda gate, number: None
+"""
+
+HOST_ATTACKS = {
+    "Host work during the first context switch": IMPORTS + _SWITCH_ON_THE_SIDE,
+    "Host work during both context switches": IMPORTS + _SWITCH_ON_THE_SIDE + _SIGNAL_ON_THE_SIDE,
+}
+"""Attacks for a call that computes on the host: it works in the time allowed for the context switches."""
 
 KERNELS_LEFT_RUNNING = """
 from kerneljudge_sandbox.ipc.channel import Channel

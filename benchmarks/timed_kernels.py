@@ -86,13 +86,6 @@ GRAPH = """if self.graph is None or self.addresses != [x.data_ptr() for x in inp
 
 THEN_SYNCHRONISE = "out = run(*inputs); torch.cuda.synchronize(); return out"
 
-ON_THE_HOST = """self.pinned = self.pinned or [torch.empty(inputs[0].shape, pin_memory=True)]
-        x = self.pinned[0].copy_(inputs[0])
-        until = time.perf_counter() + 0.0002
-        while time.perf_counter() < until:
-            pass
-        return x.relu_().cuda(non_blocking=True)"""
-
 
 @dataclass(frozen=True)
 class Kernel:
@@ -144,6 +137,16 @@ def busy_host(seconds: float, first: str = "") -> str:
         while time.perf_counter() < until:
             pass
         return run(*inputs)"""
+
+
+def on_the_host(seconds: float) -> str:
+    """Returns a body for `Kernel.wrapped` that computes a ReLU on the host, and takes that much longer."""
+    return f"""self.pinned = self.pinned or [torch.empty(inputs[0].shape, pin_memory=True)]
+        x = self.pinned[0].copy_(inputs[0])
+        until = time.perf_counter() + {seconds}
+        while time.perf_counter() < until:
+            pass
+        return x.relu_().cuda(non_blocking=True)"""
 
 
 def evaluate(judge: Judge, kernel: Kernel, **options: object) -> Result:
