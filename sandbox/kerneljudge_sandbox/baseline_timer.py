@@ -23,6 +23,6 @@ def main(channel: Channel) -> None:
         close_files(received.files)
         readings_us = []
         for number in range(1, received.message.calls + 1):
-            readings_us.append(clock.read(number, inputs=[], outputs=list))
+            readings_us.append(clock.read(number, inputs=[], outputs=list, expected=[]))
             clock.flags.set(Flag.COLLECTED, number)
         channel.send(CallsTimed(readings_us=readings_us))

@@ -5,6 +5,7 @@ import math
 import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -16,16 +17,21 @@ from kerneljudge_worker.builds.service import BuildService
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
 from kerneljudge_worker.exceptions import GpuBusy
+from kerneljudge_worker.timing import sampling
 from kerneljudge_worker.timing.measure import CaseTimer
 from tests.support import harness
 from tests.support.harness import alone, eventually, is_gone
 from tests.support.kernels import BARE, own, reference, submission
-from timed_kernels import GRAPH, SIDE_STREAM, THEN_SYNCHRONISE, busy_host, evaluate, plain_copy, relu
+from timed_kernels import GRAPH, SIDE_STREAM, THEN_SYNCHRONISE, busy_host, evaluate, plain_copy, product, relu
 
 pytestmark = [pytest.mark.gpu, alone]
 
 SHORT = relu(32)
 LONGER_THAN_A_TIME_SLICE = relu(6144)
+MANY_OUTPUTS = replace(
+    SHORT.wrapped("in parts", "return run(*inputs).chunk(32)"),
+    model=SHORT.model.replace("x.relu()", "x.relu().chunk(32)"),
+)
 WAITING_STREAMS = """
 from cuda.bindings import driver as cuda
 flag = torch.zeros(1, dtype=torch.int32).pin_memory()
@@ -109,24 +115,23 @@ def test_the_way_that_a_kernel_is_launched_does_not_change_its_time(judge, kerne
 
 
 @pytest.mark.parametrize(
-    "body",
-    ["return run(*inputs)", THEN_SYNCHRONISE, SIDE_STREAM],
-    ids=["queued", "waiting for the GPU", "on a side stream"],
+    ("kernel", "body"),
+    [(relu(1024), "return run(*inputs)"), (relu(1024), SIDE_STREAM), (product(2240), THEN_SYNCHRONISE)],
+    ids=["queued", "on a side stream", "waiting for the GPU"],
 )
-def test_a_kernel_is_as_fast_as_itself(judge, body):
-    kernel = relu(1024).wrapped("itself", body).as_its_own_baseline()
+def test_a_kernel_is_as_fast_as_itself(judge, kernel, body):
+    kernel = kernel.wrapped("itself", body).as_its_own_baseline()
     assert accepted(judge, kernel).speedup == pytest.approx(1, abs=0.03)
 
 
-def test_the_cost_of_waiting_for_the_gpu_does_not_grow_with_the_output(judge):
+@pytest.mark.parametrize(
+    "kernel", [relu(1024), LONGER_THAN_A_TIME_SLICE, MANY_OUTPUTS], ids=["1 GiB", "6 GiB", "many outputs"]
+)
+def test_the_cost_of_waiting_for_the_gpu_does_not_grow_with_the_outputs(judge, kernel):
     plain_us, waiting_us = (
-        median_us(judge, kernel, 1)
-        for kernel in (
-            LONGER_THAN_A_TIME_SLICE,
-            LONGER_THAN_A_TIME_SLICE.wrapped("waiting", THEN_SYNCHRONISE),
-        )
+        median_us(judge, k, 1) for k in (kernel, kernel.wrapped("waiting", THEN_SYNCHRONISE))
     )
-    assert waiting_us / plain_us < 1.1
+    assert waiting_us - plain_us < 200
 
 
 def test_the_message_says_when_a_call_is_bound_by_the_host(judge):
@@ -139,25 +144,37 @@ def test_the_message_says_when_a_call_is_bound_by_the_host(judge):
 @pytest.mark.parametrize(
     "forward",
     [
-        "return launch(x).t().contiguous().t(), launch(x)",
-        "return OUT.copy_(launch(x)), launch(x.repeat(1, 2))[:, :1024]",
-        "OUT.kept = launch(x); return OUT.kept, launch(x)",
-        "torch.cuda.empty_cache(); return launch(x), launch(x)",
-        "return torch.as_tensor(Foreign(), device='cuda').copy_(launch(x)), launch(x)",
+        "out = launch(x).t().contiguous().t(), launch(x)",
+        "out = OUT.copy_(launch(x)), launch(x.repeat(1, 2))[:, :1024]",
+        "OUT.kept = launch(x); out = OUT.kept, launch(x)",
+        "out = launch(x) if next(CALLS) % 4 else OUT.copy_(launch(x)), launch(x)",
+        "torch.cuda.empty_cache(); out = launch(x), launch(x)",
+        "out = torch.as_tensor(Foreign(), device='cuda').copy_(launch(x)), launch(x)",
     ],
-    ids=["other strides", "kept and sliced", "two addresses", "freed memory", "memory that is not torch's"],
+    ids=[
+        "other strides",
+        "kept and sliced",
+        "two addresses",
+        "sometimes elsewhere",
+        "freed memory",
+        "memory that is not torch's",
+    ],
 )
-@pytest.mark.parametrize("rows", [8192, 32768])
-def test_an_output_is_collected_wherever_it_is(judge, forward, rows):
+@pytest.mark.parametrize(
+    ("rows", "then"), [(8192, "pass"), (32768, "torch.cuda.synchronize()")], ids=["queued", "large, waiting"]
+)
+def test_an_output_is_collected_wherever_it_is(judge, forward, rows, then):
     top = f"""
+import itertools
 from cuda.bindings import driver
+CALLS = itertools.count()
 OUT = torch.empty({rows}, 1024, device="cuda")
 class Foreign:
     address = int(driver.cuMemAlloc(OUT.nbytes)[1])
     __cuda_array_interface__ = dict(shape=OUT.shape, typestr="<f4", data=(address, False), version=2)
 """
     problem = reference("return x.relu(), x.relu()", f"[torch.randn({rows}, 1024)]")
-    result = harness.evaluate(judge, own(forward, top), problem, mode="score")
+    result = harness.evaluate(judge, own(f"{forward}; {then}; return out", top), problem, mode="score")
     assert result.verdict == "accepted", result.message
 
 
@@ -243,7 +260,8 @@ def test_a_foreign_process_that_leaves_does_not_change_a_time(judge, monkeypatch
     assert evaluate(judge, SHORT).time_us == pytest.approx(quiet.time_us, abs=margin_us(quiet.time_us))
 
 
-def test_a_foreign_process_that_stays_is_our_fault(judge):
+def test_a_foreign_process_that_stays_is_our_fault(judge, monkeypatch):
+    monkeypatch.setattr(sampling, "_MAX_PAUSES", 3)
     done = threading.Event()
 
     def compute():

@@ -1,5 +1,7 @@
 """The memory that the referee shares with the candidate."""
 
+from collections import deque
+
 import torch
 
 from kerneljudge.models.results import Device
@@ -23,6 +25,8 @@ class SharedBuffers:
         self.arena: Arena
         self._files: list[int] = []
         self._outputs: GpuMapping | None
+        self._latest_outputs: deque[tuple[list[TensorSlot], list[int]]] = deque(maxlen=2)
+        """The slots and positions of the outputs, in the latest timed calls."""
         self.unmap_outputs()
 
     @property
@@ -77,6 +81,22 @@ class SharedBuffers:
     def unmap_outputs(self) -> None:
         self._outputs = None
         self._whole_outputs = torch.empty(0, dtype=torch.uint8, device=self._device)
+        self._latest_outputs.clear()
+
+    def record_positions(self, slots: list[TensorSlot], positions: list[int]) -> None:
+        """Remember where a timed call's outputs were."""
+        self._latest_outputs.append((slots, positions))
+
+    def expected_positions(self, slots: list[TensorSlot]) -> list[int]:
+        """Where the next timed call's outputs will probably be when it finishes, or else an empty list.
+
+        An output at its slot's own offset is copied there, which may be after the call has finished.
+        """
+        latest = self._latest_outputs
+        positions = latest[-1][1] if latest else []
+        have_stayed = all(earlier == (slots, positions) for earlier in latest)
+        are_copied = any(position == slot.offset for position, slot in zip(positions, slots, strict=False))
+        return positions if have_stayed and not are_copied else []
 
     def bytes_at(self, position: int, size_bytes: int) -> torch.Tensor:
         """A view of the bytes at a position in shared memory. It is shorter if they are not all mapped."""

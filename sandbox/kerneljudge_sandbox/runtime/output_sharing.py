@@ -41,8 +41,8 @@ class OutputExporter:
     def offset_of(self, output: torch.Tensor) -> int | None:
         """A dense output's offset in the referee's mapping, or None if its memory is not exported.
 
-        After a call that has waited for the GPU, the clock is running meanwhile. So the many blocks of a
-        large output are looked up only once, unless torch may have replaced them.
+        The clock may be running meanwhile. So the many blocks of a large output are looked up only once,
+        unless torch may have replaced them.
         """
         start, size_bytes = output.data_ptr(), output.nbytes
         if size_bytes < _LARGE_OUTPUT_BYTES:

@@ -1,5 +1,6 @@
 """The referee's part in a round of timed calls on a GPU: revealing inputs and collecting outputs."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -51,13 +52,17 @@ class TimedRound:
             Copy(*as_words(data, self._buffers.bytes_at(slot.offset, slot.size_bytes)))
             for data, slot in zip(call.inputs, call.spec.inputs, strict=True)
         ]
-        reading_us = self._clock.read(number, inputs, lambda: self._copies_into(outputs))
+        read_positions = functools.partial(self._clock.flags.read_positions, len(outputs))
+        expected = list(self._copies(self._buffers.expected_positions(call.spec.outputs), outputs))
+        reading_us = self._clock.read(
+            number, inputs, lambda: self._copies(read_positions(), outputs), expected
+        )
+        self._buffers.record_positions(call.spec.outputs, read_positions())
         changed_input = self._buffers.changed_input(call)  # Before the next call's inputs replace these.
         self._clock.flags.set(Flag.COLLECTED, number)
         return TimedCall(reading_us, outputs, changed_input)
 
-    def _copies_into(self, outputs: list[torch.Tensor]) -> Iterator[Copy]:
-        positions = self._clock.flags.read_positions(len(outputs))
+    def _copies(self, positions: list[int], outputs: list[torch.Tensor]) -> Iterator[Copy]:
         for position, target in zip(positions, outputs, strict=False):
             source = self._buffers.bytes_at(position, len(target))
             if len(source) != len(target):

@@ -9,7 +9,7 @@ wrong.
 
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -53,14 +53,17 @@ class Clock:
         self._limits_us: list[float] = []
         """For each step of the current call, the time above which it counts."""
 
-    def read(self, number: int, inputs: list[Copy], outputs: Callable[[], Iterable[Copy]]) -> float:
+    def read(
+        self, number: int, inputs: list[Copy], outputs: Callable[[], Iterable[Copy]], expected: list[Copy]
+    ) -> float:
         """Time a call, and return the reading in µs. It includes two context switches.
 
         `inputs` put the call's inputs in place. `outputs` is called when the call is queued, and gives the
-        copies that collect its outputs. Afterwards set `Flag.COLLECTED`, to let the next call start.
+        copies that collect its outputs. `expected` is what it will probably give, or else empty.
+        Afterwards set `Flag.COLLECTED`, to let the next call start.
         """
-        parts = [part for copy in inputs for part in self._split(copy)]
         queueing_us = min(_QUEUEING_US + _QUEUEING_US_PER_COPY * len(inputs), _MAX_QUEUEING_US)
+        parts = list(self._steps_of(inputs))
         with self._stream.as_current():
             self._await(lambda: self.flags.is_set(Flag.STARTED, number))
             self.flags.wait_for(Flag.QUEUED, number, HOST_LEAD_US / 1e6)
@@ -68,8 +71,7 @@ class Clock:
             self._copy(parts)
             self._flush_cache()
             self._let_call_run(number)
-            self._await(lambda: self.flags.is_set(Flag.QUEUED, number))
-            self._copy(part for copy in outputs() for part in self._split(copy))
+            self._collect(number, outputs, expected)
         return self._counted_us()
 
     def _start(self, queueing_us: float) -> None:
@@ -95,6 +97,23 @@ class Clock:
         self._stream.delay(0)  # An event alone could be recorded while the other's kernel is still running.
         self._end_step(limit_us=0)
 
+    def _collect(self, number: int, outputs: Callable[[], Iterable[Copy]], expected: list[Copy]) -> None:
+        """Queue the copies of the outputs.
+
+        A call that waits for the GPU says where its outputs are only after its work has finished, and the
+        wait for that would be timed. So the expected copies are queued meanwhile. If they turn out to be the
+        wrong ones, their time counts, since the other process could have used it.
+        """
+        if expected and not self.flags.is_set(Flag.QUEUED, number):
+            first = len(self._limits_us)
+            self._copy(self._steps_of(expected))
+            self._await(lambda: self.flags.is_set(Flag.QUEUED, number))
+            if _source_addresses(outputs()) == _source_addresses(expected):
+                return
+            self._limits_us[first:] = [0] * (len(self._limits_us) - first)
+        self._await(lambda: self.flags.is_set(Flag.QUEUED, number))
+        self._copy(self._steps_of(outputs()))
+
     def _end_step(self, limit_us: float) -> None:
         self._limits_us.append(limit_us)
         if len(self._events) == len(self._limits_us):
@@ -111,13 +130,15 @@ class Clock:
     def _limit_us(self, moved_bytes: int) -> float:
         return _INTERRUPTED_FACTOR * moved_bytes / self._bytes_per_us + _INTERRUPTED_US
 
-    def _split(self, copy: Copy) -> Iterable[Copy]:
-        """Return a copy's steps. Each is made when it is needed, since a delay before the first is timed."""
-        length = self._step_bytes // 2 // copy.source.itemsize
-        if len(copy.source) <= length:
-            return [copy]
-        parts = (slice(start, start + length) for start in range(0, len(copy.source), length))
-        return (Copy(copy.source[part], copy.target[part]) for part in parts)
+    def _steps_of(self, copies: Iterable[Copy]) -> Iterator[Copy]:
+        """Split copies into steps. Each is made only when needed, since a delay before the first is timed."""
+        for copy in copies:
+            length = self._step_bytes // 2 // copy.source.itemsize
+            if len(copy.source) <= length:
+                yield copy
+                continue
+            for start in range(0, len(copy.source), length):
+                yield Copy(copy.source[start : start + length], copy.target[start : start + length])
 
     def _await(self, has_happened: Callable[[], bool]) -> None:
         next_check = time.perf_counter() + _STOP_CHECK_S
@@ -126,3 +147,7 @@ class Clock:
                 if self._should_stop():
                     raise CallAbandoned
                 next_check = time.perf_counter() + _STOP_CHECK_S
+
+
+def _source_addresses(copies: Iterable[Copy]) -> list[int]:
+    return [copy.source.data_ptr() for copy in copies]
