@@ -10,7 +10,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.builds.service import BuildService
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
-from kerneljudge_worker.timing.measure import CaseTimer
+from kerneljudge_worker.timing.calibration import Calibrator
 from tests.support.extensions import build, load, outcome, source
 from tests.support.harness import alone, evaluate
 from tests.support.kernels import BARE, as_submission, reference, submission
@@ -63,26 +63,26 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
 def test_work_that_another_submission_left_running_does_not_slow_the_baseline(monkeypatch, left_running):
     problem = reference("return x.sin().cos().sin().cos()", "[torch.randn(1 << 28)]")
     is_building, may_build = threading.Event(), threading.Event()
-    build_now, time_now, timings = BuildService.build, CaseTimer.time_case, []
+    build_now, calibrate_now, attempts = BuildService.build, Calibrator.calibrate, []
 
     def build_later(*arguments, **options):
         is_building.set()
         may_build.wait(20)
         return build_now(*arguments, **options)
 
-    def time_and_let_build(timing, *arguments):
-        timings.append(timing)
+    def calibrate_and_let_build(calibrator):
+        attempts.append(calibrator)
         try:
-            time_now(timing, *arguments)
+            calibrate_now(calibrator)
         finally:
             may_build.set()
 
     with Judge(Settings(concurrency=2), find_gpus()[0]) as judge, ThreadPoolExecutor() as pool:
         idle = evaluate(judge, as_submission(problem), problem, mode="score")
         monkeypatch.setattr(BuildService, "build", build_later)
-        monkeypatch.setattr(CaseTimer, "time_case", time_and_let_build)
+        monkeypatch.setattr(Calibrator, "calibrate", calibrate_and_let_build)
         other = pool.submit(evaluate, judge, submission(top=f"{BARE}{left_running}\nbuild(0)"))
         assert is_building.wait(20)
         shared = evaluate(judge, as_submission(problem), problem, mode="score")
-    assert (other.result().verdict, shared.verdict, len(timings)) == ("accepted", "accepted", 2)
+    assert (other.result().verdict, shared.verdict, len(attempts)) == ("accepted", "accepted", 2)
     assert shared.baseline_us / idle.baseline_us < 1.1
