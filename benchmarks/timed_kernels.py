@@ -130,23 +130,20 @@ def plain_copy(mebibytes: float) -> Kernel:
     return replace(relu(mebibytes), name=f"A copy, {mebibytes:,g} MiB", source=source, model=model)
 
 
-def busy_host(seconds: float, first: str = "") -> str:
-    """Returns a body for `Kernel.wrapped` that runs `first`, keeps the host busy, and then launches."""
+def busy_host(seconds: float, first: str = "", last: str = "return run(*inputs)") -> str:
+    """Returns a body for `Kernel.wrapped` that runs `first`, keeps the host busy, and then runs `last`."""
     return f"""{first}
         until = time.perf_counter() + {seconds}
         while time.perf_counter() < until:
             pass
-        return run(*inputs)"""
+        {last}"""
 
 
 def on_the_host(seconds: float) -> str:
     """Returns a body for `Kernel.wrapped` that computes a ReLU on the host, and takes that much longer."""
-    return f"""self.pinned = self.pinned or [torch.empty(inputs[0].shape, pin_memory=True)]
-        x = self.pinned[0].copy_(inputs[0])
-        until = time.perf_counter() + {seconds}
-        while time.perf_counter() < until:
-            pass
-        return x.relu_().cuda(non_blocking=True)"""
+    download = """self.pinned = self.pinned or [torch.empty(inputs[0].shape, pin_memory=True)]
+        x = self.pinned[0].copy_(inputs[0])"""
+    return busy_host(seconds, first=download, last="return x.relu_().cuda(non_blocking=True)")
 
 
 def evaluate(judge: Judge, kernel: Kernel, **options: object) -> Result:
