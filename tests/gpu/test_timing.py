@@ -161,7 +161,9 @@ def test_the_message_says_when_a_call_is_bound_by_the_host(judge):
     ],
 )
 @pytest.mark.parametrize(
-    ("rows", "then"), [(8192, "pass"), (32768, "torch.cuda.synchronize()")], ids=["queued", "large, waiting"]
+    ("rows", "then"),
+    [(8192, "pass"), (32768, "pass"), (32768, "torch.cuda.synchronize()")],
+    ids=["queued", "large, queued", "large, waiting"],
 )
 def test_an_output_is_collected_wherever_it_is(judge, forward, rows, then):
     top = f"""
