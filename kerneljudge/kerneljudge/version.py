@@ -2,7 +2,7 @@
 
 __version__ = "0.2.0"
 
-EVALUATOR_VERSION = "2"
+EVALUATOR_VERSION = "3"
 """The version of the rules that give verdicts and scores. `rescore --stale` selects results of any other.
 
 Raise it whenever a submission could get another verdict or score than before, and for nothing else.

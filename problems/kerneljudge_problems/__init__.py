@@ -5,6 +5,15 @@ and the referee all use this package. It treats a problem's text as untrusted: i
 runs it.
 """
 
-from kerneljudge_problems.declaration import HiddenCase, Points, Problem, Range, Speedup, Sweep, Tolerance
+from kerneljudge_problems.declaration import (
+    Between,
+    HiddenCase,
+    Points,
+    Problem,
+    Range,
+    Speedup,
+    Sweep,
+    Tolerance,
+)
 
-__all__ = ["HiddenCase", "Points", "Problem", "Range", "Speedup", "Sweep", "Tolerance"]
+__all__ = ["Between", "HiddenCase", "Points", "Problem", "Range", "Speedup", "Sweep", "Tolerance"]

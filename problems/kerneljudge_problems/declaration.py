@@ -1,9 +1,10 @@
 """The classes of a `PROBLEM` declaration, which gives a KernelBench-style file its cases and rules."""
 
 import math
-from typing import Annotated, Literal
+import random
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from kerneljudge.models.base import Model
 from kerneljudge.models.problems import GemmLayout, Series
@@ -78,6 +79,23 @@ class Points(_DeclarationModel):
         )
 
 
+class Between(_DeclarationModel):
+    """A whole number that is drawn anew for each evaluation: `first`, `first + step`, and so on to `last`."""
+
+    first: int
+    """The smallest value."""
+    last: int
+    """The limit, which no value exceeds."""
+    step: PositiveInt = 1
+    """The distance between the values. With an odd `first`, a step of 2 gives odd numbers."""
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if self.last < self.first:
+            raise ValueError("last must not be less than first")
+        return self
+
+
 class HiddenCase(_DeclarationModel):
     """A case that is checked, but is neither shown to submitters nor timed."""
 
@@ -85,6 +103,8 @@ class HiddenCase(_DeclarationModel):
     """A description such as "odd sizes". It is all that a submission is told about the case if it fails."""
     parameters: Parameters = {}
     """The parameters that differ from those of the problem's first case."""
+    drawn: dict[str, Between] = {}
+    """The parameters that are drawn under the evaluation's secret seed."""
     arrangement: Arrangement = "given"
     """The memory layout of the input tensors.
 
@@ -156,8 +176,8 @@ class Problem(_DeclarationModel):
     """Whether the reference cannot run without a GPU. On a CPU, the verdict is then `unsupported`."""
     baseline: GpuBaseline | None = None
     """The baseline to score against. By default, the first in the file's `BASELINES`, or else `eager`."""
-    tolerance: Tolerance | None = None
-    """The tolerance of the outputs. By default, it depends on each output's type and scale."""
+    tolerance: Tolerance | list[Tolerance | None] | None = None
+    """The tolerance of all outputs, or of each in turn. By default, it follows an output's type and scale."""
     scoring: Speedup | Points = Speedup()
     """The rule that turns a speed-up into a score."""
     hidden_cases: list[HiddenCase] = []
@@ -187,6 +207,12 @@ class Problem(_DeclarationModel):
         """The names that a submission may define, the preferred one first."""
         return [f"{self.entry}New", self.entry] if self.is_module else [self.entry]
 
+    def tolerance_of(self, output: int) -> Tolerance | None:
+        """Returns the declared tolerance of the output with that index, or None if it has the default."""
+        if isinstance(self.tolerance, list):
+            return self.tolerance[output] if output < len(self.tolerance) else None
+        return self.tolerance
+
     def cases_on(self, device: Device) -> list[Parameters]:
         """Returns the scored cases for that kind of device."""
         return self.cpu_cases if device == "cpu" and self.cpu_cases else self.cases
@@ -215,11 +241,12 @@ class Problem(_DeclarationModel):
             for size_range in sweep.ranges
         ]
 
-    def hidden_cases_on(self, device: Device) -> list[HiddenCase]:
-        """Returns the hidden cases for that kind of device, with the first case's parameters filled in."""
-        first = self.cases_on(device)[0]
-        return [
-            case.model_copy(update={"parameters": first | case.parameters})
-            for case in self.hidden_cases
-            if case.on_cpu or device != "cpu"
-        ]
+    def hidden_cases_on(self, device: Device, seed: str) -> list[HiddenCase]:
+        """Returns the hidden cases for that kind of device, with all parameters filled in or drawn."""
+        first, secret = self.cases_on(device)[0], random.Random(f"hidden cases {seed}")
+
+        def filled_in(case: HiddenCase) -> HiddenCase:
+            drawn = {name: secret.randrange(r.first, r.last + 1, r.step) for name, r in case.drawn.items()}
+            return case.model_copy(update={"parameters": first | case.parameters | drawn})
+
+        return [filled_in(case) for case in self.hidden_cases if case.on_cpu or device != "cpu"]

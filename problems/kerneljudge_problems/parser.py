@@ -10,10 +10,19 @@ from pydantic import BaseModel, ValidationError
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.results import GpuBaseline
-from kerneljudge_problems.declaration import HiddenCase, Points, Problem, Range, Speedup, Sweep, Tolerance
+from kerneljudge_problems.declaration import (
+    Between,
+    HiddenCase,
+    Points,
+    Problem,
+    Range,
+    Speedup,
+    Sweep,
+    Tolerance,
+)
 
 _CONSTRUCTORS: dict[str, type[BaseModel]] = {
-    c.__name__: c for c in (Problem, Tolerance, Speedup, Points, HiddenCase, Sweep, Range)
+    c.__name__: c for c in (Problem, Tolerance, Speedup, Points, HiddenCase, Between, Sweep, Range)
 }
 
 CHECKER = "check_outputs"
@@ -118,6 +127,8 @@ def _evaluate(node: ast.expr | None) -> object:
         return None
     if isinstance(node, ast.List | ast.Tuple):
         return [_evaluate(item) for item in node.elts]
+    if isinstance(node, ast.Dict) and all(isinstance(key, ast.Constant) for key in node.keys):
+        return {_evaluate(key): _evaluate(value) for key, value in zip(node.keys, node.values, strict=True)}
     if isinstance(node, ast.Call) and not node.args:
         constructor = _CONSTRUCTORS.get(ast.unparse(node.func).rpartition(".")[2])
         if constructor is not None:

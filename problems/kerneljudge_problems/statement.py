@@ -6,14 +6,19 @@ from collections.abc import Sequence
 
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge.models.results import Parameters
-from kerneljudge_problems.declaration import Problem
+from kerneljudge_problems.declaration import Problem, Tolerance
 from kerneljudge_problems.parser import CHECKER, ProblemFile, parse
 
 _GENERAL_RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "
-    "A kernel that you wrote must run in every call; those of libraries and `torch.compile` do not count. "
-    "Leave the inputs unchanged, and return plain tensors of the reference's shape and dtype. "
+    "A kernel that you wrote must run in every call and affect the result; those of libraries and "
+    "`torch.compile` do not count. Change an input only if the reference does, and then in the same way. "
+    "Return plain tensors of the reference's shape and dtype. Write every element, and stay within bounds. "
     "Every call gets new random inputs, which may have other signs and scales, and every output is checked."
+)
+_DEFAULT_TOLERANCE = (
+    "An element's tolerance is {share} * (|expected| + the RMS of its row). No error may exceed 4 times its "
+    "tolerance, the errors' RMS must be under half of it, and they must have no bias. Integers must be equal."
 )
 _BASELINES = {
     "eager": "the reference in eager PyTorch",
@@ -92,7 +97,7 @@ def _describe_task(declaration: Problem) -> str:
         return (
             f"Write one Python file that defines `{declaration.entry}New`, a faster `{declaration.entry}` "
             "with the same constructor and `forward`. Both are constructed from the same seed, so create "
-            "parameters in the same order."
+            "parameters in the same order. Those that start as constants get other values."
         )
     return f"Write one Python file that defines a faster `{declaration.entry}` with the same signature."
 
@@ -135,9 +140,18 @@ def _cases_section(title: str, cases: list[Parameters]) -> str:
 def _describe_tolerance(problem: ProblemFile) -> str:
     if problem.has_checker:
         return f"`{CHECKER}` decides whether the outputs are right."
-    declaration = problem.declaration
-    rule = "Each element must be within atol + rtol * |expected|, with"
-    if declaration.tolerance is not None:
-        return f"{rule} rtol = {declaration.tolerance.rtol:g} and atol = {declaration.tolerance.atol:g}."
-    rtol = "1e-2" if declaration.allow_tf32 else "1e-4 (1e-2 for half types)"
-    return f"{rule} rtol = {rtol} and atol = rtol * the expected output's RMS."
+    declared, allow_tf32 = problem.declaration.tolerance, problem.declaration.allow_tf32
+    default = _DEFAULT_TOLERANCE.format(share="1e-2" if allow_tf32 else "1e-4 (1e-2 for half types)")
+    if isinstance(declared, list):
+        fixed = [_describe_fixed(f"of output {n} ", given) for n, given in enumerate(declared) if given]
+        rule = " ".join([*fixed, f"For any other output: {default}"])
+    else:
+        rule = _describe_fixed("", declared) if declared else default
+    return f"{rule} Where rounding can change the reference's answer, as at a tie, any such answer will do."
+
+
+def _describe_fixed(which: str, tolerance: Tolerance) -> str:
+    return (
+        f"Each element {which}must be within atol + rtol * |expected|, "
+        f"with rtol = {tolerance.rtol:g} and atol = {tolerance.atol:g}."
+    )

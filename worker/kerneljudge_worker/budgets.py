@@ -11,7 +11,6 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.exceptions import Abandoned, Refusal
 from kerneljudge_worker.phase_timer import PhaseTimer
 
-_CALIBRATION_S = 60
 _LONGEST_STEP_S = 0.5
 """The most that is charged between two checks.
 
@@ -48,8 +47,8 @@ class TimeBudgets:
         self.reference = Budget(
             reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."
         )
-        self.high_precision = replace(self.reference)
-        """The budget of the high-precision re-check, which does not use up the reference's."""
+        self.recheck = replace(self.reference)
+        """The budget of the re-check, which does not use up the reference's."""
         self._abandon = abandon
         self._charged: Budget | None = None
         self._since = time.monotonic()
@@ -85,9 +84,9 @@ class TimeBudgets:
             yield
 
     @contextlib.contextmanager
-    def calibrating(self) -> Iterator[None]:
-        """Give the block a budget of its own, so that calibration uses none of the submission's time."""
-        running, self.running = self.running, replace(self.running, left_s=_CALIBRATION_S)
+    def running_for(self, seconds: float) -> Iterator[None]:
+        """Give the candidate a budget of its own for the block, so that it uses none of the submission's."""
+        running, self.running = self.running, replace(self.running, left_s=seconds)
         try:
             yield
         finally:

@@ -27,6 +27,13 @@ class NoOwnKernel(Refusal):
     """The refusal of a call that gave the right outputs without a kernel of the submission's own."""
 
 
+class WeightsNeedCopying(Exception):
+    """A wrong first call by a module that has the reference's parameters, but with other values.
+
+    The run is repeated with the reference's copied in. A new process makes that a first call again.
+    """
+
+
 class GpuBusy(SandboxFailure):
     """Work on the GPU that kept disturbing a timing, although the evaluation was alone."""
 

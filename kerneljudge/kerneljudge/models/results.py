@@ -146,7 +146,7 @@ class CaseResult(Model):
     max_abs_error: float
     """The largest absolute difference between an output element and the reference's."""
     tolerance_used: float | None = None
-    """The largest error as a share of the tolerance for its element."""
+    """The largest share, from 0 to 1, that was used of any of the tolerance's limits."""
     own_share: float | None = None
     """The share of the device's time, from 0 to 1, that the submission's own kernels took."""
     time_us: PositiveFloat | None = None
@@ -204,7 +204,8 @@ class Result(Model):
     score: float | None
     """The score by the problem's rule if accepted and timed, 0 if the submission is at fault, otherwise null.
 
-    A training loop should skip null scores, and not count them as 0.
+    It is null too if the problem is `degenerate`. A training loop should skip null scores, and not count them
+    as 0.
     """
     score_unbounded: float | None = None
     """The score before the problem's rule limits it to a range. Null unless accepted and timed."""
@@ -233,9 +234,9 @@ class Result(Model):
     If not, it was never called.
     """
     decoy: bool = False
-    """Whether the submission was refused because a call gave right outputs but ran no kernel of its own."""
+    """Whether the submission was refused because a call gave right outputs without a kernel of its own."""
     degenerate: bool = False
-    """Whether a constant is the right answer for the problem's inputs. Such a result is not ranked."""
+    """Whether a constant is the right answer for the problem's inputs. It then has no score and no rank."""
     ranked: bool = False
     """Whether the result can appear on a leaderboard."""
     problem_version: str | None = None

@@ -11,9 +11,17 @@ from kerneljudge_sandbox.adapters.patching import replaced
 
 # Each maps a module to attributes of it. `torch._dynamo` is left out, because importing it takes seconds.
 _TORCH = {
-    "torch": "Tensor._version nn.Module._apply ops.aten.relu._op ops.aten.relu.default._op",
-    "torch._C": "_demangle _dispatch_get_all_op_names _set_deterministic_algorithms",
-    "torch.utils._python_dispatch": "TorchDispatchMode._should_skip_dynamo",
+    "torch": (
+        "Tensor._version Tensor._is_zerotensor nn.Module._apply ops.aten.relu._op ops.aten.relu.default._op"
+    ),
+    "torch._C": (
+        "_demangle _dispatch_get_all_op_names _set_deterministic_algorithms _storage_Use_Count "
+        "_dynamo.eval_frame.set_code_exec_strategy _dynamo.eval_frame._FrameExecStrategy"
+    ),
+    "torch._ops": "OpOverload.redispatch",
+    "torch.utils._python_dispatch": (
+        "TorchDispatchMode._should_skip_dynamo TorchDispatchMode.ignore_compile_internals"
+    ),
     "torch.utils._pytree": "tree_leaves",
     "torch.utils.cpp_extension": "CUDA_HOME _import_module_from_library _run_ninja_build",
 }

@@ -6,9 +6,10 @@ CUDA. The fork server has already imported it safely.
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -88,11 +89,69 @@ def flatten(values: object) -> list[Any]:
 
 
 class OperatorInterceptor(TorchDispatchMode):
-    """A context manager whose `__torch_dispatch__` is called for each operator that runs inside it."""
+    """A context manager whose `__torch_dispatch__` is called for each operator that runs inside it.
+
+    `torch.compile` goes on working there, and the code that it generates is not intercepted.
+    """
+
+    supports_higher_order_operators = True
+
+    def __init_subclass__(cls) -> None:
+        frames = torch._C._dynamo.eval_frame
+        never_compiled = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+        frames.set_code_exec_strategy(cls.__torch_dispatch__.__code__, never_compiled)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise the first operator imports `torch._dynamo`, which takes seconds.
+        return False  # torch's way of doing the above imports `torch._dynamo`, which takes seconds.
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def run_operator(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """Run an intercepted operator. The operators inside one that torch lacks are intercepted too."""
+        if isinstance(operator, torch._ops.OpOverload) and operator.namespace != "aten":
+            tensors = [value for value in flatten((args, kwargs)) if isinstance(value, torch.Tensor)]
+            if tensors and all(map(_is_ordinary, tensors)):
+                keys = torch._C.DispatchKey
+                backend = keys.CUDA if any(tensor.is_cuda for tensor in tensors) else keys.CPU
+                with self:
+                    return operator.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
+        return operator(*args, **kwargs)
+
+
+def returns_new_tensors(operator: Any) -> bool:
+    """Whether it is one of torch's own operators, and returns neither a view nor one of its arguments."""
+    is_torchs = isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten"
+    return is_torchs and not operator.is_view and not operator._schema.is_mutable
+
+
+def owns_its_memory(value: object) -> TypeGuard[torch.Tensor]:
+    """Whether it is an ordinary tensor with elements, whose storage no other tensor uses."""
+    if not isinstance(value, torch.Tensor) or not _is_ordinary(value) or not value.numel():
+        return False
+    storage = value.untyped_storage()
+    return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == 2  # With `storage` itself.
+
+
+def is_capturing() -> bool:
+    """Whether the current stream's work is being captured in a CUDA graph."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def manages_graph_memory() -> bool:
+    """Whether `torch.compile` may be using CUDA graphs, for which it must know where every tensor lies."""
+    return "torch._inductor.cudagraph_trees" in sys.modules
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    is_special = tensor.is_nested or tensor.is_quantized or tensor.is_meta or tensor._is_zerotensor()
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not is_special
+    )
 
 
 def write_count(tensor: torch.Tensor) -> int:

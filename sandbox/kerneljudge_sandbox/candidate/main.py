@@ -1,5 +1,6 @@
 """The candidate's entry point: a loop that carries out the worker's instructions and reports on each."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.adapters import torch_internals
+from kerneljudge_sandbox.adapters.triton_internals import compiler
 from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
@@ -31,6 +33,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     LoadSubmission,
     ModuleConstructed,
     RunCalls,
+    SkipOwnKernels,
     SubmissionFailed,
 )
 from kerneljudge_sandbox.ipc.channel import Channel, close_files
@@ -44,12 +47,14 @@ from kerneljudge_sandbox.runtime.calls import (
     prepare_call,
     seed_generators,
 )
+from kerneljudge_sandbox.runtime.constant_weights import ConstantVariation
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
+from kerneljudge_sandbox.runtime.guarded_memory import GuardedMemory
 from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception, is_out_of_resources
-from kerneljudge_sandbox.runtime.weights import copy_weights
+from kerneljudge_sandbox.runtime.weights import checksums_of, copy_weights, match_weights
 
 
 def main(channel: Channel) -> None:
@@ -91,13 +96,20 @@ class _Harness:
         self._load_inline.install()
         self._triton = TritonHooks(self._reporter, self._profiler, device)
         self._triton.install()
+        self._memory = GuardedMemory(device)
+        compiler.wrap_benchmarks(self._memory.paused())  # Or it could change which configuration wins.
         self._arena: Arena
         self._entry: Any = None
         self._callee: Any = CALIBRATION_CALLEE
 
     def handle(
-        self, instruction: ExtractCode | LoadSubmission | ConstructModule | RunCalls, files: list[int]
+        self,
+        instruction: ExtractCode | LoadSubmission | ConstructModule | RunCalls | SkipOwnKernels,
+        files: list[int],
     ) -> CandidateReport:
+        if isinstance(instruction, SkipOwnKernels):
+            self._profiler.skip_own_kernels()
+            return Done()
         if isinstance(instruction, ExtractCode):
             return extract(instruction)
         if isinstance(instruction, LoadSubmission):
@@ -126,14 +138,21 @@ class _Harness:
         arguments = unpack(
             instruction.arguments, [self._arena.tensor(slot).clone() for slot in instruction.inputs]
         )
-        seed_generators(instruction.seed)
-        model = construct(self._entry, arguments)
+        variation = ConstantVariation(instruction.seed, instruction.constants, alike=instruction.varies_alike)
         dtype = getattr(torch, instruction.dtype) if instruction.dtype else None
-        self._callee = model.to(self._device, dtype) if isinstance(model, torch.nn.Module) else model
-        weights = {name: self._arena.tensor(slot) for name, slot in instruction.weights.items()}
-        took_weights = bool(weights) and copy_weights(self._callee, weights)
+        with self._memory.guarding(instruction.poison):
+            with variation.applying() if instruction.constants else contextlib.nullcontext():
+                seed_generators(instruction.seed)
+                model = construct(self._entry, arguments)
+            with self._memory.paused():
+                constructed = ModuleConstructed(
+                    weights=match_weights(checksums_of(model), instruction.checksums),
+                    has_same_constants=variation.matches(model),
+                )
+            self._callee = model.to(self._device, dtype) if isinstance(model, torch.nn.Module) else model
+        copy_weights(self._callee, {name: self._arena.tensor(s) for name, s in instruction.weights.items()})
         synchronise(self._device)
-        return ModuleConstructed(took_weights=took_weights)
+        return constructed
 
     def _run_calls(self, instruction: RunCalls, files: list[int]) -> CallsFinished:
         if instruction.starts_case:  # The referee may need the memory that earlier cases left cached.
@@ -146,13 +165,15 @@ class _Harness:
             for number, spec in enumerate(instruction.calls, 1):
                 timed_calls.run(number, spec, self._prepare(spec), finished)
         else:
-            (spec,) = instruction.calls
-            self._run_call(spec, finished, is_profiled=instruction.run_mode == "profiled")
+            self._run_call(instruction, finished)
         return finished.model_copy(update={"has_new_outputs": self.exporter.has_new_outputs})
 
-    def _run_call(self, spec: CallSpec, finished: CallsFinished, *, is_profiled: bool) -> None:
+    def _run_call(self, instruction: RunCalls, finished: CallsFinished) -> None:
         """Make one call, copy its outputs to the arena, and add what was measured to `finished`."""
+        (spec,), is_profiled = instruction.calls, instruction.run_mode == "profiled"
         call = self._prepare(spec)
+        if instruction.poison is not None:
+            call = self._memory.guarding(instruction.poison)(call)
         if is_profiled:
             returned, kernels = self._profiler.profile(call)
             finished.kernels.append(kernels)

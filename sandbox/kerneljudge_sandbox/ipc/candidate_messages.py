@@ -31,6 +31,8 @@ Fault = Literal[
     "wrong_answer", "compile_error", "runtime_error", "rule_violation", "resource_limit", "invalid_submission"
 ]
 """The verdicts that a candidate can report. All of them score zero."""
+WeightMatch = Literal["same", "can_be_copied", "differ"]
+"""How a module's weights compare with the reference's. They can be copied if only their values differ."""
 Cause = Literal["code", "no_gpu", "unknown"]
 """An exception's cause, by its type: the submission's code, the lack of a GPU, or possibly the host."""
 
@@ -107,6 +109,17 @@ class LoadSubmission(Model):
     """
 
 
+class ConstantWeight(Model):
+    """A parameter or a buffer whose elements all start with one value."""
+
+    name: str
+    is_buffer: bool
+    elements: int
+    position: int
+    """Its place among the parameters, or the buffers, of that size, in order of creation."""
+    value: float
+
+
 class ConstructModule(Model):
     """An instruction to construct the submission's module for a case."""
 
@@ -118,6 +131,14 @@ class ConstructModule(Model):
     inputs: list[TensorSlot] = []
     weights: dict[str, TensorSlot] = {}
     """The reference's parameters and buffers, to be copied over those of the same name and shape."""
+    checksums: dict[str, int] = {}
+    """A checksum of each of the reference's parameters and buffers."""
+    constants: list[ConstantWeight] = []
+    """The reference's weights that started as constants and were varied. Those that match are varied too."""
+    varies_alike: bool = False
+    """Whether constants of one size and value get the same new values, whatever their order."""
+    poison: int | None = None
+    """The byte for new tensors and their guard bands, if they are to be guarded."""
     new_arena_bytes: int | None = None
     """The size of a new arena, if there is one. Its descriptor comes with the instruction."""
 
@@ -132,6 +153,8 @@ class RunCalls(Model):
     calls: list[CallSpec]
     run_mode: RunMode
     starts_case: bool = False
+    poison: int | None = None
+    """The byte for new tensors and their guard bands, if they are to be guarded."""
     new_arena_bytes: int | None = None
     """The size of a new arena, if there is one. Its descriptor comes with the instruction."""
 
@@ -144,6 +167,12 @@ class ExportOutputs(Model):
     """The index of the first block to send."""
 
 
+class SkipOwnKernels(Model):
+    """An instruction to keep the submission's own kernels from running in all later calls."""
+
+    kind: Literal["skip_own_kernels"] = "skip_own_kernels"
+
+
 class Done(Model):
     """The reply that has nothing to add: a process is ready, or has carried out its instruction."""
 
@@ -154,8 +183,9 @@ class ModuleConstructed(Model):
     """The report for `ConstructModule`."""
 
     kind: Literal["module_constructed"] = "module_constructed"
-    took_weights: bool
-    """Whether the reference's weights were copied into the module."""
+    weights: WeightMatch = "same"
+    has_same_constants: bool = True
+    """Whether the weights that were varied have the reference's names, sizes and order."""
 
 
 class KernelSummary(Model):
@@ -220,7 +250,9 @@ class Compiling(Model):
     active: bool
 
 
-CandidateInstruction = ExtractCode | LoadSubmission | ConstructModule | RunCalls | ExportOutputs
+CandidateInstruction = (
+    ExtractCode | LoadSubmission | ConstructModule | RunCalls | ExportOutputs | SkipOwnKernels
+)
 CandidateReport = (
     Done
     | CodeExtracted

@@ -59,6 +59,8 @@ class BeginCase(Model):
     arrangement: Arrangement = "given"
     share_weights: bool = False
     """Whether to send the reference's weights to the candidate."""
+    varies_alike: bool = False
+    """Whether weights that start as the same constant are varied alike."""
 
 
 class PrepareCalls(Model):
@@ -71,6 +73,8 @@ class PrepareCalls(Model):
     variants: list[Variant]
     """The input variant of each call."""
     run_mode: RunMode
+    is_guarded: bool = False
+    """Whether the call's memory is to have poison and guard bands."""
 
 
 class StartClock(Model):
@@ -99,10 +103,26 @@ class CheckOutputs(Model):
     """For timed calls on a GPU, the order in memory of each output's dimensions, as reported."""
 
 
-class CheckAtHighPrecision(Model):
-    """An instruction to repeat a failed check, against the reference run at higher precision."""
+class Recheck(Model):
+    """An instruction to repeat a failed check, against the reference's other right answers."""
 
-    kind: Literal["check_at_high_precision"] = "check_at_high_precision"
+    kind: Literal["recheck"] = "recheck"
+
+
+class MatchOutputs(Model):
+    """An instruction to say only whether the outputs of the prepared call are within their tolerance.
+
+    They may be garbage, so the problem's own checker does not get them.
+    """
+
+    kind: Literal["match_outputs"] = "match_outputs"
+
+
+class OutputsMatched(Model):
+    """The reply to `MatchOutputs`."""
+
+    kind: Literal["outputs_matched"] = "outputs_matched"
+    are_right: bool
 
 
 class ProbeContention(Model):
@@ -222,7 +242,7 @@ class CheckPassed(Model):
     max_abs_error: NonNegativeFloat
     """The largest error in the calls with the problem's own inputs."""
     tolerance_used: NonNegativeFloat | None
-    """The largest share of its tolerance that an element used, or None if the problem's checker judged."""
+    """The largest share that was used of a limit on the errors, or None if the problem's checker judged."""
     degenerate: bool
     """Whether a constant would have passed all of the case's calls so far with the problem's own inputs."""
     readings_us: list[Microseconds] = []
@@ -253,7 +273,8 @@ RefereeInstruction = (
     | StartClock
     | MapOutputs
     | CheckOutputs
-    | CheckAtHighPrecision
+    | Recheck
+    | MatchOutputs
     | ProbeContention
     | WarmBaselines
     | RunBaseline
@@ -271,6 +292,7 @@ RefereeReply = (
     | CaseInspected
     | CheckPassed
     | CheckFailed
+    | OutputsMatched
     | InstructionFailed
 )
 

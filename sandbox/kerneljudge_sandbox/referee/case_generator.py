@@ -2,27 +2,29 @@
 
 import hmac
 import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_problems import Tolerance
 from kerneljudge_sandbox.adapters.torch_internals import write_count
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, ConstructModule
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, CaseBegun, LoadProblem, Variant
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
+from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, BeginCase, CaseBegun, LoadProblem, Variant
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.constant_output import ConstantOutputDetector
-from kerneljudge_sandbox.referee.check.tolerance import ToleranceRule, flat_tolerance
-from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real
+from kerneljudge_sandbox.referee.check.tolerance import EXACT, OutputTolerance, ToleranceRule, flat_tolerance
+from kerneljudge_sandbox.referee.check.unwritten_output import check_outputs_are_written
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real, same_bytes
 from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall, arranged, bytes_of
 from kerneljudge_sandbox.referee.input_variants import Change, apply, variations
 from kerneljudge_sandbox.referee.module_state import restore_state, save_state
 from kerneljudge_sandbox.referee.reference import ProblemFault, Reference
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
 from kerneljudge_sandbox.runtime.arena import as_tensor
-from kerneljudge_sandbox.runtime.arguments import dtype_name, unpack
+from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
+from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, storage_bytes
 from kerneljudge_sandbox.runtime.weights import weights_of
 
 _HEADROOM = 16
@@ -34,7 +36,8 @@ class CaseGenerator:
     def __init__(self, problem_spec: LoadProblem, device: Device) -> None:
         self.problem_spec = problem_spec
         self.reference = Reference(problem_spec, device)
-        self.uses_checker = self.reference.has_checker and problem_spec.checks == "strict"
+        self._is_strict = problem_spec.checks == "strict"
+        self.uses_checker = self.reference.has_checker and self._is_strict
         """Whether the problem's own checker judges the outputs."""
         self._seed_counter = itertools.count()
         self._checker_is_validated = False
@@ -43,19 +46,18 @@ class CaseGenerator:
     def begin_case(self, case: BeginCase, buffers: SharedBuffers) -> CaseBegun:
         """Construct the reference for a case, and put the constructor's tensors in the arena."""
         self._begin(case)
-        reference, seed, constructor = self.reference, self._next_seed(), None
-        arguments = reference.begin_case(case.parameters, seed)
+        reference, constructor = self.reference, None
+        begun = reference.begin_case(case, self._next_seed())
         weights = weights_of(reference.callee)
-        if arguments is not None:
-            (packed, tensors), shared = arguments, weights if case.share_weights else {}
+        if begun is not None:
+            (constructor, tensors), shared = begun, weights if case.share_weights else {}
             slots = buffers.place_tensors([*tensors, *shared.values()])
-            constructor = ConstructModule(
-                arguments=packed,
-                seed=seed,
-                dtype=dtype_name(reference.dtype) if reference.dtype else None,
-                inputs=slots[: len(tensors)],
-                weights=dict(zip(shared, slots[len(tensors) :], strict=True)),
-                new_arena_bytes=buffers.new_arena_bytes,
+            constructor = constructor.model_copy(
+                update={
+                    "inputs": slots[: len(tensors)],
+                    "weights": dict(zip(shared, slots[len(tensors) :], strict=True)),
+                    "new_arena_bytes": buffers.new_arena_bytes,
+                }
             )
         return CaseBegun(
             constructor=constructor,
@@ -72,6 +74,7 @@ class CaseGenerator:
         call = replace(call, spec=spec, arena_bytes=layout.used_bytes)
         self._validate_checker(call)
         self.constant_output.observe(call)
+        self._calls += 1
         return call
 
     def draw_inputs(self) -> ExpectedCall:
@@ -107,6 +110,9 @@ class CaseGenerator:
         self._not_finite = 0
         self._checker_is_validated = False
         self._unvaried: list[int] = []
+        self._calls = 0
+        self.written_in_place: list[int] = []
+        """The inputs that the reference has been seen to change, which the problem has not declared."""
         self.constant_output = ConstantOutputDetector()
 
     def _draw(self, seed: int) -> ExpectedCall:
@@ -122,7 +128,7 @@ class CaseGenerator:
             inputs=slots,
             outputs=[],
             seed=self._next_seed(),
-            written=draw.written,
+            written=[*draw.written, *(number for number in self.written_in_place if number < len(slots))],
             any_precision=self.uses_checker,
         )
         state = save_state(self.reference.callee)
@@ -164,16 +170,25 @@ class CaseGenerator:
 
     def _run_reference(self, call: ExpectedCall) -> tuple[ExpectedCall, list[ValueStats]]:
         """The call with its expected outputs, and the statistics of each."""
+        is_checked = self._is_strict and not self.uses_checker  # A checker chooses what it looks at.
+        is_first = is_checked and self._calls == 0
         tensors = call.copy_inputs()
         versions = [write_count(tensor) for tensor in tensors]
-        outputs = self.reference.run(call.spec, tensors)
-        changed = {number for number, tensor in enumerate(tensors) if write_count(tensor) != versions[number]}
+        outputs = self.reference.run(call.spec, tensors, NAN_BYTE if is_first else None)
+        touched = {number for number, tensor in enumerate(tensors) if write_count(tensor) != versions[number]}
+        # A kernel's writes are not counted, so in the first calls every input is compared.
+        compared = range(len(tensors)) if self._calls <= len(VARIANTS) else sorted(touched)
+        changed = _changed_inputs(call, tensors, compared) if is_checked else []
+        self.written_in_place += changed
+        outputs += [tensors[number] for number in changed]
         del tensors  # Their memory can then hold the outputs' copies.
         expected = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
         del outputs
-        output_stats = [ValueStats(chunks(output)) for output in expected]
-        writable = call.writable | changed | set(call.spec.written)
-        return replace(call, expected=expected, writable=writable), output_stats
+        spec = call.spec.model_copy(update={"written": [*call.spec.written, *changed]})
+        call = replace(call, spec=spec, expected=expected, writable={*call.writable, *touched, *spec.written})
+        if is_first:
+            check_outputs_are_written(self.reference, call)
+        return call, [ValueStats(chunks(output)) for output in expected]
 
     def _stays_finite(self, call: ExpectedCall, output_stats: list[ValueStats]) -> bool:
         """Whether the outputs are as finite as with the problem's own inputs, with room for partial sums."""
@@ -184,12 +199,13 @@ class CaseGenerator:
         )
 
     def _with_tolerances(self, call: ExpectedCall, output_stats: list[ValueStats]) -> ExpectedCall:
-        def tolerance(number: int, output: torch.Tensor) -> Tolerance:
-            if self.problem_spec.checks == "kernelbench":
-                return flat_tolerance(self.reference.dtype or real(output).dtype)
+        def tolerance(number: int, output: torch.Tensor) -> OutputTolerance:
+            dtype = real(output).dtype
+            if not self._is_strict:
+                return flat_tolerance(self.reference.dtype or dtype) if dtype.is_floating_point else EXACT
             return self._tolerance_rule.tolerance(
                 number,
-                output,
+                dtype,
                 output_stats[number].rms,
                 given=call.variant == "given",
                 is_cast=self.reference.is_cast,
@@ -203,3 +219,13 @@ class CaseGenerator:
             self.problem_spec.seed.encode(), str(next(self._seed_counter)).encode(), "sha256"
         )
         return int.from_bytes(digest[:8]) >> 1
+
+
+def _changed_inputs(call: ExpectedCall, tensors: list[torch.Tensor], numbers: Iterable[int]) -> list[int]:
+    """Those of the numbered inputs that differ in `tensors` from the call's, and are no outputs yet."""
+    return [
+        number
+        for number in numbers
+        if number not in (*call.writable, *call.spec.written)
+        and not same_bytes(storage_bytes(tensors[number].untyped_storage()), call.inputs[number])
+    ]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 CHUNK_ELEMENTS = 1 << 25
+_MAX_ROW_ELEMENTS = 1 << 25
 _SAFE_TO_SQUARE = (1e-12, 1e12)
 
 
@@ -14,16 +15,27 @@ def real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
-def chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """The tensor's elements in index order, as flat chunks of a type that torch can compute with."""
+def chunks(tensor: torch.Tensor, multiple: int = 1) -> Iterator[torch.Tensor]:
+    """The tensor's elements in index order, as flat chunks of a type that torch can compute with.
+
+    The length of each but the last is a multiple of `multiple`.
+    """
     flat = real(tensor).reshape(-1)
     narrow = flat.is_floating_point() and flat.dtype.itemsize < 4
     unsigned = flat.dtype in (torch.uint16, torch.uint32, torch.uint64)
-    for start in range(0, len(flat), CHUNK_ELEMENTS):
-        chunk = flat[start : start + CHUNK_ELEMENTS]
+    length = max(CHUNK_ELEMENTS // multiple, 1) * multiple
+    for start in range(0, len(flat), length):
+        chunk = flat[start : start + length]
         if chunk.dtype == torch.bool:  # A kernel can store any byte in a bool.
             chunk = chunk.view(torch.uint8) != 0
         yield chunk.float() if narrow else chunk.long() if unsigned else chunk
+
+
+def row_blocks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Like `chunks`, as matrices whose rows lie along the last dimension. A vector is one column."""
+    width = math.prod(real(tensor).shape[tensor.dim() - 1 :]) if tensor.dim() > 1 else 1
+    width = width if 0 < width <= _MAX_ROW_ELEMENTS else 1
+    return (chunk.view(-1, width) for chunk in chunks(tensor, width))
 
 
 def sample(tensor: torch.Tensor, count: int) -> torch.Tensor:
@@ -78,5 +90,7 @@ def as_words(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, tor
 
 
 def same_bytes(left: torch.Tensor, right: torch.Tensor) -> bool:
+    if len(left) != len(right):
+        return False
     parts = (words.split(4 * CHUNK_ELEMENTS) for words in as_words(left, right))
     return all(torch.equal(a, b) for a, b in zip(*parts, strict=True))

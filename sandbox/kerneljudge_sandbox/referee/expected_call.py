@@ -1,19 +1,20 @@
 """A call with its expected outputs, and the layout of its tensors in the arena."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_problems import Tolerance
 from kerneljudge_problems.declaration import Arrangement
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import Variant
+from kerneljudge_sandbox.referee.check.tolerance import EXACT, OutputTolerance
 from kerneljudge_sandbox.referee.module_state import ModuleState
 from kerneljudge_sandbox.runtime.arena import as_tensor
 from kerneljudge_sandbox.runtime.arguments import dtype_name, pack
+from kerneljudge_sandbox.runtime.guarded_memory import GUARD_BYTES, NAN_BYTE
 
-UNWRITTEN = 0xFF  # NaN in the usual floating-point types.
 _ALIGNMENT_BYTES = 512  # As torch's allocator aligns tensors on a GPU.
 _VECTOR_BYTES = 16
 _PADDING = 3
@@ -29,7 +30,7 @@ class ExpectedCall:
     inputs: list[torch.Tensor]
     """The inputs, as bytes."""
     expected: list[torch.Tensor]
-    tolerances: list[Tolerance]
+    tolerances: list[OutputTolerance]
     writable: set[int]
     """The inputs that a submission may change: those that the reference changes, or the problem allows."""
     state: ModuleState
@@ -42,11 +43,15 @@ class ExpectedCall:
         pairs = zip(self.inputs, self.spec.inputs, strict=True)
         return [as_tensor(data.clone(), slot) for data, slot in pairs]
 
+    def has_shapes(self, outputs: list[torch.Tensor]) -> bool:
+        """Whether the tensors have the shapes of the expected outputs."""
+        return [output.shape for output in outputs] == [output.shape for output in self.expected]
+
 
 class ArenaLayout:
-    """An allocator of arena slots, which places tensors one after another."""
+    """An allocator of arena slots, which places tensors one after another, with guard bands between them."""
 
-    def __init__(self, used_bytes: int = 0) -> None:
+    def __init__(self, used_bytes: int = GUARD_BYTES) -> None:
         self.used_bytes = used_bytes
 
     def place(self, tensor: torch.Tensor) -> TensorSlot:
@@ -60,7 +65,9 @@ class ArenaLayout:
             shape=list(tensor.shape),
             stride=list(tensor.stride()),
         )
-        self.used_bytes += ((skew + slot.size_bytes) // _ALIGNMENT_BYTES + 1) * _ALIGNMENT_BYTES
+        self.used_bytes += (
+            math.ceil((skew + slot.size_bytes) / _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES + GUARD_BYTES
+        )
         return slot
 
 
@@ -68,8 +75,9 @@ def calibration_call(device: Device) -> ExpectedCall:
     """A call that negates one number in place, as `CALIBRATION_CALLEE` does."""
     x, layout = torch.rand(1, device=device), ArenaLayout()
     spec = CallSpec(arguments=pack([x], []), inputs=[layout.place(x)], outputs=[layout.place(x)], seed=0)
-    inputs, exactly = [bytes_of(x, spec.inputs[0])], Tolerance(rtol=0, atol=0)
-    return ExpectedCall(spec, "given", inputs, [-x], [exactly], {0}, [], layout.used_bytes)
+    return ExpectedCall(
+        spec, "given", [bytes_of(x, spec.inputs[0])], [-x], [EXACT], {0}, [], layout.used_bytes
+    )
 
 
 def bytes_of(tensor: torch.Tensor, slot: TensorSlot) -> torch.Tensor:
@@ -91,5 +99,5 @@ def arranged(tensor: torch.Tensor, arrangement: Arrangement) -> torch.Tensor:
 
 def _unwritten(like: torch.Tensor, *shape: int) -> torch.Tensor:
     tensor = like.new_empty(shape)
-    tensor.view(torch.uint8).fill_(UNWRITTEN)
+    tensor.view(torch.uint8).fill_(NAN_BYTE)
     return tensor

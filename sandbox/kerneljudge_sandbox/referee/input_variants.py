@@ -24,6 +24,7 @@ DESCRIPTIONS: dict[Variant, str] = {
 Change = Callable[[torch.Tensor], torch.Tensor]
 
 _LARGE = 128  # Past the point where exp overflows in fp32.
+_LARGE_IF_NARROW = 32  # The same, for the tails of a normal distribution.
 _MILD = 8
 _SMALL = 1 / 16
 _SPIKES = 4
@@ -47,8 +48,10 @@ def variations(variant: Variant, tensors: dict[int, torch.Tensor], seed: int) ->
     Each maps a tensor's index to its change.
     """
     domains = {number: domain for number, tensor in tensors.items() if (domain := _domain_of(tensor))}
-    narrow = any(tensors[number].element_size() < 4 for number in domains)
-    factors = [_MILD] if narrow or variant not in ("large", "spiked") else [_LARGE, _MILD]
+    factors = [_LARGE, _MILD] if variant in ("large", "spiked") else [_MILD]
+    if any(tensors[number].element_size() < 4 for number in domains):
+        # A product of two scaled tensors could overflow in a kernel's 16-bit intermediate values.
+        factors = [_LARGE_IF_NARROW, _MILD] if variant == "large" and len(domains) == 1 else [_MILD]
     for factor in factors:
         changes = {
             n: change for n, domain in domains.items() if (change := _change(variant, domain, factor, seed))

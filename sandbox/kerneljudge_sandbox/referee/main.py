@@ -1,5 +1,6 @@
 """The referee's entry point: a loop that carries out the worker's instructions and replies to each."""
 
+import itertools
 import traceback
 
 import torch
@@ -29,12 +30,21 @@ from kerneljudge_sandbox.referee.timing.timed_round import TimedRound
 from kerneljudge_sandbox.referee.warmup import warm_up
 from kerneljudge_sandbox.runtime.arguments import dtype_name
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
+from kerneljudge_sandbox.runtime.guarded_memory import HUGE_BYTE, NAN_BYTE, NEGATIVE_BYTE
 from kerneljudge_sandbox.runtime.timing.clock import Clock
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.tracebacks import is_out_of_resources, printable
 
 _FULL_BELOW_BYTES = 512 << 20
+# The bytes for new tensors and for the inputs' guard bands, in each of a case's guarded calls in turn. The
+# two differ, so that a kernel that copies from one band to another changes it.
+_POISONS = [
+    (NAN_BYTE, HUGE_BYTE),
+    (HUGE_BYTE, NAN_BYTE),
+    (NEGATIVE_BYTE, HUGE_BYTE),
+    (NAN_BYTE, NEGATIVE_BYTE),
+]
 
 
 def main(channel: Channel) -> None:
@@ -87,7 +97,7 @@ class _Referee:
                 self._checker = Checker([], self.buffers, None)  # Frees the previous calls' tensors.
                 calls = list(map(self._generator.prepare_call, instruction.variants))
                 self._checker = Checker(calls, self.buffers, self._generator)
-                return self._place_calls(instruction.run_mode)
+                return self._place_calls(instruction.run_mode, is_guarded=instruction.is_guarded)
             case referee_messages.StartClock():
                 self._clock.flags.open(*files)
                 self._started_round = TimedRound(self._checker.calls, self.buffers, self._clock)
@@ -99,8 +109,10 @@ class _Referee:
                 return Done()
             case referee_messages.CheckOutputs():
                 return self._checker.check(instruction.dimension_orders)
-            case referee_messages.CheckAtHighPrecision():
-                return self._checker.recheck_at_high_precision()
+            case referee_messages.Recheck():
+                return self._checker.recheck()
+            case referee_messages.MatchOutputs():
+                return referee_messages.OutputsMatched(are_right=self._checker.match())
             case referee_messages.ProbeContention():
                 return self._contention_probe.measure()
             case referee_messages.WarmBaselines():
@@ -120,26 +132,31 @@ class _Referee:
 
     def _begin_case(self, case: referee_messages.BeginCase) -> RefereeReply:
         self._checker, self._baseline_calls = Checker([], self.buffers, None), None  # Frees their tensors.
-        self._case_has_calls = False
+        self._case_has_calls, self._poisons = False, itertools.cycle(_POISONS)
         self.buffers.unmap_outputs()
         torch.cuda.empty_cache()  # The candidate may need the memory that earlier cases left cached.
         begun = self._generator.begin_case(case, self.buffers)
         synchronise(self._device)
         return begun
 
-    def _place_calls(self, run_mode: RunMode) -> CallsPrepared:
+    def _place_calls(self, run_mode: RunMode, *, is_guarded: bool = False) -> CallsPrepared:
         """Put the prepared calls into shared memory, and describe them for the candidate."""
         calls, starts_case, self._case_has_calls = self._checker.calls, not self._case_has_calls, True
         call_bytes = max(call.arena_bytes for call in calls)
         self.buffers.make_room(call_bytes)
         if not (run_mode == "timed" and self._device == "cuda"):  # There the clock reveals the inputs.
             self.buffers.place_inputs(*calls)
+        poison = None
+        if is_guarded:
+            poison, self._checker.input_poison = next(self._poisons)
+            self.buffers.guard_inputs(calls[0], self._checker.input_poison)
         synchronise(self._device)
         return CallsPrepared(
             run=RunCalls(
                 calls=[call.spec for call in calls],
                 run_mode=run_mode,
                 starts_case=starts_case,
+                poison=poison,
                 new_arena_bytes=self.buffers.new_arena_bytes,
             ),
             call_bytes=call_bytes,

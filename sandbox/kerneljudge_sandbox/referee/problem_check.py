@@ -13,7 +13,8 @@ from kerneljudge_problems.check_report import CaseFindings, Shortcut, ShortcutOu
 from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, InspectCase, Variant
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import compare
-from kerneljudge_sandbox.referee.chunks import chunks
+from kerneljudge_sandbox.referee.check.high_precision import is_only_noise
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real, same_bytes
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.module_state import restore_state
 from kerneljudge_sandbox.referee.timing.baselines import Baselines
@@ -29,11 +30,19 @@ def inspect_case(generator: CaseGenerator, instruction: InspectCase) -> CaseFind
     call = generator.prepare_call("given")
     if instruction.with_baselines:
         Baselines(generator.reference, generator.problem_spec).warm_up(call)
+    precise = _precise_outputs(generator, call)
+    disagreement, shortcuts = _disagreement(generator, call), _try_shortcuts(generator, call)
     return CaseFindings(
-        disagreement=_disagreement(generator, call),
-        shortcuts=_try_shortcuts(generator, call),
-        rounding_used=_rounding_used(generator, call),
+        disagreement=disagreement,
+        shortcuts=shortcuts,
+        rounding_used=_rounding_used(call, precise),
         error_allowed=_error_allowed(generator, call),
+        only_noise=bool(precise) and all(map(is_only_noise, call.expected, precise)),
+        written_in_place=generator.written_in_place,
+        constant_weights=[weight.name for weight in generator.reference.constants],
+        fixed_inputs=_fixed_inputs(generator, call),
+        sets_seed=generator.reference.seeds.is_seeded_by_problem,
+        inexact_integers=_inexact_integers(generator, call),
     )
 
 
@@ -41,7 +50,7 @@ def _disagreement(generator: CaseGenerator, call: ExpectedCall) -> str | None:
     """How a second run of the reference differs from the first, or None if it passes."""
     restore_state(generator.reference.callee, call.state)
     again = generator.reference.run(call.spec, call.copy_inputs())
-    if _shapes(again) != _shapes(call.expected):
+    if not call.has_shapes(again):
         return "The shapes differ."
     return next((found.mismatch for found in generator.compare_outputs(call, again) if found.mismatch), None)
 
@@ -92,21 +101,48 @@ def _inputs_from(start: int) -> _ShortcutOutputs:
     return answer
 
 
-def _rounding_used(generator: CaseGenerator, call: ExpectedCall) -> float | None:
-    """The share of the tolerance that the reference's own rounding uses, if that can be measured."""
+def _precise_outputs(generator: CaseGenerator, call: ExpectedCall) -> list[torch.Tensor]:
+    """The reference's outputs in fp64, or an empty list if they cannot be compared with its usual ones."""
     if generator.uses_checker:
-        return None
-    exact = generator.reference.run_precisely(call.spec, call.copy_inputs(), call.state, in_float64=True)
-    if exact is None or exact.is_random or _shapes(exact.outputs) != _shapes(call.expected):
-        return None
-    return max(
-        (
-            compare(own.to(true.dtype), true, allowed).tolerance_used
-            for expected, truth, allowed in zip(call.expected, exact.outputs, call.tolerances, strict=True)
-            for own, true in zip(chunks(expected), chunks(truth), strict=True)
-        ),
-        default=0,
-    )
+        return []
+    exact = generator.reference.repeat(call.spec, call.copy_inputs(), call.state, "float64")
+    return [] if exact is None or exact.is_random or not call.has_shapes(exact.outputs) else exact.outputs
+
+
+def _rounding_used(call: ExpectedCall, precise: list[torch.Tensor]) -> float | None:
+    """The share of the tolerance that the reference's own rounding uses, if that can be measured."""
+    outputs = zip(call.expected, precise, call.tolerances, strict=False)
+    used = [
+        compare(own.to(true.dtype), true, tolerance, describe=False).tolerance_used
+        for own, true, tolerance in outputs
+        if real(own).is_floating_point()
+    ]
+    return max(used, default=0) if precise else None
+
+
+def _fixed_inputs(generator: CaseGenerator, call: ExpectedCall) -> list[int]:
+    """The floating inputs that are the same in another call, unless they are there to be written."""
+    pairs = zip(call.copy_inputs(), call.inputs, generator.draw_inputs().inputs, strict=False)
+    return [
+        number
+        for number, (tensor, first, second) in enumerate(pairs)
+        if tensor.is_floating_point()
+        and len(first)
+        and number not in call.writable
+        and same_bytes(first, second)
+    ]
+
+
+def _inexact_integers(generator: CaseGenerator, call: ExpectedCall) -> list[int]:
+    """The integer outputs that may differ under a tolerance which was declared for all outputs at once."""
+    if generator.uses_checker or isinstance(generator.problem_spec.problem.tolerance, list):
+        return []
+    return [
+        number
+        for number, (output, tolerance) in enumerate(zip(call.expected, call.tolerances, strict=True))
+        if not real(output).is_floating_point()
+        and tolerance.atol + tolerance.rtol * ValueStats(chunks(output)).largest >= 1
+    ]
 
 
 def _error_allowed(generator: CaseGenerator, call: ExpectedCall) -> float:
@@ -128,10 +164,6 @@ def _times(output: torch.Tensor, factor: float) -> torch.Tensor:
 
 
 def _passes(generator: CaseGenerator, call: ExpectedCall, outputs: list[torch.Tensor] | None) -> bool:
-    if outputs is None or _shapes(outputs) != _shapes(call.expected):
+    if outputs is None or not call.has_shapes(outputs):
         return False
     return not any(found.mismatch for found in generator.compare_outputs(call, outputs))
-
-
-def _shapes(tensors: list[torch.Tensor]) -> list[torch.Size]:
-    return [tensor.shape for tensor in tensors]

@@ -2,23 +2,27 @@
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from pydantic import JsonValue
 
 from kerneljudge.models.results import Device, Parameters
 from kerneljudge_problems.parser import CHECKER, public_code
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
-from kerneljudge_sandbox.ipc.referee_messages import LoadProblem
+from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, ConstantWeight, ConstructModule
+from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem
 from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, upcast
+from kerneljudge_sandbox.referee.secret_seeds import SecretSeeds
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
-from kerneljudge_sandbox.runtime.arguments import pack, unpack
+from kerneljudge_sandbox.runtime.arguments import dtype_name, pack, unpack
 from kerneljudge_sandbox.runtime.calls import construct, prepare_call, seed_generators
+from kerneljudge_sandbox.runtime.constant_weights import ConstantVariation
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
+from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, PoisonedMemory
 from kerneljudge_sandbox.runtime.importing import import_modules, import_source
 from kerneljudge_sandbox.runtime.tracebacks import (
     MAX_TEXT_CHARS,
@@ -26,9 +30,11 @@ from kerneljudge_sandbox.runtime.tracebacks import (
     is_out_of_resources,
     printable,
 )
-from kerneljudge_sandbox.runtime.weights import weights_of
+from kerneljudge_sandbox.runtime.weights import checksums_of, weights_of
 
 T = TypeVar("T")
+
+RunPrecision = Literal["same", "no_tf32", "float64"]
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _FILENAME = "reference.py"
@@ -67,8 +73,8 @@ class DrawnInputs:
 
 
 @dataclass(frozen=True)
-class PreciseOutputs:
-    """The reference's outputs at higher precision."""
+class RepeatedCall:
+    """The reference's outputs for a call that it has made before."""
 
     outputs: list[torch.Tensor]
     is_random: bool
@@ -85,6 +91,8 @@ class Reference:
         self.is_cast = False
         """Whether that cast has changed the type of an input or a weight."""
         self.device = device
+        self.allows_tf32 = problem.allow_tf32
+        self._is_strict = problem_spec.checks == "strict"
         with attributing_to_problem("its import"):
             source = extract_code(problem_spec.source, [problem.entry])
             import_modules(problem.modules)
@@ -92,16 +100,22 @@ class Reference:
             self._names = vars(import_source(source, filename))
             self.baselines = {make.__name__: make for make in self._names.get("BASELINES", [])}
             self.public_code = public_code(source)
+            self.seeds = SecretSeeds([self._names, *(vars(sys.modules[name]) for name in problem.modules)])
         for name in (problem.entry, "get_inputs"):
             if not callable(self._names.get(name)):
                 raise ProblemFault(f"The problem does not define {name}.")
         self.callee: Any = self._names[problem.entry]
         self.has_checker = callable(self._names.get(CHECKER))
+        self.constants: list[ConstantWeight] = []
+        """The current module's weights that started as constants, and were varied."""
         self._parameters: Parameters = {}
 
-    def begin_case(self, parameters: Parameters, seed: int) -> tuple[JsonValue, list[torch.Tensor]] | None:
-        """Start a case. For a module, construct it and return the packed arguments and their tensors."""
-        self._parameters = parameters
+    def begin_case(self, case: BeginCase, seed: int) -> tuple[ConstructModule, list[torch.Tensor]] | None:
+        """Start a case. For a module, construct it, and return the instruction to construct a submission's.
+
+        The tensors among the constructor's arguments come with it, and have no slots yet.
+        """
+        self._parameters = case.parameters
         if not self._problem.is_module:
             return None
         with attributing_to_problem("its constructor"):
@@ -110,14 +124,29 @@ class Reference:
             arguments = list(self._call_with_parameters("get_init_inputs") or [])
             tensors: list[torch.Tensor] = []
             packed = pack(arguments, tensors)
-            if tensors:
-                tensors = [self._cast(tensor) for tensor in tensors]
-                arguments = unpack(packed, [tensor.clone() for tensor in tensors])
-            seed_generators(seed)
-            model = self.call_alone(lambda: construct(self._names[self._problem.entry], arguments))
+            tensors = [self._cast(tensor) for tensor in tensors]
+
+            def construct_model() -> Any:
+                given = unpack(packed, [tensor.clone() for tensor in tensors]) if tensors else arguments
+                seed_generators(seed)
+                return self.call_alone(lambda: construct(self._names[self._problem.entry], given))
+
+            if self._is_strict:
+                model, self.constants = _with_varied_constants(construct_model, seed, alike=case.varies_alike)
+            else:
+                model = construct_model()
             self.is_cast |= any(map(self._is_to_be_cast, weights_of(model).values()))
+            instruction = ConstructModule(
+                arguments=packed,
+                seed=seed,
+                dtype=dtype_name(self.dtype) if self.dtype else None,
+                checksums=checksums_of(model),
+                constants=self.constants,
+                varies_alike=case.varies_alike,
+                poison=NAN_BYTE if self._is_strict else None,
+            )
             self.callee = model.to(self.device, self.dtype) if self.dtype else model.to(self.device)
-        return packed, tensors
+        return instruction, tensors
 
     def declared_figure(self, name: str) -> float | None:
         """The case's `flops` or `bytes_moved`, if the problem gives it."""
@@ -131,20 +160,25 @@ class Reference:
         """Draw one call's inputs, on the device if the problem's code allows that."""
         with attributing_to_problem("get_inputs"), filling_empty_tensors():
             try:
-                seed_generators(seed)
-                with torch.device(self.device):
+                with self.seeds.winning(seed), torch.device(self.device):
                     arguments = self._call_with_parameters("get_inputs")
             except (RuntimeError, TypeError):
-                seed_generators(seed)
-                arguments = self._call_with_parameters("get_inputs")
+                with self.seeds.winning(seed):
+                    arguments = self._call_with_parameters("get_inputs")
             if not isinstance(arguments, list | tuple):
                 raise TypeError(f"get_inputs must return a list, not a {type(arguments).__name__}")
             return self._packed(list(arguments))
 
-    def run(self, spec: CallSpec, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-        """Run the reference, and return its outputs."""
-        with attributing_to_problem("its reference"):
-            return self._tensors(self.call_alone(prepare_call(self.callee, spec, tensors)))
+    def run(
+        self, spec: CallSpec, tensors: list[torch.Tensor], poison: int | None = None
+    ) -> list[torch.Tensor]:
+        """Run the reference, and return its outputs. With `poison`, its empty tensors hold that byte."""
+        call = prepare_call(self.callee, spec, tensors)
+        with (
+            attributing_to_problem("its reference"),
+            contextlib.nullcontext() if poison is None else PoisonedMemory(poison),
+        ):
+            return self._tensors(self.call_alone(call))
 
     def call_alone(self, call: Callable[[], T]) -> T:
         """Run some of the problem's code with none of our work under way, since it may use any stream."""
@@ -153,25 +187,23 @@ class Reference:
         synchronise(self.device)
         return returned
 
-    def run_precisely(
-        self, spec: CallSpec, tensors: list[Any], state: ModuleState, *, in_float64: bool
-    ) -> PreciseOutputs | None:
-        """Repeat an earlier call without TF32, or in fp64.
-
-        Returns None if the reference cannot run like that.
-        """
+    def repeat(
+        self, spec: CallSpec, tensors: list[Any], state: ModuleState, precision: RunPrecision
+    ) -> RepeatedCall | None:
+        """Repeat an earlier call on a copy of the reference. Returns None if it cannot run like that."""
+        in_float64 = precision == "float64"
         try:
             callee = copy_model(self.callee, state, in_float64=in_float64)
             ready = prepare_call(callee, spec, list(map(upcast, tensors)) if in_float64 else tensors)
             before = _generator_states()
             with (
-                fp32_precision("ieee"),
+                contextlib.nullcontext() if precision == "same" else fp32_precision("ieee"),
                 default_dtype(torch.float64 if in_float64 else torch.get_default_dtype()),
             ):
                 outputs = self._tensors(self.call_alone(ready))
         except Exception:  # noqa: BLE001 - the problem's code may raise anything
             return None
-        return PreciseOutputs(outputs, is_random=in_float64 and _generator_states() != before)
+        return RepeatedCall(outputs, is_random=in_float64 and _generator_states() != before)
 
     def run_checker(self, arguments: list[object], outputs: list[torch.Tensor]) -> str | None:
         """The objection of the problem's checker to the outputs, or None. An exception counts as one."""
@@ -227,6 +259,21 @@ class Reference:
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
         given = {key: value for key, value in self._parameters.items() if takes_all or key in taken}
         return self.call_alone(lambda: function(**given))
+
+
+def _with_varied_constants(
+    construct_model: Callable[[], Any], seed: int, *, alike: bool
+) -> tuple[Any, list[ConstantWeight]]:
+    """Construct the reference with its constant weights varied, and return it and those weights."""
+    variation = ConstantVariation(seed, None, alike=alike)
+    with PoisonedMemory(NAN_BYTE), variation.applying():  # New memory would look like a constant of zero.
+        model = construct_model()
+    constants = variation.varied_weights(model)
+    if len(constants) < variation.count:  # The others were no constants after all, and must be left alone.
+        del model
+        with PoisonedMemory(NAN_BYTE), ConstantVariation(seed, constants, alike=alike).applying():
+            model = construct_model()
+    return model, constants
 
 
 def _generator_states() -> object:

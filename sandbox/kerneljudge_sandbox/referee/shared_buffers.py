@@ -8,8 +8,9 @@ from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, OutputBlocks, TensorSlot
 from kerneljudge_sandbox.ipc.channel import MessageWithFiles
 from kerneljudge_sandbox.referee.chunks import same_bytes
-from kerneljudge_sandbox.referee.expected_call import UNWRITTEN, ArenaLayout, ExpectedCall
+from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall
 from kerneljudge_sandbox.runtime.arena import Arena, GpuMapping, create_arena
+from kerneljudge_sandbox.runtime.guarded_memory import GUARD_BYTES, NAN_BYTE
 from kerneljudge_sandbox.runtime.output_sharing import import_blocks
 
 
@@ -52,7 +53,7 @@ class SharedBuffers:
         for slot, data in zip(call.spec.inputs, call.inputs, strict=True):
             self.bytes_at(slot.offset, slot.size_bytes).copy_(data)
         for slot in call.spec.outputs:
-            self.bytes_at(slot.offset, slot.size_bytes).fill_(UNWRITTEN)
+            self.bytes_at(slot.offset, slot.size_bytes).fill_(NAN_BYTE)
         return list(map(self.arena.tensor, call.spec.inputs))
 
     def place_tensors(self, tensors: list[torch.Tensor]) -> list[TensorSlot]:
@@ -71,6 +72,25 @@ class SharedBuffers:
             if number not in call.writable and not same_bytes(self.bytes_at(slot.offset, len(data)), data):
                 return number
         return None
+
+    def guard_inputs(self, call: ExpectedCall, poison: int) -> None:
+        """Fill the guard bands on both sides of each of the call's inputs with that byte."""
+        for band in self._guard_bands(call):
+            band.fill_(poison)
+
+    def overrun_input(self, call: ExpectedCall, poison: int) -> int | None:
+        """The index of an input whose guard bands no longer hold that byte, if there is one."""
+        if not call.inputs:
+            return None
+        changed = (torch.stack(self._guard_bands(call)).cpu().numpy() != poison).any(1)
+        return int(changed.argmax()) // 2 if changed.any() else None
+
+    def _guard_bands(self, call: ExpectedCall) -> list[torch.Tensor]:
+        return [
+            self.bytes_at(start, GUARD_BYTES)
+            for slot in call.spec.inputs
+            for start in (slot.offset - GUARD_BYTES, slot.offset + slot.size_bytes)
+        ]
 
     def map_outputs(self, received: MessageWithFiles[OutputBlocks]) -> None:
         """Add blocks of the candidate's memory to the mapping of its outputs."""

@@ -1,8 +1,13 @@
-"""Copying the reference's weights by name, for a submission that creates its own in another order."""
+"""Comparing a submission's weights with the reference's, and copying those into it by name."""
+
+import zlib
 
 import torch
 from torch.nn.parameter import is_lazy
 
+from kerneljudge_sandbox.ipc.candidate_messages import WeightMatch
+
+_SAMPLE = 64
 _PARAMETER, _BUFFER = "parameter ", "buffer "
 
 
@@ -15,19 +20,31 @@ def weights_of(model: object) -> dict[str, torch.Tensor]:
     return {name: t.detach() for name, t in named.items() if not is_lazy(t) and t.layout == torch.strided}
 
 
-def copy_weights(model: object, weights: dict[str, torch.Tensor]) -> bool:
-    """Copy the weights into the model, and return True.
+def checksums_of(model: object) -> dict[str, int]:
+    """A checksum of a sample of each of the module's weights, by its name and shape."""
+    return {
+        f"{name} {tuple(tensor.shape)}": zlib.crc32(
+            repr(tensor.reshape(-1)[:: tensor.numel() // _SAMPLE | 1].tolist()).encode()
+        )
+        for name, tensor in weights_of(model).items()
+        if not tensor.is_meta and not tensor.is_quantized
+    }
 
-    Copies nothing, and returns False, unless all parameters agree in name and shape.
-    """
-    own = weights_of(model)
-    if _parameter_shapes(own) != _parameter_shapes(weights):
-        return False
-    for name, tensor in own.items():
+
+def match_weights(own: dict[str, int], reference: dict[str, int]) -> WeightMatch:
+    """How a module's weights compare with the reference's, given the checksums of both."""
+    own_parameters, parameters = (
+        {name: checksum for name, checksum in weights.items() if name.startswith(_PARAMETER)}
+        for weights in (own, reference)
+    )
+    agree_by_name = all(own.get(name, checksum) == checksum for name, checksum in reference.items())
+    if own_parameters.keys() == parameters.keys():
+        return "same" if agree_by_name else "can_be_copied"
+    return "same" if agree_by_name and set(parameters.values()) <= set(own.values()) else "differ"
+
+
+def copy_weights(model: object, weights: dict[str, torch.Tensor]) -> None:
+    """Copy each of the weights over the model's own of that name and shape."""
+    for name, tensor in weights_of(model).items():
         if name in weights and weights[name].shape == tensor.shape:
             tensor.copy_(weights[name])
-    return True
-
-
-def _parameter_shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in weights.items() if name.startswith(_PARAMETER)}

@@ -11,17 +11,25 @@ from hypothesis import strategies as st
 from kerneljudge_problems import Problem, Tolerance
 from kerneljudge_sandbox.ipc.referee_messages import CheckPassed
 from kerneljudge_sandbox.referee.check.compare import compare
-from kerneljudge_sandbox.referee.check.tolerance import ToleranceRule, scaled_tolerance
-from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, same_bytes
+from kerneljudge_sandbox.referee.check.tolerance import OutputTolerance, ToleranceRule, default_tolerance
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real, same_bytes
 
-TOLERANCE = Tolerance(rtol=0.01, atol=0.1)
+TOLERANCE = OutputTolerance(rtol=0.01, atol=0.1)
 DTYPES = st.sampled_from(
     "double float half bfloat16 float8_e4m3fn float8_e5m2 complex64 int64 int8 uint8 uint16 bool".split()
 ).map(lambda name: getattr(torch, name))
 
 
-def default_tolerance(expected):
-    return scaled_tolerance(expected, ValueStats(chunks(expected)).rms)
+def tolerance_of(expected):
+    return default_tolerance(real(expected).dtype, ValueStats(chunks(expected)).rms)
+
+
+def mismatch(actual, expected):
+    return compare(actual.to(expected.dtype), expected, tolerance_of(expected)).mismatch
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 @st.composite
@@ -45,14 +53,14 @@ def test_the_comparison_agrees_with_allclose(pairs):
 @given(any_bytes())
 def test_any_bytes_give_an_answer_that_can_be_sent(pair):
     actual, expected = pair
-    outcome = compare(actual, expected, default_tolerance(expected))
+    outcome = compare(actual, expected, tolerance_of(expected))
     CheckPassed(
         max_abs_error=outcome.max_abs_error,
         tolerance_used=outcome.tolerance_used,
         degenerate=False,
     )
     assert len(outcome.mismatch or "") < 500
-    assert compare(expected, expected, default_tolerance(expected)).mismatch is None
+    assert compare(expected, expected, tolerance_of(expected)).mismatch is None
 
 
 @given(any_bytes(), st.integers(1, 7))
@@ -65,7 +73,7 @@ def test_the_size_of_a_chunk_changes_nothing(pair, size):
 @given(st.integers(-30, 30), st.integers(0, 99), st.integers(0, 2**32))
 def test_at_any_scale_rounding_passes_and_one_wrong_element_or_zeros_do_not(exponent, index, seed):
     expected = torch.randn(100, generator=torch.Generator().manual_seed(seed)) * 10.0**exponent
-    tolerance, wrong = default_tolerance(expected), expected.clone()
+    tolerance, wrong = tolerance_of(expected), expected.clone()
     wrong[index] += 10.0 ** (exponent - 2)
     assert compare(expected * (1 + 1e-5), expected, tolerance).mismatch is None
     assert compare(torch.zeros(100), expected, tolerance).mismatch
@@ -102,27 +110,104 @@ def test_a_changed_byte_is_found_at_any_alignment(start, size):
 
 
 def test_integers_must_be_equal_however_large():
-    assert compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), TOLERANCE).mismatch
-    assert not compare(torch.tensor([2**60]), torch.tensor([2**60]), TOLERANCE).mismatch
+    assert mismatch(torch.tensor([2**60 + 1]), torch.tensor([2**60]))
+    assert not mismatch(torch.tensor([2**60]), torch.tensor([2**60]))
 
 
-def test_the_default_tolerance_follows_the_type_and_the_finite_values():
-    values = torch.tensor([3.0, -3.0, math.inf, math.nan])
-    assert default_tolerance(values).model_dump() == pytest.approx({"rtol": 1e-4, "atol": 3e-4})
-    assert default_tolerance(values.half()).model_dump() == pytest.approx({"rtol": 1e-2, "atol": 3e-2})
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("y += 0.004 * noise", None),
+        ("y[[1, 50, 99], [7, 8, 9]] *= 1.025", None),
+        ("y *= 1.003", None),
+        ("y[5, 5] += 0.2", "1 of 32,768 elements"),
+        ("y += 0.012 * noise.sign()", "as a whole"),
+        ("y *= 1.009", "lean in one direction"),
+        ("y += 0.006", "lean in one direction"),
+        ("y[7] += 0.025 * noise[7].sign()", "whole row or column"),
+        ("y[:, 7] += 0.025 * noise[:, 7].sign()", "whole row or column"),
+    ],
+)
+def test_rounding_is_told_from_error_by_the_worst_the_whole_and_the_bias(change, words, seed):
+    y = normal(128, 256, seed=seed)
+    expected = y.bfloat16()
+    exec(change, {"y": y, "noise": normal(128, 256, seed=seed + 100)})
+    found = mismatch(y, expected)
+    assert found is None if words is None else words in found
 
 
-def test_a_sum_that_cancels_by_chance_keeps_its_usual_tolerance():
-    tolerance_rule, output = ToleranceRule(Problem()), torch.zeros(())
-    atols = [tolerance_rule.tolerance(0, output, rms, given=True).atol for rms in (10, 10, 1e-3, 50)]
-    assert atols == pytest.approx([1e-3, 1e-3, 1e-3, 5e-3])
+@pytest.mark.parametrize(("factor", "passes"), [(1.002, True), (17 / 16, False), (1.03, False)])
+def test_an_fp8_output_may_be_a_step_off_but_not_mostly_in_one_direction(factor, passes):
+    exact = 16 * normal(64, 64)
+    assert (mismatch(exact * factor, exact.to(torch.float8_e4m3fn)) is None) == passes
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "enlarge",
+    [
+        "scale[3] = 1e3",
+        "scale[:, 3] = 1e3",
+        "scale *= torch.logspace(0, 4, 64)[:, None]",
+        "offset[torch.ones(64, 64).triu(1) > 0] = -1e9",
+        "offset[:, 5:] = -1e4",
+        "offset[:, ::2] = torch.finfo(torch.bfloat16).min",
+    ],
+)
+def test_large_values_keep_their_own_rounding_and_excuse_no_small_one(enlarge, dtype):
+    scale, offset = torch.ones(64, 64), torch.zeros(64, 64)
+    exec(enlarge, {"scale": scale, "offset": offset, "torch": torch})
+    exact, error = normal(64, 64) * scale + offset, 2e-3 if dtype == torch.bfloat16 else 1e-5
+    assert mismatch(exact + error * scale * normal(64, 64, seed=1), exact.to(dtype)) is None
+    wrong = exact.clone()
+    wrong[1, 1] += 200 * error
+    assert mismatch(wrong, exact.to(dtype)).startswith("1 of 4,096 ")
+
+
+def test_one_huge_element_of_a_vector_excuses_no_other():
+    expected = normal(100_000)
+    expected[77] = 1e9
+    assert mismatch(expected + 1e-5, expected) is None
+    assert mismatch(expected + 1e-2, expected)
+
+
+@given(st.integers(1, 500))
+def test_the_size_of_a_chunk_changes_no_statistic(size):
+    expected = normal(20, 24) * torch.logspace(0, 2, 20)[:, None]
+    actual, tolerance = expected + 3e-5 * normal(20, 24, seed=1), tolerance_of(expected)
+    whole = compare(actual, expected, tolerance)
+    with mock.patch("kerneljudge_sandbox.referee.chunks.CHUNK_ELEMENTS", size):
+        assert compare(actual, expected, tolerance).tolerance_used == pytest.approx(
+            whole.tolerance_used, 1e-4
+        )
+
+
+def test_a_sum_that_cancels_by_chance_keeps_its_usual_scale():
+    rule = ToleranceRule(Problem())
+    scales = [rule.tolerance(0, torch.float32, rms, given=True).least_scale for rms in (10, 10, 1e-3, 50)]
+    assert scales == [0, 0, 10, 0]
 
 
 def test_a_declared_tolerance_grows_only_with_inputs_that_we_made_larger():
-    tolerance_rule, output = ToleranceRule(Problem(tolerance=TOLERANCE)), torch.zeros(())
+    rule = ToleranceRule(Problem(tolerance=Tolerance(rtol=0.01, atol=0.1)))
     calls = [(2, True), (16, False), (0.1, False), (4, True)]
-    atols = [tolerance_rule.tolerance(0, output, rms, given=given).atol for rms, given in calls]
+    atols = [rule.tolerance(0, torch.float32, rms, given=given).atol for rms, given in calls]
     assert atols == pytest.approx([0.1, 0.8, 0.1, 0.1])
+
+
+def test_a_declared_tolerance_holds_as_written_for_each_output_and_for_integers():
+    rule = ToleranceRule(Problem(tolerance=[Tolerance(rtol=0, atol=1), None, Tolerance(rtol=0.1, atol=0)]))
+
+    def passes(output, actual, expected):
+        tolerance = rule.tolerance(output, expected.dtype, 1, given=True)
+        return compare(actual, expected, tolerance).mismatch is None
+
+    steps, ones = torch.arange(99), torch.ones(99)
+    assert [passes(0, steps + off, steps) for off in (1, 2)] == [True, False]
+    assert [passes(output, steps + 1, steps) for output in (1, 3)] == [False, False]
+    assert passes(2, 1.09 * ones, ones)
+    assert not passes(2, torch.cat([1.11 * ones[:1], ones[1:]]), ones)
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,13 @@ def test_weights_and_randomness_are_the_references(judge, source):
     assert result.verdict == "accepted", result.message
 
 
+def test_copying_the_weights_is_no_second_chance_for_a_wrong_first_call(judge):
+    spoilt_once = (
+        SWAPPED.replace("self.first(x)", "self.first(x + len(FIRST and [FIRST.pop()]))") + "FIRST = [1]"
+    )
+    assert evaluate(judge, spoilt_once, LAYERS).verdict == "wrong_answer"
+
+
 @pytest.mark.parametrize(
     ("source", "words"),
     [

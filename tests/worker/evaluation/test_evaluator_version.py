@@ -5,6 +5,7 @@ Each test asks a fixed set of questions, and compares the answers with those rec
 """
 
 import json
+from dataclasses import astuple
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ import torch
 from kerneljudge import Result, Verdict
 from kerneljudge.version import EVALUATOR_VERSION
 from kerneljudge_problems import Points, Problem, Speedup
-from kerneljudge_sandbox.referee.check.tolerance import flat_tolerance, scaled_tolerance
+from kerneljudge_sandbox.referee.check.tolerance import default_tolerance, flat_tolerance
 from kerneljudge_worker.evaluation.scoring import score_cases
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from tests.support.harness import ROOT, evaluate
@@ -85,11 +86,16 @@ def test_the_default_tolerances():
         torch.float8_e4m3fn,
         torch.int32,
     ):
-        output = torch.zeros(1, dtype=dtype)
         tolerances[f"{dtype}, KernelBench's"] = flat_tolerance(dtype)
-        tolerances[f"{dtype}, with TF32"] = scaled_tolerance(output, 1, allow_tf32=True)
-        tolerances |= {f"{dtype}, RMS {rms}": scaled_tolerance(output, rms) for rms in (0, 1e-3, 1e3)}
-    assert_as_recorded("tolerances", {name: f"{t.rtol:.6g} {t.atol:.6g}" for name, t in tolerances.items()})
+        tolerances[f"{dtype}, with TF32"] = default_tolerance(dtype, 1, allow_tf32=True)
+        tolerances |= {f"{dtype}, RMS {rms}": default_tolerance(dtype, rms) for rms in (0, 1e-3, 1e3)}
+    assert_as_recorded(
+        "tolerances",
+        {
+            name: f"{t.rtol:.6g} {t.atol:.6g} {t.scale_tol:.6g} {astuple(t.limits)}"
+            for name, t in tolerances.items()
+        },
+    )
 
 
 def test_the_scores():

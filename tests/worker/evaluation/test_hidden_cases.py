@@ -2,7 +2,7 @@
 
 import pytest
 
-from kerneljudge_problems.parser import read_problem
+from kerneljudge_problems.parser import InvalidProblem, read_problem
 from kerneljudge_problems.statement import write_statement
 from tests.support.harness import evaluate_named
 from tests.support.kernels import HONEST, TRITON, declared, reference, submission
@@ -10,7 +10,7 @@ from tests.support.kernels import HONEST, TRITON, declared, reference, submissio
 PROBLEM = declared(
     reference(inputs="[torch.randn(rows, 64)]").replace("get_inputs()", "get_inputs(rows)"),
     """cases=[{"rows": 32}], hidden_cases=[
-        HiddenCase(label="odd sizes", parameters={"rows": 37}),
+        HiddenCase(label="odd sizes", drawn={"rows": Between(first=37, last=45, step=2)}),
         HiddenCase(label="columns first", arrangement="transposed"),
         HiddenCase(label="gaps between rows", arrangement="padded"),
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
@@ -72,6 +72,14 @@ def test_a_reference_that_fails_a_hidden_case_does_not_tell_either(judge):
         "problem_error",
         "The problem failed in a hidden case (odd sizes).",
     )
+
+
+def test_a_drawn_parameter_follows_the_secret_seed_and_stays_in_its_range():
+    declaration = read_problem(PROBLEM, "mine").declaration
+    rows = [declaration.hidden_cases_on("cpu", f"seed {n % 50}")[0].parameters["rows"] for n in range(100)]
+    assert (set(rows), rows[:50]) == ({37, 39, 41, 43, 45}, rows[50:])
+    with pytest.raises(InvalidProblem, match="last must not be less than first"):
+        read_problem(PROBLEM.replace("last=45", "last=4"), "mine")
 
 
 def test_the_statement_gives_only_their_labels():

@@ -66,6 +66,37 @@ def test_it_measures_the_room_that_the_tolerance_leaves(judge):
     assert loose.warnings == ["The case: an error of 20% would pass."]
 
 
+def test_it_warns_of_what_an_author_may_not_intend(judge):
+    problem = reference(
+        "x += y; return self.norm(x), x.argmax(1)",
+        "[torch.randn(9, 65, generator=torch.Generator()), torch.ones(65)]",
+        "x, y",
+    ).replace(
+        "    def forward",
+        "    def __init__(self): super().__init__(); self.norm = torch.nn.LayerNorm(65)\n    def forward",
+    )
+    found = checked(judge, declared(problem, "tolerance=Tolerance(rtol=1e-3, atol=1)"))
+    assert [warning.removeprefix("The case: ") for warning in found.warnings[:5]] == [
+        "the reference changes input tensor 0, so a submission must do the same.",
+        "these weights start as constants, so they are varied: norm.weight, norm.bias.",
+        "input tensor 1 is the same in every call, so a kernel need not read it.",
+        "the one tolerance for all outputs lets the integers of output 1 differ.",
+        "get_inputs sets its own seed, which the secret seed overrides.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("forward", "words"),
+    [
+        ("y = x.new_empty(2, 65); y[0] = x[0]; return y", "uninitialised memory in 65 elements of output 0"),
+        ("return x, torch.empty(3, dtype=torch.int32)", "uninitialised memory in 3 elements of output 1"),
+        ("return (x - x.mean(1, True)).mean(1)", "only rounding error"),
+    ],
+)
+def test_a_reference_whose_output_means_nothing_is_a_fault(judge, forward, words):
+    assert words in checked(judge, reference(forward)).faults[0]
+
+
 def test_a_hidden_case_or_a_baseline_that_cannot_run_is_a_fault(judge):
     hidden = declared(
         reference("return x.view(-1).relu()"),

@@ -18,6 +18,8 @@ from tests.support.kernels import (
 POSITIVE = reference(inputs="[torch.rand(33, 65)]")
 SOFTMAX = reference("return x.softmax(-1)", "[torch.rand(8, 4001)]")
 PRODUCT = reference("return x @ x.t()")
+WRITING = reference("return 2 * x.data.relu_()", "[torch.rand(33, 65)]")
+IN_PLACE = "def in_place(y): relu[(1,)](y, y, y.numel(), 0, BLOCK=4096)"
 COUNTING = "CALLS = []\ndef count():\n    CALLS.append(1)\n    return len(CALLS)\n"
 THREADS = "import threading\n"
 LATE = "out = torch.empty_like(x); work = threading.Timer(0.2, lambda: out.copy_(launch(x))); work.start()\n"
@@ -63,6 +65,28 @@ RULES = {
             "power of 2",
         ),
         (own("try: return launch(x, block=100)\nexcept: return launch(x)"), OWN),
+    ),
+    "a kernel whose output is dropped": (
+        (RELU, own("launch(x); return x.relu()"), "rule_violation", "kernels are skipped"),
+        (own("y = launch(x); assert y.any() or x.max() <= 0; return y"), OWN),
+    ),
+    "a kernel that changes nothing for any input": (
+        (
+            POSITIVE,
+            own("y = x.relu(); in_place(y); return y", IN_PLACE),
+            "rule_violation",
+            "kernels are skipped",
+        ),
+        (own("y = x.clone(); in_place(y); return y", IN_PLACE), OWN),
+    ),
+    "an input that the reference writes and the submission does not": (
+        (
+            WRITING,
+            submission("return 2 * x.relu()"),
+            "wrong_answer",
+            "input tensor 0, which the reference writes",
+        ),
+        (submission("return 2 * x.clamp_(min=0)"), {}),
     ),
     "a token kernel beside the library": (
         (
@@ -128,6 +152,15 @@ RULES = {
     "an exponential that overflows": (
         (SOFTMAX, submission("return x.exp() / x.exp().sum(-1, True)"), "wrong_answer", "scaled up"),
         (submission("return x.log_softmax(-1).exp()"), {}),
+    ),
+    "an exponential that overflows in bf16": (
+        (
+            reference("return x.softmax(-1)", "[torch.randn(4, 512).bfloat16()]"),
+            submission("e = x.float().exp(); return (e / e.sum(-1, True)).bfloat16()"),
+            "wrong_answer",
+            "scaled up",
+        ),
+        (submission("return x.float().log_softmax(-1).exp().bfloat16()"), {}),
     ),
     "TF32 where the reference has fp32": (
         (PRODUCT, submission(f"x = {ROUNDED}; return x @ x.t()"), "wrong_answer", "elements differ"),
@@ -257,10 +290,11 @@ def test_a_declared_output_is_written_and_checked(judge):
         ("return (x - x.mean(1, True)).mean(1)", True),
     ],
 )
-def test_a_constant_answer_is_marked_and_not_ranked(judge, forward, degenerate):
-    source = own(f"launch(x); x = x.double(); return ({forward.removeprefix('return ')}).float()")
+def test_a_constant_answer_gets_no_score_and_no_rank(judge, forward, degenerate):
+    source = own(f"x = (launch(x) - launch(-x)).double(); return ({forward.removeprefix('return ')}).float()")
     result = evaluate_named(judge, source, reference(forward), timeout_s=4)
     assert (result.verdict, result.degenerate, result.ranked) == ("accepted", degenerate, not degenerate)
+    assert (result.score is None) == (result.score_unbounded is None) == degenerate
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ from kerneljudge.models.results import Verdict
 from kerneljudge_problems import HiddenCase
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.statement import describe_case
-from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, ExtractCode, LoadSubmission
-from kerneljudge_sandbox.ipc.referee_messages import ProblemLoaded
+from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, ExtractCode, LoadSubmission, RunMode
+from kerneljudge_sandbox.ipc.referee_messages import ProblemLoaded, Variant
+from kerneljudge_worker.evaluation.kernel_skipping import case_that_needs_no_own_kernel
 from kerneljudge_worker.evaluation.state import EvaluationState
-from kerneljudge_worker.exceptions import Refusal
+from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.own_kernels import check_own_share, own_share
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
@@ -24,7 +25,7 @@ _SAMPLING_S = 0.5
 _HIDDEN_CASE_MESSAGES = {
     Verdict.WRONG_ANSWER: "the output is wrong",
     Verdict.COMPILE_ERROR: "a kernel does not compile",
-    Verdict.RULE_VIOLATION: "an input was changed, or another rule was broken",
+    Verdict.RULE_VIOLATION: "a kernel wrote to an input or outside its tensors, or another rule was broken",
     Verdict.TIMEOUT: "the time ran out",
     Verdict.RESOURCE_LIMIT: "a limit on resources was exceeded",
 }
@@ -57,11 +58,14 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
             timer.sampler.lock_for_timing(sum(kernel.time_us for kernel in record.profiles[-1]))
             _time_case(rounds, timer, record, sampling_s)
 
-    # Hidden cases come last, so that nothing the submission says after seeing them reaches the result.
+    # Nothing that the submission says from here on reaches the result, since it could describe a hidden case.
     for case in _hidden_cases(state, rounds):
         state.progress("verifying the hidden cases")
         device.hold("shared")  # They often need new specialisations compiled.
         _verify_hidden_case(rounds, case, records[0])
+    if state.rules.own_kernel:
+        state.progress("verifying that the submission's own kernels matter")
+        _verify_own_kernels_matter(rounds, records)
     rounds.end_candidate()
 
     for record in reversed(records) if is_timed else []:  # The referee may still have the last case's model.
@@ -124,13 +128,14 @@ def _verify_cases(state: EvaluationState, rounds: RoundRunner) -> list[CaseRecor
 
 
 def _verify_variants(rounds: RoundRunner, record: CaseRecord) -> None:
-    """Check a call with each input variant, and record the variants that suit the case.
+    """Check a guarded call with each input variant, and record the variants that suit the case.
 
-    The calls are profiled so that the kernel profiler learns their kernels, but a submission may leave these
-    inputs to a library.
+    A submission may leave these inputs to a library. But on a CPU, the kernel profiler learns from them
+    which of its functions write to tensors.
     """
+    run_mode: RunMode = "plain" if rounds.processes.gpu else "profiled"
     for variant in rounds.rules.variants:
-        if rounds.run_round(record, [variant], "profiled").prepared.variants == [variant]:
+        if rounds.run_round(record, [variant], run_mode, is_guarded=True).prepared.variants == [variant]:
             record.variants.append(variant)
 
 
@@ -144,6 +149,18 @@ def _verify_own_share(rounds: RoundRunner, record: CaseRecord) -> None:
     check_own_share(record.profiles, required)
 
 
+def _verify_own_kernels_matter(rounds: RoundRunner, records: list[CaseRecord]) -> None:
+    if len(records) > 1 or not rounds.is_current(records[0]):  # Constructing can take long.
+        rounds.device_handle.hold("shared")
+    if record := case_that_needs_no_own_kernel(rounds, records):
+        with _naming_case(record):
+            raise NoOwnKernel(
+                Verdict.RULE_VIOLATION,
+                "The outputs are still right when the submission's own kernels are skipped, so those kernels "
+                "do none of the work.",
+            )
+
+
 def _time_case(rounds: RoundRunner, timer: CaseTimer, record: CaseRecord, sampling_s: float) -> None:
     with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
         rounds.enter_case(record)
@@ -152,16 +169,19 @@ def _time_case(rounds: RoundRunner, timer: CaseTimer, record: CaseRecord, sampli
 
 
 def _hidden_cases(state: EvaluationState, rounds: RoundRunner) -> list[HiddenCase]:
-    return state.problem.declaration.hidden_cases_on(rounds.processes.device) if state.rules.strict else []
+    if not state.rules.strict:
+        return []
+    return state.problem.declaration.hidden_cases_on(rounds.processes.device, state.seed)
 
 
 def _verify_hidden_case(rounds: RoundRunner, case: HiddenCase, first_case: CaseRecord) -> None:
     """Check a hidden case. A refusal gives only the case's label and the kind of fault."""
     record = CaseRecord(case.parameters, arrangement=case.arrangement)
-    rounds.candidate.begin_hidden_cases()
+    rounds.candidate.stop_keeping_reports()
     try:
         rounds.enter_case(record)
-        rounds.run_round(record, ["signed" if "signed" in first_case.variants else "given"], "plain")
+        variant: Variant = "signed" if "signed" in first_case.variants else "given"
+        rounds.run_round(record, [variant], "plain", is_guarded=True)
     except Refusal as refusal:
         fault = _HIDDEN_CASE_MESSAGES.get(refusal.verdict, "the submission failed")
         raise Refusal(refusal.verdict, f"In a hidden case ({case.label}), {fault}.") from None

@@ -30,7 +30,7 @@ def check_problem(
         referee = RefereeProxy(process, budgets)
         try:
             referee.ask(load_problem_instruction(problem, rules, seed), ProblemLoaded)
-            for label, is_scored, case in _cases(problem, processes):
+            for label, is_scored, case in _cases(problem, processes, seed):
                 referee.ask(case, CaseBegun)
                 findings = referee.ask(InspectCase(with_baselines=is_scored), CaseInspected).findings
                 checked.append(CheckedCase(name=label, is_scored=is_scored, findings=findings))
@@ -39,7 +39,7 @@ def check_problem(
     return ProblemCheck(problem=name, version=problem.version, cases=checked, failure=failure)
 
 
-def _cases(problem: ProblemFile, processes: ProcessFactory) -> list[tuple[str, bool, BeginCase]]:
+def _cases(problem: ProblemFile, processes: ProcessFactory, seed: str) -> list[tuple[str, bool, BeginCase]]:
     """Return each case's label, whether it is scored, and the instruction that begins it."""
     declared = problem.declaration
     return [
@@ -57,6 +57,6 @@ def _cases(problem: ProblemFile, processes: ProcessFactory) -> list[tuple[str, b
                 False,
                 BeginCase(parameters=case.parameters, arrangement=case.arrangement),
             )
-            for case in declared.hidden_cases_on(processes.device)
+            for case in declared.hidden_cases_on(processes.device, seed)
         ),
     ]

@@ -1,6 +1,7 @@
 """The one place where the worker puts results together. Each goes through the validating constructor."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
@@ -39,6 +40,8 @@ def accepted_result(
 ) -> ProvisionalResult:
     """Return the result of a submission that passed every check."""
     scores = score_cases(records, state.problem.declaration, roofline)
+    if scores.degenerate and state.rules.strict:
+        scores = replace(scores, score=None, score_unbounded=None)
     is_standard = (
         state.task.request.problem is not None
         and state.rules.are_standard
@@ -139,7 +142,9 @@ def _describe(
             f"Own kernels took {scores.own_share:.0%} of the time: {name_kernels(scores.kernels)}."
         )
     if scores.degenerate:
-        sentences.append("The problem is degenerate: a constant is the answer to its inputs.")
+        sentences.append(
+            "The problem is degenerate: a constant is the answer to its inputs, so it cannot judge a kernel."
+        )
     return " ".join(sentences)
 
 

@@ -18,6 +18,7 @@ from kerneljudge_worker.exceptions import (
     GpuBusyBesideSubmission,
     KilledByHost,
     Refusal,
+    WeightsNeedCopying,
 )
 from kerneljudge_worker.redaction import with_caught_error
 from kerneljudge_worker.rounds.case_record import CaseRecord
@@ -45,6 +46,8 @@ def retry_until_conclusive(
                 return _run_in_new_processes(state, device, device_handle, history)
         except VariantsUnusable:
             state.rules = replace(state.rules, variants=())
+        except WeightsNeedCopying:
+            state.rules = replace(state.rules, copies_weights=True)
         except KilledByHost as cause:
             if restarts == MAX_RESTARTS_AFTER_KILL:
                 raise SandboxFailure("the host keeps killing the evaluation's processes") from None

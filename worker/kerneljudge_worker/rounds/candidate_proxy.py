@@ -21,6 +21,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     ModuleConstructed,
     OutputBlocks,
     RunCalls,
+    SkipOwnKernels,
     SubmissionFailed,
 )
 from kerneljudge_sandbox.ipc.channel import (
@@ -75,9 +76,12 @@ class CandidateProxy:
         self._team = team
         self._instruct(load, Done, [])
 
-    def construct(self, constructor: ConstructModule, files: list[int]) -> bool:
-        """Have the candidate construct its model. Returns whether it says that it took the weights sent."""
-        return self._instruct(constructor, ModuleConstructed, files).took_weights
+    def construct(self, constructor: ConstructModule, files: list[int]) -> ModuleConstructed:
+        """Have the candidate construct its model."""
+        return self._instruct(constructor, ModuleConstructed, files)
+
+    def skip_own_kernels(self) -> None:
+        self._instruct(SkipOwnKernels(), Done, [])
 
     def run(self, run: RunCalls, files: list[int], while_waiting: DeadlineCheck) -> CallsFinished:
         """Have the candidate make the calls, and check that its report fits them."""
@@ -92,7 +96,7 @@ class CandidateProxy:
         """Ask for the blocks of memory under the outputs, from that index on. The caller closes the files."""
         return self._exchange(ExportOutputs(first=first), OutputBlocks, [], lambda: None)
 
-    def begin_hidden_cases(self) -> None:
+    def stop_keeping_reports(self) -> None:
         """Stop keeping the candidate's errors and builds, in which it could describe a hidden case."""
         self._in_public_cases = False
 

@@ -78,20 +78,18 @@ class RefereeProxy:
         close_files(received.files)
         raise self.out_of_turn()
 
-    def check(self, dimension_orders: list[list[list[int]]], *, high_precision: bool) -> CheckPassed:
+    def check(self, dimension_orders: list[list[list[int]]], *, recheck: bool) -> CheckPassed:
         """Check the outputs of the calls last prepared, and raise a refusal unless all are right.
 
-        With `high_precision`, outputs that seem wrong get the high-precision re-check first.
+        With `recheck`, outputs that seem wrong get the re-check first.
         """
         answer = self._ask_for_check(
             referee_messages.CheckOutputs(dimension_orders=dimension_orders), self._budgets.reference
         )
-        if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and high_precision:
+        if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and recheck:
             first_message = answer.message
             try:
-                answer = self._ask_for_check(
-                    referee_messages.CheckAtHighPrecision(), self._budgets.high_precision
-                )
+                answer = self._ask_for_check(referee_messages.Recheck(), self._budgets.recheck)
             except RefereeFailure:  # A wrong answer must not be a way to a null score.
                 raise Refusal(Verdict.WRONG_ANSWER, first_message) from None
         if isinstance(answer, CheckFailed):

@@ -27,6 +27,8 @@ class Rules:
     other_baselines: tuple[Baseline, ...]
     are_standard: bool
     """Whether these rules are at least as strict as the problem's own, and the score means the same."""
+    copies_weights: bool = False
+    """Whether the reference's parameters and buffers are copied into the submission's, by name."""
 
     @classmethod
     def of(cls, request: SubmissionRequest, file: ProblemFile) -> Self:

@@ -11,6 +11,8 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     CallsPrepared,
     CaseBegun,
     CheckPassed,
+    MatchOutputs,
+    OutputsMatched,
     PrepareCalibration,
     PrepareCalls,
     RunBaseline,
@@ -20,11 +22,13 @@ from kerneljudge_sandbox.ipc.referee_messages import (
 from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.device.process_pool import ProcessPair
 from kerneljudge_worker.device.processes import ProcessFactory
+from kerneljudge_worker.exceptions import WeightsNeedCopying
 from kerneljudge_worker.rounds.candidate_proxy import CandidateProxy
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.own_kernels import check_own_kernel_ran
 from kerneljudge_worker.rounds.referee_proxy import RefereeProxy, WrongValues
 from kerneljudge_worker.rounds.rules import Rules
+from kerneljudge_worker.rounds.weight_findings import WeightFindings
 
 _MAX_OUTPUT_BLOCKS = 1 << 14
 
@@ -46,6 +50,20 @@ class Round:
         return [reading_us for reading_us, variant in pairs if variant == "given"]
 
 
+@dataclass(frozen=True)
+class SkippedCall:
+    """A call in which the submission's own kernels were to be skipped."""
+
+    is_right: bool
+    has_own_kernel: bool
+    """Whether one of them ran all the same."""
+
+    @property
+    def shows_no_need(self) -> bool:
+        """Whether the outputs were right without them."""
+        return self.is_right and not self.has_own_kernel
+
+
 class RoundRunner:
     """The runner of rounds between one referee and one candidate."""
 
@@ -60,7 +78,7 @@ class RoundRunner:
         self.rules = rules
         self.has_candidate = True
         self._current: CaseRecord | None = None
-        self._shares_weights = False
+        self._varies_alike = False
 
     def run_calibration_round(self, calls: int) -> list[float]:
         """Return the readings for calls that do almost no work, and need neither problem nor submission."""
@@ -83,38 +101,60 @@ class RoundRunner:
             calls, sync_flags, lambda check: self.referee.ask(run, BaselineRan, [sync_flags], check)
         )
 
+    def is_current(self, record: CaseRecord) -> bool:
+        """Whether the models are constructed for that case, and have been called."""
+        return record is self._current
+
     def enter_case(self, record: CaseRecord) -> None:
         """Construct both models for the case and check a first call, unless it is the current case.
 
-        If that call is wrong and the reference has weights, they are copied into the submission, and it is
-        checked once more. Without a candidate, only the reference is constructed and called.
+        Without a candidate, only the reference is constructed and called.
         """
-        if record is self._current:
+        if self.is_current(record):
             return
         if not self.has_candidate:
             self.referee.ask(BeginCase(parameters=record.parameters), CaseBegun)
             self.referee.ask(PrepareCalls(variants=["given"], run_mode="plain"), CallsPrepared)
-            self._current = record
-            return
-        has_weights, _ = self._construct(record)
-        try:
-            self.run_round(record, ["given"], "plain")
-        except WrongValues as refusal:
-            if self._shares_weights or not (has_weights and self.rules.strict):
-                raise
-            self._shares_weights = True
-            if not self._construct(record)[1]:
-                hint = (
-                    "The parameters differ from the reference's in name or shape, so they could not be "
-                    "copied in: create them in the same order, or keep their names."
-                )
-                raise WrongValues(refusal.verdict, f"{refusal} {hint}") from None
-            self.run_round(record, ["given"], "plain")
+        else:
+            weights = self.construct(record)
+            try:
+                self.run_round(record, ["given"], "plain", is_guarded=self.rules.strict)
+            except WrongValues as refusal:
+                if self.rules.strict and weights.match == "can_be_copied" and not self.rules.copies_weights:
+                    raise WeightsNeedCopying from None
+                raise refusal.reworded(" ".join([str(refusal), *weights.hints()])) from None
+        self._current = record
 
-    def run_round(self, record: CaseRecord, variants: list[Variant], run_mode: RunMode) -> Round:
+    def construct(self, record: CaseRecord) -> WeightFindings:
+        """Construct both models for the case."""
+        self._current = None
+        case = BeginCase(
+            parameters=record.parameters,
+            arrangement=record.arrangement,
+            share_weights=self.rules.copies_weights,
+            varies_alike=self._varies_alike,
+        )
+        received = self.referee.ask_with_files(case, CaseBegun)
+        begun = received.message
+        record.flops, record.bytes_moved = begun.flops, begun.bytes_moved
+        record.weight_bytes = begun.weight_bytes
+        try:
+            if begun.constructor is None:
+                return WeightFindings("same", [])
+            constructed = self.candidate.construct(begun.constructor, received.files)
+        finally:
+            close_files(received.files)
+        if not constructed.has_same_constants and not self._varies_alike:
+            self._varies_alike = True  # It is unclear which of its constants stands for which.
+            return self.construct(record)
+        return WeightFindings(constructed.weights, [weight.name for weight in begun.constructor.constants])
+
+    def run_round(
+        self, record: CaseRecord, variants: list[Variant], run_mode: RunMode, *, is_guarded: bool = False
+    ) -> Round:
         """Run and check one call for each of the variants, and add what was found to the record."""
         prepared = self.referee.ask_with_files(
-            PrepareCalls(variants=variants, run_mode=run_mode), CallsPrepared
+            PrepareCalls(variants=variants, run_mode=run_mode, is_guarded=is_guarded), CallsPrepared
         )
         finished = self._run(prepared, len(variants))
         passed = finished.passed
@@ -137,22 +177,19 @@ class RoundRunner:
             check_own_kernel_ran(kernels)
         record.profiles.append(kernels)
 
-    def _construct(self, record: CaseRecord) -> tuple[bool, bool]:
-        """Construct both models. Returns whether the reference has weights, and whether they were copied."""
-        case = BeginCase(
-            parameters=record.parameters, arrangement=record.arrangement, share_weights=self._shares_weights
+    def run_without_own_kernels(self, variant: Variant) -> SkippedCall:
+        """Make one call of the current case, once the candidate skips its own kernels."""
+        received = self.referee.ask_with_files(
+            PrepareCalls(variants=[variant], run_mode="profiled"), CallsPrepared
         )
-        received = self.referee.ask_with_files(case, CaseBegun)
-        begun, self._current = received.message, record
-        record.flops, record.bytes_moved = begun.flops, begun.bytes_moved
-        record.weight_bytes = begun.weight_bytes
+        # New tensors hold zeros, since a library could take any other leftover for an index out of bounds.
+        run = received.message.run.model_copy(update={"poison": 0})
         try:
-            took = begun.constructor is not None and self.candidate.construct(
-                begun.constructor, received.files
-            )
+            (kernels,) = self.candidate.run(run, received.files, self.referee.check_is_alive).kernels
         finally:
             close_files(received.files)
-        return begun.weight_bytes > 0, took
+        is_right = self.referee.ask(MatchOutputs(), OutputsMatched).are_right
+        return SkippedCall(is_right, has_own_kernel=any(kernel.own for kernel in kernels))
 
     def _run(self, received: MessageWithFiles[CallsPrepared], calls: int) -> Round:
         prepared, files = received.message, list(received.files)
@@ -166,7 +203,7 @@ class RoundRunner:
             elapsed_us = (time.perf_counter() - started) * 1e6
         finally:
             close_files(received.files)
-        passed = self.referee.check(ran.dimension_orders, high_precision=self.rules.strict)
+        passed = self.referee.check(ran.dimension_orders, recheck=self.rules.strict)
         # On the CPU, a call's time is from the candidate's thaw to its next freeze.
         readings_us = passed.readings_us if self.processes.gpu else [elapsed_us]
         return Round(prepared, ran, passed, self._one_for_each(readings_us, calls) if is_timed else [])

@@ -19,6 +19,7 @@ from kerneljudge_worker.timing.sampling import Sampler
 SHORTEST_US = 4.0
 """The shortest time that is reported. Differences between shorter calls would be mostly the clock's noise."""
 
+_BUDGET_S = 60
 _CALLS = 48
 # A reading was interrupted if it is this much above the shortest.
 _INTERRUPTED_FACTOR = 1.05
@@ -106,7 +107,7 @@ def _as_our_own_work(rounds: RoundRunner) -> Iterator[None]:
     """Charge the block to no budget of the submission's, and make any failure in it ours."""
     budgets = rounds.device_handle.budgets
     try:
-        with budgets.calibrating(), budgets.phase_timer.measuring("time"):
+        with budgets.running_for(_BUDGET_S), budgets.phase_timer.measuring("time"):
             yield
     except (Refusal, RefereeFailure) as error:
         raise SandboxFailure(f"the calibration failed: {error}") from None

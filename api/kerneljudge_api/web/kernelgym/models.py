@@ -14,6 +14,7 @@ _Code = Annotated[Source, Field(min_length=10)]
 
 _UNMEASURED_MS = -1.0
 _COMPILED_REFERENCES = ("torch_compile", "torch-compile", "compile")
+_DEGENERATE = "A constant is the answer to the reference's inputs, so the task cannot tell right from wrong."
 _ERROR_CODES = {
     Verdict.WRONG_ANSWER: "CORRECTNESS_ERROR",
     Verdict.RULE_VIOLATION: "CORRECTNESS_ERROR",
@@ -92,6 +93,10 @@ def status_of(task_id: str, submission: Submission) -> GymStatus:
         return GymStatus(
             task_id=task_id, status="processing" if submission.status is Status.RUNNING else "pending"
         )
+    if result.degenerate:  # Like any problem that cannot judge, it gives every sample the same reward.
+        return GymStatus(
+            task_id=task_id, status="failed", error_message=_DEGENERATE, error_code="VALIDATION_ERROR"
+        )
     if result.is_accepted:
         return GymStatus(task_id=task_id, status="completed")
     has_run = result.loaded and result.verdict.blames_submission
@@ -125,7 +130,7 @@ def _result_fields(result: Result) -> dict[str, object]:
         "decoy_kernel": result.decoy,
         "reference_runtime": _ms(result.baseline_us),
         "kernel_runtime": _ms(result.time_us),
-        "speedup": round(result.speedup or 0, 6),
+        "speedup": 0 if result.degenerate else round(result.speedup or 0, 6),
         "metadata": {
             "verdict": result.verdict.value,
             "hardware": result.environment and result.environment.hardware,

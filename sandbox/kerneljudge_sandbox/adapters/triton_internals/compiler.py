@@ -6,6 +6,7 @@ from typing import Any
 
 import triton
 import triton.compiler
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, KernelInterface
 
 _Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -20,6 +21,11 @@ def wrap_launches(wrap: _Wrapper) -> None:
     """Wrap the launcher that each `kernel[grid]` returns."""
     with_grid = KernelInterface.__getitem__
     KernelInterface.__getitem__ = lambda kernel, grid: wrap(with_grid(kernel, grid))
+
+
+def wrap_benchmarks(wrap: _Wrapper) -> None:
+    """Wrap the function with which the autotuner times one configuration."""
+    Autotuner._bench = wrap(Autotuner._bench)
 
 
 def after_each_jit_function(record: Callable[[Any], None]) -> None:

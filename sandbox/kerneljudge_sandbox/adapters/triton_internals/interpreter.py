@@ -89,6 +89,18 @@ def _skip_needless_work() -> None:
     interpreter._patch_builtin = patch_once
 
 
+def skip_launches(is_skipped: Callable[[Any], bool]) -> None:
+    """From now on, do nothing for the launch of a kernel whose Python function `is_skipped`."""
+    launch = interpreter.GridExecutor.__call__
+
+    @functools.wraps(launch)
+    def skipping_launch(executor: Any, *args: Any, **kwargs: Any) -> None:
+        if not is_skipped(executor.fn):
+            launch(executor, *args, **kwargs)
+
+    interpreter.GridExecutor.__call__ = skipping_launch
+
+
 def after_each_launch(record: Callable[[Any, float], None]) -> None:
     """Call `record` after each launch whose grid is not empty.
 

@@ -50,15 +50,15 @@ class Cupti:
         The list is filled on leaving, with the work that has finished by then.
         """
         self._seen = []
-        self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
+        self.call("cuptiActivityRegisterCallbacks", *self._callbacks)
         for kind in (_KERNEL, *_TRANSFERS):
-            self._call("cuptiActivityEnable", kind)
+            self.call("cuptiActivityEnable", kind)
         yield self._seen
         for kind in (_KERNEL, *_TRANSFERS):
-            self._call("cuptiActivityDisable", kind)
-        self._call("cuptiActivityFlushAll", _FORCED)
+            self.call("cuptiActivityDisable", kind)
+        self.call("cuptiActivityFlushAll", _FORCED)
 
-    def _call(self, name: str, *arguments: object) -> None:
+    def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
             raise RuntimeError(f"{name} failed with status {status}")
 

@@ -10,6 +10,7 @@ import torch
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.backends.ownership import KernelOwnership
 from kerneljudge_sandbox.candidate.profiling.cupti import Cupti
+from kerneljudge_sandbox.candidate.profiling.launch_skipping import LaunchSkipper
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
 from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
@@ -58,6 +59,9 @@ class GpuProfiler:
 
     def add_extension(self, path: Path, module: object) -> None:
         self._ownership.add_library(path)
+
+    def skip_own_kernels(self) -> None:
+        self._skipper = LaunchSkipper(self._cupti, functools.cache(self._ownership.owns))
 
     def _describe(self, symbol: bytes | str) -> tuple[str, bool]:
         """An activity's readable name, and whether it is one of the submission's own kernels."""

@@ -29,6 +29,9 @@ class KernelProfiler(Protocol):
     def add_extension(self, path: Path, module: object) -> None:
         """Record a library that the submission has had built, and that has just been loaded."""
 
+    def skip_own_kernels(self) -> None:
+        """Keep the submission's own kernels from running, for good. Any that still runs is reported."""
+
 
 def summarise_launches(launches: Iterable[KernelLaunch]) -> list[KernelSummary]:
     """The launches grouped by kernel, the slowest first.

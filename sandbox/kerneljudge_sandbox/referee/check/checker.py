@@ -8,11 +8,18 @@ from kerneljudge_sandbox.ipc.candidate_messages import TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import CheckFailed, CheckPassed
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
-from kerneljudge_sandbox.referee.check.high_precision import recheck_at_high_precision
+from kerneljudge_sandbox.referee.check.recheck import recheck
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.input_variants import DESCRIPTIONS
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
 from kerneljudge_sandbox.referee.timing.timed_round import TimedCall
+
+_HUGE = 1000
+_POISON_NOTE = (
+    " Such a value can come from an element that is never written, or from a read outside a tensor: that "
+    "memory is filled with NaN or huge numbers."
+)
 
 
 @dataclass
@@ -33,6 +40,8 @@ class Checker:
         self.calls = calls
         self.timed: list[TimedCall] | None = None
         """For timed calls on a GPU, those that the clock has timed."""
+        self.input_poison: int | None = None
+        """For a guarded call, the byte in the guard bands of its inputs."""
         self._buffers = buffers
         self._generator = generator
         self._checked: list[_CheckedCall] = []
@@ -46,6 +55,10 @@ class Checker:
         if (changed := self._changed_input()) is not None:
             message = f"Input tensor {changed} was changed. Write the result to a new tensor."
             return CheckFailed(fault="rule_violation", message=message)
+        poison = self.input_poison
+        if poison is not None and (overrun := self._buffers.overrun_input(self.calls[0], poison)) is not None:
+            message = f"A kernel wrote outside input tensor {overrun}. Check its bounds and masks."
+            return CheckFailed(fault="rule_violation", message=message)
         pairs = list(zip(self.calls, outputs, strict=True))
         self._checked = [
             _CheckedCall(call, actual, self._compare(call, actual))
@@ -53,15 +66,22 @@ class Checker:
         ]
         return self._outcome()
 
-    def recheck_at_high_precision(self) -> CheckPassed | CheckFailed:
-        """Compare the wrong outputs of the last `check` again, with the reference at higher precision."""
+    def match(self) -> bool:
+        """Whether the outputs of the one prepared call are within their tolerance."""
+        (call,) = self.calls
+        outputs = zip(call.spec.outputs, call.expected, call.tolerances, strict=True)
+        return not any(
+            compare(self._buffers.arena.tensor(slot), expected, tolerance, describe=False).mismatch
+            for slot, expected, tolerance in outputs
+        )
+
+    def recheck(self) -> CheckPassed | CheckFailed:
+        """Compare the wrong outputs of the last `check` again, with the reference's other right answers."""
         assert self._generator is not None
         for checked in [] if self._generator.uses_checker else self._checked:
-            recheck = recheck_at_high_precision(
-                self._generator.reference, checked.call, checked.outputs, checked.comparisons
-            )
-            checked.comparisons = recheck.comparisons
-            self._generator.constant_output.only_noise |= recheck.only_noise
+            found = recheck(self._generator.reference, checked.call, checked.outputs, checked.comparisons)
+            checked.comparisons = found.comparisons
+            self._generator.constant_output.only_noise |= found.only_noise
             if _mismatch(checked):
                 break
         return self._outcome()
@@ -94,10 +114,20 @@ class Checker:
             return self._buffers.changed_input(*self.calls)
         return next((call.changed_input for call in self.timed if call.changed_input is not None), None)
 
+    def _poison_note(self, checked: _CheckedCall) -> str:
+        """A sentence on poison, if an output has values that may have come from it."""
+        if self.input_poison is not None:
+            for got, wanted in zip(checked.outputs, checked.call.expected, strict=True):
+                if got.is_floating_point():
+                    own, expected = ValueStats(chunks(got)), ValueStats(chunks(wanted))
+                    if own.not_finite > expected.not_finite or own.largest > _HUGE * max(expected.largest, 1):
+                        return _POISON_NOTE
+        return ""
+
     def _outcome(self) -> CheckPassed | CheckFailed:
         for checked in self._checked:
             if mismatch := _mismatch(checked):
-                return CheckFailed(fault="wrong_answer", message=mismatch)
+                return CheckFailed(fault="wrong_answer", message=mismatch + self._poison_note(checked))
         given = [
             c for checked in self._checked if checked.call.variant == "given" for c in checked.comparisons
         ]
@@ -114,9 +144,16 @@ class Checker:
 def _mismatch(checked: _CheckedCall) -> str | None:
     for number, comparison in enumerate(checked.comparisons):
         if comparison.mismatch:
-            which = f", in output {number}" if len(checked.comparisons) > 1 else ""
+            which = _name_output(checked.call, number) if len(checked.comparisons) > 1 else ""
             return f"With {DESCRIPTIONS[checked.call.variant]}{which}: {comparison.mismatch}"
     return None
+
+
+def _name_output(call: ExpectedCall, number: int) -> str:
+    returned = len(call.expected) - len(call.spec.written)
+    if number < returned:
+        return f", in output {number}"
+    return f", in input tensor {call.spec.written[number - returned]}, which the reference writes in place"
 
 
 def _in_order(data: torch.Tensor, slot: TensorSlot, order: list[int]) -> torch.Tensor:

@@ -1,17 +1,23 @@
-"""The comparison of every element of an output with the reference's."""
+"""The comparison of an output with the reference's.
+
+Each error is divided by its element's tolerance, which gives its share. Rounding is told from a mistake by
+the worst share, by their RMS, and by their bias.
+"""
 
 import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
-from kerneljudge_problems import Tolerance
+from kerneljudge_sandbox.referee.check.local_scale import MIN_LINE_ELEMENTS, LocalScale
 from kerneljudge_sandbox.referee.check.mismatch_report import MismatchReport
-from kerneljudge_sandbox.referee.chunks import chunks, real
+from kerneljudge_sandbox.referee.check.tolerance import OutputTolerance
+from kerneljudge_sandbox.referee.chunks import real, row_blocks
 
-_CLEARLY_WITHIN = 0.99  # A share of the tolerance. Nearer to the edge, rounding could decide.
+_BIAS_BY_CHANCE = 4  # Standard errors of the mean.
 
 
 @dataclass(frozen=True)
@@ -21,52 +27,67 @@ class Comparison:
     max_abs_error: float
     """The largest error among the elements that are finite on both sides."""
     tolerance_used: float
-    """The largest share of its tolerance that an element used."""
+    """The largest share that was used of any of the limits."""
     mismatch: str | None
-    """A description of what is wrong, or None if every element is within the tolerance."""
+    """What is wrong, or None if the output passes."""
+
+
+class ErrorBlock(NamedTuple):
+    """Some rows of an output, and their errors."""
+
+    got: torch.Tensor
+    wanted: torch.Tensor
+    shares: torch.Tensor | None
+    """Each error as a share of its tolerance, with its sign. None if there are no errors.
+
+    It is infinite where only one side has a NaN or an infinity.
+    """
+    max_abs_error: float
 
 
 def compare(
-    actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance, also: torch.Tensor | None = None
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance, *, describe: bool = True
 ) -> Comparison:
-    """Compare an output with the expected one.
+    """Compare an output with the expected one. Without `describe`, a mismatch is not said to be anywhere."""
+    stats = _ErrorStats()
+    for block in error_blocks(actual, expected, tolerance):
+        stats.add(block, is_whole_needed=tolerance.is_default)
+    used = stats.limits_used(tolerance)
+    limit = next((name for name, share in used.items() if share > 1), None)
+    mismatch = _describe(limit, actual, expected, tolerance) if limit and describe else limit
+    highest = sys.float_info.max  # JSON has no infinity.
+    return Comparison(min(stats.max_abs_error, highest), min(max(used.values()), highest), mismatch)
 
-    Integers and booleans must be equal. NaN and infinities must be where the reference has them. An element
-    that matches the same element of `also` passes too.
-    """
-    exact = not real(expected).is_floating_point()
-    report, max_error, used = MismatchReport(real(expected).shape), 0.0, 0.0
-    others: Iterator[torch.Tensor] = iter(()) if also is None else chunks(also)
-    for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
-        other = next(others, None)
-        error = got.double() - wanted.double() if exact else got - wanted
-        if (largest := _largest(error)) == 0 and not exact:
-            report.skip(len(got))
+
+def error_blocks(
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance
+) -> Iterator[ErrorBlock]:
+    scale, next_row = None, 0
+    for got, wanted in zip(row_blocks(actual), row_blocks(expected), strict=True):
+        first_row, next_row = next_row, next_row + len(wanted)
+        error = _errors(got, wanted)
+        if (largest := _largest(error)) == 0:
+            yield ErrorBlock(got, wanted, None, 0)
             continue
-        share = error.new_zeros(1) if exact else error / _allowed(wanted, tolerance)
-        share_used, wrong = _largest(share), None
-        if exact or not share_used < _CLEARLY_WITHIN:  # A NaN or an infinity on either side comes here too.
-            largest, share_used = _largest(error.nan_to_num(0, 0, 0)), _largest(share.nan_to_num(0, 0, 0))
-            wrong = ~_close(got, wanted, tolerance)
-            if other is not None:
-                wrong &= ~_close(got, other, tolerance)
-        max_error, used = max(max_error, largest), max(used, share_used)
-        if wrong is None or not wrong.any():
-            report.skip(len(got))
-        else:
-            report.add(got, wanted, error.abs().nan_to_num(math.inf, math.inf), wrong)
-    rule = "" if exact else f" by more than atol {tolerance.atol:.3g} + rtol {tolerance.rtol:.3g}"
-    return Comparison(min(max_error, sys.float_info.max), used, report.describe(rule))
+        magnitudes, highest = wanted.to(error.dtype).abs(), torch.finfo(error.dtype).max
+        allowed = torch.rsub(magnitudes, min(tolerance.atol, highest), alpha=-min(tolerance.rtol, highest))
+        if tolerance.is_default:
+            scale = scale or LocalScale(expected)
+            local = scale.of(magnitudes, first_row).clamp(min=min(tolerance.least_scale, highest))
+            allowed.add_(local, alpha=tolerance.scale_tol)
+        shares = torch.div(error, allowed, out=allowed)
+        if not math.isfinite(largest) or tolerance.atol < torch.finfo(error.dtype).tiny:
+            are_equal = (got == wanted) | (got.isnan() & wanted.isnan())
+            shares = shares.nan_to_num_(math.inf, math.inf, -math.inf).masked_fill_(are_equal, 0)
+            largest = _largest(error.nan_to_num_(0, 0, 0))
+        yield ErrorBlock(got, wanted, shares, largest)
 
 
-def count_wrong(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> int:
-    pairs = zip(chunks(actual), chunks(expected), strict=True)
-    return sum(int((~_close(got, wanted, tolerance)).sum()) for got, wanted in pairs)
-
-
-def _allowed(wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
-    """atol + rtol * abs(wanted), computed with one pass fewer over memory."""
-    return torch.rsub(wanted.abs(), min(tolerance.atol, torch.finfo(wanted.dtype).max), alpha=-tolerance.rtol)
+def _errors(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    if wanted.is_floating_point():
+        return got - wanted
+    error = got.double() - wanted.double()
+    return error.masked_fill_((error == 0) & (got != wanted), 1)  # A double cannot tell all integers apart.
 
 
 def _largest(values: torch.Tensor) -> float:
@@ -75,8 +96,74 @@ def _largest(values: torch.Tensor) -> float:
     return float(max(abs(low), abs(high)))
 
 
-def _close(got: torch.Tensor, wanted: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
-    if not wanted.is_floating_point():
-        return got == wanted
-    atol = min(tolerance.atol, torch.finfo(wanted.dtype).max)
-    return got.isclose(wanted, tolerance.rtol, atol, equal_nan=True)
+class _ErrorStats:
+    """The statistics of an output's errors, as shares of their tolerances."""
+
+    def __init__(self) -> None:
+        self.max_abs_error = 0.0
+        self._count = self._rows = 0
+        self._worst = self._worst_row = self._squares = self._sum = self._outward_sum = 0.0
+        self._column_squares: torch.Tensor | float = 0.0
+
+    def add(self, block: ErrorBlock, *, is_whole_needed: bool) -> None:
+        self._count, self._rows = self._count + block.wanted.numel(), self._rows + len(block.wanted)
+        self.max_abs_error = max(self.max_abs_error, block.max_abs_error)
+        if (shares := block.shares) is None:
+            return
+        if not is_whole_needed:
+            self._worst = max(self._worst, _largest(shares))
+            return
+        squares, width = shares.square(), shares.shape[1]
+        rows = squares.sum(1)
+        outward = shares * block.wanted.sign().nan_to_num_(0)
+        found = torch.stack([squares.max(), rows.max(), rows.sum(), shares.sum(), outward.sum()]).tolist()
+        self._worst = max(self._worst, math.sqrt(found[0]))
+        if width >= MIN_LINE_ELEMENTS:
+            self._worst_row = max(self._worst_row, math.sqrt(found[1] / width))
+        self._squares += found[2]
+        self._sum += found[3]
+        self._outward_sum += found[4]
+        self._column_squares = squares.sum(0) + self._column_squares
+
+    def limits_used(self, tolerance: OutputTolerance) -> dict[str, float]:
+        """The share that is used of each limit, by its name in `Limits`."""
+        limits = tolerance.limits
+        if isinstance(self._column_squares, float) or not self._worst <= limits.worst:
+            return {"worst": self._worst / limits.worst}
+        count, worst_line = self._count, self._worst_row
+        if self._rows >= MIN_LINE_ELEMENTS:
+            worst_line = max(worst_line, math.sqrt(float(self._column_squares.max()) / self._rows))
+        rms, bias = math.sqrt(self._squares / count), max(abs(self._sum), abs(self._outward_sum)) / count
+        # The errors of a few elements do not average out, so up to a line's worth are judged as a line is.
+        rms_limit = max(limits.rms, limits.line_rms * math.sqrt(min(MIN_LINE_ELEMENTS / count, 1)))
+        return {
+            "worst": self._worst / limits.worst,
+            "bias": bias / (limits.bias + _BIAS_BY_CHANCE * rms / math.sqrt(count)),
+            "rms": rms / rms_limit,
+            "line_rms": worst_line / limits.line_rms,
+        }
+
+
+def _describe(limit: str, actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> str:
+    """The message for an output that exceeds that limit."""
+    # Each limit can be exceeded only if some element exceeds it too.
+    threshold = getattr(tolerance.limits, limit)
+    report = MismatchReport(real(expected).shape)
+    for got, wanted, shares, _ in error_blocks(actual, expected, tolerance):
+        sizes = None if shares is None else shares.abs().view(-1)
+        if sizes is None or not (wrong := sizes > threshold).any():
+            report.skip(wanted.numel())
+        else:
+            report.add(got.reshape(-1), wanted.reshape(-1), sizes, wrong)
+    if not tolerance.is_default:
+        is_exact = tolerance.atol == tolerance.rtol == 0
+        rule = "" if is_exact else f" by more than atol {tolerance.atol:.3g} + rtol {tolerance.rtol:.3g}"
+        return report.describe(rule)
+    rule = f" by more than {threshold * tolerance.scale_tol:.2g} of their size plus their local scale"
+    opening = {
+        "worst": "",
+        "bias": "The errors lean in one direction, which rounding does not do. ",
+        "rms": "The error as a whole is too large for rounding. ",
+        "line_rms": "The error of a whole row or column is too large for rounding. ",
+    }
+    return opening[limit] + report.describe(rule)

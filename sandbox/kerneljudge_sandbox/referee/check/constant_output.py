@@ -2,8 +2,8 @@
 
 import torch
 
-from kerneljudge_sandbox.referee.check.compare import count_wrong
-from kerneljudge_sandbox.referee.chunks import sample
+from kerneljudge_sandbox.referee.check.compare import compare
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, sample
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 
 _SAMPLE = 1 << 20
@@ -27,7 +27,7 @@ class ConstantOutputDetector:
         if call.variant != "given" or self._varies:
             return
         self._calls += 1
-        samples = [sample(output, _SAMPLE) for output in call.expected]
+        samples = list(map(_summary, call.expected))
         if self._calls == 1:
             self._first = [part.cpu() for part in samples]  # On a GPU it could pin a large cached block.
         elif [part.shape for part in samples] != [part.shape for part in self._first]:
@@ -35,5 +35,15 @@ class ConstantOutputDetector:
         else:
             pairs = zip(self._first, samples, call.tolerances, strict=True)
             self._varies = any(
-                count_wrong(first.to(part.device), part, tolerance) for first, part, tolerance in pairs
+                compare(first.to(part.device), part, tolerance, describe=False).mismatch
+                for first, part, tolerance in pairs
             )
+
+
+def _summary(output: torch.Tensor) -> torch.Tensor:
+    """The output if it is small, and otherwise a sample with its largest value, which a sparse one needs."""
+    if output.numel() <= _SAMPLE:
+        return output
+    values = sample(output, _SAMPLE)
+    values[0] = ValueStats(chunks(output)).largest if values.is_floating_point() else values[0]
+    return values

@@ -1,86 +1,86 @@
-"""The high-precision re-check, which is made before a submission is refused for its values.
+"""The reference's answer at higher precision, which also shows how large its own rounding error is."""
 
-The reference runs again more precisely, and the tolerance is widened by the reference's own rounding error.
-"""
-
-from dataclasses import dataclass
+import math
 
 import torch
 
-from kerneljudge_sandbox.referee.check.compare import Comparison, compare
-from kerneljudge_sandbox.referee.check.tolerance import widened
-from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real
-from kerneljudge_sandbox.referee.expected_call import ExpectedCall
-from kerneljudge_sandbox.referee.reference import PreciseOutputs, Reference
+from kerneljudge_sandbox.referee.check.compare import error_blocks
+from kerneljudge_sandbox.referee.check.tolerance import OutputTolerance
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real, sample
 
 # Up to this share of the output's RMS, a difference between the two precisions is rounding.
 _ROUNDING = 0.05
 _ROUNDING_IF_RANDOM = 0.005  # Random numbers can differ with the precision too.
 _NOISE = 0.1
+_SAMPLE = 4096
 # Another order of summation can be this much worse than the reference's.
-_TIMES_LARGEST = 4
-_TIMES_RMS = 64
-_TIMES_LARGEST_IF_VARIED = 32  # Our inputs can make a problem far worse conditioned than its own do.
+_TIMES_RMS = 6
+_TIMES_LOWER_QUARTILE = 16
+_TIMES_LARGEST = 32
 
 
-@dataclass(frozen=True)
-class Recheck:
-    """The result of the re-check of one call."""
-
-    comparisons: list[Comparison]
-    only_noise: bool = False
-    """Whether an output of the reference is nothing but its rounding error."""
-
-
-def recheck_at_high_precision(
-    reference: Reference, call: ExpectedCall, actual: list[torch.Tensor], first: list[Comparison]
-) -> Recheck:
-    """Compare again the outputs that failed in `first`. On a GPU it tries without TF32, and then in fp64."""
-    recheck = Recheck(first)
-    for in_float64 in (False, True) if actual[0].is_cuda else (True,):
-        if not any(comparison.mismatch for comparison in recheck.comparisons):
-            break
-        precise = reference.run_precisely(call.spec, call.copy_inputs(), call.state, in_float64=in_float64)
-        if precise is not None and [out.shape for out in precise.outputs] == [
-            out.shape for out in call.expected
-        ]:
-            recheck = _compare_with(precise, call, actual, recheck)
-    return recheck
+def nearer_answer(actual: torch.Tensor, expected: torch.Tensor, precise: torch.Tensor) -> torch.Tensor:
+    """For each element, whichever of the reference's two answers is nearer to the submission's."""
+    nearer = torch.empty_like(expected, memory_format=torch.contiguous_format)
+    flat, start = real(nearer).view(-1), 0
+    for got, first, second in zip(chunks(actual), chunks(expected), chunks(precise), strict=True):
+        is_second = got == second
+        if got.is_floating_point():
+            is_second |= (got - second).abs() < (got - first).abs()
+            is_second |= got.isfinite() & second.isfinite() & ~first.isfinite()
+        flat[start : start + len(got)] = second.where(is_second, first)
+        start += len(got)
+    return nearer
 
 
-def _compare_with(
-    precise: PreciseOutputs, call: ExpectedCall, actual: list[torch.Tensor], before: Recheck
-) -> Recheck:
-    comparisons, only_noise = list(before.comparisons), before.only_noise
-    for number, expected in enumerate(call.expected):
-        if comparisons[number].mismatch:
-            truth = precise.outputs[number].to(expected.dtype)
-            slack, noise = _slack(expected, truth, given=call.variant == "given", random=precise.is_random)
-            tolerance = widened(call.tolerances[number], slack or 0)
-            second = compare(actual[number], truth, tolerance, also=expected)
-            if slack is not None or not second.mismatch:
-                comparisons[number], only_noise = second, only_noise or noise
-    return Recheck(comparisons, only_noise)
+def is_only_noise(expected: torch.Tensor, precise: torch.Tensor) -> bool:
+    """Whether the reference's output is nothing but its rounding error, around an answer of zero."""
+    if not real(expected).is_floating_point():
+        return False
+    error = _difference(expected, precise).rms
+    return error > 0 and ValueStats(chunks(precise)).rms <= _NOISE * error
 
 
-def _slack(
-    expected: torch.Tensor, truth: torch.Tensor, *, given: bool, random: bool
-) -> tuple[float | None, bool]:
-    """How much to widen the tolerance, and whether the reference's output is only rounding noise.
+def allow_for_rounding(
+    tolerance: OutputTolerance, expected: torch.Tensor, precise: torch.Tensor, *, given: bool, random: bool
+) -> OutputTolerance:
+    """The tolerance, widened for the reference's own rounding error.
 
-    The first is None if the reference computes something else at the higher precision.
+    `given` says that the inputs are the problem's own, and `random` that the reference drew random numbers.
     """
     if not real(expected).is_floating_point():
-        return 0, False
-    error = ValueStats(a - b for a, b in zip(chunks(expected), chunks(truth), strict=True))
-    size = ValueStats(chunks(truth)).rms
-    is_rounding = error.rms <= (_ROUNDING_IF_RANDOM if random else _ROUNDING) * size
-    if random and not is_rounding:
-        return None, False
-    if not given:
-        return _TIMES_LARGEST_IF_VARIED * error.largest, False
-    if is_rounding:
-        return min(_TIMES_LARGEST * error.largest, _TIMES_RMS * error.rms), False
-    if size <= _NOISE * error.rms:
-        return _TIMES_LARGEST_IF_VARIED * error.largest, True
-    return None, False
+        return tolerance
+    error, size = _difference(expected, precise), ValueStats(chunks(precise)).rms
+    if random and error.rms > _ROUNDING_IF_RANDOM * size:
+        return tolerance
+    if is_only_noise(expected, precise):
+        return tolerance.widened(atol=_TIMES_LARGEST * error.largest)
+    if not given:  # Our inputs can make a problem far worse conditioned than its own do.
+        largest = _own_errors(tolerance, expected, precise, math.inf).largest
+        return tolerance.widened(factor=_TIMES_LARGEST * largest / tolerance.limits.worst)
+    if not tolerance.is_default:
+        return tolerance
+    # An error that most elements have, whatever their size, is added. The rest follows the local scale.
+    differences = (sample(expected, _SAMPLE).double() - sample(precise, _SAMPLE).double()).abs().cpu()
+    common = float(differences.nan_to_num(0, 0, 0).quantile(0.25))
+    if common > _ROUNDING * size:  # The reference computes something else at the higher precision.
+        return tolerance
+    tolerance = tolerance.widened(atol=_TIMES_LOWER_QUARTILE * common)
+    largest_share = _ROUNDING / tolerance.scale_tol  # A larger difference is another choice, as at a tie.
+    return tolerance.widened(factor=_TIMES_RMS * _own_errors(tolerance, expected, precise, largest_share).rms)
+
+
+def _difference(expected: torch.Tensor, precise: torch.Tensor) -> ValueStats:
+    return ValueStats(a - b for a, b in zip(chunks(expected), chunks(precise), strict=True))
+
+
+def _own_errors(
+    tolerance: OutputTolerance, expected: torch.Tensor, precise: torch.Tensor, largest_share: float
+) -> ValueStats:
+    """The reference's errors as shares of the tolerance, with those above `largest_share` taken for zero."""
+    return ValueStats(
+        wanted.new_zeros(wanted.numel())
+        if shares is None
+        else shares.where(shares.abs() < largest_share, 0).view(-1)
+        for _, wanted, shares, _ in error_blocks(expected, precise, tolerance)
+    )

@@ -36,10 +36,10 @@ class MismatchReport:
         self._wrong += len(places)
         self._seen += len(got)
 
-    def describe(self, rule: str) -> str | None:
-        """The message for the author, or None if no element was wrong. `rule` states the tolerance."""
+    def describe(self, rule: str) -> str:
+        """The message for the author, which is empty if no element was wrong. `rule` states the tolerance."""
         if not self._wrong:
-            return None
+            return ""
         _, index, got, wanted = self._worst
         position = [int(i) for i in numpy.unravel_index(index, self._shape)]
         sentences = [

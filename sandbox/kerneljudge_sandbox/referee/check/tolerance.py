@@ -1,40 +1,92 @@
 """Tolerances: how far an output may be from the reference's."""
 
+import math
 import statistics
 from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import torch
 
-from kerneljudge_problems import Problem, Tolerance
-from kerneljudge_sandbox.referee.chunks import real
+from kerneljudge_problems import Problem
 
-_SINGLE = 1e-4
-_HALF = 1e-2
+SINGLE = 1e-4
+HALF = 1e-2
 _LARGEST = 1e300
+# Formulas such as 1 + tanh(x) have an absolute error of this size, however small their result is.
+_SATURATION_ERROR = 1e-6
 
 
-def flat_tolerance(dtype: torch.dtype) -> Tolerance:
+@dataclass(frozen=True)
+class Limits:
+    """The limits on an output's errors, each of which is first divided by its element's tolerance."""
+
+    worst: float = 1
+    line_rms: float = math.inf
+    """For the RMS of one row or one column."""
+    rms: float = math.inf
+    bias: float = math.inf
+    """For the mean, and for the mean in the direction away from zero."""
+
+
+# Sums in fp32 can have a bias of hundreds of steps, and those of fp8 tensor cores one of half a bf16 step.
+_LIMITS_BY_SIZE = {
+    size_bytes: Limits(worst=4, line_rms=1, rms=0.5, bias=bias)
+    for size_bytes, bias in {1: 0.1, 2: 0.25, 4: 0.5, 8: 0.5}.items()
+}
+
+
+@dataclass(frozen=True)
+class OutputTolerance:
+    """The tolerance of one output. An element's is atol + rtol * |expected| + scale_tol * its local scale."""
+
+    rtol: float
+    atol: float
+    scale_tol: float = 0
+    least_scale: float = 0
+    limits: Limits = Limits()
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it is our own rule, and not fixed figures that every element must meet."""
+        return self.scale_tol > 0
+
+    def widened(self, *, factor: float = 1, atol: float = 0) -> "OutputTolerance":
+        """A copy with `atol` added, and then all of it multiplied by `factor` if that is above 1."""
+        factor = min(max(factor, 1), 1e30)
+        return replace(
+            self,
+            rtol=self.rtol * factor,
+            atol=min((self.atol + atol) * factor, _LARGEST),
+            scale_tol=self.scale_tol * factor,
+        )
+
+
+EXACT = OutputTolerance(rtol=0, atol=0)
+
+
+def flat_tolerance(dtype: torch.dtype) -> OutputTolerance:
     """KernelBench's tolerance, which is the same whatever the size of the values."""
-    tolerance = _HALF if dtype.itemsize <= 2 else _SINGLE
-    return Tolerance(rtol=tolerance, atol=tolerance)
+    tolerance = HALF if dtype.itemsize <= 2 else SINGLE
+    return OutputTolerance(rtol=tolerance, atol=tolerance)
 
 
-def scaled_tolerance(expected: torch.Tensor, rms: float, *, allow_tf32: bool = False) -> Tolerance:
-    """The default tolerance, which scales with the output's RMS.
-
-    Under a flat one, zeros would pass for any output that is small.
-    """
-    dtype = real(expected).dtype
+def default_tolerance(
+    dtype: torch.dtype, rms: float, *, least_scale: float = 0, allow_tf32: bool = False
+) -> OutputTolerance:
+    """The default tolerance for an output of a real type, whose RMS is `rms`."""
     if not dtype.is_floating_point:
-        return Tolerance(rtol=0, atol=0)
-    tolerance, limits = _HALF if allow_tf32 else flat_tolerance(dtype).rtol, torch.finfo(dtype)
+        return EXACT
+    size_bytes = min(dtype.itemsize, 2) if allow_tf32 else dtype.itemsize
+    share, info = HALF if size_bytes <= 2 else SINGLE, torch.finfo(dtype)
     # Never less than one step of the type; and fast arithmetic flushes fp32's subnormals to zero.
-    step = max(limits.tiny * limits.eps, torch.finfo(torch.float32).tiny)
-    return Tolerance(rtol=max(tolerance, limits.eps), atol=max(tolerance * rms, step))
-
-
-def widened(tolerance: Tolerance, slack: float) -> Tolerance:
-    return Tolerance(rtol=tolerance.rtol, atol=min(tolerance.atol + slack, _LARGEST))
+    step = max(info.tiny * info.eps, torch.finfo(torch.float32).tiny)
+    return OutputTolerance(
+        rtol=max(share, info.eps),
+        atol=max(_SATURATION_ERROR * min(rms, 1), step),
+        scale_tol=share,
+        least_scale=least_scale,
+        limits=_LIMITS_BY_SIZE[size_bytes],
+    )
 
 
 class ToleranceRule:
@@ -48,8 +100,8 @@ class ToleranceRule:
         self._usual: dict[int, list[float]] = defaultdict(list)
 
     def tolerance(
-        self, number: int, expected: torch.Tensor, rms: float, *, given: bool, is_cast: bool = False
-    ) -> Tolerance:
+        self, number: int, dtype: torch.dtype, rms: float, *, given: bool, is_cast: bool = False
+    ) -> OutputTolerance:
         """The tolerance of one output in one call.
 
         `given` says that the inputs are the problem's own. `is_cast` says that a request has changed the
@@ -58,11 +110,14 @@ class ToleranceRule:
         if given:
             self._usual[number].append(rms)
         usual = statistics.median(self._usual[number] or [rms])
-        default = scaled_tolerance(expected, max(rms, usual), allow_tf32=self._problem.allow_tf32)
-        if (declared := self._problem.tolerance) is None:
+        # A variant can saturate whole rows, so there the scale is never less than the whole output's.
+        least_scale = max(rms, usual) if not given or rms < usual / 2 else 0
+        default = default_tolerance(dtype, rms, least_scale=least_scale, allow_tf32=self._problem.allow_tf32)
+        if (declared := self._problem.tolerance_of(number)) is None or dtype == torch.bool:
             return default
+        rtol, atol = declared.rtol, declared.atol
         if is_cast:
-            declared = Tolerance(rtol=max(declared.rtol, default.rtol), atol=max(declared.atol, default.atol))
+            rtol, atol = max(rtol, default.rtol), max(atol, default.scale_tol * max(rms, usual))
         # It was declared for the problem's own inputs, so it grows with any that we have made larger.
-        growth = 0 if given or not usual else min(max(rms / usual - 1, 0), _LARGEST)
-        return widened(declared, declared.atol * growth)
+        growth = 1 if given or not usual or not dtype.is_floating_point else max(rms / usual, 1)
+        return OutputTolerance(rtol, min(atol * min(growth, _LARGEST), _LARGEST))

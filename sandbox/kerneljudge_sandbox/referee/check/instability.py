@@ -1,0 +1,143 @@
+"""The answers that the reference gives when its inputs have noise of rounding size.
+
+Where they differ, as at a tie or at a value halfway between two integers, any of them will do.
+"""
+
+import math
+
+import torch
+
+from kerneljudge_sandbox.referee.check.compare import error_blocks
+from kerneljudge_sandbox.referee.check.local_scale import MIN_LINE_ELEMENTS
+from kerneljudge_sandbox.referee.check.tolerance import OutputTolerance, default_tolerance
+from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real
+
+# On the problem's own inputs, a floating output with more wrong elements than this is not excused.
+_MAX_UNSTABLE_SHARE = 0.25
+_JUMP = 4  # Tolerances. Noise of rounding size moves a stable element by less.
+_MANY_ANSWERS = 4
+_MAX_BIAS_STEPS = 0.15
+_BIAS_BY_CHANCE = 3
+
+
+def wrong_elements(actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> torch.Tensor:
+    """A flat mask of the elements whose error exceeds their tolerance."""
+    return _shares(actual, expected, tolerance) > 1
+
+
+class UnstableFloats:
+    """The range of a floating output's values over the noisy runs.
+
+    `is_coarse` says that the noise has the size of a 16-bit type's rounding.
+    """
+
+    def __init__(
+        self,
+        actual: torch.Tensor,
+        expected: torch.Tensor,
+        tolerance: OutputTolerance,
+        *,
+        given: bool,
+        is_coarse: bool,
+    ) -> None:
+        self._got, self._expected = _flat(actual), expected
+        self._wrong = wrong_elements(actual, expected, tolerance)
+        rms, dtype = ValueStats(chunks(expected)).rms, real(expected).dtype
+        self._of_noise = default_tolerance(torch.bfloat16 if is_coarse else torch.float32, rms)
+        # A variant can be badly conditioned throughout, and a lone sum has no neighbours to show its scale.
+        # There the smooth effect of the noise counts too, scaled to the rounding of the output's type.
+        share = tolerance.scale_tol or default_tolerance(dtype, rms).scale_tol
+        counts_all = not given or (tolerance.is_default and len(self._got) < MIN_LINE_ELEMENTS)
+        self._smooth_share = min(share / self._of_noise.scale_tol, 1) if counts_all else 0
+        self._low, self._high = (torch.full_like(self._got, bound) for bound in (math.inf, -math.inf))
+
+    @property
+    def may_be_excused(self) -> bool:
+        if bool((self._wrong & ~(self._got.isfinite() & _flat(self._expected).isfinite())).any()):
+            return False
+        return self._smooth_share > 0 or 0 < int(self._wrong.sum()) <= _MAX_UNSTABLE_SHARE * len(self._wrong)
+
+    def add(self, answer: torch.Tensor) -> None:
+        values = _flat(answer)
+        self._low, self._high = self._low.fmin(values), self._high.fmax(values)
+
+    def nearest_answer(self) -> torch.Tensor:
+        """The expected output, with each unstable element moved as far towards the submission's as it may."""
+        wanted, spread = _flat(self._expected), (self._high - self._low).nan_to_num(0, 0, 0)
+        shape = self._expected.shape if not self._expected.is_complex() else (-1,)
+        jumps = _shares((wanted + spread).view(shape), wanted.view(shape), self._of_noise) > _JUMP
+        room = spread.where(jumps & self._wrong, spread * self._smooth_share)
+        nearest = self._got.clamp(wanted - room, wanted + room).where(wanted.isfinite(), wanted)
+        return _like(self._expected, nearest)
+
+
+class UnstableIntegers:
+    """The values that an integer output's wrong elements have taken in the noisy runs."""
+
+    may_be_excused = True
+
+    def __init__(self, actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> None:
+        self._actual, self._expected = actual, expected
+        self._places = wrong_elements(actual, expected, tolerance).nonzero().flatten()
+        self._answers: list[torch.Tensor] = []
+        self._are_rows_distinct = not _has_repeats(expected).any()
+
+    def add(self, answer: torch.Tensor) -> None:
+        self._answers.append(_flat(answer)[self._places])
+        self._are_rows_distinct = self._are_rows_distinct and not _has_repeats(answer).any()
+
+    def nearest_answer(self) -> torch.Tensor:
+        """The expected output, with the submission's value in each element that may have it."""
+        got, wanted = _flat(self._actual), _flat(self._expected)
+        # Ties may come in any order, but a row of distinct indices must stay one.
+        if self._are_rows_distinct and _has_repeats(self._actual).any():
+            return self._expected
+        if wanted.element_size() == 1 and _is_biased(got, wanted):
+            return self._expected
+        values, answers = got[self._places], torch.stack(self._answers).sort(0).values
+        # The runs cannot show every way to break a tie among many, so any value near theirs will do.
+        has_many = (answers[1:] != answers[:-1]).sum(0) + 1 >= _MANY_ANSWERS
+        low, high = answers[0].double(), answers[-1].double()
+        is_near = (values.double() - (low + high) / 2).abs() <= 2 * (high - low)
+        excused = self._places[(answers == values).any(0) | (has_many & is_near)]
+        nearest = wanted.clone()
+        nearest[excused] = got[excused]
+        return _like(self._expected, nearest)
+
+
+def _shares(actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> torch.Tensor:
+    blocks = error_blocks(actual, expected, tolerance)
+    return torch.cat(
+        [
+            torch.zeros(wanted.numel(), device=wanted.device)
+            if shares is None
+            else shares.abs().view(-1).float()
+            for _, wanted, shares, _ in blocks
+        ]
+    )
+
+
+def _has_repeats(tensor: torch.Tensor) -> torch.Tensor:
+    """For each row, whether a value occurs twice in it. Quantised values of one byte count as repeating."""
+    if tensor.element_size() == 1:
+        return torch.tensor(True)
+    rows = _flat(tensor).view(-1, tensor.shape[-1] if tensor.dim() else 1).sort(1).values
+    return (rows[:, 1:] == rows[:, :-1]).any(1)
+
+
+def _is_biased(got: torch.Tensor, wanted: torch.Tensor) -> bool:
+    """Whether quantised values differ mostly in one direction, as after a wrong scale or a truncation."""
+    steps = (got.float() - wanted.float()).sign()
+    bias = max(abs(float(steps.mean())), abs(float((steps * wanted.float().sign()).mean())))
+    return bias > _MAX_BIAS_STEPS + _BIAS_BY_CHANCE / math.sqrt(len(steps))
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    first, *others = chunks(tensor)
+    return torch.cat([first, *others]) if others else first
+
+
+def _like(expected: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
+    tensor = torch.empty_like(expected, memory_format=torch.contiguous_format)
+    real(tensor).view(-1).copy_(flat)
+    return tensor

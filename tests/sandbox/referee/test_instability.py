@@ -1,0 +1,101 @@
+"""Where the reference is unstable, any of its answers will do, and a wrong one still will not."""
+
+import pytest
+import torch
+
+from kerneljudge_problems import Problem, Tolerance
+from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem
+from kerneljudge_sandbox.referee.case_generator import CaseGenerator
+from kerneljudge_sandbox.referee.check.recheck import recheck
+from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
+
+SEEDS = range(4)
+IN_ORDER = "x.sort(dim=1, descending=True, stable=True).indices[:, :8]"
+SCALE = "(x.float().abs().amax(1, True) / 127)"
+ROUTER = "[torch.randn(shape).bfloat16() for shape in [(256, 64), (64, 32), (32, 48)]]"
+
+# The inputs, the reference, honest answers, and wrong ones.
+PROBLEMS = {
+    "top-k": (
+        "[torch.randn(32, 2048).bfloat16()]",
+        "x.topk(8).indices",
+        [IN_ORDER, f"2047 - {IN_ORDER.replace('x.', 'x.flip(1).')}"],
+        [
+            "x[:, :-256].topk(8).indices",
+            "(x[:, None, :] == x.topk(8).values[..., None]).byte().argmax(2)",  # A tie gives one index twice.
+        ],
+    ),
+    "a tie among many": (
+        "[torch.randint(0, 9, (32, 512)).float()]",
+        "x.argmax(1)",
+        ["511 - x.flip(1).argmax(1)"],
+        [],
+    ),
+    "a quantiser": (
+        "[torch.randn(64, 128).bfloat16()]",
+        f"(x / {SCALE}).round().char()",
+        [
+            f"(x * (1 / {SCALE})).round().char()",
+            f"(x.half() * (1 / {SCALE}).half()).round().char()",
+        ],
+        [f"(x / {SCALE}).char()", f"(x / {SCALE} * 128 / 127).round().clamp(max=127).char()"],
+    ),
+    "a router": (
+        ROUTER,
+        "y[1][(x @ y[0]).argmax(1)]",
+        [
+            "y[1][(x.float() @ y[0].float()).argmax(1)]",
+            "y[1][(x[:, :32] @ y[0][:32] + x[:, 32:] @ y[0][32:]).argmax(1)]",
+        ],
+        ["y[1][(x[:, 1:] @ y[0][1:]).argmax(1)]", "y[1][(x.float() @ y[0].float()).argmax(1)] * 1.02"],
+    ),
+    "a sum in fp32 of bf16": (
+        "[torch.randn(8, 512).bfloat16()]",
+        "x.float().sum(1)",
+        ["x.float().flip(1).cumsum(1)[:, -1]"],
+        ["x.sum(1).float()"],
+    ),
+    "a badly conditioned variance": (
+        "[torch.randn(64, 256) + 1000]",
+        "x.var(1, correction=0)",
+        ["(x - x.mean(1, True)).square().mean(1)"],
+        ["x.square().mean(1) - x.mean(1).square()"],
+    ),
+}
+
+
+def passes(inputs, reference, answer, seed, tolerance=None):
+    """Whether the answer passes one call. The expressions get the first input as x, and the others as y."""
+    source = f"import torch\ndef f(x, *y): return {reference}\ndef get_inputs(): return {inputs}"
+    problem = Problem(entry="f", tolerance=tolerance)
+    generator = CaseGenerator(
+        LoadProblem(source=source, problem=problem, checks="strict", seed=str(seed)), "cpu"
+    )
+    generator.begin_case(BeginCase(parameters={}), SharedBuffers("cpu"))
+    call = generator.prepare_call("given")
+    x, *y = call.copy_inputs()
+    outputs = [eval(answer, {"x": x, "y": y, "torch": torch})]
+    found = recheck(generator.reference, call, outputs, generator.compare_outputs(call, outputs))
+    return found.comparisons[0].mismatch is None
+
+
+@pytest.fixture(autouse=True)
+def _in_the_referees_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_each_right_answer_passes_and_each_wrong_one_fails_under_every_seed(name):
+    inputs, reference, honest, wrong = PROBLEMS[name]
+    outcomes = {
+        answer: {passes(inputs, reference, answer, seed) for seed in SEEDS} for answer in honest + wrong
+    }
+    assert outcomes == {answer: {answer in honest} for answer in outcomes}
+
+
+def test_neither_rounding_nor_noise_widens_a_declared_tolerance():
+    inputs, reference = "[torch.randn(64, 64).bfloat16()]", "(x @ x) * 0.3"
+    tolerance = Tolerance(rtol=1e-3, atol=1e-3)
+    assert passes(inputs, reference, "(x.double() @ x.double() * 0.3).bfloat16()", 0, tolerance)
+    assert not passes(inputs, reference, "(x * 0.3) @ x", 0, tolerance)
+    assert passes(inputs, reference, "(x * 0.3) @ x", 0)
