@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from kerneljudge_problems import HiddenCase, Problem, Tolerance
+from kerneljudge_problems import Between, HiddenCase, Problem, Tolerance
 
 PROBLEM = Problem(
     entry="causal_attention",
@@ -20,8 +20,16 @@ PROBLEM = Problem(
     ],
     cpu_cases=[{"batch": 1, "heads": 1, "length": 128, "head_dim": 32}],
     hidden_cases=[
-        HiddenCase(label="an odd length", parameters={"batch": 1, "heads": 3, "length": 203}),
-        HiddenCase(label="a length shorter than a tile", parameters={"batch": 2, "heads": 1, "length": 5}),
+        HiddenCase(
+            label="an odd length",
+            parameters={"batch": 1, "heads": 3},
+            drawn={"length": Between(first=195, last=253, step=2)},
+        ),
+        HiddenCase(
+            label="a length shorter than a tile",
+            parameters={"batch": 2, "heads": 1},
+            drawn={"length": Between(first=3, last=15)},
+        ),
     ],
     # The first rows are 30 times as large as the last, and so are their rounding errors.
     tolerance=Tolerance(rtol=1e-2, atol=2e-3),

@@ -10,15 +10,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kerneljudge_problems import HiddenCase, Problem, Tolerance
+from kerneljudge_problems import Between, HiddenCase, Problem, Tolerance
 
 PROBLEM = Problem(
     entry="cross_entropy",
     cases=[{"tokens": 4096, "vocabulary": 32000}, {"tokens": 1024, "vocabulary": 128256}],
     cpu_cases=[{"tokens": 8, "vocabulary": 512}],
     hidden_cases=[
-        HiddenCase(label="odd sizes", parameters={"tokens": 3, "vocabulary": 50257}),
-        HiddenCase(label="ignored targets", parameters={"tokens": 16, "ignored": 5}),
+        HiddenCase(
+            label="odd sizes",
+            parameters={"tokens": 3},
+            drawn={"vocabulary": Between(first=49301, last=51001, step=2)},
+        ),
+        HiddenCase(
+            label="ignored targets", parameters={"tokens": 16}, drawn={"ignored": Between(first=2, last=9)}
+        ),
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
     ],
     # A loss is near 11 whatever the logits, so the usual tolerance would forgive a part of the sum.

@@ -7,7 +7,7 @@ standard normal. One launch can give the small product the multiprocessors that 
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="dual_gemm",
@@ -21,7 +21,10 @@ PROBLEM = Problem(
     ],
     cpu_cases=[{"M1": 256, "N1": 128, "K1": 64, "M2": 128, "N2": 128, "K2": 32}],
     hidden_cases=[
-        HiddenCase(label="a K that is no multiple of 32", parameters={"K1": 200, "K2": 40}),
+        HiddenCase(
+            label="a K that is no multiple of 32",
+            drawn={"K1": Between(first=136, last=264, step=16), "K2": Between(first=40, last=104, step=16)},
+        ),
         HiddenCase(
             label="a second product larger than the first",
             parameters={"M1": 128, "N1": 128, "M2": 384, "N2": 256},

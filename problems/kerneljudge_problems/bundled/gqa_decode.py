@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="gqa_decode",
@@ -25,7 +25,8 @@ PROBLEM = Problem(
         HiddenCase(label="a sequence of one entry", parameters={"batch": 3, "capacity": 640, "shortest": 1}),
         HiddenCase(
             label="odd sizes",
-            parameters={"batch": 3, "q_heads": 14, "kv_heads": 2, "capacity": 333, "shortest": 50},
+            parameters={"batch": 3, "q_heads": 14, "kv_heads": 2, "shortest": 50},
+            drawn={"capacity": Between(first=271, last=383, step=2)},
         ),
     ],
     min_own_share=0.5,

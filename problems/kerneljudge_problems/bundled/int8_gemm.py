@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="int8_gemm",
@@ -21,7 +21,14 @@ PROBLEM = Problem(
     cpu_cases=[{"M": 32, "N": 64, "K": 128}],
     hidden_cases=[
         HiddenCase(label="a single token", parameters={"M": 1, "N": 256}),
-        HiddenCase(label="odd sizes", parameters={"M": 131, "N": 157, "K": 299}),
+        HiddenCase(
+            label="odd sizes",
+            drawn={
+                "M": Between(first=131, last=191, step=2),
+                "N": Between(first=131, last=191, step=2),
+                "K": Between(first=265, last=319, step=2),
+            },
+        ),
     ],
     min_own_share=0.5,
 )

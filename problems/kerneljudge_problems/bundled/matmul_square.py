@@ -7,7 +7,7 @@ a letter for each: `n` is contiguous, and `t` is the transposed view of a contig
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem, Range, Sweep, Tolerance
+from kerneljudge_problems import Between, HiddenCase, Problem, Range, Sweep, Tolerance
 
 PROBLEM = Problem(
     entry="matmul",
@@ -40,8 +40,20 @@ PROBLEM = Problem(
     ),
     hidden_cases=[
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
-        HiddenCase(label="a K that is no multiple of 32", parameters={"M": 256, "N": 256, "K": 336}),
-        HiddenCase(label="odd sizes", parameters={"M": 211, "N": 173, "K": 197, "layout": "nt"}),
+        HiddenCase(
+            label="a K that is no multiple of 32",
+            parameters={"M": 256, "N": 256},
+            drawn={"K": Between(first=272, last=464, step=32)},
+        ),
+        HiddenCase(
+            label="odd sizes",
+            parameters={"layout": "nt"},
+            drawn={
+                "M": Between(first=195, last=253, step=2),
+                "N": Between(first=131, last=191, step=2),
+                "K": Between(first=195, last=253, step=2),
+            },
+        ),
     ],
     # Outputs lie close to K / 4, so the usual tolerance would accept sums of rows and columns.
     tolerance=Tolerance(rtol=2e-3, atol=5e-2),

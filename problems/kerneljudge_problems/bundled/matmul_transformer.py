@@ -7,7 +7,7 @@ Return A @ B as (M, N) fp16, accumulated in fp32. A is (M, K) and B is (K, N), c
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem, Range, Sweep, Tolerance
+from kerneljudge_problems import Between, HiddenCase, Problem, Range, Sweep, Tolerance
 
 PROBLEM = Problem(
     entry="matmul",
@@ -35,8 +35,19 @@ PROBLEM = Problem(
     ),
     hidden_cases=[
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
-        HiddenCase(label="a K that is no multiple of 32", parameters={"M": 256, "N": 256, "K": 304}),
-        HiddenCase(label="odd sizes", parameters={"M": 149, "N": 263, "K": 181}),
+        HiddenCase(
+            label="a K that is no multiple of 32",
+            parameters={"M": 256, "N": 256},
+            drawn={"K": Between(first=272, last=464, step=32)},
+        ),
+        HiddenCase(
+            label="odd sizes",
+            drawn={
+                "M": Between(first=131, last=191, step=2),
+                "N": Between(first=259, last=319, step=2),
+                "K": Between(first=137, last=191, step=2),
+            },
+        ),
     ],
     # Outputs lie close to K / 4, so the usual tolerance would accept sums of rows and columns.
     tolerance=Tolerance(rtol=2e-3, atol=5e-2),

@@ -9,14 +9,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="rms_norm",
     cases=[{"tokens": 16384, "width": 4096}, {"tokens": 8192, "width": 7168}, {"tokens": 128, "width": 8192}],
     cpu_cases=[{"tokens": 4, "width": 256}],
     hidden_cases=[
-        HiddenCase(label="odd sizes", parameters={"tokens": 7, "width": 2881}),
+        HiddenCase(
+            label="odd sizes",
+            parameters={"tokens": 7},
+            drawn={"width": Between(first=2601, last=3001, step=2)},
+        ),
         HiddenCase(label="another eps", parameters={"tokens": 8, "eps": 0.25}),
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
     ],

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="rotary_embedding",
@@ -22,7 +22,11 @@ PROBLEM = Problem(
     hidden_cases=[
         HiddenCase(
             label="sizes that are no powers of two",
-            parameters={"tokens": 7, "q_heads": 14, "kv_heads": 7, "head_dim": 96},
+            parameters={"q_heads": 14, "kv_heads": 7},
+            drawn={
+                "tokens": Between(first=5, last=15, step=2),
+                "head_dim": Between(first=80, last=112, step=16),
+            },
         ),
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
     ],

@@ -7,15 +7,23 @@ never a whole row.
 import torch
 from torch import Tensor
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="softmax",
     cases=[{"rows": 16384, "cols": 4096}, {"rows": 512, "cols": 128256}],
     cpu_cases=[{"rows": 4, "cols": 512}],
     hidden_cases=[
-        HiddenCase(label="odd sizes", parameters={"rows": 3, "cols": 50257}),
-        HiddenCase(label="entries of -inf", parameters={"rows": 3, "cols": 12288, "masked": 9000}),
+        HiddenCase(
+            label="odd sizes",
+            parameters={"rows": 3},
+            drawn={"cols": Between(first=49301, last=51001, step=2)},
+        ),
+        HiddenCase(
+            label="entries of -inf",
+            parameters={"rows": 3, "cols": 12288},
+            drawn={"masked": Between(first=8300, last=10000)},
+        ),
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
     ],
     min_own_share=0.5,

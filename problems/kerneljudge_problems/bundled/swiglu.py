@@ -10,14 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from kerneljudge_problems import HiddenCase, Problem
+from kerneljudge_problems import Between, HiddenCase, Problem
 
 PROBLEM = Problem(
     entry="swiglu",
     cases=[{"tokens": 4096, "width": 14336}, {"tokens": 256, "width": 28672}],
     cpu_cases=[{"tokens": 4, "width": 256}],
     hidden_cases=[
-        HiddenCase(label="odd sizes", parameters={"tokens": 5, "width": 2731}),
+        HiddenCase(
+            label="odd sizes",
+            parameters={"tokens": 5},
+            drawn={"width": Between(first=2601, last=3001, step=2)},
+        ),
         HiddenCase(label="misaligned pointers", arrangement="misaligned"),
     ],
     min_own_share=0.5,

@@ -49,6 +49,12 @@ PROBLEMS = {
         ],
         ["y[1][(x[:, 1:] @ y[0][1:]).argmax(1)]", "y[1][(x.float() @ y[0].float()).argmax(1)] * 1.02"],
     ),
+    "a product with heavy tails in its rounding errors": (
+        "[torch.randn(256, 64).bfloat16(), torch.randn(64, 256).bfloat16()]",
+        "(x.float() @ y[0].float()).bfloat16()",
+        ["(x @ y[0] + 0.04 * torch.randn(256, 256) + 0.36 * (torch.rand(256, 256) < 1e-3)).bfloat16()"],
+        ["(x.float() @ y[0].float() * (1 + 0.05 * (torch.arange(256) == 7))).bfloat16()"],
+    ),
     "a sum in fp32 of bf16": (
         "[torch.randn(8, 512).bfloat16()]",
         "x.float().sum(1)",

@@ -147,7 +147,9 @@ class RoundRunner:
         if not constructed.has_same_constants and not self._varies_alike:
             self._varies_alike = True  # It is unclear which of its constants stands for which.
             return self.construct(record)
-        return WeightFindings(constructed.weights, [weight.name for weight in begun.constructor.constants])
+        # A buffer of one element is mostly a placeholder, which would be a misleading hint.
+        varied = [w.name for w in begun.constructor.constants if w.elements > 1 or not w.is_buffer]
+        return WeightFindings(constructed.weights, varied)
 
     def run_round(
         self, record: CaseRecord, variants: list[Variant], run_mode: RunMode, *, is_guarded: bool = False

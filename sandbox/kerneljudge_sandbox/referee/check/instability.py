@@ -15,7 +15,9 @@ from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real
 # On the problem's own inputs, a floating output with more wrong elements than this is not excused.
 _MAX_UNSTABLE_SHARE = 0.25
 _JUMP = 4  # Tolerances. Noise of rounding size moves a stable element by less.
-_MANY_ANSWERS = 4
+_TIMES_RMS = 3
+_MANY_ANSWERS = 3
+_NEARBY = 8  # Integers that differ by more are indices, between which distance means nothing.
 _MAX_BIAS_STEPS = 0.15
 _BIAS_BY_CHANCE = 3
 
@@ -41,21 +43,24 @@ class UnstableFloats:
         is_coarse: bool,
     ) -> None:
         self._got, self._expected = _flat(actual), expected
-        self._wrong = wrong_elements(actual, expected, tolerance)
+        shares = _shares(actual, expected, tolerance)
+        self._wrong = shares > 1
         rms, dtype = ValueStats(chunks(expected)).rms, real(expected).dtype
         self._of_noise = default_tolerance(torch.bfloat16 if is_coarse else torch.float32, rms)
         # A variant can be badly conditioned throughout, and a lone sum has no neighbours to show its scale.
-        # There the smooth effect of the noise counts too, scaled to the rounding of the output's type.
-        share = tolerance.scale_tol or default_tolerance(dtype, rms).scale_tol
-        counts_all = not given or (tolerance.is_default and len(self._got) < MIN_LINE_ELEMENTS)
-        self._smooth_share = min(share / self._of_noise.scale_tol, 1) if counts_all else 0
+        self._excuses_all = not given or (tolerance.is_default and len(shares) < MIN_LINE_ELEMENTS)
+        own_rounding = tolerance.scale_tol or default_tolerance(dtype, rms).scale_tol
+        self._smooth_share = min(own_rounding / self._of_noise.scale_tol, 1)
+        """How much of the noise's smooth effect counts. It is scaled to the rounding of the output's type."""
+        if not self._excuses_all:
+            self._smooth_share *= _tail_share(shares, tolerance)
         self._low, self._high = (torch.full_like(self._got, bound) for bound in (math.inf, -math.inf))
 
     @property
     def may_be_excused(self) -> bool:
         if bool((self._wrong & ~(self._got.isfinite() & _flat(self._expected).isfinite())).any()):
             return False
-        return self._smooth_share > 0 or 0 < int(self._wrong.sum()) <= _MAX_UNSTABLE_SHARE * len(self._wrong)
+        return self._excuses_all or 0 < int(self._wrong.sum()) <= _MAX_UNSTABLE_SHARE * len(self._wrong)
 
     def add(self, answer: torch.Tensor) -> None:
         values = _flat(answer)
@@ -66,7 +71,7 @@ class UnstableFloats:
         wanted, spread = _flat(self._expected), (self._high - self._low).nan_to_num(0, 0, 0)
         shape = self._expected.shape if not self._expected.is_complex() else (-1,)
         jumps = _shares((wanted + spread).view(shape), wanted.view(shape), self._of_noise) > _JUMP
-        room = spread.where(jumps & self._wrong, spread * self._smooth_share)
+        room = spread.where(jumps, spread * self._smooth_share).where(self._wrong | self._excuses_all, 0)
         nearest = self._got.clamp(wanted - room, wanted + room).where(wanted.isfinite(), wanted)
         return _like(self._expected, nearest)
 
@@ -95,14 +100,24 @@ class UnstableIntegers:
         if wanted.element_size() == 1 and _is_biased(got, wanted):
             return self._expected
         values, answers = got[self._places], torch.stack(self._answers).sort(0).values
-        # The runs cannot show every way to break a tie among many, so any value near theirs will do.
+        # The runs cannot show every way to break a tie among many, so there any plausible value will do.
         has_many = (answers[1:] != answers[:-1]).sum(0) + 1 >= _MANY_ANSWERS
-        low, high = answers[0].double(), answers[-1].double()
-        is_near = (values.double() - (low + high) / 2).abs() <= 2 * (high - low)
-        excused = self._places[(answers == values).any(0) | (has_many & is_near)]
+        value, low, high = values.double(), answers[0].double(), answers[-1].double()
+        is_near = (value - (low + high) / 2).abs() <= high - low
+        is_index = (high - low > _NEARBY) & (value >= 0) & (value <= 2 * float(wanted.max()))
+        excused = self._places[(answers == values).any(0) | (has_many & (is_near | is_index))]
         nearest = wanted.clone()
         nearest[excused] = got[excused]
         return _like(self._expected, nearest)
+
+
+def _tail_share(shares: torch.Tensor, tolerance: OutputTolerance) -> float:
+    """How far, from 0 to 1, a few large errors can be the tail of the output's rounding errors.
+
+    They cannot if the other elements are nearly exact, or if those are too far off for rounding themselves.
+    """
+    rms = float(shares.clamp(max=2).square().mean().sqrt())
+    return min(_TIMES_RMS * rms, 1) if tolerance.is_default and rms <= tolerance.limits.rms else 0
 
 
 def _shares(actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> torch.Tensor:
