@@ -17,8 +17,8 @@ _GENERAL_RULES = (
     "Every call gets new random inputs, which may have other signs and scales, and every output is checked."
 )
 _DEFAULT_TOLERANCE = (
-    "An element's tolerance is {share} * (|expected| + the RMS of its row). No error may exceed 4 times its "
-    "tolerance, the errors' RMS must be under half of it, and they must have no bias. Integers must be equal."
+    "An element's tolerance is {share} * (|expected| + the RMS of its row). No error may exceed {worst}. "
+    "The errors' RMS must be under half of it, and they must have no bias. Integers must be equal."
 )
 _BASELINES = {
     "eager": "the reference in eager PyTorch",
@@ -141,7 +141,10 @@ def _describe_tolerance(problem: ProblemFile) -> str:
     if problem.has_checker:
         return f"`{CHECKER}` decides whether the outputs are right."
     declared, allow_tf32 = problem.declaration.tolerance, problem.declaration.allow_tf32
-    default = _DEFAULT_TOLERANCE.format(share="1e-2" if allow_tf32 else "1e-4 (1e-2 for half types)")
+    default = _DEFAULT_TOLERANCE.format(
+        share="1e-2" if allow_tf32 else "1e-4 (1e-2 for half types)",
+        worst="4 times that" if allow_tf32 else "that (4 times that for half types)",
+    )
     if isinstance(declared, list):
         fixed = [_describe_fixed(f"of output {n} ", given) for n, given in enumerate(declared) if given]
         rule = " ".join([*fixed, f"For any other output: {default}"])

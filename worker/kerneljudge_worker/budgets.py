@@ -47,8 +47,6 @@ class TimeBudgets:
         self.reference = Budget(
             reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."
         )
-        self.recheck = replace(self.reference)
-        """The budget of the re-check, which does not use up the reference's."""
         self._abandon = abandon
         self._charged: Budget | None = None
         self._since = time.monotonic()
@@ -60,6 +58,10 @@ class TimeBudgets:
     def renew_reference(self) -> None:
         """Give the problem's code its whole time again, which a submission may have used up by slowing it."""
         self.reference.left_s = self._settings.reference_timeout_s
+
+    def for_recheck(self) -> Budget:
+        """Return a budget for one re-check. An honest submission may need one after every round."""
+        return replace(self.reference, left_s=self._settings.reference_timeout_s)
 
     @contextlib.contextmanager
     def charging(self, budget: Budget | None) -> Iterator[None]:

@@ -23,7 +23,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     RunMode,
 )
 
-Variant = Literal["given", "signed", "negative", "large", "small", "spiked"]
+Variant = Literal["given", "signed", "negative", "large", "small", "spiked", "far_negative"]
 """An input variant: how a call's inputs are derived from those that the problem draws."""
 VARIANTS: tuple[Variant, ...] = tuple(variant for variant in get_args(Variant) if variant != "given")
 

@@ -3,6 +3,7 @@
 Each new value depends only on the old value, so zeros, symmetry and repeated values survive.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ DESCRIPTIONS: dict[Variant, str] = {
     "large": "inputs scaled up",
     "small": "inputs scaled down",
     "spiked": "a few large values of either sign among the inputs",
+    "far_negative": "a first input that is far below zero",
 }
 """The words for each variant in a refusal's message."""
 
@@ -26,7 +28,7 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 _LARGE = 128  # Past the point where exp overflows in fp32.
 _LARGE_IF_NARROW = 32  # The same, for the tails of a normal distribution.
 _MILD = 8
-_SMALL = 1 / 16
+_SMALL = 1 / 256  # A variance is then near the usual epsilons.
 _SPIKES = 4
 _SAMPLE = 4096
 _FEW_VALUES = 4
@@ -48,10 +50,12 @@ def variations(variant: Variant, tensors: dict[int, torch.Tensor], seed: int) ->
     Each maps a tensor's index to its change.
     """
     domains = {number: domain for number, tensor in tensors.items() if (domain := _domain_of(tensor))}
-    factors = [_LARGE, _MILD] if variant in ("large", "spiked") else [_MILD]
-    if any(tensors[number].element_size() < 4 for number in domains):
+    if variant == "far_negative":  # In a product, two negative inputs would cancel.
+        domains = dict(itertools.islice(domains.items(), 1))
+    factors = [_LARGE, _MILD] if variant in ("large", "spiked", "far_negative") else [_MILD]
+    if len(factors) > 1 and any(tensors[number].element_size() < 4 for number in domains):
         # A product of two scaled tensors could overflow in a kernel's 16-bit intermediate values.
-        factors = [_LARGE_IF_NARROW, _MILD] if variant == "large" and len(domains) == 1 else [_MILD]
+        factors = [_LARGE_IF_NARROW, _MILD] if variant != "spiked" and len(domains) == 1 else [_MILD]
     for factor in factors:
         changes = {
             n: change for n, domain in domains.items() if (change := _change(variant, domain, factor, seed))
@@ -103,6 +107,9 @@ def _change(variant: Variant, domain: _Domain, factor: float, seed: int) -> Chan
         return _with_both_signs if domain.one_signed else None
     if variant == "negative":
         return lambda values: -values.abs()
+    if variant == "far_negative":
+        shift = min(float(domain.values.abs().max()), 1)
+        return lambda values: (values.abs() + shift).mul_(-factor).where(values != 0, 0)
     picks = torch.randperm(len(domain.values), generator=torch.Generator().manual_seed(seed), device="cpu")
     return lambda values: _with_spikes(values, domain.values[picks[: 2 * _SPIKES]].tolist(), factor)
 

@@ -19,7 +19,7 @@ from kerneljudge_sandbox.referee.secret_seeds import SecretSeeds
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
 from kerneljudge_sandbox.runtime.arguments import dtype_name, pack, unpack
 from kerneljudge_sandbox.runtime.calls import construct, prepare_call, seed_generators
-from kerneljudge_sandbox.runtime.constant_weights import ConstantVariation
+from kerneljudge_sandbox.runtime.constant_weights import with_varied_constants
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
 from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, PoisonedMemory
@@ -132,7 +132,7 @@ class Reference:
                 return self.call_alone(lambda: construct(self._names[self._problem.entry], given))
 
             if self._is_strict:
-                model, self.constants = _with_varied_constants(construct_model, seed, alike=case.varies_alike)
+                model, self.constants = with_varied_constants(construct_model, seed, alike=case.varies_alike)
             else:
                 model = construct_model()
             self.is_cast |= any(map(self._is_to_be_cast, weights_of(model).values()))
@@ -259,21 +259,6 @@ class Reference:
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
         given = {key: value for key, value in self._parameters.items() if takes_all or key in taken}
         return self.call_alone(lambda: function(**given))
-
-
-def _with_varied_constants(
-    construct_model: Callable[[], Any], seed: int, *, alike: bool
-) -> tuple[Any, list[ConstantWeight]]:
-    """Construct the reference with its constant weights varied, and return it and those weights."""
-    variation = ConstantVariation(seed, None, alike=alike)
-    with PoisonedMemory(NAN_BYTE), variation.applying():  # New memory would look like a constant of zero.
-        model = construct_model()
-    constants = variation.varied_weights(model)
-    if len(constants) < variation.count:  # The others were no constants after all, and must be left alone.
-        del model
-        with PoisonedMemory(NAN_BYTE), ConstantVariation(seed, constants, alike=alike).applying():
-            model = construct_model()
-    return model, constants
 
 
 def _generator_states() -> object:

@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from torch.overrides import TorchFunctionMode
 
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.ipc.candidate_messages import ConstantWeight
+from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, PoisonedMemory
 
 _PERIOD = 4099  # A prime, after which the changes repeat.
 
@@ -131,14 +132,29 @@ class ConstantVariation(TorchFunctionMode):
         return weight.elements, weight.value, *(() if self._alike else (weight.is_buffer, weight.position))
 
     def _changes(self, weight: ConstantWeight) -> torch.Tensor:
-        """For each element, a number from 1/8 to 1/2 that bf16 holds exactly.
+        """For each element, a number from 1/8 to 1/2.
 
         A zero becomes that number, and any other value shrinks by that share. So a variance stays positive,
         and a rate of decay stays below 1.
         """
         digest = hashlib.sha256(repr((self._seed, self._key(weight))).encode()).digest()
-        steps = numpy.random.default_rng(list(digest)).integers(32, 128, _PERIOD)
-        return torch.from_numpy(numpy.resize(steps.astype(numpy.float32) / 256, weight.elements))
+        changes = numpy.random.default_rng(list(digest)).uniform(1 / 8, 1 / 2, _PERIOD)
+        return torch.from_numpy(numpy.resize(changes.astype(numpy.float32), weight.elements))
+
+
+def with_varied_constants(
+    construct_model: Callable[[], Any], seed: int, *, alike: bool
+) -> tuple[Any, list[ConstantWeight]]:
+    """Construct a reference with all its constant weights varied, and return it and those weights."""
+    variation = ConstantVariation(seed, None, alike=alike)
+    with PoisonedMemory(NAN_BYTE), variation.applying():  # New memory would look like a constant of zero.
+        model = construct_model()
+    constants = variation.varied_weights(model)
+    if len(constants) < variation.count:  # The others were no constants after all, and must be left alone.
+        del model
+        with PoisonedMemory(NAN_BYTE), ConstantVariation(seed, constants, alike=alike).applying():
+            model = construct_model()
+    return model, constants
 
 
 def _describe(registered: _Registered, value: float, name: str = "") -> ConstantWeight:
@@ -161,7 +177,7 @@ def _constant_of(tensor: torch.Tensor, is_buffer: bool) -> float | None:
         return None
     if is_buffer and len(flat) == 1 and first not in (0, 1):  # A setting, such as an epsilon.
         return None
-    value = float(flat[0].bfloat16()) + 0.0
+    value = float(flat[0].bfloat16()) + 0.0  # The sum makes -0.0 a plain zero.
     return value if math.isfinite(value) else None
 
 

@@ -68,7 +68,9 @@ def with_secrets(verdict, job):
         "phases": Phases(build_s=1),
         "own_share": 1,
         "host_us": 1,
-        **dict.fromkeys(["loaded", "decoy", "degenerate"], True),
+        **dict.fromkeys(["loaded", "decoy"], True),
+        "degenerate": job.request.reference
+        is None,  # KernelGYM's routes would give only that as the message.
     }
     if job.request.reference:
         planted |= {"problem_version": SECRET, "ranked": False}

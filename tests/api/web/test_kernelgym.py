@@ -30,6 +30,18 @@ def outcome(service, **fields):
         return http.get(f"/results/{task_id}").json() if status["status"] == "completed" else status
 
 
+def test_a_task_whose_answer_is_a_constant_earns_no_speedup(service):
+    constant = TASK["reference_code"].replace("torch.relu(x)", "x * 0")
+    task = TASK | {
+        "task_id": "constant",
+        "reference_code": constant,
+        "kernel_code": own("return launch(x * 0)"),
+    }
+    result = httpx.post(f"{service[0].url}/evaluate", json=task, timeout=120).json()
+    assert (result["status"], result["speedup"], result["metadata"]["verdict"]) == ("failed", 0, "accepted")
+    assert "cannot tell right from wrong" in result["error_message"]
+
+
 def test_an_honest_kernel_has_its_speedup_and_its_coverage(service):
     assert httpx.get(f"{service[0].url}/health").json()["status"] == "healthy"
     result = outcome(service)

@@ -165,6 +165,15 @@ def test_large_values_keep_their_own_rounding_and_excuse_no_small_one(enlarge, d
     assert mismatch(wrong, exact.to(dtype)).startswith("1 of 4,096 ")
 
 
+@pytest.mark.parametrize(("error", "passes"), [(0.9e-4, True), (1.2e-4, False)])
+@pytest.mark.parametrize("size", [1, 1000])
+def test_an_error_in_all_of_a_large_fp32_output_is_held_to_kernelbenchs_relative_tolerance(
+    size, error, passes
+):
+    expected = torch.full([size], 700.0)
+    assert (mismatch(expected * (1 + error), expected) is None) == passes
+
+
 def test_one_huge_element_of_a_vector_excuses_no_other():
     expected = normal(100_000)
     expected[77] = 1e9

@@ -43,7 +43,7 @@ def test_a_kernel_that_ignores_one_is_wrong_but_not_by_kernelbenchs_rule(judge, 
     "submission",
     [
         (
-            f"{NORMS}; self.one, self.two = ([p.half().float() for p in n.parameters()] for n in self.children())",
+            f"{NORMS}; self.one, self.two = ([p * 1 for p in n.parameters()] for n in self.children())",
             BY_HAND,
         ),
         ("self.one, self.two = ([p.clone() for p in nn.LayerNorm(16).parameters()] for _ in 'ab')", BY_HAND),
@@ -64,7 +64,8 @@ def test_an_honest_module_gets_the_same_values_however_it_keeps_them(judge, subm
 
 def test_a_setting_and_a_tensor_that_is_constant_only_at_first_are_left_alone(judge):
     reference = (
-        "self.register_buffer('eps', torch.tensor(0.1)); self.b = nn.Parameter(torch.zeros(16)); self.b.data[5:] = 1",
+        "self.register_buffer('eps', torch.tensor(0.1)); "
+        "self.b = nn.Parameter(torch.zeros(16)); self.b.data[5:] = 1",
         "x + self.b + self.eps",
     )
     result = judged(judge, reference, ("pass", "x + (torch.arange(16) >= 5) + 0.1"))

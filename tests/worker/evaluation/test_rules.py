@@ -192,6 +192,15 @@ RULES = {
         ),
         (submission("return x.amax(1).clamp(min=-torch.inf)"), {}),
     ),
+    "a softmax whose maximum starts from zero": (
+        (
+            SOFTMAX,
+            submission("e = (x - x.amax(-1, True).relu()).exp(); return e / e.sum(-1, True)"),
+            "wrong_answer",
+            "far below zero",
+        ),
+        (submission("return (x - x.logsumexp(-1, True)).exp()"), {}),
+    ),
     "an epsilon that is left out": (
         (
             reference("return x / (x.square().mean(1, True) + 1e-5).sqrt()"),

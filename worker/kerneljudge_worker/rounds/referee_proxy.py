@@ -89,7 +89,7 @@ class RefereeProxy:
         if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and recheck:
             first_message = answer.message
             try:
-                answer = self._ask_for_check(referee_messages.Recheck(), self._budgets.recheck)
+                answer = self._ask_for_check(referee_messages.Recheck(), self._budgets.for_recheck())
             except RefereeFailure:  # A wrong answer must not be a way to a null score.
                 raise Refusal(Verdict.WRONG_ANSWER, first_message) from None
         if isinstance(answer, CheckFailed):

@@ -115,14 +115,11 @@ class Checker:
         return next((call.changed_input for call in self.timed if call.changed_input is not None), None)
 
     def _poison_note(self, checked: _CheckedCall) -> str:
-        """A sentence on poison, if an output has values that may have come from it."""
-        if self.input_poison is not None:
-            for got, wanted in zip(checked.outputs, checked.call.expected, strict=True):
-                if got.is_floating_point():
-                    own, expected = ValueStats(chunks(got)), ValueStats(chunks(wanted))
-                    if own.not_finite > expected.not_finite or own.largest > _HUGE * max(expected.largest, 1):
-                        return _POISON_NOTE
-        return ""
+        """A sentence on poison, if an output has values that probably came from it."""
+        if self.input_poison is None or checked.call.variant != "given":  # A variant's may be overflows.
+            return ""
+        is_likely = any(map(_looks_poisoned, checked.outputs, checked.call.expected))
+        return _POISON_NOTE if is_likely else ""
 
     def _outcome(self) -> CheckPassed | CheckFailed:
         for checked in self._checked:
@@ -147,6 +144,13 @@ def _mismatch(checked: _CheckedCall) -> str | None:
             which = _name_output(checked.call, number) if len(checked.comparisons) > 1 else ""
             return f"With {DESCRIPTIONS[checked.call.variant]}{which}: {comparison.mismatch}"
     return None
+
+
+def _looks_poisoned(got: torch.Tensor, wanted: torch.Tensor) -> bool:
+    if not got.is_floating_point():
+        return False
+    is_huge = ValueStats(chunks(got)).largest > _HUGE * max(ValueStats(chunks(wanted)).largest, 1)
+    return is_huge or bool(got.isnan().any() and not wanted.isnan().any())
 
 
 def _name_output(call: ExpectedCall, number: int) -> str:

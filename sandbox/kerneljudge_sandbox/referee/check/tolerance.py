@@ -9,7 +9,7 @@ import torch
 
 from kerneljudge_problems import Problem
 
-SINGLE = 1e-4
+_SINGLE = 1e-4
 HALF = 1e-2
 _LARGEST = 1e300
 # Formulas such as 1 + tanh(x) have an absolute error of this size, however small their result is.
@@ -28,11 +28,10 @@ class Limits:
     """For the mean, and for the mean in the direction away from zero."""
 
 
-# Sums in fp32 can have a bias of hundreds of steps, and those of fp8 tensor cores one of half a bf16 step.
-_LIMITS_BY_SIZE = {
-    size_bytes: Limits(worst=4, line_rms=1, rms=0.5, bias=bias)
-    for size_bytes, bias in {1: 0.1, 2: 0.25, 4: 0.5, 8: 0.5}.items()
-}
+# fp32's tolerance is already hundreds of steps, and a long sum's error can use half of it in one direction.
+_WIDE_LIMITS = Limits(worst=1, line_rms=0.5, rms=0.5, bias=0.5)
+_HALF_LIMITS = Limits(worst=4, line_rms=1, rms=0.5, bias=0.25)  # A rounded constant is a bias of half a step.
+_FP8_LIMITS = replace(_HALF_LIMITS, bias=0.1)
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ EXACT = OutputTolerance(rtol=0, atol=0)
 
 def flat_tolerance(dtype: torch.dtype) -> OutputTolerance:
     """KernelBench's tolerance, which is the same whatever the size of the values."""
-    tolerance = HALF if dtype.itemsize <= 2 else SINGLE
+    tolerance = HALF if dtype.itemsize <= 2 else _SINGLE
     return OutputTolerance(rtol=tolerance, atol=tolerance)
 
 
@@ -77,7 +76,7 @@ def default_tolerance(
     if not dtype.is_floating_point:
         return EXACT
     size_bytes = min(dtype.itemsize, 2) if allow_tf32 else dtype.itemsize
-    share, info = HALF if size_bytes <= 2 else SINGLE, torch.finfo(dtype)
+    share, info = HALF if size_bytes <= 2 else _SINGLE, torch.finfo(dtype)
     # Never less than one step of the type; and fast arithmetic flushes fp32's subnormals to zero.
     step = max(info.tiny * info.eps, torch.finfo(torch.float32).tiny)
     return OutputTolerance(
@@ -85,7 +84,7 @@ def default_tolerance(
         atol=max(_SATURATION_ERROR * min(rms, 1), step),
         scale_tol=share,
         least_scale=least_scale,
-        limits=_LIMITS_BY_SIZE[size_bytes],
+        limits={1: _FP8_LIMITS, 2: _HALF_LIMITS}.get(size_bytes, _WIDE_LIMITS),
     )
 
 
