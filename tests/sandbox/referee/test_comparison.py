@@ -174,6 +174,21 @@ def test_an_error_in_all_of_a_large_fp32_output_is_held_to_kernelbenchs_relative
     assert (mismatch(expected * (1 + error), expected) is None) == passes
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_large_rows_and_large_columns_together_keep_their_rounding(seed):
+    scale = torch.ones(256, 256)
+    scale[:6] *= 128
+    scale[:, :4] *= 128
+    exact = normal(256, 256, seed=seed) * scale
+    assert mismatch(exact + 2e-3 * scale * normal(256, 256, seed=9), exact.bfloat16()) is None
+
+
+def test_rows_of_every_size_leave_the_largest_its_tolerance():
+    expected = normal(64, 64) * torch.logspace(-35, 0, 64)[:, None]
+    assert mismatch(expected * (1 + 1e-6), expected) is None
+    assert mismatch(expected * 1.001, expected)
+
+
 def test_one_huge_element_of_a_vector_excuses_no_other():
     expected = normal(100_000)
     expected[77] = 1e9

@@ -4,6 +4,10 @@ An element can be small by cancellation, and still has the rounding error of its
 or a mask value such as -1e9, must not excuse errors in the small values beside it.
 """
 
+import functools
+import math
+from collections.abc import Callable
+
 import numpy
 import torch
 
@@ -12,6 +16,7 @@ from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, row_blocks, s
 MIN_LINE_ELEMENTS = 16
 """The fewest values from which a row or a column is judged on its own."""
 
+_TINY = torch.finfo(torch.float32).tiny
 _SAMPLE = 4096
 _GAP = 100
 _MIN_BELOW_GAP = 8
@@ -19,49 +24,67 @@ _ROOM_BELOW_GAP = 8  # The sample can miss the largest of the values below the g
 
 
 class LocalScale:
-    """The RMS of each element's row, or of its column if the columns differ in size more than the rows do.
+    """The RMS of each element's row, times the factor by which its column is larger than the others, if any.
 
-    If the values fall into two groups, and one is far larger, the smaller ones get their own group's RMS.
+    Rows and columns change roles if the columns differ in size more than the rows do. If the values fall into
+    two groups, and one is far larger, the smaller ones get their own group's RMS.
     """
 
     def __init__(self, expected: torch.Tensor) -> None:
         stats = ValueStats(chunks(expected))
         self._smaller_group = _group_below_gap(expected, stats.largest)
-        self._lines, self._is_by_row = _rms_of_lines(expected, stats)
+        unit = max(stats.largest, _TINY)  # Dividing by it keeps the squares finite.
+        rows, columns = _rms_of_lines(expected, lambda _: unit, otherwise=stats.rms / unit)
+        if rows is None:
+            self._rows, self._columns = None, columns * unit
+        elif rows.mean() <= columns.mean():  # Both have the same RMS, so the more varied has the lower mean.
+            self._rows = rows = _as_divisor(rows, unit)
+            self._columns = _rms_of_lines(expected, lambda span: rows[span], otherwise=1)[1].clamp_(min=1)
+        else:
+            self._columns = columns = _as_divisor(columns, unit)
+            factors = _rms_of_lines(expected, lambda _: columns, otherwise=1)[0]
+            self._rows = None if factors is None else factors.clamp_(min=1)
 
     def of(self, magnitudes: torch.Tensor, first_row: int) -> torch.Tensor:
         """The scale for one of the output's `row_blocks`, given as magnitudes. It broadcasts to the block."""
-        scale = self._lines[first_row : first_row + len(magnitudes), None] if self._is_by_row else self._lines
+        scale = self._columns
+        if self._rows is not None:
+            scale = scale * self._rows[first_row : first_row + len(magnitudes)]
         if self._smaller_group is None:
             return scale
         ceiling, rms = self._smaller_group
         return scale.where(magnitudes > ceiling, rms)
 
 
-def _rms_of_lines(expected: torch.Tensor, stats: ValueStats) -> tuple[torch.Tensor, bool]:
-    """The RMS of each row or each column, and whether it is of the rows."""
-    unit = max(stats.largest, torch.finfo(torch.float32).tiny)  # Dividing by it keeps the squares finite.
-    of_rows, of_columns, height = [], None, 0
+def _rms_of_lines(
+    expected: torch.Tensor, divisor_of: Callable[[slice], torch.Tensor | float], *, otherwise: float
+) -> tuple[torch.Tensor | None, torch.Tensor]:
+    """The RMS of each row, unless they are short, and of each column, once the rows have been divided.
+
+    A line with few values but zeros gets `otherwise`.
+    """
+
+    def rms(squares: torch.Tensor, used: torch.Tensor, length: int) -> torch.Tensor:
+        return squares.div(length).sqrt_().masked_fill_(used < MIN_LINE_ELEMENTS, otherwise)
+
+    rows, column_squares, column_counts, height = [], [], [], 0
     for block in row_blocks(expected):
-        squares = block.nan_to_num(0, 0, 0).div_(unit).square_()
+        squares = block.nan_to_num(0, 0, 0).div_(divisor_of(slice(height, height + len(block)))).square_()
         are_used = block.ne(0)
         if block.shape[1] >= MIN_LINE_ELEMENTS:
-            of_rows.append(_rms(squares.sum(1), are_used.sum(1), block.shape[1], stats.rms / unit))
-        sums = squares.sum(0), are_used.sum(0)
-        of_columns = sums if of_columns is None else (of_columns[0] + sums[0], of_columns[1] + sums[1])
+            rows.append(rms(squares.sum(1), are_used.sum(1), block.shape[1]))
+        column_squares.append(squares.sum(0))
+        column_counts.append(are_used.sum(0))
         height += len(block)
-    assert of_columns is not None
-    columns = _rms(*of_columns, height, stats.rms / unit)
-    if of_rows:
-        rows = torch.cat(of_rows)
-        if rows.mean() <= columns.mean():  # Both have the same RMS, so the more varied has the lower mean.
-            return rows * unit, True
-    return columns * unit, False
+    columns = rms(
+        functools.reduce(torch.add, column_squares), functools.reduce(torch.add, column_counts), height
+    )
+    return torch.cat(rows)[:, None] if rows else None, columns
 
 
-def _rms(squares: torch.Tensor, used: torch.Tensor, length: int, otherwise: float) -> torch.Tensor:
-    """The RMS of each line from its sum of squares, or `otherwise` for one with few values but zeros."""
-    return squares.div(length).sqrt_().masked_fill_(used < MIN_LINE_ELEMENTS, otherwise)
+def _as_divisor(rms: torch.Tensor, unit: float) -> torch.Tensor:
+    """The RMS of some lines in the output's own units, and large enough where their squares underflowed."""
+    return rms.clamp(min=math.sqrt(_TINY)).mul_(unit).clamp_(min=_TINY)
 
 
 def _group_below_gap(expected: torch.Tensor, largest: float) -> tuple[float, float] | None:

@@ -21,7 +21,7 @@ from kerneljudge_sandbox.referee.input_noise import InputNoise
 from kerneljudge_sandbox.referee.reference import Reference, RunPrecision
 
 _RUNS_BEFORE_EACH_COMPARISON = (4, 4, 8, 16, 32)
-_MAX_NOISY_S = 10
+_MAX_NOISY_S = 60
 _MAX_NOISY_CALL_BYTES = 4 << 30
 # The noisy runs stop early if many elements are still wrong, and the latest runs have explained few of them.
 _FEW_ELEMENTS = 64
