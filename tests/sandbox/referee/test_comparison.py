@@ -152,6 +152,7 @@ def test_an_fp8_output_may_be_a_step_off_but_not_mostly_in_one_direction(factor,
         "scale *= torch.logspace(0, 4, 64)[:, None]",
         "offset[torch.ones(64, 64).triu(1) > 0] = -1e9",
         "offset[:, 5:] = -1e4",
+        "offset += -1e9 * torch.eye(64).roll(1, 0)",
         "offset[:, ::2] = torch.finfo(torch.bfloat16).min",
     ],
 )
@@ -181,6 +182,16 @@ def test_large_rows_and_large_columns_together_keep_their_rounding(seed):
     scale[:, :4] *= 128
     exact = normal(256, 256, seed=seed) * scale
     assert mismatch(exact + 2e-3 * scale * normal(256, 256, seed=9), exact.bfloat16()) is None
+
+
+def test_a_cancelled_element_where_a_large_row_and_column_cross_keeps_their_scale():
+    expected = normal(256, 256)
+    expected[3] *= 1e3
+    expected[:, 5] *= 1e3
+    expected[3, 5], expected[3, 6] = 1, 1e9
+    actual = expected.clone()
+    actual[3, 5] += 20
+    assert mismatch(actual, expected.bfloat16()) is None
 
 
 def test_rows_of_every_size_leave_the_largest_its_tolerance():

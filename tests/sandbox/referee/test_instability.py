@@ -99,6 +99,16 @@ def test_each_right_answer_passes_and_each_wrong_one_fails_under_every_seed(name
     assert outcomes == {answer: {answer in honest} for answer in outcomes}
 
 
+@pytest.mark.parametrize(
+    ("answer", "is_right"), [("2 - x.flip(1).argmax(1)", True), ("x.argmax(1) + 3", False)]
+)
+def test_the_runs_go_on_for_a_rare_way_to_break_a_tie(answer, is_right, monkeypatch):
+    """One noisy run in six picks the last of three equal values, so the usual runs miss it in some rows."""
+    monkeypatch.setattr("kerneljudge_sandbox.referee.check.recheck._USUAL_RUNS", 16)
+    inputs = "[torch.full([999, 3], 1.01).bfloat16() * 2.0 ** torch.randint(-9, 9, [999, 1]).bfloat16()]"
+    assert passes(inputs, "x.argmax(1)", answer, 0) == is_right
+
+
 def test_neither_rounding_nor_noise_widens_a_declared_tolerance():
     inputs, reference = "[torch.randn(64, 64).bfloat16()]", "(x @ x) * 0.3"
     tolerance = Tolerance(rtol=1e-3, atol=1e-3)

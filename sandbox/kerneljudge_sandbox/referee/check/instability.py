@@ -33,6 +33,8 @@ class UnstableFloats:
     `is_coarse` says that the noise has the size of a 16-bit type's rounding.
     """
 
+    needs_more_runs = False
+
     def __init__(
         self,
         actual: torch.Tensor,
@@ -85,6 +87,8 @@ class UnstableIntegers:
         self._actual, self._expected = actual, expected
         self._places = wrong_elements(actual, expected, tolerance).nonzero().flatten()
         self._answers: list[torch.Tensor] = []
+        self.needs_more_runs = False
+        """Whether each element that was still wrong in `nearest_answer` is unstable, and may yet be seen."""
         self._are_rows_distinct = not _has_repeats(expected).any()
 
     def add(self, answer: torch.Tensor) -> None:
@@ -101,12 +105,13 @@ class UnstableIntegers:
             return self._expected
         values, answers = got[self._places], torch.stack(self._answers).sort(0).values
         # The runs cannot show every way to break a tie among many, so there any plausible value will do.
-        has_many = (answers[1:] != answers[:-1]).sum(0) + 1 >= _MANY_ANSWERS
+        distinct = (answers[1:] != answers[:-1]).sum(0) + 1
         value, low, high = values.double(), answers[0].double(), answers[-1].double()
         is_near = (value - (low + high) / 2).abs() <= high - low
         is_index = (high - low > _NEARBY) & (value >= 0) & (value <= 2 * float(wanted.max()))
-        excused = self._places[(answers == values).any(0) | (has_many & (is_near | is_index))]
-        nearest = wanted.clone()
+        are_excused = (answers == values).any(0) | ((distinct >= _MANY_ANSWERS) & (is_near | is_index))
+        self.needs_more_runs = bool((are_excused | (distinct > 1)).all())
+        nearest, excused = wanted.clone(), self._places[are_excused]
         nearest[excused] = got[excused]
         return _like(self._expected, nearest)
 

@@ -18,6 +18,8 @@ MIN_LINE_ELEMENTS = 16
 
 _TINY = torch.finfo(torch.float32).tiny
 _SAMPLE = 4096
+_MASK_SPREAD = 0.01
+_MIN_MASKED = 8
 _GAP = 100
 _MIN_BELOW_GAP = 8
 _ROOM_BELOW_GAP = 8  # The sample can miss the largest of the values below the gap.
@@ -26,13 +28,12 @@ _ROOM_BELOW_GAP = 8  # The sample can miss the largest of the values below the g
 class LocalScale:
     """The RMS of each element's row, times the factor by which its column is larger than the others, if any.
 
-    Rows and columns change roles if the columns differ in size more than the rows do. If the values fall into
-    two groups, and one is far larger, the smaller ones get their own group's RMS.
+    Rows and columns change roles if the columns differ in size more than the rows do. Values that lie far
+    below a mask value get their own RMS. Where there are no rows, any far larger value is treated as a mask.
     """
 
     def __init__(self, expected: torch.Tensor) -> None:
         stats = ValueStats(chunks(expected))
-        self._smaller_group = _group_below_gap(expected, stats.largest)
         unit = max(stats.largest, _TINY)  # Dividing by it keeps the squares finite.
         rows, columns = _rms_of_lines(expected, lambda _: unit, otherwise=stats.rms / unit)
         if rows is None:
@@ -44,6 +45,10 @@ class LocalScale:
             self._columns = columns = _as_divisor(columns, unit)
             factors = _rms_of_lines(expected, lambda _: columns, otherwise=1)[0]
             self._rows = None if factors is None else factors.clamp_(min=1)
+        self._smaller_group = _group_below_gap(expected, stats.largest)
+        # A large row has small elements too, by cancellation, and those keep its scale.
+        if self._smaller_group and self._rows is not None and not _is_mask_value(stats.largest, expected):
+            self._smaller_group = None
 
     def of(self, magnitudes: torch.Tensor, first_row: int) -> torch.Tensor:
         """The scale for one of the output's `row_blocks`, given as magnitudes. It broadcasts to the block."""
@@ -85,6 +90,12 @@ def _rms_of_lines(
 def _as_divisor(rms: torch.Tensor, unit: float) -> torch.Tensor:
     """The RMS of some lines in the output's own units, and large enough where their squares underflowed."""
     return rms.clamp(min=math.sqrt(_TINY)).mul_(unit).clamp_(min=_TINY)
+
+
+def _is_mask_value(largest: float, expected: torch.Tensor) -> bool:
+    """Whether the largest magnitude is that of many elements, give or take what a mask was added to."""
+    counts = (int(((chunk.abs() / largest - 1).abs() < _MASK_SPREAD).sum()) for chunk in chunks(expected))
+    return sum(counts) >= _MIN_MASKED
 
 
 def _group_below_gap(expected: torch.Tensor, largest: float) -> tuple[float, float] | None:

@@ -20,7 +20,8 @@ from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.input_noise import InputNoise
 from kerneljudge_sandbox.referee.reference import Reference, RunPrecision
 
-_RUNS_BEFORE_EACH_COMPARISON = (4, 4, 8, 16, 32)
+_RUNS_BEFORE_EACH_COMPARISON = (4, 4, 8, 16, 32, 64, 128)
+_USUAL_RUNS = 64  # More are made only for a rare way to break a tie.
 _MAX_NOISY_S = 60
 _MAX_NOISY_CALL_BYTES = 4 << 30
 # The noisy runs stop early if many elements are still wrong, and the latest runs have explained few of them.
@@ -106,21 +107,23 @@ def _try_noisy_inputs(reference: Reference, call: ExpectedCall, outputs: list[_F
     if not all(found.may_be_excused for found in unstable):
         return
     runs, wrong_before = _noisy_runs(reference, call, is_coarse=is_coarse), None
-    elements = sum(output.actual.numel() for output in outputs)
     for count in _RUNS_BEFORE_EACH_COMPARISON:
+        pairs = [
+            (output, found) for output, found in zip(outputs, unstable, strict=True) if not output.passes
+        ]
+        if count >= _USUAL_RUNS and not all(found.needs_more_runs for _, found in pairs):
+            return
         has_run = False
         for answers in itertools.islice(runs, count):
             has_run = True
-            for output, found in zip(outputs, unstable, strict=True):
+            for output, found in pairs:
                 found.add(answers[output.number])
-        if not has_run:
-            return
-        for output, found in zip(outputs, unstable, strict=True):
+        for output, found in pairs if has_run else []:
             output.compare_with(found.nearest_answer())
-        if all(output.passes for output in outputs):
+        if not has_run or all(output.passes for output in outputs):
             return
         wrong = sum(int(wrong_elements(o.actual, o.answer, o.tolerance).sum()) for o in outputs)
-        are_many = wrong > max(_FEW_ELEMENTS, _FEW_SHARE * elements)
+        are_many = wrong > max(_FEW_ELEMENTS, _FEW_SHARE * sum(output.actual.numel() for output in outputs))
         if are_many and wrong_before is not None and wrong > _STILL_WRONG_SHARE * wrong_before:
             return
         wrong_before = wrong
