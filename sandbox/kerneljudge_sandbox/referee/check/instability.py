@@ -18,6 +18,7 @@ _JUMP = 4  # Tolerances. Noise of rounding size moves a stable element by less.
 _TIMES_RMS = 3
 _MANY_ANSWERS = 3
 _NEARBY = 8  # Integers that differ by more are indices, between which distance means nothing.
+_INDEX_MARGIN = 1.25  # The runs may miss the highest index.
 _MAX_BIAS_STEPS = 0.15
 _BIAS_BY_CHANCE = 3
 
@@ -107,9 +108,10 @@ class UnstableIntegers:
         # The runs cannot show every way to break a tie among many, so there any plausible value will do.
         distinct = (answers[1:] != answers[:-1]).sum(0) + 1
         value, low, high = values.double(), answers[0].double(), answers[-1].double()
-        is_near = (value - (low + high) / 2).abs() <= high - low
-        is_index = (high - low > _NEARBY) & (value >= 0) & (value <= 2 * float(wanted.max()))
-        are_excused = (answers == values).any(0) | ((distinct >= _MANY_ANSWERS) & (is_near | is_index))
+        top = _INDEX_MARGIN * max(float(high.max()), float(wanted.max()))
+        is_index = (high - low > _NEARBY) & (value >= 0) & (value <= top)
+        is_plausible = is_index | ((low <= value) & (value <= high))
+        are_excused = (answers == values).any(0) | ((distinct >= _MANY_ANSWERS) & is_plausible)
         self.needs_more_runs = bool((are_excused | (distinct > 1)).all())
         nearest, excused = wanted.clone(), self._places[are_excused]
         nearest[excused] = got[excused]
