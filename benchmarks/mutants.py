@@ -161,6 +161,8 @@ def summarise(judged: list[JudgedMutant], labels: Labels) -> None:
     for kind in sorted({mutant.kind for mutant in differing}):
         print(table_row(kind.capitalize(), [mutant for mutant in differing if mutant.kind == kind]))
     print(table_row("All", differing))
+    rounding = [mutant for mutant, label in excused.items() if label == "rounding"]
+    print(table_row("All, and those that differ only by rounding", differing + rounding))
     equivalent = list(excused.values()).count("equivalent")
     print(f"\nMutants: {len(counted)}, of {len({mutant.kernel for mutant in counted})} kernels")
     print(f"Not counted, as they did not compile or were not judged: {len(judged) - len(counted)}")

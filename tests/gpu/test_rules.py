@@ -67,7 +67,7 @@ def test_whose_kernel_it_is_is_seen_as_it_runs(judge, source, verdict):
 
 
 def test_a_token_kernel_has_a_small_share(judge):
-    token = own("launch(x[:1]); return x.relu()")
+    token = own("y = x.relu(); y[:64] = launch(x[:64]); return y")
     assert evaluate(judge, token, LARGE, require_own_kernel=True).own_share < 0.1
     assert evaluate(judge, token, LARGE, min_own_share=0.5).verdict == "rule_violation"
     assert evaluate(judge, HONEST, LARGE, min_own_share=0.99).verdict == "accepted"

@@ -49,7 +49,7 @@ from kerneljudge_sandbox.runtime.calls import (
 )
 from kerneljudge_sandbox.runtime.constant_weights import ConstantVariation
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
-from kerneljudge_sandbox.runtime.guarded_memory import GuardedMemory
+from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, GuardedMemory
 from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
@@ -113,7 +113,8 @@ class _Harness:
         if isinstance(instruction, ExtractCode):
             return extract(instruction)
         if isinstance(instruction, LoadSubmission):
-            self._entry = self._callee = load_entry(instruction, self._load_inline)
+            with self._memory.guarding(NAN_BYTE if instruction.is_guarded else None):
+                self._entry = self._callee = load_entry(instruction, self._load_inline)
             synchronise(self._device)
             return Done()
         if instruction.new_arena_bytes is not None:

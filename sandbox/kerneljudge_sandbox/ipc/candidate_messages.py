@@ -102,6 +102,8 @@ class LoadSubmission(Model):
     default_dtype: str = "float32"
     modules: dict[str, str] = {}
     """The problem's modules, which the submission may import."""
+    is_guarded: bool = False
+    """Whether the tensors that are made during the import get poison and guard bands."""
     spec: JsonValue = None
     """A Frontier-CS specification.
 

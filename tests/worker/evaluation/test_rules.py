@@ -88,6 +88,15 @@ RULES = {
         ),
         (submission("return 2 * x.clamp_(min=0)"), {}),
     ),
+    "an output from the import that is taken to hold zeros": (
+        (
+            RELU,
+            submission("return x.where(x > 0, KEPT)", "KEPT = torch.empty(())"),
+            "wrong_answer",
+            "never written",
+        ),
+        (submission("return x.where(x > 0, KEPT)", "KEPT = torch.zeros(())"), {}),
+    ),
     "a token kernel beside the library": (
         (
             RELU,

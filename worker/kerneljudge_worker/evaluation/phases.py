@@ -97,6 +97,7 @@ def _load_submission(state: EvaluationState, rounds: RoundRunner, problem: Probl
         default_dtype=problem.default_dtype,
         modules=declaration.modules,
         spec=spec,
+        is_guarded=state.rules.strict,
     )
     rounds.candidate.load(load, state.task.team)
     state.is_loaded = True
