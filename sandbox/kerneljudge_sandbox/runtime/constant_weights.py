@@ -175,7 +175,7 @@ def _constant_of(tensor: torch.Tensor, is_buffer: bool) -> float | None:
     first = float(flat[0])
     if not math.isfinite(first) or first != float(flat[-1]) or not bool((flat == first).all()):
         return None
-    if is_buffer and len(flat) == 1 and first not in (0, 1):  # A setting, such as an epsilon.
+    if is_buffer and len(flat) == 1 and first != 1:  # A setting such as an epsilon, or a counter.
         return None
     value = float(flat[0].bfloat16()) + 0.0  # The sum makes -0.0 a plain zero.
     return value if math.isfinite(value) else None

@@ -31,6 +31,8 @@ def preload(program, arguments):
     else:
         for module in FOR_THE_COMMAND:
             importlib.import_module(module)
+        # As in conftest.py: times on the CPU never settle, so a worker would sample for as long as it may.
+        sys.modules["kerneljudge_worker.evaluation.phases"]._SAMPLING_S = 0.1
         # Its own modules are imported again, since their consoles look at the terminal as they are made.
         for module in [name for name in sys.modules if name.startswith(program)]:
             del sys.modules[module]

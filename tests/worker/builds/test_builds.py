@@ -52,6 +52,8 @@ def test_cpp_is_a_kernel_if_it_writes_by_itself_and_its_build_is_not_charged_to_
         "wrapper": False,
         "PyTorch and Python": False,
     }
+    dropped = submission("ext.own_relu(x); return ext.wrapper(x)", WITH_TORCH)
+    assert "kernels are skipped" in evaluate(judge, dropped, require_own_kernel=True).message
 
 
 def test_extensions_of_one_name_do_not_mix(judge):

@@ -62,11 +62,13 @@ def test_an_honest_module_gets_the_same_values_however_it_keeps_them(judge, subm
     assert result.verdict == "accepted", result.message
 
 
-def test_a_setting_and_a_tensor_that_is_constant_only_at_first_are_left_alone(judge):
+def test_a_setting_a_counter_and_a_tensor_that_is_constant_only_at_first_are_left_alone(judge):
     reference = (
-        "self.register_buffer('eps', torch.tensor(0.1)); "
+        "self.register_buffer('eps', torch.tensor(0.1)); self.register_buffer('calls', torch.zeros(())); "
         "self.b = nn.Parameter(torch.zeros(16)); self.b.data[5:] = 1",
-        "x + self.b + self.eps",
+        "x + self.b + self.eps + self.calls.add_(1)",
     )
-    result = judged(judge, reference, ("pass", "x + (torch.arange(16) >= 5) + 0.1"))
+    result = judged(
+        judge, reference, ("self.n = iter(range(1, 99))", "x + (torch.arange(16) >= 5) + 0.1 + next(self.n)")
+    )
     assert result.verdict == "accepted", result.message
