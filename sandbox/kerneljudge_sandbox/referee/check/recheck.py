@@ -90,7 +90,8 @@ def _try_higher_precision(
         expected = call.expected[output.number]
         precise = repeated.outputs[output.number].to(expected.dtype)
         given, random = call.variant == "given", repeated.is_random
-        only_noise |= given and not random and is_only_noise(expected, precise)
+        has_cancelled = call.tolerances[output.number].least_scale > 0  # It is usually larger.
+        only_noise |= given and not random and not has_cancelled and is_only_noise(expected, precise)
         widened = allow_for_rounding(
             call.tolerances[output.number], expected, precise, given=given, random=random
         )
