@@ -21,6 +21,7 @@ _SEEDING_FUNCTIONS: list[tuple[object, str]] = [
     (numpy.random, "default_rng"),
     (random, "seed"),
 ]
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 class SecretSeeds:
@@ -65,6 +66,8 @@ class SecretSeeds:
 
     def _mixed(self, seed: object) -> int:
         self.is_seeded_by_problem = True
+        seed = getattr(seed, "bit_generator", seed)
+        seed = getattr(seed, "state", seed)  # The text of one of NumPy's generators would be its address.
         return int.from_bytes(hashlib.sha256(f"{self._secret} {seed}".encode()).digest()[:4])
 
     def _mixing(self, function: Callable[[int], object]) -> Callable[..., object]:
@@ -88,7 +91,14 @@ class SecretSeeds:
             def seed(self, a: object = None, version: int = 2) -> None:
                 super().seed(mixed(a), version)
 
+        def mixing(kind: Any) -> type:
+            def initialise(bits: object, seed: object = None) -> None:
+                kind.__init__(bits, mixed(seed))
+
+            return type(kind.__name__, (kind,), {"__init__": initialise})
+
         return [
+            *((numpy.random, name, mixing(getattr(numpy.random, name))) for name in _BIT_GENERATORS),
             (torch, "Generator", Generator),
             (numpy.random, "RandomState", RandomState),
             (random, "Random", Random),
