@@ -1,4 +1,4 @@
-"""The checks that work differently on a GPU: skipped kernels, poisoned memory and guard bands."""
+"""The checks that work differently on a GPU: skipped kernels, poison, guard bands and ties."""
 
 import pytest
 
@@ -6,7 +6,8 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
 from tests.support.harness import evaluate
-from tests.support.kernels import TRITON, own, submission
+from tests.support.kernels import TRITON, as_submission, own, submission
+from tests.support.selections import ANSWERS
 
 pytestmark = pytest.mark.gpu
 
@@ -88,3 +89,9 @@ def judge():
 def test_a_kernel_must_matter_and_write_all_of_its_output_and_no_more(judge, source, verdict, words):
     result = evaluate(judge, source, require_own_kernel=True)
     assert (result.verdict, words in result.message) == (verdict, True), result.message
+
+
+@pytest.mark.parametrize(("problem", "answering", "is_right"), ANSWERS)
+def test_indices_are_right_if_their_keys_allow_them(judge, problem, answering, is_right):
+    result = evaluate(judge, as_submission(answering), problem)
+    assert result.verdict == ("accepted" if is_right else "wrong_answer"), result.message

@@ -121,10 +121,21 @@ class OperatorInterceptor(TorchDispatchMode):
         return operator(*args, **kwargs)
 
 
+def operator_name(operator: Any) -> str | None:
+    """The name of an intercepted operator, such as `topk`, or None if it is not one of torch's own."""
+    is_torchs = isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten"
+    return operator.overloadpacket.__name__ if is_torchs else None
+
+
+def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All the arguments of an intercepted operator by their names, with the defaults of those left out."""
+    defaults = {argument.name: argument.default_value for argument in operator._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
 def returns_new_tensors(operator: Any) -> bool:
     """Whether it is one of torch's own operators, and returns neither a view nor one of its arguments."""
-    is_torchs = isinstance(operator, torch._ops.OpOverload) and operator.namespace == "aten"
-    return is_torchs and not operator.is_view and not operator._schema.is_mutable
+    return bool(operator_name(operator)) and not operator.is_view and not operator._schema.is_mutable
 
 
 def owns_its_memory(value: object) -> TypeGuard[torch.Tensor]:

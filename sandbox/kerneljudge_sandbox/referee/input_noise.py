@@ -20,7 +20,7 @@ class InputNoise:
 
     def __init__(self, call: ExpectedCall, device: str, *, is_coarse: bool) -> None:
         self._call = call
-        self._generator = torch.Generator(device).manual_seed(call.spec.seed ^ 1)
+        self.generator = torch.Generator(device).manual_seed(call.spec.seed ^ 1)
         self._ranges: dict[int, tuple[float, float]] = {}
         """For each input that gets noise, the lowest and the highest factor."""
         for number, (data, slot) in enumerate(zip(call.inputs, call.spec.inputs, strict=True)):
@@ -46,6 +46,6 @@ class InputNoise:
             if number in self._ranges:
                 values = copy.view(getattr(torch, slot.dtype))
                 factors = torch.empty_like(values, dtype=torch.float32)
-                values.mul_(factors.uniform_(*self._ranges[number], generator=self._generator))
+                values.mul_(factors.uniform_(*self._ranges[number], generator=self.generator))
             inputs.append(as_tensor(copy, slot))
         return inputs

@@ -55,7 +55,7 @@ class PoisonedMemory(torch_internals.OperatorInterceptor):
             and torch_internals.returns_new_tensors(func)
             and not torch_internals.is_capturing()
         ):
-            is_empty = func.overloadpacket.__name__ in _UNINITIALISED
+            is_empty = torch_internals.operator_name(func) in _UNINITIALISED
             for tensor in returned if isinstance(returned, tuple | list) else [returned]:
                 if torch_internals.owns_its_memory(tensor):
                     self.handle_new(tensor, is_empty=is_empty)

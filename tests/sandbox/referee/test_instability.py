@@ -27,9 +27,9 @@ PROBLEMS = {
     ),
     "a tie among many": (
         "[torch.randint(0, 9, (32, 512)).float()]",
-        "x.argmax(1)",
-        ["511 - x.flip(1).argmax(1)"],
-        [],
+        "x.argmax(1) + 1",
+        ["512 - x.flip(1).argmax(1)"],
+        ["x.argmin(1) + 1"],
     ),
     "a quantiser": (
         "[torch.randn(64, 128).bfloat16()]",
@@ -100,13 +100,13 @@ def test_each_right_answer_passes_and_each_wrong_one_fails_under_every_seed(name
 
 
 @pytest.mark.parametrize(
-    ("answer", "is_right"), [("2 - x.flip(1).argmax(1)", True), ("x.argmax(1) + 3", False)]
+    ("answer", "is_right"), [("3 - x.flip(1).argmax(1)", True), ("x.argmax(1) + 4", False)]
 )
 def test_the_runs_go_on_for_a_rare_way_to_break_a_tie(answer, is_right, monkeypatch):
     """One noisy run in six picks the last of three equal values, so the usual runs miss it in some rows."""
     monkeypatch.setattr("kerneljudge_sandbox.referee.check.recheck._USUAL_RUNS", 16)
     inputs = "[torch.full([999, 3], 1.01).bfloat16() * 2.0 ** torch.randint(-9, 9, [999, 1]).bfloat16()]"
-    assert passes(inputs, "x.argmax(1)", answer, 0) == is_right
+    assert passes(inputs, "x.argmax(1) + 1", answer, 0) == is_right
 
 
 def test_neither_rounding_nor_noise_widens_a_declared_tolerance():

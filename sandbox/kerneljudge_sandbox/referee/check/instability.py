@@ -12,7 +12,7 @@ from kerneljudge_sandbox.referee.check.local_scale import MIN_LINE_ELEMENTS
 from kerneljudge_sandbox.referee.check.tolerance import OutputTolerance, default_tolerance
 from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real
 
-# On the problem's own inputs, a floating output with more wrong elements than this is not excused.
+# On the problem's own inputs, no more of an output's elements are excused with values that no run gave.
 _MAX_UNSTABLE_SHARE = 0.25
 _JUMP = 4  # Tolerances. Noise of rounding size moves a stable element by less.
 _TIMES_RMS = 3
@@ -80,12 +80,25 @@ class UnstableFloats:
 
 
 class UnstableIntegers:
-    """The values that an integer output's wrong elements have taken in the noisy runs."""
+    """The values that an integer output's wrong elements have taken in the noisy runs.
+
+    With `has_known_keys`, they are indices that their keys did not allow, and only a run's value passes.
+    """
 
     may_be_excused = True
 
-    def __init__(self, actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> None:
+    def __init__(
+        self,
+        actual: torch.Tensor,
+        expected: torch.Tensor,
+        tolerance: OutputTolerance,
+        *,
+        given: bool,
+        has_known_keys: bool,
+    ) -> None:
         self._actual, self._expected = actual, expected
+        self._most_unseen = 0 if has_known_keys else actual.numel() * (_MAX_UNSTABLE_SHARE if given else 1)
+        """The most elements that may have a value which no run gave."""
         self._places = wrong_elements(actual, expected, tolerance).nonzero().flatten()
         self._answers: list[torch.Tensor] = []
         self.needs_more_runs = False
@@ -110,8 +123,10 @@ class UnstableIntegers:
         value, low, high = values.double(), answers[0].double(), answers[-1].double()
         top = _INDEX_MARGIN * max(float(high.max()), float(wanted.max()))
         is_index = (high - low > _NEARBY) & (value >= 0) & (value <= top)
-        is_plausible = is_index | ((low <= value) & (value <= high))
-        are_excused = (answers == values).any(0) | ((distinct >= _MANY_ANSWERS) & is_plausible)
+        is_plausible = (distinct >= _MANY_ANSWERS) & (is_index | ((low <= value) & (value <= high)))
+        are_excused = (answers == values).any(0)
+        if (is_plausible & ~are_excused).sum() <= self._most_unseen:
+            are_excused |= is_plausible
         self.needs_more_runs = bool((are_excused | (distinct > 1)).all())
         nearest, excused = wanted.clone(), self._places[are_excused]
         nearest[excused] = got[excused]

@@ -1,12 +1,14 @@
 """The re-check, which is made before a submission is refused for its values.
 
-The reference's output is only one of its right answers. It runs again for others: first more precisely, and
-then with noise in its inputs.
+The reference's output is only one of its right answers. It runs again for others: first more precisely, then
+with the submission's indices at ties, and then with noise in its inputs.
 """
 
+import contextlib
+import functools
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -14,12 +16,15 @@ import torch
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.high_precision import allow_for_rounding, is_only_noise, nearer_answer
 from kerneljudge_sandbox.referee.check.instability import UnstableFloats, UnstableIntegers, wrong_elements
+from kerneljudge_sandbox.referee.check.selections import Selection, SelectionInterceptor
+from kerneljudge_sandbox.referee.check.submitted_indices import SubmittedIndices
 from kerneljudge_sandbox.referee.check.tolerance import HALF, OutputTolerance
 from kerneljudge_sandbox.referee.chunks import real
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.input_noise import InputNoise
 from kerneljudge_sandbox.referee.reference import Reference, RunPrecision
 
+_RUNS_BEFORE_EACH_SUBSTITUTION = (0, 8, 24)  # Exact ties need no noise.
 _RUNS_BEFORE_EACH_COMPARISON = (4, 4, 8, 16, 32, 64, 128)
 _USUAL_RUNS = 64  # More are made only for a rare way to break a tie.
 _MAX_NOISY_S = 60
@@ -48,6 +53,8 @@ class _FailedOutput:
     answer: torch.Tensor
     tolerance: OutputTolerance
     passes: bool = False
+    has_known_keys: bool = False
+    """Whether it holds indices that have been checked against the keys from which they were selected."""
 
     def compare_with(self, answer: torch.Tensor) -> None:
         self.answer = answer
@@ -68,10 +75,10 @@ def recheck(
     for precision in precisions:
         if outputs := [output for output in failed if not output.passes]:
             only_noise |= _try_higher_precision(reference, call, outputs, precision)
-    if (outputs := [output for output in failed if not output.passes]) and (
-        call.arena_bytes <= _MAX_NOISY_CALL_BYTES
-    ):
-        _try_noisy_inputs(reference, call, outputs)
+    for attempt in (_try_submitted_indices, _try_noisy_inputs):
+        outputs = [output for output in failed if not output.passes]
+        if outputs and call.arena_bytes <= _MAX_NOISY_CALL_BYTES:
+            attempt(reference, call, outputs)
     comparisons = list(first)
     for output in failed:
         comparisons[output.number] = compare(output.actual, output.answer, output.tolerance)
@@ -100,14 +107,36 @@ def _try_higher_precision(
     return only_noise
 
 
+def _try_submitted_indices(reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]) -> None:
+    """Compare the outputs with runs that select as the submission did, wherever their keys allow that."""
+    integers = {o.number: (o.actual, call.expected[o.number]) for o in outputs if _are_integers(o.actual)}
+    submitted = SubmittedIndices(integers)
+    if integers:
+        _repeat(reference, call, call.copy_inputs(), SelectionInterceptor(submitted.find_output))
+    if not submitted.index_outputs:
+        return
+    runs = _noisy_runs(reference, call, submitted.substitute)
+    for count in _RUNS_BEFORE_EACH_SUBSTITUTION:
+        for _ in itertools.islice(runs, count):
+            pass  # These runs only show how far rounding can move each key.
+        answers = _repeat(reference, call, call.copy_inputs(), SelectionInterceptor(submitted.substitute))
+        if answers is None:
+            return
+        for output in outputs:
+            output.has_known_keys = output.number in submitted.index_outputs
+            output.compare_with(nearer_answer(output.actual, output.answer, answers[output.number]))
+        if all(output.passes for output in outputs):
+            return
+
+
 def _try_noisy_inputs(reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]) -> None:
     """Compare the outputs with more and more noisy runs, while that may still excuse them."""
-    is_coarse = reference.allows_tf32 or any(tolerance.scale_tol >= HALF for tolerance in call.tolerances)
     has_coarse_input = any(slot.dtype in ("float16", "bfloat16") for slot in call.spec.inputs)
-    unstable = [_instability_of(output, call, is_coarse=is_coarse or has_coarse_input) for output in outputs]
+    is_coarse = has_coarse_input or _has_coarse_tolerance(reference, call)
+    unstable = [_instability_of(output, call, is_coarse=is_coarse) for output in outputs]
     if not all(found.may_be_excused for found in unstable):
         return
-    runs, wrong_before = _noisy_runs(reference, call, is_coarse=is_coarse), None
+    runs, wrong_before = _noisy_runs(reference, call), None
     for count in _RUNS_BEFORE_EACH_COMPARISON:
         pairs = [
             (output, found) for output, found in zip(outputs, unstable, strict=True) if not output.passes
@@ -134,17 +163,45 @@ def _instability_of(
     output: _FailedOutput, call: ExpectedCall, *, is_coarse: bool
 ) -> UnstableFloats | UnstableIntegers:
     compared = output.actual, output.answer, output.tolerance
-    if not real(output.answer).is_floating_point():
-        return UnstableIntegers(*compared)
+    if _are_integers(output.answer):
+        return UnstableIntegers(
+            *compared, given=call.variant == "given", has_known_keys=output.has_known_keys
+        )
     return UnstableFloats(*compared, given=call.variant == "given", is_coarse=is_coarse)
 
 
-def _noisy_runs(reference: Reference, call: ExpectedCall, *, is_coarse: bool) -> Iterator[list[torch.Tensor]]:
-    """The reference's outputs for the call, each time with other noise in its inputs."""
-    noise, deadline = InputNoise(call, reference.device, is_coarse=is_coarse), time.monotonic() + _MAX_NOISY_S
+def _are_integers(output: torch.Tensor) -> bool:
+    return not real(output).is_floating_point()
+
+
+def _has_coarse_tolerance(reference: Reference, call: ExpectedCall) -> bool:
+    return reference.allows_tf32 or any(tolerance.scale_tol >= HALF for tolerance in call.tolerances)
+
+
+def _noisy_runs(
+    reference: Reference, call: ExpectedCall, *handlers: Callable[[Selection], None]
+) -> Iterator[list[torch.Tensor]]:
+    """The reference's outputs for the call, each time with other noise in its inputs and its selections."""
+    noise = InputNoise(call, reference.device, is_coarse=_has_coarse_tolerance(reference, call))
+    deadline = time.monotonic() + _MAX_NOISY_S
+    with_noise = functools.partial(Selection.select_with_noise, generator=noise.generator)
+    may_select = True
     for _ in range(sum(_RUNS_BEFORE_EACH_COMPARISON)):
-        if noise.changes_nothing or time.monotonic() > deadline:
+        if (noise.changes_nothing and not may_select) or time.monotonic() > deadline:
             return
-        repeated = reference.repeat(call.spec, noise.noisy_inputs(), call.state, "same")
-        if repeated is not None and call.has_shapes(repeated.outputs):
-            yield repeated.outputs
+        interceptor = SelectionInterceptor(with_noise, *handlers) if may_select else None  # It slows a run.
+        if answers := _repeat(reference, call, noise.noisy_inputs(), interceptor):
+            yield answers
+        may_select = bool(interceptor and interceptor.count)
+
+
+def _repeat(
+    reference: Reference,
+    call: ExpectedCall,
+    inputs: list[torch.Tensor],
+    interceptor: SelectionInterceptor | None,
+) -> list[torch.Tensor] | None:
+    """The reference's outputs for the call with these inputs, or None if it fails on them."""
+    with interceptor or contextlib.nullcontext():
+        repeated = reference.repeat(call.spec, inputs, call.state, "same")
+    return repeated.outputs if repeated and call.has_shapes(repeated.outputs) else None

@@ -1,0 +1,101 @@
+"""Problems that return the indices of a top-k, a sort or an argmax, with right and wrong answers."""
+
+import pytest
+
+from tests.support.kernels import reference
+
+_HELPERS = """
+def first(x, k, dim=-1): return x.sort(dim=dim, descending=True, stable=True).indices.narrow(dim, 0, k)
+def last(x, k, dim=-1): return x.shape[dim] - 1 - first(x.flip(dim), k, dim)
+def causal(x): return x.masked_fill(torch.ones_like(x).triu(1) > 0, -torch.inf)
+def padded(x, i): return i.masked_fill(causal(x).gather(1, i).isinf(), -1).int()
+def with_values(x, i): return x.gather(1, i), i
+def in_best_groups(x, top):
+    groups = top(x.view(-1, 8, 4).amax(2).sigmoid(), 3)
+    is_kept = torch.zeros_like(x[:, :8]).scatter(1, groups, 1).repeat_interleave(4, 1)
+    return top(x.masked_fill(is_kept == 0, -torch.inf), 4)
+"""
+"""`first` and `last` are top-ks that prefer the first and the last of equal keys."""
+
+_MANY_TIES = "torch.randint(0, 9, (8, 256)).float()"
+_BF16 = "torch.randn(4, 2048).bfloat16()"
+_EXPERTS = "torch.randint(0, 8, (256,))"
+
+# The input, the reference, right answers, and wrong ones.
+_PROBLEMS = {
+    "argmax": (_MANY_TIES, "x.argmax(1)", ["last(x, 1)[:, 0]"], ["x.argmin(1)"]),
+    "argmax of all": (_MANY_TIES, "x.argmax()", ["last(x.view(-1), 1)[0]"], ["x.argmin()"]),
+    "min along columns": (_MANY_TIES, "x.t().min(0)[1]", ["last(-x, 1)[:, 0]"], ["x.argmax(1)"]),
+    "the first that is true": (
+        "torch.randn(8, 32)",
+        "(x > 0).float().argmax(1)",
+        [],
+        ["last(x > 0, 1)[:, 0]"],
+    ),
+    "top-k": (
+        _BF16,
+        "x.topk(64)[1]",
+        ["last(x, 64)"],
+        ["first(x, 99)[:, [*range(63), 98]]", "first(x, 64)[:, [*range(32), *range(63, 31, -1)]]"],
+    ),
+    "a slice of a sort": (
+        _MANY_TIES,
+        "x.argsort()[:, :8].int()",
+        ["last(-x, 8).int()"],
+        ["last(x, 8).int()"],
+    ),
+    "indices that are used": (
+        _MANY_TIES,
+        "with_values(x, x.topk(4)[1])",
+        ["with_values(x, last(x, 4))"],
+        ["x.topk(4)[0], first(x, 4) + 256", "x.topk(4)[0], first(x, 1).repeat(1, 4)"],
+    ),
+    "indices in their own order": (
+        _MANY_TIES,
+        "x.topk(2)[1].sort()[0]",
+        ["last(x, 2).sort()[0]"],
+        ["last(x, 2)"],
+    ),
+    "an unsorted top-k": (
+        "torch.randn(8, 64)",
+        "tuple(x.topk(8, sorted=False))",
+        ["with_values(x, first(x, 8).flip(1))"],
+        ["with_values(x, first(x, 9)[:, 1:])"],
+    ),
+    "ties under a mask": (
+        "torch.randn(32, 32)",
+        "causal(x).topk(8)[1]",
+        ["last(causal(x), 8)"],
+        ["last(x, 8)"],
+    ),
+    "padding": (
+        "torch.randint(0, 9, (64, 64)).float()",
+        "padded(x, causal(x).topk(48)[1])",
+        ["padded(x, last(causal(x), 48))"],
+        ["last(causal(x), 48).int()"],
+    ),
+    "a softmax that underflows": ("torch.randn(8, 32) * 200", "x.softmax(1).topk(8)[1]", ["last(x, 8)"], []),
+    "a top-k within the best groups": (
+        "(torch.randn(64, 32) / 8).bfloat16()",
+        "in_best_groups(x, lambda keys, k: keys.topk(k)[1])",
+        ["in_best_groups(x, last)"],
+        ["in_best_groups(x, lambda keys, k: last(-keys if k == 3 else keys, k))"],
+    ),
+    "integer keys": (_EXPERTS, "x.argsort()", ["last(-x, 256)"], ["last(-x.clamp(max=6), 256)"]),
+    "a stable sort": (_EXPERTS, "x.argsort(stable=True)", [], ["last(-x, 256)"]),
+    "ranks": ("torch.randn(2, 256).bfloat16()", "x.argsort().argsort()", ["last(-x, 256).argsort()"], []),
+    "indices with an offset": (_MANY_TIES, "x.topk(2)[1] + 1", ["last(x, 2) + 1"], ["last(-x, 2) + 1"]),
+}
+
+
+def module(inputs, answer):
+    """Return a problem whose `forward` gives that answer."""
+    return reference(f"return {answer}", f"[{inputs}]") + _HELPERS
+
+
+ANSWERS = [
+    pytest.param(module(inputs, expected), module(inputs, answer), answer in right, id=f"{name}: {answer}")
+    for name, (inputs, expected, right, wrong) in _PROBLEMS.items()
+    for answer in right + wrong
+]
+"""For each answer: the problem, a copy of it that gives this answer, and whether the answer is right."""
