@@ -30,7 +30,7 @@ _PROBLEMS = {
         "torch.randn(8, 32)",
         "(x > 0).float().argmax(1)",
         [],
-        ["last(x > 0, 1)[:, 0]"],
+        ["last((x > 0).int(), 1)[:, 0]"],
     ),
     "top-k": (
         _BF16,

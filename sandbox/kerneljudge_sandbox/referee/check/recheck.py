@@ -16,7 +16,7 @@ import torch
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.high_precision import allow_for_rounding, is_only_noise, nearer_answer
 from kerneljudge_sandbox.referee.check.instability import UnstableFloats, UnstableIntegers, wrong_elements
-from kerneljudge_sandbox.referee.check.selections import Selection, SelectionInterceptor
+from kerneljudge_sandbox.referee.check.selections import KeySelection, SelectionInterceptor
 from kerneljudge_sandbox.referee.check.submitted_indices import SubmittedIndices
 from kerneljudge_sandbox.referee.check.tolerance import HALF, OutputTolerance
 from kerneljudge_sandbox.referee.chunks import real
@@ -179,12 +179,12 @@ def _has_coarse_tolerance(reference: Reference, call: ExpectedCall) -> bool:
 
 
 def _noisy_runs(
-    reference: Reference, call: ExpectedCall, *handlers: Callable[[Selection], None]
+    reference: Reference, call: ExpectedCall, *handlers: Callable[[KeySelection], None]
 ) -> Iterator[list[torch.Tensor]]:
     """The reference's outputs for the call, each time with other noise in its inputs and its selections."""
     noise = InputNoise(call, reference.device, is_coarse=_has_coarse_tolerance(reference, call))
     deadline = time.monotonic() + _MAX_NOISY_S
-    with_noise = functools.partial(Selection.select_with_noise, generator=noise.generator)
+    with_noise = functools.partial(KeySelection.select_with_noise, generator=noise.generator)
     may_select = True
     for _ in range(sum(_RUNS_BEFORE_EACH_COMPARISON)):
         if (noise.changes_nothing and not may_select) or time.monotonic() > deadline:

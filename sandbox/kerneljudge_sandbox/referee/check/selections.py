@@ -17,7 +17,7 @@ _SELECTING_ONE = ("argmax", "argmin", "max", "min")
 
 
 @dataclass(frozen=True)
-class Selection:
+class KeySelection:
     """One call of such an operator. Its tensors are views, whose last dimension is the one selected along."""
 
     number: int
@@ -61,7 +61,7 @@ class Selection:
 class SelectionInterceptor(torch_internals.OperatorInterceptor):
     """A context for one run, which gives each selection to the `handlers` before the reference sees it."""
 
-    def __init__(self, *handlers: Callable[[Selection], None]) -> None:
+    def __init__(self, *handlers: Callable[[KeySelection], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._handlers = handlers
         self.count = 0
@@ -79,7 +79,7 @@ class SelectionInterceptor(torch_internals.OperatorInterceptor):
         return returned
 
 
-def _as_selection(number: int, name: str, given: dict[str, Any], returned: Any) -> Selection | None:
+def _as_selection(number: int, name: str, given: dict[str, Any], returned: Any) -> KeySelection | None:
     """The operator's call as a selection, or None if it returns no indices.
 
     Integer keys are exact, so they make a selection only if they have ties that torch may break either way.
@@ -99,7 +99,7 @@ def _as_selection(number: int, name: str, given: dict[str, Any], returned: Any) 
     def with_dim_last(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.movedim(dim, -1) if tensor.dim() == keys.dim() else tensor.unsqueeze(-1)
 
-    return Selection(
+    return KeySelection(
         number=number,
         keys=with_dim_last(keys),
         indices=with_dim_last(indices),

@@ -6,7 +6,7 @@ submission's is checked against the keys, and the reference goes on with it if t
 
 import torch
 
-from kerneljudge_sandbox.referee.check.selections import Selection
+from kerneljudge_sandbox.referee.check.selections import KeySelection
 
 _MIN_EQUAL_ROWS = 0.75  # A reference with atomics may not repeat itself exactly.
 
@@ -26,7 +26,7 @@ class SubmittedIndices:
         self._key_ranges: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """For each of those selections, the lowest and the highest that each key has been in the runs."""
 
-    def find_output(self, selection: Selection) -> None:
+    def find_output(self, selection: KeySelection) -> None:
         """Look for an output in which the reference returns the selection's indices, perhaps with padding."""
         key_count = selection.keys.shape[-1]
         for number, (actual, expected) in self._outputs.items():
@@ -43,7 +43,7 @@ class SubmittedIndices:
                 self.index_outputs.add(number)
                 return
 
-    def substitute(self, selection: Selection) -> None:
+    def substitute(self, selection: KeySelection) -> None:
         """Put the submission's indices in the selection's result, in each row where the keys allow them."""
         if (submitted := self._submitted.get(selection.number)) is None:
             return
@@ -69,7 +69,7 @@ class SubmittedIndices:
         selection.replace_result(whole.where(is_allowed[..., None], own))
 
 
-def _as_rows(output: torch.Tensor, selection: Selection) -> torch.Tensor | None:
+def _as_rows(output: torch.Tensor, selection: KeySelection) -> torch.Tensor | None:
     """An output in the shape of the indices, or of the first few in each row. None if it fits neither."""
     *rows, count = selection.indices.shape
     width, rest = divmod(output.numel(), torch.Size(rows).numel())
