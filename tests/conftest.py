@@ -31,6 +31,9 @@ for name in [name for name in os.environ if name.startswith("KERNELJUDGE_")]:
 os.environ.pop("SSL_CERT_FILE", None)
 os.environ["SSL_CERT_DIR"] = os.devnull
 
+# The tests keep every core busy, and there torch's threads would spin while they wait for each other.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 # The support library takes over a minute to build, so it is kept between runs. The caches are not.
 os.environ["KERNELJUDGE_SUPPORT_DIR"] = str(ROOT / ".support")
 _CACHE = tempfile.TemporaryDirectory(prefix="kerneljudge-cache-")
