@@ -16,6 +16,7 @@ import pytest
 from kerneljudge import Client
 from tests.support.deployment import Part, assert_each_has_one_verdict, free_port, mixed_work
 from tests.support.harness import NO_THIN_HEADERS, eventually, is_gone, redis_program
+from tests.support.holding import holding
 from tests.support.kernels import PLAIN
 from tests.support.postgres import Postgres
 from tests.support.preloading import descendants, program_of
@@ -140,9 +141,11 @@ def assert_sigterm_drains(deployment, client, request):
     eventually(
         lambda: [any(name in one.name for name in names) for one in client.queue().fleet] == [True] * 2
     )
-    slow = client.submit(request.model_copy(update={"source": PLAIN + "time.sleep(1)"})).id
-    eventually(lambda: client.get(slow).status == "running")
-    for worker in deployment.workers:
-        worker.process.terminate()
+    with holding() as hold:
+        slow = client.submit(request.model_copy(update={"source": PLAIN + hold.code})).id
+        hold.await_processes()
+        for worker in deployment.workers:
+            worker.process.terminate()
+        eventually(lambda: {one.state for one in client.queue().fleet} == {"draining"})
     assert [worker.process.wait(60) for worker in deployment.workers] == [0, 0]
     assert (client.get(slow).result.verdict, client.queue().fleet) == ("accepted", [])

@@ -14,6 +14,7 @@ import pytest
 from kerneljudge import Client, SubmissionRequest
 from tests.support.deployment import Part, assert_each_has_one_verdict, mixed_work
 from tests.support.harness import NO_THIN_HEADERS, eventually, redis_program, run_command
+from tests.support.holding import holding
 from tests.support.kernels import PLAIN, RELU
 
 pytestmark = pytest.mark.slow
@@ -99,29 +100,32 @@ def deploy(stack, folder, network):
 
 
 def play(network, api, workers, client):
-    def slow():
-        source = PLAIN + "time.sleep(2)"
-        request = SubmissionRequest(
-            source=source, reference=RELU, mode="verify", require_own_kernel=False, fresh=True
-        )
-        return client.submit(request).id
+    expected = {}
+
+    @contextlib.contextmanager
+    def both_workers_busy():
+        with holding() as hold:
+            request = SubmissionRequest(
+                source=PLAIN + hold.code, reference=RELU, mode="verify", require_own_kernel=False, fresh=True
+            )
+            expected.update({client.submit(request).id: "accepted" for _ in workers})
+            hold.await_processes(len(workers))
+            yield
 
     def await_all():
         eventually(lambda: all(one.status == "done" for one in client.submissions()), 300)
 
-    expected = {slow(): "accepted", slow(): "accepted"}
-    eventually(lambda: len(client.queue().running) == 2)
-    network.cut(0)
+    with both_workers_busy():
+        network.cut(0)
     await_all()  # The other has done both, while the first tries to deliver one.
     workers[0].await_log("Evaluated.")
     network.mend(0)
     workers[0].await_log("The API did not accept the job's outcome")
 
     eventually(lambda: client.queue().workers[0].workers == 2)
-    expected |= {slow(): "accepted", slow(): "accepted"}
-    eventually(lambda: len(client.queue().running) == 2)
-    network.cut(0)
-    network.cut(1)
+    with both_workers_busy():
+        network.cut(0)
+        network.cut(1)
     expected |= {client.submit(request).id: verdict for request, verdict in mixed_work(random.Random(0), 4)}
     eventually(lambda: not client.queue().workers)
     network.mend(0)

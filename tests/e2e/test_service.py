@@ -9,6 +9,7 @@ import pytest
 from kerneljudge import Client, RequestRefused, SubmissionRequest
 from kerneljudge_problems.catalogue import example
 from tests.support.harness import NO_THIN_HEADERS, eventually, is_gone, running, serving
+from tests.support.holding import holding
 from tests.support.kernels import ENDLESS, HONEST, RELU, SEGFAULT
 from tests.support.preloading import descendants, program_of
 
@@ -69,11 +70,13 @@ def test_a_submission_cannot_read_the_record(service):
 def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path):
     with serving(tmp_path, KERNELJUDGE_LEASE_S="4", **NO_THIN_HEADERS) as (service, client):
         worker = service.child("worker")
-        slow = client.submit(relu(HONEST + "time.sleep(5)"))
-        eventually(lambda: client.get(slow.id).status == "running" and len(confined_processes(worker)) >= 4)
-        doomed = worker.children(recursive=True)
-        worker.kill()
-        eventually(lambda: all(map(is_gone, doomed)))
+        with holding() as hold:
+            slow = client.submit(relu(HONEST + hold.code))
+            hold.await_processes()
+            assert len(confined_processes(worker)) >= 4
+            doomed = worker.children(recursive=True)
+            worker.kill()
+            eventually(lambda: all(map(is_gone, doomed)))
         assert client.get(slow.id, wait_s=120).result.verdict == "accepted"
         assert "attempt 1 failed" in service.log.read_text()
         (redis,) = [child for child in service.process.children() if "server" in child.name()]

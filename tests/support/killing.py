@@ -8,13 +8,19 @@ import psutil
 from tests.support.preloading import descendants
 
 
-def descendant(name):
-    """Return a process of that name among this one's descendants, or None."""
+def descendants_named(name):
+    """Return the processes of that name among this one's descendants."""
+    found = []
     for process in descendants(psutil.Process()):
         with contextlib.suppress(psutil.Error):
             if process.name() == name:
-                return process
-    return None
+                found.append(process)
+    return found
+
+
+def descendant(name):
+    """Return one such process, or None."""
+    return next(iter(descendants_named(name)), None)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.builds.support_library import SupportLibrary
 from tests.support.harness import evaluate, eventually, judge_beside
+from tests.support.holding import holding
 from tests.support.kernels import BARE, HONEST, building, submission
 from tests.support.killing import descendant, killing
 
@@ -57,11 +58,10 @@ def test_the_support_library_is_begun_again_when_its_builder_is_killed(tmp_path)
 
 
 def test_a_candidate_that_is_killed_is_started_again(judge):
-    waiting = "ctypes.CDLL(None).prctl(15, b'in-the-middle')\ntime.sleep(1)"
-    with ThreadPoolExecutor(1) as pool:
-        judged = pool.submit(evaluate, judge, submission(top=waiting))
-        eventually(lambda: descendant("in-the-middle")).kill()
-        assert judged.result().verdict == "accepted"
+    with ThreadPoolExecutor(1) as pool, holding() as hold:
+        judged = pool.submit(evaluate, judge, submission(top=hold.code))
+        hold.await_processes()[0].kill()
+    assert judged.result().verdict == "accepted"
 
 
 @pytest.mark.parametrize(
@@ -117,17 +117,17 @@ def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim
 
 
 def test_a_program_that_was_started_before_a_pause_is_still_traced_after_it(judge):
-    top = f"""{BARE}
+    before = f"""{BARE}
 import subprocess
 program = subprocess.Popen("cat || exit 1", shell=True, stdin=subprocess.PIPE)
 build("0")
-ctypes.CDLL(None).prctl(15, b"resumed")
-time.sleep(1)
-program.communicate()
-assert program.returncode == 0
 """
-    with killing(lambda: descendant("resumed") and descendant("cat"), times=1) as killed:
-        assert (evaluate(judge, submission(top=top)).verdict, len(killed)) == ("accepted", 1)
+    after = "program.communicate()\nassert program.returncode == 0"
+    with ThreadPoolExecutor(1) as pool, holding() as hold:
+        judged = pool.submit(evaluate, judge, submission(top=before + hold.code + after))
+        hold.await_processes()
+        eventually(lambda: descendant("cat")).kill()
+    assert judged.result().verdict == "accepted"
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ from kerneljudge_worker.exceptions import Unhealthy
 from kerneljudge_worker.jobs import health, loop
 from tests.support.api_harness import started
 from tests.support.harness import evaluate, eventually
+from tests.support.holding import holding
 from tests.support.kernels import BARE, RELU, building, own, relu_in_cpp, submission
 from tests.support.preloading import descendants
 
@@ -241,20 +242,20 @@ def test_a_toolkit_without_its_libraries_refuses_only_what_needs_them(judge, mon
 
 def test_a_pause_of_the_whole_service_is_not_charged_to_the_running_job(service):
     running, client = service
-    waiting = "ctypes.CDLL(None).prctl(15, b'to-be-paused')\ntime.sleep(0.5)"
     options = {"reference": RELU, "mode": "verify", "timeout_s": 2.5}
-    sent = client.submit(SubmissionRequest(source=own("return launch(x)", waiting), **options)).id
 
     def awake():
         with contextlib.suppress(psutil.Error):
             tree = [running.process, *descendants(running.process)]
-            is_due = any(process.name() == "to-be-paused" for process in tree)
-            return is_due and [process for process in tree if process.status() != psutil.STATUS_STOPPED]
+            return [process for process in tree if process.status() != psutil.STATUS_STOPPED]
 
     with contextlib.ExitStack() as paused:
-        for process in eventually(awake):
-            process.suspend()
-            paused.callback(process.resume)
+        with holding() as hold:
+            sent = client.submit(SubmissionRequest(source=own("return launch(x)", hold.code), **options)).id
+            hold.await_processes()
+            for process in eventually(awake):
+                process.suspend()
+                paused.callback(process.resume)
         time.sleep(2.6)
     assert client.get(sent, wait_s=120).result.verdict == "accepted"
 
