@@ -79,6 +79,7 @@ def test_a_killed_worker_leaves_nothing_behind_and_its_job_is_finished(tmp_path)
             eventually(lambda: all(map(is_gone, doomed)))
         assert client.get(slow.id, wait_s=120).result.verdict == "accepted"
         assert "attempt 1 failed" in service.log.read_text()
+        assert "leaked" not in service.log.read_text()  # Triton's report as the fork server exits.
         (redis,) = [child for child in service.process.children() if "server" in child.name()]
         redis.kill()
         eventually(lambda: "Redis has died" in service.log.read_text() and client.health().status == "ok")

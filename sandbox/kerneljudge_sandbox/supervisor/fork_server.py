@@ -79,3 +79,4 @@ def _report_failure(reason: str, _request: LaunchRequest, control: Channel, _cha
 
 if __name__ == "__main__":
     serve(Channel(socket.socket(fileno=int(sys.argv[1]))), sys.argv[2:])
+    os._exit(0)  # At an ordinary exit, Triton would list the preloaded objects as leaks in the worker's log.
