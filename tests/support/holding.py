@@ -9,18 +9,18 @@ from tests.support.killing import descendants_named
 
 
 class Hold:
-    """`code` names the process that runs it, and then waits for as long as the file exists."""
+    """`code` gives its process the `name`, and then waits for as long as the file exists."""
 
     def __init__(self, file):
-        self._name = file.name
+        self.name = file.name
         self.code = (
-            f"ctypes.CDLL(None).prctl(15, b{self._name!r})\n"
+            f"ctypes.CDLL(None).prctl(15, b{self.name!r})\n"
             f"while os.path.exists({str(file)!r}): time.sleep(0.01)\n"
         )
 
     def await_processes(self, count=1):
         """Wait until that many processes have reached the code, and return them."""
-        return eventually(lambda: len(found := descendants_named(self._name)) == count and found)
+        return eventually(lambda: len(found := descendants_named(self.name)) == count and found)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from kerneljudge_worker.device.process_pool import ProcessPool
 from kerneljudge_worker.exceptions import Abandoned
 from kerneljudge_worker.timing.measure import CaseTimer
 from tests.support.harness import NO_THIN_HEADERS, evaluate, evaluate_named, eventually, judge_beside, serving
+from tests.support.holding import holding
 from tests.support.kernels import PLAIN, RELU, building, declared, reference, submission
 
 
@@ -139,31 +140,27 @@ def test_a_submission_is_timed_while_another_is_being_built(shared, pool):
 @pytest.mark.parametrize("rows", [33, 7], ids=["in a public case", "in a hidden one"])
 @pytest.mark.slow
 def test_a_submission_is_timed_while_triton_compiles_for_another(shared, pool, rows):
-    marker = Settings().support_dir / f"compiled-{random.random()}"
-    slow = f"""
-    import inspect, triton
-    hooks = inspect.getclosurevars(triton.compile).nonlocals["self"]
-    def compile_kernel(_):
-        while not os.path.exists("{marker}"): time.sleep(0.01)
-        raise SyntaxError
-    """
-    source = submission(
-        f"if len(x) == {rows}: hooks._reporting_compiles(compile_kernel)(0)\nreturn x.relu()", slow
-    )
+    forward = f"if len(x) == {rows}: hooks._reporting_compiles(compile_kernel)(0)\nreturn x.relu()"
     problem = reference(inputs="[torch.randn(rows)]").replace("get_inputs()", "get_inputs(rows=33)")
     problem = declared(problem, 'hidden_cases=[HiddenCase(label="odd", parameters={"rows": 7})]')
-    compiling = pool.submit(evaluate_named, shared, source, problem, require_own_kernel=False, timeout_s=4)
-    try:
+    with holding() as hold:
+        slow = f"""
+        import inspect, triton
+        hooks = inspect.getclosurevars(triton.compile).nonlocals["self"]
+        def compile_kernel(_):
+            exec({hold.code!r})
+            raise SyntaxError
+        """
+        source = submission(forward, slow)
+        compiling = pool.submit(
+            evaluate_named, shared, source, problem, require_own_kernel=False, timeout_s=4
+        )
         eventually(
             lambda: any(t.budgets.phase_timer.phase == "build" for t in shared._device._lock._admitted)
         )
         assert evaluate(shared, PLAIN, mode="score", timeout_s=4).time_us
         assert not compiling.done()
-    finally:
-        marker.touch()
-        verdict = compiling.result().verdict
-        marker.unlink()
-    assert verdict == "compile_error"
+    assert compiling.result().verdict == "compile_error"
 
 
 def test_nobody_runs_while_another_is_timed(shared, pool):

@@ -101,19 +101,19 @@ def compile_once():
 
 @pytest.mark.parametrize("victim", ["candidate", "builder", "compiler", "program whose failure is caught"])
 def test_a_process_that_the_host_kills_every_time_gives_no_verdict(judge, victim):
-    waiting = "ctypes.CDLL(None).prctl(15, b'waiting')\ntime.sleep(30)"
     falling_back = "try: compile_something()\nexcept Exception: pass\nreturn x.relu()"
-    source, find = {
-        "candidate": (submission(top=waiting), lambda: descendant("waiting")),
-        "builder": (slow_build(), lambda: descendant("cc1plus") and descendant("ninja").parent()),
-        "compiler": (slow_build(), lambda: descendant("cc1plus")),
-        "program whose failure is caught": (
-            submission(falling_back, STARTING_A_PROGRAM),
-            lambda: descendant("sleep"),
-        ),
-    }[victim]
-    with killing(find, times=99), pytest.raises(SandboxFailure, match="keeps killing"):
-        evaluate(judge, source)
+    with holding() as hold:
+        source, find = {
+            "candidate": (submission(top=hold.code), lambda: descendant(hold.name)),
+            "builder": (slow_build(), lambda: descendant("cc1plus") and descendant("ninja").parent()),
+            "compiler": (slow_build(), lambda: descendant("cc1plus")),
+            "program whose failure is caught": (
+                submission(falling_back, STARTING_A_PROGRAM),
+                lambda: descendant("sleep"),
+            ),
+        }[victim]
+        with killing(find, times=99), pytest.raises(SandboxFailure, match="keeps killing"):
+            evaluate(judge, source)
 
 
 def test_a_program_that_was_started_before_a_pause_is_still_traced_after_it(judge):
