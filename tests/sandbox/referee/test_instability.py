@@ -4,10 +4,7 @@ import pytest
 import torch
 
 from kerneljudge_problems import Problem, Tolerance
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem
-from kerneljudge_sandbox.referee.case_generator import CaseGenerator
-from kerneljudge_sandbox.referee.check.recheck import recheck
-from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
+from tests.support.rechecking import begin_case, passes_next_call
 
 SEEDS = range(4)
 IN_ORDER = "x.sort(dim=1, descending=True, stable=True).indices[:, :8]"
@@ -73,16 +70,8 @@ PROBLEMS = {
 def passes(inputs, reference, answer, seed, tolerance=None):
     """Whether the answer passes one call. The expressions get the first input as x, and the others as y."""
     source = f"import torch\ndef f(x, *y): return {reference}\ndef get_inputs(): return {inputs}"
-    problem = Problem(entry="f", tolerance=tolerance)
-    generator = CaseGenerator(
-        LoadProblem(source=source, problem=problem, checks="strict", seed=str(seed)), "cpu"
-    )
-    generator.begin_case(BeginCase(parameters={}), SharedBuffers("cpu"))
-    call = generator.prepare_call("given")
-    x, *y = call.copy_inputs()
-    outputs = [eval(answer, {"x": x, "y": y, "torch": torch})]
-    found = recheck(generator.reference, call, outputs, generator.compare_outputs(call, outputs))
-    return found.comparisons[0].mismatch is None
+    generator = begin_case(source, Problem(entry="f", tolerance=tolerance), str(seed))
+    return passes_next_call(generator, lambda x, *y: eval(answer, {"x": x, "y": y, "torch": torch}))
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerneljudge_problems import Problem
-from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem
-from kerneljudge_sandbox.referee.case_generator import CaseGenerator
-from kerneljudge_sandbox.referee.check.recheck import recheck
 from kerneljudge_sandbox.referee.check.selections import SelectionInterceptor
 from kerneljudge_sandbox.referee.check.submitted_indices import SubmittedIndices
-from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
+from tests.support.rechecking import begin_case, passes_next_call
 from tests.support.selections import ANSWERS
 
 
@@ -22,16 +19,10 @@ def test_each_right_answer_passes_and_each_wrong_one_fails(
     problem, answering, is_right, monkeypatch, tmp_path
 ):
     monkeypatch.chdir(tmp_path)
-    spec = LoadProblem(source=problem, problem=Problem(), checks="strict", seed="seed")
-    generator, names = CaseGenerator(spec, "cpu"), {}
-    generator.begin_case(BeginCase(parameters={}), SharedBuffers("cpu"))
+    generator, names = begin_case(problem, Problem(), "seed"), {}
     exec(answering, names)
     for _ in range(2):
-        call = generator.prepare_call("given")
-        returned = names["Model"]()(*call.copy_inputs())
-        outputs = list(returned) if isinstance(returned, tuple) else [returned]
-        found = recheck(generator.reference, call, outputs, generator.compare_outputs(call, outputs))
-        assert all(comparison.mismatch is None for comparison in found.comparisons) == is_right
+        assert passes_next_call(generator, names["Model"]()) == is_right
 
 
 @given(
