@@ -57,11 +57,12 @@ class SubmittedIndices:
         is_allowed = (chosen == submitted).all(-1) & (is_chosen.sum(-1) == chosen.shape[-1])
         if selection.is_stable:  # Without noise in its keys, it has only one right result.
             is_allowed &= (low != high).any(-1)
+        chosen_keys = keys.gather(-1, chosen)
         # At best, each chosen key is as high as it can be, but no higher than those before it.
-        at_best = _a_step_up(keys.gather(-1, chosen)).maximum(high.gather(-1, chosen)).cummin(-1).values
+        at_best = _a_step_up(chosen_keys).maximum(high.gather(-1, chosen)).cummin(-1).values
         is_allowed &= (is_chosen | (low <= at_best[..., -1:])).all(-1)
         if selection.is_sorted:  # Another order can still be right, if the reference goes on to change it.
-            by_key = chosen.gather(-1, keys.gather(-1, chosen).argsort(descending=True, stable=True))
+            by_key = chosen.gather(-1, chosen_keys.argsort(descending=True, stable=True))
             chosen = chosen.where((low.gather(-1, chosen) <= at_best).all(-1, keepdim=True), by_key)
 
         others_first = own.gather(-1, is_chosen.gather(-1, own).byte().argsort(stable=True))
