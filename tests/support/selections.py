@@ -10,6 +10,10 @@ def last(x, k, dim=-1): return x.shape[dim] - 1 - first(x.flip(dim), k, dim)
 def causal(x): return x.masked_fill(torch.ones_like(x).triu(1) > 0, -torch.inf)
 def padded(x, i): return i.masked_fill(causal(x).gather(1, i).isinf(), -1).int()
 def with_values(x, i): return x.gather(1, i), i
+def spoilt(right, wrong): return torch.cat([right[:-1], wrong[-1:]])
+def flat(i): return i + 256 * torch.arange(8, device=i.device)
+def table(x): return torch.arange(1024, device=x.device).view(-1, 4).sin()
+def unravelled(i): return i // 16, i % 16
 def in_best_groups(x, top):
     groups = top(x.view(-1, 8, 4).amax(2).sigmoid(), 3)
     is_kept = torch.zeros_like(x[:, :8]).scatter(1, groups, 1).repeat_interleave(4, 1)
@@ -83,8 +87,55 @@ _PROBLEMS = {
     ),
     "integer keys": (_EXPERTS, "x.argsort()", ["last(-x, 256)"], ["last(-x.clamp(max=6), 256)"]),
     "a stable sort": (_EXPERTS, "x.argsort(stable=True)", [], ["last(-x, 256)"]),
-    "ranks": ("torch.randn(2, 256).bfloat16()", "x.argsort().argsort()", ["last(-x, 256).argsort()"], []),
-    "indices with an offset": (_MANY_TIES, "x.topk(2)[1] + 1", ["last(x, 2) + 1"], ["last(-x, 2) + 1"]),
+    "ranks": (_MANY_TIES, "x.argsort().argsort()", ["last(-x, 256).argsort()"], ["last(x, 256).argsort()"]),
+    "indices with an offset": (
+        _MANY_TIES,
+        "x.topk(2)[1].sort()[0] + 1",
+        ["last(x, 2).sort()[0] + 1"],
+        ["spoilt(x.topk(2)[1], last(-x, 2)).sort()[0] + 1"],
+    ),
+    "an offset for each row": (
+        _MANY_TIES,
+        "flat(x.argmax(1))",
+        ["flat(last(x, 1)[:, 0])"],
+        ["flat(spoilt(x.argmax(1), (x - 7).abs().argmin(1)))"],
+    ),
+    "a row and a column": (
+        _MANY_TIES,
+        "unravelled(x.argsort()[:, :4])",
+        ["unravelled(last(-x, 4))"],
+        ["unravelled(last(x, 4))"],
+    ),
+    "rows that are looked up": (
+        _MANY_TIES,
+        "table(x)[x.t().topk(3, dim=0)[1]]",
+        ["table(x)[last(x, 3).t()]"],
+        ["table(x)[spoilt(x.topk(3)[1], last(-x, 3)).t()]"],
+    ),
+    "a few values that are looked up": (
+        _MANY_TIES,
+        "table(x)[x.argmax(1), 0]",
+        ["table(x)[last(x, 1)[:, 0], 0]"],
+        ["table(x)[x.argmin(1), 0]"],
+    ),
+    "tokens in the order of their experts": (
+        _EXPERTS,
+        "table(x)[x.argsort() // 2]",
+        ["table(x)[last(-x, 256) // 2]"],
+        ["spoilt(table(x)[x.argsort() // 2], table(x) * 0)", "table(x)[last(-x.clamp(max=6), 256) // 2]"],
+    ),
+    "columns in the order of their keys": (
+        _EXPERTS,
+        "table(x).t()[:, x.argsort()]",
+        ["table(x).t()[:, last(-x, 256)]"],
+        [],
+    ),
+    "a median, whose keys are not seen": (
+        "torch.randint(0, 9, (8, 255)).float()",
+        "x.median(1)[1]",
+        [],
+        ["spoilt(x.median(1)[1], x.argmin(1))"],
+    ),
 }
 
 

@@ -26,7 +26,13 @@ PROBLEMS = {
         "[torch.randint(0, 9, (32, 512)).float()]",
         "x.argmax(1) + 1",
         ["512 - x.flip(1).argmax(1)"],
-        ["x.argmin(1) + 1"],
+        ["x.argmin(1) + 1", "x.argmax(1).where(torch.arange(32) > 0, x.argmin(1)) + 1"],
+    ),
+    "a large integer, whose range the runs cannot fill": (
+        "[torch.rand(64, 64) + 1]",
+        "(x * 4e8).int()",
+        ["(x * 4e8).int() + 50 * (torch.arange(64) < 8).int()"],
+        ["(x * 4e8).int() + 50_000 * (torch.arange(64) < 8).int()"],
     ),
     "a quantiser": (
         "[torch.randn(64, 128).bfloat16()]",

@@ -17,8 +17,9 @@ _MAX_UNSTABLE_SHARE = 0.25
 _JUMP = 4  # Tolerances. Noise of rounding size moves a stable element by less.
 _TIMES_RMS = 3
 _MANY_ANSWERS = 3
-_NEARBY = 8  # Integers that differ by more are indices, between which distance means nothing.
-_INDEX_MARGIN = 1.25  # The runs may miss the highest index.
+# A range of answers that is wider than this share of the output's RMS would hold wrong values too.
+_MAX_INTEGER_RANGE = 0.25
+_MAX_FLOAT_RANGE = 1
 _MAX_BIAS_STEPS = 0.15
 _BIAS_BY_CHANCE = 3
 
@@ -52,6 +53,8 @@ class UnstableFloats:
         self._of_noise = default_tolerance(torch.bfloat16 if is_coarse else torch.float32, rms)
         # A variant can be badly conditioned throughout, and a lone sum has no neighbours to show its scale.
         self._excuses_all = not given or (tolerance.is_default and len(shares) < MIN_LINE_ELEMENTS)
+        # A lone sum may have cancelled, so its size says nothing.
+        self._widest = _MAX_FLOAT_RANGE * rms if given and len(shares) > 1 else math.inf
         own_rounding = tolerance.scale_tol or default_tolerance(dtype, rms).scale_tol
         self._smooth_share = min(own_rounding / self._of_noise.scale_tol, 1)
         """How much of the noise's smooth effect counts. It is scaled to the rounding of the output's type."""
@@ -75,6 +78,9 @@ class UnstableFloats:
         shape = self._expected.shape if not self._expected.is_complex() else (-1,)
         jumps = _shares((wanted + spread).view(shape), wanted.view(shape), self._of_noise) > _JUMP
         room = spread.where(jumps, spread * self._smooth_share).where(self._wrong | self._excuses_all, 0)
+        # A mistake among a few wide ranges shows in another call. Among mostly wide ones, it never would.
+        if (is_wide := spread > self._widest).sum() > len(spread) / 2:
+            room = room.masked_fill(is_wide, 0)
         nearest = self._got.clamp(wanted - room, wanted + room).where(wanted.isfinite(), wanted)
         return _like(self._expected, nearest)
 
@@ -118,12 +124,11 @@ class UnstableIntegers:
         if wanted.element_size() == 1 and _is_biased(got, wanted):
             return self._expected
         values, answers = got[self._places], torch.stack(self._answers).sort(0).values
-        # The runs cannot show every way to break a tie among many, so there any plausible value will do.
+        # The runs cannot show every value of a large count or sum, so there any value in their range will do.
         distinct = (answers[1:] != answers[:-1]).sum(0) + 1
         value, low, high = values.double(), answers[0].double(), answers[-1].double()
-        top = _INDEX_MARGIN * max(float(high.max()), float(wanted.max()))
-        is_index = (high - low > _NEARBY) & (value >= 0) & (value <= top)
-        is_plausible = (distinct >= _MANY_ANSWERS) & (is_index | ((low <= value) & (value <= high)))
+        is_narrow = high - low <= _MAX_INTEGER_RANGE * ValueStats(chunks(self._expected)).rms
+        is_plausible = (distinct >= _MANY_ANSWERS) & is_narrow & (low <= value) & (value <= high)
         are_excused = (answers == values).any(0)
         if (is_plausible & ~are_excused).sum() <= self._most_unseen:
             are_excused |= is_plausible

@@ -4,6 +4,7 @@ The reference's output is only one of its right answers. It runs again for other
 with the submission's indices at ties, and then with noise in its inputs.
 """
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -15,6 +16,7 @@ import torch
 
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.high_precision import allow_for_rounding, is_only_noise, nearer_answer
+from kerneljudge_sandbox.referee.check.inferred_indices import IndexInference
 from kerneljudge_sandbox.referee.check.instability import UnstableFloats, UnstableIntegers, wrong_elements
 from kerneljudge_sandbox.referee.check.selections import KeySelection, SelectionInterceptor
 from kerneljudge_sandbox.referee.check.submitted_indices import SubmittedIndices
@@ -28,6 +30,8 @@ _RUNS_BEFORE_EACH_SUBSTITUTION = (0, 8, 24)  # Exact ties need no noise.
 _RUNS_BEFORE_EACH_COMPARISON = (4, 4, 8, 16, 32, 64, 128)
 _USUAL_RUNS = 64  # More are made only for a rare way to break a tie.
 _MAX_NOISY_S = 60
+_MAX_INFERENCE_S = 20
+_MAX_INFERRED_SELECTIONS = 4  # The last ones of a run.
 _MAX_NOISY_CALL_BYTES = 4 << 30
 # The noisy runs stop early if many elements are still wrong, and the latest runs have explained few of them.
 _FEW_ELEMENTS = 64
@@ -54,7 +58,7 @@ class _FailedOutput:
     tolerance: OutputTolerance
     passes: bool = False
     has_known_keys: bool = False
-    """Whether it holds indices that have been checked against the keys from which they were selected."""
+    """Whether it holds or implies indices that have been checked against their keys."""
 
     def compare_with(self, answer: torch.Tensor) -> None:
         self.answer = answer
@@ -109,10 +113,7 @@ def _try_higher_precision(
 
 def _try_submitted_indices(reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]) -> None:
     """Compare the outputs with runs that select as the submission did, wherever their keys allow that."""
-    integers = {o.number: (o.actual, call.expected[o.number]) for o in outputs if _are_integers(o.actual)}
-    submitted = SubmittedIndices(integers)
-    if integers:
-        _repeat(reference, call, call.copy_inputs(), SelectionInterceptor(submitted.find_output))
+    submitted = _find_submitted_indices(reference, call, outputs)
     if not submitted.index_outputs:
         return
     runs = _noisy_runs(reference, call, submitted.substitute)
@@ -127,6 +128,36 @@ def _try_submitted_indices(reference: Reference, call: ExpectedCall, outputs: li
             output.compare_with(nearer_answer(output.actual, output.answer, answers[output.number]))
         if all(output.passes for output in outputs):
             return
+
+
+def _find_submitted_indices(
+    reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]
+) -> SubmittedIndices:
+    """The submission's indices: those that it returns, or else those that its outputs imply."""
+    pairs = {output.number: (output.actual, call.expected[output.number]) for output in outputs}
+    submitted = SubmittedIndices({number: pair for number, pair in pairs.items() if _are_integers(pair[0])})
+    inferences = collections.deque[IndexInference](maxlen=_MAX_INFERRED_SELECTIONS)
+
+    def prepare_inference(selection: KeySelection) -> None:
+        if not submitted.index_outputs and (inference := IndexInference(selection, pairs)).needs_run:
+            inferences.append(inference)
+
+    _repeat(
+        reference, call, call.copy_inputs(), SelectionInterceptor(submitted.find_output, prepare_inference)
+    )
+    deadline = time.monotonic() + _MAX_INFERENCE_S
+    while inferences and not submitted.index_outputs:
+        inference = inferences.pop()
+        while inference.needs_run and time.monotonic() < deadline:
+            answers = _repeat(
+                reference, call, call.copy_inputs(), SelectionInterceptor(inference.select_next)
+            )
+            if answers is None:
+                break
+            inference.add(answers)
+        if (indices := inference.indices()) is not None:
+            submitted.add(inference.selection_number, indices, inference.output_numbers)
+    return submitted
 
 
 def _try_noisy_inputs(reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]) -> None:

@@ -79,6 +79,13 @@ class SelectionInterceptor(torch_internals.OperatorInterceptor):
         return returned
 
 
+def a_step_up(keys: torch.Tensor) -> torch.Tensor:
+    """The keys after a rounding error of their own type, which noise in the inputs may be too small for."""
+    if not keys.is_floating_point():
+        return keys
+    return keys * (1 + torch.finfo(keys.dtype).eps * keys.sign())
+
+
 def _as_selection(number: int, name: str, given: dict[str, Any], returned: Any) -> KeySelection | None:
     """The operator's call as a selection, or None if it returns no indices.
 
