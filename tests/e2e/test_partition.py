@@ -36,7 +36,8 @@ class Network:
             ip("netns", "add", name)
             stack.callback(ip, "netns", "delete", name)
             ip("-n", name, "link", "set", "lo", "up")
-        ip("-n", self.hub, "link", "add", "hub", "up", "type", "bridge")
+        # A bridge without a MAC address borrows a link's, and that link still reaches the API after a cut.
+        ip("-n", self.hub, "link", "add", "hub", "address", "02:00:00:00:00:01", "up", "type", "bridge")
         ip("-n", self.hub, "address", "add", f"{API}/24", "dev", "hub")
         for number, name in enumerate(self.hosts):
             ip(
