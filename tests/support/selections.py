@@ -88,7 +88,14 @@ _PROBLEMS = {
     "integer keys": (_EXPERTS, "x.argsort()", ["last(-x, 256)"], ["last(-x.clamp(max=6), 256)"]),
     "a stable sort": (_EXPERTS, "x.argsort(stable=True)", [], ["last(-x, 256)"]),
     "ranks": (_MANY_TIES, "x.argsort().argsort()", ["last(-x, 256).argsort()"], ["last(x, 256).argsort()"]),
-    "indices with an offset": (
+    "ranks at near ties": (
+        "torch.randn(2, 256).bfloat16()",
+        "x.argsort().argsort()",
+        ["last(-x, 256).argsort()"],
+        [],
+    ),
+    "indices with an offset": (_MANY_TIES, "x.topk(2)[1] + 1", ["last(x, 2) + 1"], ["last(-x, 2) + 1"]),
+    "sorted indices with an offset": (
         _MANY_TIES,
         "x.topk(2)[1].sort()[0] + 1",
         ["last(x, 2).sort()[0] + 1"],

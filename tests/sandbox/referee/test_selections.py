@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from kerneljudge_problems import Problem
 from kerneljudge_sandbox.referee.check.selections import SelectionInterceptor
 from kerneljudge_sandbox.referee.check.submitted_indices import SubmittedIndices
+from tests.support.harness import evaluate
+from tests.support.kernels import as_submission
 from tests.support.rechecking import begin_case, passes_next_call
-from tests.support.selections import ANSWERS
+from tests.support.selections import ANSWERS, module
 
 
 @pytest.mark.parametrize(("problem", "answering", "is_right"), ANSWERS)
@@ -23,6 +25,17 @@ def test_each_right_answer_passes_and_each_wrong_one_fails(
     exec(answering, names)
     for _ in range(2):
         assert passes_next_call(generator, names["Model"]()) == is_right
+
+
+@pytest.mark.parametrize(
+    ("indices", "verdict"),
+    [("last(-x, 4)", "accepted"), ("spoilt(first(-x, 4), first(x, 4))", "wrong_answer")],
+)
+def test_a_wrong_row_and_column_at_a_tie_are_refused_in_some_call(judge, indices, verdict):
+    """One call can pass, if some noisy run gave the row and another the column."""
+    inputs = "torch.randint(0, 9, (8, 256)).float()"
+    source = as_submission(module(inputs, f"unravelled({indices})"))
+    assert evaluate(judge, source, module(inputs, "unravelled(x.argsort()[:, :4])")).verdict == verdict
 
 
 @given(
