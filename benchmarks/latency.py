@@ -5,28 +5,19 @@
 A peer is the command of another evaluator.
 --peer is run once for each evaluation, with the problem's and the solution's files as its last arguments.
 --warm-peer is kept running. It gets a line with both files for each evaluation, and answers with a line.
---side-by-side runs the peers on all workloads at once, after ours. That needs cores and memory for them all.
+The peers run one at a time, after our service has stopped.
 """
 
 import argparse
-import contextlib
-import os
-import shlex
 import statistics
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from kerneljudge import Result
+from peers import PEER_HELP, open_peer, time_peer
 from running_service import BenchmarkService, running_service
 from workloads import FOLDER_HELP, Workload, builtin_workloads, warmup_workload, workloads_in
-
-Peer = Callable[[list[str]], object]
-"""A function that has another evaluator judge a problem's file and a solution's file."""
 
 _IDLE_S = 1.5  # Lets the worker refill its process pool, as an idle one would have.
 
@@ -42,37 +33,6 @@ def time_ours(service: BenchmarkService, workload: Workload, repeats: int) -> tu
     return sorted(runs, key=lambda run: run[0])[len(runs) // 2]
 
 
-def time_peer(peer: Peer, workload: Workload) -> float:
-    """Returns the seconds that the peer takes for one evaluation."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, "problem.py"), Path(folder, "solution.py")]
-        files[0].write_text(workload.problem)
-        files[1].write_text(workload.with_unique_names().source)
-        started = time.perf_counter()
-        peer(list(map(str, files)))
-        return time.perf_counter() - started
-
-
-@contextlib.contextmanager
-def open_peer(command: str, warmup: Workload | None) -> Iterator[Peer]:
-    """Yields a peer with empty caches. Given `warmup`, it is kept running, and judges that workload first."""
-    with tempfile.TemporaryDirectory() as caches:
-        environment = os.environ | {"TRITON_CACHE_DIR": caches, "TORCH_EXTENSIONS_DIR": caches}
-        if warmup is None:
-            yield lambda files: subprocess.run([*shlex.split(command), *files], env=environment, check=True)
-            return
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(shlex.split(command), env=environment, text=True, **pipes) as process:
-
-            def ask(files: list[str]) -> None:
-                print(*files, file=process.stdin, flush=True)
-                if not process.stdout.readline():
-                    raise SystemExit("The warm peer has exited.")
-
-            time_peer(ask, warmup)
-            yield ask
-
-
 def report_peer(
     command: str, warmup: Workload | None, repeats: int, workload: Workload, ours_s: float
 ) -> None:
@@ -86,9 +46,8 @@ def report_peer(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?", help=FOLDER_HELP)
-    parser.add_argument("--peer", help="another evaluator's command, run once for each evaluation")
+    parser.add_argument("--peer", help=PEER_HELP)
     parser.add_argument("--warm-peer", help="another evaluator's command, kept running")
-    parser.add_argument("--side-by-side", action="store_true", help="run the peers on all workloads at once")
     parser.add_argument("--repeats", type=int, default=5, help="our evaluations of each workload")
     parser.add_argument("--peer-repeats", type=int, default=1, help="a peer's evaluations of each workload")
     parser.add_argument("--only", default="", help="only the workloads whose names contain this")
@@ -107,8 +66,8 @@ def main() -> None:
                 for command, peer_warmup in ((options.peer, None), (options.warm_peer, warmup))
                 if command
             ]
-    with ThreadPoolExecutor(max(len(reports), 1) if options.side_by_side else 1) as pool:
-        list(pool.map(lambda report: report(), reports))
+    for report in reports:
+        report()
 
 
 if __name__ == "__main__":

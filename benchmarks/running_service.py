@@ -38,6 +38,10 @@ class BenchmarkService:
             submission = self.client.get(submission.id, wait_s=60)
         return submission.result
 
+    def judge_all(self, workloads: list[Workload]) -> list[Result]:
+        """Submits all workloads at once, each with new names, and returns their results in order."""
+        return list(map(self.result, [self.send(workload.with_unique_names()) for workload in workloads]))
+
     def judge(self, workload: Workload) -> Result:
         """Submits a workload and returns its result. Exits if the verdict is not the expected one."""
         result = self.result(self.send(workload))

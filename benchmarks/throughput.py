@@ -1,6 +1,10 @@
 """Measures a batch's evaluations per hour on one device, and whether that load changes the measured times.
 
-    python benchmarks/throughput.py FOLDER [--concurrency N] [--probes 20]
+    python benchmarks/throughput.py FOLDER [--problems FOLDER] [--peer COMMAND] [--probes 20]
+    python benchmarks/throughput.py --small 256
+
+With --problems, FOLDER is a KernelBench run, and that is the folder of its level's problems. With --peer,
+every tenth solution is then judged by that evaluator, once our service has stopped.
 
 A probe is a ReLU kernel, in two sizes on a GPU. With --probes N, each is timed a few times on the idle
 service, and then N times in between solutions from all over the batch.
@@ -13,21 +17,18 @@ from collections import Counter
 from pathlib import Path
 
 from kerneljudge import Result
+from peers import PEER_HELP, open_peer, time_peer
 from running_service import BenchmarkService, running_service
 from workloads import FOLDER_HELP, TRITON, Workload, relu, warmup_workload, workloads_in
 
 _IDLE_RUNS = 3
+_PEER_STEP = 10
 
 
-def run_batch(service: BenchmarkService, workloads: list[Workload]) -> list[Result]:
-    """Submits all workloads at once, and returns their results in order."""
-    return list(map(service.result, [service.send(workload.with_unique_names()) for workload in workloads]))
-
-
-def report_rate(service: BenchmarkService, workloads: list[Workload]) -> None:
+def report_rate(service: BenchmarkService, workloads: list[Workload]) -> float:
     """Judges the workloads, and prints their verdicts, each phase's time and the evaluations per hour."""
     started = time.perf_counter()
-    results = run_batch(service, workloads)
+    results = service.judge_all(workloads)
     elapsed_s = time.perf_counter() - started
     for workload, result in zip(workloads, results, strict=True):
         if result.verdict != "accepted":
@@ -42,6 +43,16 @@ def report_rate(service: BenchmarkService, workloads: list[Workload]) -> None:
         f"{len(workloads)} evaluations in {elapsed_s:.0f} s: {per_hour:,.0f} an hour.",
         flush=True,
     )
+    return per_hour
+
+
+def report_peer(command: str, sample: list[Workload], ours_per_hour: float) -> None:
+    """Prints the evaluations per hour of a peer that judges the sample one by one."""
+    with open_peer(command, None) as peer:
+        elapsed_s = sum(time_peer(peer, workload) for workload in sample)
+    per_hour = 3600 * len(sample) / elapsed_s
+    ratio = ours_per_hour / per_hour
+    print(f"Peer: {len(sample)} in {elapsed_s:.1f} s: {per_hour:,.0f} an hour, so {ratio:.2f}x.")
 
 
 def report_timing_stability(service: BenchmarkService, workloads: list[Workload], count: int) -> None:
@@ -52,7 +63,7 @@ def report_timing_stability(service: BenchmarkService, workloads: list[Workload]
     mixed = [
         workload for step in range(count) for workload in (workloads[step * len(workloads) // count], *probes)
     ]
-    results = run_batch(service, mixed)
+    results = service.judge_all(mixed)
     for probe in probes:
         loaded = [result for workload, result in zip(mixed, results, strict=True) if workload is probe]
         if refused := [result.message for result in loaded if result.time_us is None]:
@@ -74,18 +85,24 @@ def relative_deviation(results: list[Result]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help=FOLDER_HELP)
+    parser.add_argument("folder", type=Path, nargs="?", help=FOLDER_HELP)
+    parser.add_argument("--problems", type=Path, help="the problems, if the folder is a KernelBench run")
+    parser.add_argument("--small", type=int, default=256, help="without a folder, that many small kernels")
+    parser.add_argument("--peer", help=PEER_HELP)
     parser.add_argument("--concurrency", type=int, help="evaluations at once; by default the worker chooses")
     parser.add_argument(
         "--probes", type=int, default=0, help="runs of each probe under load: 0, or at least 2"
     )
     options = parser.parse_args()
-    workloads = workloads_in(options.folder)
+    workloads = workloads_in(options.folder, options.problems) if options.folder else []
     with running_service(concurrency=options.concurrency or "") as service:
         service.judge(warmup_workload(service.device).with_unique_names())
-        report_rate(service, workloads)
+        workloads = workloads or [warmup_workload(service.device)] * options.small
+        per_hour = report_rate(service, workloads)
         if options.probes:
             report_timing_stability(service, workloads, max(options.probes, 2))
+    if options.peer:
+        report_peer(options.peer, workloads[::_PEER_STEP], per_hour)
 
 
 if __name__ == "__main__":

@@ -116,14 +116,22 @@ def builtin_workloads(device: str) -> list[Workload]:
     ]
 
 
-def workloads_in(folder: Path) -> list[Workload]:
-    """Returns a workload for each solution in a folder that is laid out as `FOLDER_HELP` says."""
+def workloads_in(folder: Path, problems: Path | None = None) -> list[Workload]:
+    """Returns a workload for each solution in a folder that is laid out as `FOLDER_HELP` says.
+
+    Given the folder of a level's `problems`, it is a KernelBench run instead, and is taken in their order.
+    """
+    if problems is None:
+        pairs = [(file, file.parent.glob("*.py")) for file in sorted(folder.glob("*/problem.py"))]
+    else:
+        numbered = sorted((int(file.name.partition("_")[0]), file) for file in problems.glob("[0-9]*_*.py"))
+        pairs = [(file, folder.glob(f"level_*_problem_{n}_sample_*_kernel.py")) for n, file in numbered]
     workloads = [
         Workload(str(solution.relative_to(folder)), problem.read_text(), solution.read_text(), None)
-        for problem in sorted(folder.glob("*/problem.py"))
-        for solution in sorted(problem.parent.glob("*.py"))
+        for problem, solutions in pairs
+        for solution in sorted(solutions)
         if solution != problem
     ]
     if not workloads:
-        raise SystemExit(f"{folder} is not {FOLDER_HELP}.")
+        raise SystemExit(f"{folder} is not {'a KernelBench run' if problems else FOLDER_HELP}.")
     return workloads

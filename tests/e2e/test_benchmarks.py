@@ -71,7 +71,18 @@ def test_any_folder_can_be_held_against_any_evaluator_and_sent_as_a_batch(run, t
     )
     (ours_s,), (peer_s, ratio) = figures("in # s", latency), figures(": peer: # s, which is #x", latency)
     assert ratio == pytest.approx(peer_s / ours_s, abs=0.01 + 0.01 / ours_s)
-    batch = run("throughput.py", tmp_path, "--concurrency=2")
+    batch = run("throughput.py", tmp_path, "--concurrency=2", "--peer=sh -c 'sleep 0.2'")
     assert re.search(r"relu/wrong.py: wrong_answer.*'accepted': 1.*2 evaluations in", batch, re.DOTALL)
     elapsed_s, per_hour = figures("evaluations in # s: # an hour", batch)
     assert 2 * 3600 / per_hour == pytest.approx(elapsed_s, abs=0.6)
+    peer_per_hour, ratio = figures("Peer: 1 in .* s: # an hour, so #x", batch)
+    assert ratio == pytest.approx(per_hour / peer_per_hour, abs=0.01, rel=0.01)
+
+
+def test_a_batch_can_be_timed_beside_a_slow_neighbour(run):
+    text = run("neighbours.py", "--kernels=1", "--only=sleep", "--concurrency=2")
+    before_s, after_s = figures("alone: # s before, # s after", text)
+    beside_s, cost_s = map(
+        float, re.search(r"A sleep \(running\): (\S+) s, a cost of (\S+) s", text).groups()
+    )
+    assert cost_s == pytest.approx(beside_s - (before_s + after_s) / 2, abs=0.16)
