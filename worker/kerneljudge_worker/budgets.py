@@ -2,8 +2,7 @@
 
 import contextlib
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from kerneljudge.models.results import Verdict
@@ -16,6 +15,9 @@ _LONGEST_STEP_S = 0.5
 
 Every wait checks ten times as often, so a longer gap means that the worker itself was paused.
 """
+_SHARED_GRACE_S = 2
+"""How much longer an evaluation may take beside others. Their processes hold the driver up as they start."""
+_ALLOWANCE_FACTOR = 2
 
 
 @dataclass
@@ -38,7 +40,7 @@ class TimeBudgets:
         phase_timer: PhaseTimer | None = None,
     ) -> None:
         self.phase_timer = phase_timer or PhaseTimer()
-        self._timeout_s, self._settings = timeout_s, settings
+        self._settings = settings
         build_s, reference_s = settings.build_timeout_s, settings.reference_timeout_s
         self.running = Budget(
             timeout_s, Verdict.TIMEOUT, f"The submission ran for more than {timeout_s:g} s."
@@ -47,13 +49,18 @@ class TimeBudgets:
         self.reference = Budget(
             reference_s, Verdict.PROBLEM_ERROR, f"The problem's own code ran for more than {reference_s:g} s."
         )
+        self.is_shared = False
+        """Whether the run has shared the device."""
+        self.speed: Callable[[], float] = lambda: 1
+        """The share of each moment that is charged. The rest may be due to other evaluations."""
+        self.timeout_s = timeout_s
         self._abandon = abandon
         self._charged: Budget | None = None
-        self._since = time.monotonic()
+        self._since_s = self.phase_timer.active_s
 
     def fresh_copy(self) -> "TimeBudgets":
         """Return budgets with the same limits, none of them used, and the same phase timer."""
-        return TimeBudgets(self._timeout_s, self._settings, self._abandon, self.phase_timer)
+        return TimeBudgets(self.timeout_s, self._settings, self._abandon, self.phase_timer)
 
     def renew_reference(self) -> None:
         """Give the problem's code its whole time again, which a submission may have used up by slowing it."""
@@ -94,17 +101,27 @@ class TimeBudgets:
         finally:
             self.running = running
 
+    @contextlib.contextmanager
+    def allowing(self, problem_s: float) -> Iterator[None]:
+        """Do not charge the submission for what the problem itself needs: the same step took it that long."""
+        running, before_s = self.running, self.running.left_s
+        running.left_s += _ALLOWANCE_FACTOR * problem_s
+        try:
+            yield
+        finally:
+            running.left_s = min(running.left_s, before_s)
+
     def switch(self, budget: Budget | None) -> None:
         """Charge the time since the last switch, and charge `budget` from here on."""
-        now = time.monotonic()
+        now_s = self.phase_timer.active_s
         if self._charged is not None:
-            self._charged.left_s -= min(now - self._since, _LONGEST_STEP_S)
-        self._charged, self._since = budget, now
+            self._charged.left_s -= min(now_s - self._since_s, _LONGEST_STEP_S) * self.speed()
+        self._charged, self._since_s = budget, now_s
 
     def check(self) -> None:
         """Raise if the evaluation is abandoned or out of time. It is the deadline check of every wait."""
         if self._abandon.is_set():
             raise Abandoned
         self.switch(self._charged)
-        if self._charged is not None and self._charged.left_s < 0:
+        if self._charged is not None and self._charged.left_s < -_SHARED_GRACE_S * self.is_shared:
             raise Refusal(self._charged.verdict, self._charged.message)

@@ -46,6 +46,18 @@ class Contention(Exception):
     """A failure that concurrent evaluations on the device may have caused. The run is repeated alone."""
 
 
+class EndedInError(Exception):
+    """The end of a candidate for work on the GPU that proved to be somebody else's. The run is repeated."""
+
+
+class ReusedRefereeFailed(Exception):
+    """The failure of a referee that had served other evaluations. The run is repeated with a new one."""
+
+
+class RoundStalled(Exception):
+    """A timed round that took so much longer than expected that the others were let go on. It is void."""
+
+
 class Abandoned(Exception):
     """The end of an evaluation whose result is not wanted: it was cancelled, or its worker is stopping."""
 

@@ -1,6 +1,7 @@
 """The candidate's entry point: a loop that carries out the worker's instructions and reports on each."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -175,6 +176,7 @@ class _Harness:
         call = self._prepare(spec)
         if instruction.poison is not None:
             call = self._memory.guarding(instruction.poison)(call)
+        call = functools.partial(_timing_on_the_host, call, finished)
         if is_profiled:
             returned, kernels = self._profiler.profile(call)
             finished.kernels.append(kernels)
@@ -182,9 +184,7 @@ class _Harness:
             if self._device == "cuda":  # The switch to this context is no part of the host's time.
                 self._gate.stream.delay(0)
                 synchronise("cuda")
-            started = time.perf_counter()
             returned = call()
-            finished.host_us.append((time.perf_counter() - started) * 1e6)
             synchronise(self._device)
         outputs = checked_outputs(returned, spec.outputs, self._device)
         for output, slot in zip(outputs, spec.outputs, strict=True):
@@ -195,3 +195,10 @@ class _Harness:
 
     def _prepare(self, spec: CallSpec) -> Callable[[], list[object]]:
         return prepare_call(self._callee, spec, [self._arena.tensor(slot) for slot in spec.inputs])
+
+
+def _timing_on_the_host(call: Callable[[], list[object]], finished: CallsFinished) -> list[object]:
+    started = time.perf_counter()
+    returned = call()
+    finished.host_us.append((time.perf_counter() - started) * 1e6)
+    return returned

@@ -47,6 +47,7 @@ def confine(policy: Policy, scratch: Path) -> None:
         linux.unshare_mounts_network_and_ipc()
     _move_into(scratch)
     _limit_resources(policy.limits)
+    os.nice(policy.niceness)
     linux.drop_capabilities()
     if "landlock" in policy.layers:
         _restrict_files(policy, scratch)

@@ -1,6 +1,7 @@
 """Wrappers for the Linux system calls that Python 3.11 lacks, or has only in some builds."""
 
 import ctypes
+import functools
 import os
 import signal
 from pathlib import Path
@@ -17,6 +18,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _SYS_PIDFD_OPEN = 434
 _PTRACE_CONT = 7
 _PTRACE_SEIZE = 0x4206
+_PTRACE_LISTEN = 0x4208
 _PTRACE_O_TRACE_FORK_VFORK_CLONE = 0x2 | 0x4 | 0x8
 _MFD_CLOEXEC_ALLOW_SEALING = 0x1 | 0x2
 _F_ADD_SEALS = 1033
@@ -49,6 +51,11 @@ def trace(thread_id: int) -> None:
 def resume_traced(thread_id: int, signum: int) -> None:
     """Resume a traced thread, and deliver the signal unless that is 0."""
     _call("ptrace", *map(ctypes.c_long, (_PTRACE_CONT, thread_id, 0, signum)))
+
+
+def leave_stopped(thread_id: int) -> None:
+    """Leave a traced thread stopped until its process gets SIGCONT, as if it were not traced."""
+    _call("ptrace", *map(ctypes.c_long, (_PTRACE_LISTEN, thread_id, 0, 0)))
 
 
 def file_in_memory(name: str) -> int:
@@ -99,9 +106,14 @@ def _prctl(option: int, value: int) -> None:
     _call("prctl", option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
 
 
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _call(name: str, *arguments: object) -> int:
     """Call a function of the C library, and raise `OSError` if it fails."""
-    returned: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments)
+    returned: int = getattr(_c_library(), name)(*arguments)
     if returned < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")

@@ -30,3 +30,5 @@ class Policy(Model):
     readable: list[Path]
     gpu_files: list[Path]
     """The driver's device files, and that of one card. Empty for a process without a GPU."""
+    niceness: int = 0
+    """How much lower its priority on the CPU is."""

@@ -1,5 +1,7 @@
 """The messages between the worker and the baseline timer, which runs only our code and so is trusted."""
 
+from typing import Literal
+
 from pydantic import TypeAdapter
 
 from kerneljudge.models.base import Model
@@ -8,6 +10,7 @@ from kerneljudge.models.base import Model
 class TimeCalls(Model):
     """An instruction to time a referee's next calls. The descriptor of the sync flags comes with it."""
 
+    kind: Literal["time_calls"] = "time_calls"
     calls: int
 
 
@@ -18,5 +21,21 @@ class CallsTimed(Model):
     """The clock's reading for each call."""
 
 
-TIME_CALLS = TypeAdapter(TimeCalls)
+class ProbeContention(Model):
+    """An instruction to look for signs that another process is using the GPU."""
+
+    kind: Literal["probe_contention"] = "probe_contention"
+
+
+class ContentionProbed(Model):
+    """The reply to `ProbeContention`."""
+
+    waiting_us: float
+    """The time spent waiting for the GPU, which first gives another process's kernel a whole time slice."""
+    flushing_us: float
+    """The time to flush the cache, which another process's copies lengthen."""
+
+
+TIMER_INSTRUCTION: TypeAdapter[TimeCalls | ProbeContention] = TypeAdapter(TimeCalls | ProbeContention)
+CONTENTION_PROBED = TypeAdapter(ContentionProbed)
 CALLS_TIMED = TypeAdapter(CallsTimed)

@@ -148,7 +148,8 @@ class ConstructModule(Model):
 class RunCalls(Model):
     """An instruction to call the submission, and leave the outputs in shared memory.
 
-    Only timed calls on a GPU come several at a time. The descriptor of their sync flags comes last.
+    Only timed calls on a GPU come several at a time. The descriptor of their sync flags comes last. With no
+    calls, it only has the memory mapped.
     """
 
     kind: Literal["run_calls"] = "run_calls"
@@ -205,7 +206,7 @@ class CallsFinished(Model):
 
     kind: Literal["calls_finished"] = "calls_finished"
     host_us: list[Annotated[float, Field(ge=0, lt=1e12)]] = Field(default=[], max_length=MAX_CALLS)
-    """The host's time for each call that neither the profiler nor a gate has held up."""
+    """The host's time for each call that no gate has held up."""
     kernels: list[Annotated[list[KernelSummary], Field(max_length=MAX_KERNELS)]] = []
     """For profiled calls, the kernels of each."""
     dimension_orders: list[Annotated[list[DimensionOrder], Field(max_length=MAX_OUTPUTS)]] = Field(

@@ -22,6 +22,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     RunCalls,
     RunMode,
 )
+from kerneljudge_sandbox.ipc.reuse_messages import CheckReuse, EndEvaluation, EvaluationEnded, ReuseChecked
 
 Variant = Literal["given", "signed", "negative", "large", "small", "spiked", "far_negative"]
 """An input variant: how a call's inputs are derived from those that the problem draws."""
@@ -29,7 +30,7 @@ VARIANTS: tuple[Variant, ...] = tuple(variant for variant in get_args(Variant) i
 
 
 class PrepareCalibration(Model):
-    """An instruction to prepare timed calls of almost no work on a GPU, before there is a submission."""
+    """An instruction to prepare timed calls of almost no work on a GPU. The sync flags come with it."""
 
     kind: Literal["prepare_calibration"] = "prepare_calibration"
     calls: int
@@ -86,6 +87,12 @@ class StartClock(Model):
     kind: Literal["start_clock"] = "start_clock"
 
 
+class StopClock(Model):
+    """An instruction that does nothing, but like any other ends a round that is being timed."""
+
+    kind: Literal["stop_clock"] = "stop_clock"
+
+
 class MapOutputs(Model):
     """An instruction to map blocks of the candidate's memory, whose descriptors come with it."""
 
@@ -123,12 +130,6 @@ class OutputsMatched(Model):
 
     kind: Literal["outputs_matched"] = "outputs_matched"
     are_right: bool
-
-
-class ProbeContention(Model):
-    """An instruction to look for signs that another process is using the GPU."""
-
-    kind: Literal["probe_contention"] = "probe_contention"
 
 
 class WarmBaselines(Model):
@@ -225,16 +226,6 @@ class CallsPrepared(Model):
     """Whether the request's precision has changed the type of an input or a weight."""
 
 
-class ContentionProbed(Model):
-    """The reply to `ProbeContention`."""
-
-    kind: Literal["contention_probed"] = "contention_probed"
-    waiting_us: NonNegativeFloat
-    """The time spent waiting for the GPU, which first gives another process's kernel a whole time slice."""
-    flushing_us: Microseconds
-    """The time to flush the cache, which another process's copies lengthen."""
-
-
 class CheckPassed(Model):
     """The reply to a check that every call has passed."""
 
@@ -271,28 +262,31 @@ RefereeInstruction = (
     | BeginCase
     | PrepareCalls
     | StartClock
+    | StopClock
     | MapOutputs
     | CheckOutputs
     | Recheck
     | MatchOutputs
-    | ProbeContention
     | WarmBaselines
     | RunBaseline
     | TimeCpuBaseline
     | InspectCase
+    | CheckReuse
+    | EndEvaluation
 )
 RefereeReply = (
     Done
     | ProblemLoaded
     | CaseBegun
     | CallsPrepared
-    | ContentionProbed
     | BaselinesWarmed
     | BaselineRan
     | CaseInspected
     | CheckPassed
     | CheckFailed
     | OutputsMatched
+    | ReuseChecked
+    | EvaluationEnded
     | InstructionFailed
 )
 

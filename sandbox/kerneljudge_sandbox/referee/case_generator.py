@@ -18,6 +18,7 @@ from kerneljudge_sandbox.referee.check.unwritten_output import check_outputs_are
 from kerneljudge_sandbox.referee.chunks import ValueStats, chunks, real, same_bytes
 from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall, arranged, bytes_of
 from kerneljudge_sandbox.referee.input_variants import Change, apply, variations
+from kerneljudge_sandbox.referee.large_modules import KeptModule
 from kerneljudge_sandbox.referee.module_state import restore_state, save_state
 from kerneljudge_sandbox.referee.reference import ProblemFault, Reference
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
@@ -33,9 +34,9 @@ _HEADROOM = 16
 class CaseGenerator:
     """The source of one problem's cases and calls. It also knows how their outputs are compared."""
 
-    def __init__(self, problem_spec: LoadProblem, device: Device) -> None:
+    def __init__(self, problem_spec: LoadProblem, device: Device, kept: KeptModule | None = None) -> None:
         self.problem_spec = problem_spec
-        self.reference = Reference(problem_spec, device)
+        self.reference = Reference(problem_spec, device, kept)
         self._is_strict = problem_spec.checks == "strict"
         self.uses_checker = self.reference.has_checker and self._is_strict
         """Whether the problem's own checker judges the outputs."""

@@ -1,5 +1,6 @@
 """The referee's entry point: a loop that carries out the worker's instructions and replies to each."""
 
+import gc
 import itertools
 import traceback
 
@@ -18,25 +19,29 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     RefereeInstruction,
     RefereeReply,
 )
+from kerneljudge_sandbox.ipc.reuse_messages import CheckReuse, EndEvaluation, EvaluationEnded, ReuseChecked
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.checker import Checker
 from kerneljudge_sandbox.referee.expected_call import calibration_call
+from kerneljudge_sandbox.referee.large_modules import KeptModule
 from kerneljudge_sandbox.referee.problem_check import inspect_case
 from kerneljudge_sandbox.referee.reference import ProblemFault
+from kerneljudge_sandbox.referee.reuse_check import leaves_no_state
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
 from kerneljudge_sandbox.referee.timing.baseline_calls import BaselineCalls
-from kerneljudge_sandbox.referee.timing.contention_probe import ContentionProbe
 from kerneljudge_sandbox.referee.timing.timed_round import TimedRound
 from kerneljudge_sandbox.referee.warmup import warm_up
 from kerneljudge_sandbox.runtime.arguments import dtype_name
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.guarded_memory import HUGE_BYTE, NAN_BYTE, NEGATIVE_BYTE
+from kerneljudge_sandbox.runtime.importing import forget_modules
 from kerneljudge_sandbox.runtime.timing.clock import Clock
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.tracebacks import is_out_of_resources, printable
 
 _FULL_BELOW_BYTES = 512 << 20
+_MAX_CACHED_BYTES = 256 << 20
 # The bytes for new tensors and for the inputs' guard bands, in each of a case's guarded calls in turn. The
 # two differ, so that a kernel that copies from one band to another changes it.
 _POISONS = [
@@ -72,23 +77,25 @@ class _Referee:
             stream = GpuStream()
             self._clock = Clock(stream, should_stop=channel.has_message)
             self._gate = Gate(stream)
-            self._contention_probe = ContentionProbe(stream)
             warm_up(device)
+        self._kept_module = KeptModule()
         self._generator: CaseGenerator
-        self.buffers = SharedBuffers(device)
-        self._checker = Checker([], self.buffers, None)
         self._started_round: TimedRound | None = None
-        self._baseline_calls: BaselineCalls | None = None
-        self._case_has_calls = True
+        self._baseline_calls: BaselineCalls | None
+        self._checker: Checker
+        self._begin_evaluation()
 
     def handle(self, instruction: RefereeInstruction, files: list[int]) -> RefereeReply:
         match instruction:
+            case CheckReuse():
+                return ReuseChecked(is_reusable=leaves_no_state(instruction))
             case referee_messages.PrepareCalibration():
+                self._clock.flags.open(*files)  # Now, as it may wait for the driver.
                 calls = [calibration_call(self._device)] * instruction.calls
                 self._checker = Checker(calls, self.buffers, None)
                 return self._place_calls("timed")
             case referee_messages.LoadProblem():
-                self._generator = CaseGenerator(instruction, self._device)
+                self._generator = CaseGenerator(instruction, self._device, self._kept_module)
                 code, dtype = self._generator.reference.public_code, dtype_name(torch.get_default_dtype())
                 return ProblemLoaded.model_validate({"public_code": code, "default_dtype": dtype})
             case referee_messages.BeginCase():
@@ -102,6 +109,8 @@ class _Referee:
                 self._clock.flags.open(*files)
                 self._started_round = TimedRound(self._checker.calls, self.buffers, self._clock)
                 return Done()
+            case referee_messages.StopClock():
+                return Done()
             case referee_messages.MapOutputs():
                 if instruction.is_first:
                     self.buffers.unmap_outputs()
@@ -113,8 +122,6 @@ class _Referee:
                 return self._checker.recheck()
             case referee_messages.MatchOutputs():
                 return referee_messages.OutputsMatched(are_right=self._checker.match())
-            case referee_messages.ProbeContention():
-                return self._contention_probe.measure()
             case referee_messages.WarmBaselines():
                 self.buffers.unmap_outputs()
                 self._baseline_calls = BaselineCalls(self._generator, self.buffers)
@@ -124,17 +131,40 @@ class _Referee:
                 return BaselineRan(times_us=self._run_baseline(instruction, files))
             case referee_messages.InspectCase():
                 return referee_messages.CaseInspected(findings=inspect_case(self._generator, instruction))
+            case EndEvaluation():
+                return self._end_evaluation()
 
     def run_started_round(self) -> None:
         """Time the candidate's calls, if the instruction that was just answered was `StartClock`."""
         if self._started_round is not None:
             self._checker.timed, self._started_round = self._started_round.run(), None
 
+    def _begin_evaluation(self) -> None:
+        self.buffers = SharedBuffers(self._device)  # The last arena would show the next candidate its data.
+        self._checker = Checker([], self.buffers, None)
+        self._baseline_calls = None
+        self._case_has_calls = True
+
+    def _end_evaluation(self) -> EvaluationEnded:
+        if hasattr(self, "_generator"):
+            forget_modules(self._generator.problem_spec.problem.modules)
+            del self._generator
+        torch.set_default_dtype(torch.float32)
+        self._begin_evaluation()
+        gc.collect()  # A module's globals are in a cycle, and may hold tensors.
+        self._free_cached_memory()
+        return EvaluationEnded(kept_bytes=self._kept_module.size_bytes)
+
+    def _free_cached_memory(self) -> None:
+        """Leave torch's unused memory to other processes, if it is worth the calls of the driver."""
+        if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > _MAX_CACHED_BYTES:
+            torch.cuda.empty_cache()
+
     def _begin_case(self, case: referee_messages.BeginCase) -> RefereeReply:
         self._checker, self._baseline_calls = Checker([], self.buffers, None), None  # Frees their tensors.
         self._case_has_calls, self._poisons = False, itertools.cycle(_POISONS)
         self.buffers.unmap_outputs()
-        torch.cuda.empty_cache()  # The candidate may need the memory that earlier cases left cached.
+        self._free_cached_memory()
         begun = self._generator.begin_case(case, self.buffers)
         synchronise(self._device)
         return begun

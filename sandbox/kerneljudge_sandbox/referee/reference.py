@@ -14,6 +14,13 @@ from kerneljudge.models.results import Device, Parameters
 from kerneljudge_problems.parser import CHECKER, public_code
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, ConstantWeight, ConstructModule
 from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem
+from kerneljudge_sandbox.referee.large_modules import (
+    LARGE_MODULE_SEED,
+    ConstructedModule,
+    KeptModule,
+    ModuleIsLarge,
+    StoppingIfLarge,
+)
 from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, upcast
 from kerneljudge_sandbox.referee.secret_seeds import SecretSeeds
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
@@ -84,7 +91,8 @@ class RepeatedCall:
 class Reference:
     """An imported problem: its reference, its input generator, its baselines and its checker."""
 
-    def __init__(self, problem_spec: LoadProblem, device: Device) -> None:
+    def __init__(self, problem_spec: LoadProblem, device: Device, kept: KeptModule | None = None) -> None:
+        self._kept = kept or KeptModule()
         self._problem = problem = problem_spec.problem
         self.dtype = DTYPES[problem_spec.precision] if problem_spec.precision else None
         """The type that floating inputs and weights are cast to, if any."""
@@ -120,33 +128,46 @@ class Reference:
             return None
         with attributing_to_problem("its constructor"):
             self.callee = None  # Frees the last case's weights.
+            key = (case.parameters, case.varies_alike, self.dtype, self._is_strict)
+            if (module := self._kept.copy(key, self._names)) is None:
+                try:
+                    with StoppingIfLarge():
+                        module = self._construct(case, seed)
+                except ModuleIsLarge:
+                    module = self._construct(case, LARGE_MODULE_SEED)
+                    self._kept.keep(key, module)
+        self.callee, self.constants = module.model, module.instruction.constants
+        self.is_cast |= module.is_cast
+        return module.instruction, module.tensors
+
+    def _construct(self, case: BeginCase, seed: int) -> ConstructedModule:
+        seed_generators(seed)
+        arguments = list(self._call_with_parameters("get_init_inputs") or [])
+        tensors: list[torch.Tensor] = []
+        packed = pack(arguments, tensors)
+        tensors = [self._cast(tensor) for tensor in tensors]
+
+        def construct_model() -> Any:
+            given = unpack(packed, [tensor.clone() for tensor in tensors]) if tensors else arguments
             seed_generators(seed)
-            arguments = list(self._call_with_parameters("get_init_inputs") or [])
-            tensors: list[torch.Tensor] = []
-            packed = pack(arguments, tensors)
-            tensors = [self._cast(tensor) for tensor in tensors]
+            return self.call_alone(lambda: construct(self._names[self._problem.entry], given))
 
-            def construct_model() -> Any:
-                given = unpack(packed, [tensor.clone() for tensor in tensors]) if tensors else arguments
-                seed_generators(seed)
-                return self.call_alone(lambda: construct(self._names[self._problem.entry], given))
-
-            if self._is_strict:
-                model, self.constants = with_varied_constants(construct_model, seed, alike=case.varies_alike)
-            else:
-                model = construct_model()
-            self.is_cast |= any(map(self._is_to_be_cast, weights_of(model).values()))
-            instruction = ConstructModule(
-                arguments=packed,
-                seed=seed,
-                dtype=dtype_name(self.dtype) if self.dtype else None,
-                checksums=checksums_of(model),
-                constants=self.constants,
-                varies_alike=case.varies_alike,
-                poison=NAN_BYTE if self._is_strict else None,
-            )
-            self.callee = model.to(self.device, self.dtype) if self.dtype else model.to(self.device)
-        return instruction, tensors
+        if self._is_strict:
+            model, constants = with_varied_constants(construct_model, seed, alike=case.varies_alike)
+        else:
+            model, constants = construct_model(), []
+        is_cast = self.is_cast or any(map(self._is_to_be_cast, weights_of(model).values()))
+        instruction = ConstructModule(
+            arguments=packed,
+            seed=seed,
+            dtype=dtype_name(self.dtype) if self.dtype else None,
+            checksums=checksums_of(model),
+            constants=constants,
+            varies_alike=case.varies_alike,
+            poison=NAN_BYTE if self._is_strict else None,
+        )
+        model = model.to(self.device, self.dtype) if self.dtype else model.to(self.device)
+        return ConstructedModule(model, instruction, tensors, is_cast)
 
     def declared_figure(self, name: str) -> float | None:
         """The case's `flops` or `bytes_moved`, if the problem gives it."""

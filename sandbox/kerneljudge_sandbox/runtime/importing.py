@@ -1,6 +1,7 @@
 """Importing source text as a module, inside a confined process."""
 
 import importlib
+import shutil
 import sys
 import types
 from collections.abc import Mapping
@@ -19,6 +20,19 @@ def import_modules(modules: Mapping[str, str]) -> None:
         sys.path.insert(0, str(folder))
         for name in modules:
             importlib.import_module(name)
+
+
+def forget_modules(modules: Mapping[str, str]) -> None:
+    """Undo `import_modules`, and forget the files from `import_source`, so that all can be imported anew."""
+    for file in Path.cwd().glob("*.py"):
+        sys.modules.pop(file.stem, None)
+    if modules:
+        folder = Path.cwd() / MODULES_FOLDER
+        shutil.rmtree(folder)
+        sys.path.remove(str(folder))
+        for name in modules:
+            del sys.modules[name]
+        importlib.invalidate_caches()
 
 
 def import_source(source: str, filename: str, given: Mapping[str, object] | None = None) -> types.ModuleType:

@@ -6,6 +6,7 @@ worker attaches with ptrace, and trusts only what Linux tells it about how each 
 
 import contextlib
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from kerneljudge_sandbox.confinement.policy import KILLING_SIGNALS
 
 _TRACED_BY_THIS_THREAD = 0x40000000 | 0x20000000  # __WALL | __WNOTHREAD
 _SIGNAL_MASK = 0xFF
+_STOPPED_WITH_ITS_PROCESS = 128 << 8 | signal.SIGSTOP  # PTRACE_EVENT_STOP
 
 
 class KillTracer:
@@ -55,7 +57,10 @@ class KillTracer:
         if event.si_code == os.CLD_TRAPPED:
             is_signal = event.si_status <= _SIGNAL_MASK
             with contextlib.suppress(ProcessLookupError):
-                linux.resume_traced(event.si_pid, event.si_status if is_signal else 0)
+                if event.si_status == _STOPPED_WITH_ITS_PROCESS:
+                    linux.leave_stopped(event.si_pid)
+                else:
+                    linux.resume_traced(event.si_pid, event.si_status if is_signal else 0)
         else:
             self.saw_a_kill |= event.si_code == os.CLD_KILLED and event.si_status in KILLING_SIGNALS
             os.waitpid(event.si_pid, _TRACED_BY_THIS_THREAD)  # Its parent learns of its end only after this.

@@ -86,7 +86,10 @@ class ConfinedProcess:
         return self._tracer.is_allowed
 
     def freeze(self) -> None:
-        """Stop the process and its descendants with SIGSTOP, and stop tracing them."""
+        """Stop the process and its descendants, wait for that, and stop tracing them.
+
+        If it is traced, it must not be paused at the time.
+        """
         tracer, self._tracer = self._tracer, None
         saw_a_kill = tracer is not None and tracer.saw_a_kill
         if tracer is not None:
@@ -95,6 +98,10 @@ class ConfinedProcess:
         # Once it has ended, its keeper kills its descendants. So a kill counts only if it is still alive.
         if self._await_stop() and saw_a_kill:
             self.was_killed = True
+
+    def pause(self) -> None:
+        """Like `freeze`, but it does not wait and the tracing goes on. Any thread may call it."""
+        self._signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
@@ -158,9 +165,9 @@ class ConfinedProcess:
         return False
 
     def _signal(self, signum: int) -> None:
-        if self._pid is not None:
+        if (pid := self._pid) is not None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._pid, signum)
+                os.killpg(pid, signum)
 
 
 class Launcher:

@@ -23,6 +23,7 @@ from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.rounds.candidate_proxy import CandidateProxy
 from kerneljudge_worker.rounds.own_kernels import average_kernels, name_kernels, own_share
+from kerneljudge_worker.rounds.reports import Compiled
 from tests.support.harness import evaluate
 from tests.support.kernels import HONEST, RELU, reference, submission
 
@@ -74,8 +75,8 @@ def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
         theirs.shutdown(socket.SHUT_WR)
         process = mock.Mock(channel=Channel(ours), without_scratch=str)
         process.wait_for_exit.return_value = ProcessEnded(status=0, exceeded=None, output="")
-        device_handle = mock.Mock(budgets=TimeBudgets(60, Settings(), threading.Event()))
-        proxy = CandidateProxy(process, mock.Mock(device="cuda"), device_handle)
+        device_handle = mock.MagicMock(budgets=TimeBudgets(60, Settings(), threading.Event()))
+        proxy = CandidateProxy(process, mock.Mock(contention=None), device_handle, Compiled(None))
         run = RunCalls(calls=[CallSpec(arguments=[], inputs=[], outputs=[], seed=0)], run_mode=run_mode)
         try:
             ran = proxy.run(run, [], lambda: None)

@@ -136,6 +136,9 @@ def test_a_host_without_landlock_is_told_what_it_would_give_up(monkeypatch):
 
 def test_the_workers_of_a_host_share_its_cores(nvml, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(48))
+    monkeypatch.setattr(os, "cpu_count", lambda: 48)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: mock.Mock(total=1 << 40))
+    monkeypatch.setattr("kerneljudge_worker.host_share._settings", lambda *_: [])
     with mock.patch.object(workers, "start_child") as start:
         workers.Workers(Settings(), choose_devices("auto"))
     assert [call.args[1]["KERNELJUDGE_CONCURRENCY"] for call in start.call_args_list] == ["6"] * 8

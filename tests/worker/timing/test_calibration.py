@@ -1,9 +1,12 @@
 """The overhead that is subtracted from a reading, on readings such as a GPU gives."""
 
+from unittest import mock
+
 import pytest
 
 from kerneljudge_worker.exceptions import Contention
 from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.timing import calibration
 from kerneljudge_worker.timing.calibration import SHORTEST_US, Calibration, Calibrator
 from kerneljudge_worker.timing.history import CalibrationHistory
 from tests.worker.timing.stand_in_gpu import timing
@@ -13,12 +16,15 @@ LARGE = CaseRecord({}, call_bytes=1 << 25)
 WITH_WEIGHTS = CaseRecord({}, call_bytes=1 << 10, weight_bytes=1 << 25)
 
 
-def overheads(history, *rounds_us, record=SMALL, was_shared=True, referee_us=291):
+def overheads(history, *rounds_us, record=SMALL, was_shared=True, earlier_evaluations=0):
     """Calibrate on those rounds of readings, and return the overheads of the submission and the baselines."""
     left = iter(rounds_us)
-    with timing(was_shared=was_shared, history=history) as rounds:
-        rounds.run_calibration_round = lambda calls: [9000] if calls == 1 else next(left)
-        rounds.run_baseline_round = lambda name, calls: [referee_us] * calls
+    with (
+        timing(was_shared=was_shared) as rounds,
+        mock.patch.object(calibration, "run_baseline_round", return_value=[291] * 48),
+    ):
+        rounds.pair.referee.evaluations = earlier_evaluations
+        rounds.run_calibration_round = lambda calls, turn: next(left)
         calibrator = Calibrator(rounds, rounds.sampler, history)
         calibrator.calibrate()
         return calibrator.for_submission(record).overhead_us, calibrator.for_baselines(record).overhead_us
@@ -51,14 +57,14 @@ def test_interrupted_readings_do_not_raise_the_overhead(history):
 def test_a_calibration_that_another_evaluation_slowed_is_never_used(history):
     assert overheads(history, [304] * 48, [294] * 48)[0] == 294
     with pytest.raises(Contention):
-        overheads(history, [304] * 48, [304] * 48)
+        overheads(history, *[[304] * 48] * 4)
 
 
 def test_slowing_every_calibration_a_little_more_does_not_add_up(history):
     for _ in range(100):
         overheads(history, [298] * 48)
     with pytest.raises(Contention):
-        overheads(history, [301] * 48, [301] * 48)
+        overheads(history, *[[301] * 48] * 4)
 
 
 def test_one_unusual_pair_of_processes_does_not_change_the_usual_overhead(history):
@@ -70,3 +76,9 @@ def test_one_unusual_pair_of_processes_does_not_change_the_usual_overhead(histor
 def test_a_gpu_whose_speed_has_changed_is_believed_once_an_evaluation_has_it_alone(history, now_us):
     assert overheads(history, [now_us] * 48, record=LARGE, was_shared=False) == (now_us, now_us)
     assert overheads(history, [now_us] * 48, record=LARGE) == (now_us, now_us)
+
+
+def test_a_referee_that_has_run_a_requests_own_reference_changes_nobody_elses_overhead(history):
+    for overhead_us in [1, *[298] * 9]:
+        overheads(history, [overhead_us] * 48, earlier_evaluations=1)
+    assert overheads(history, [294] * 48, record=LARGE) == (294, 294)

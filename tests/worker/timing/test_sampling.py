@@ -10,7 +10,9 @@ from kerneljudge_worker.device.admission import concurrency_of
 from kerneljudge_worker.device.nvml import DeviceMemory
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Contention, GpuBusy
+from kerneljudge_worker.host_share import HostShare
 from kerneljudge_worker.timing import sampling
+from kerneljudge_worker.timing.measure import CaseTimer
 from kerneljudge_worker.timing.sampling import Sampler, tolerates_startups
 from tests.support.kernels import PLAIN, RELU
 from tests.worker.timing.stand_in_gpu import BUSY, IDLE, timing
@@ -18,13 +20,28 @@ from tests.worker.timing.stand_in_gpu import BUSY, IDLE, timing
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(sampling, "_PAUSE_S", 0)
+    for name in ("_PAUSE_S", "_DRAIN_S", "_POSTPONEMENT_S"):
+        monkeypatch.setattr(sampling, name, 0)
 
 
-def rounds_of(*times_us):
-    """Return a function whose every call gives a round of 24 equal times, the next of those given."""
-    left = iter(times_us)
-    return lambda: [next(left)] * 24
+def rounds_of(gpu, *times_us):
+    """Return a function whose every call is a round of 24 equal times, the next of those given.
+
+    The mode that each round was timed in is added to `gpu.modes`.
+    """
+    left, gpu.modes = iter(times_us), []
+
+    def run_round():
+        with gpu.sampler.turn():
+            gpu.modes.append(gpu.device_handle.held)
+            gpu.device_handle.budgets.running.left_s -= 1
+            return [next(left)] * 24
+
+    return run_round
+
+
+def busy_after_a_round(busy=BUSY):
+    return [IDLE, *[busy] * 4]
 
 
 @pytest.mark.parametrize(
@@ -48,47 +65,51 @@ def test_a_few_samples_stand_beside_startups_only_if_none_was_interrupted():
 )
 def test_startups_go_on_only_on_a_shared_gpu_and_beside_short_calls(was_shared, expected_us, hold):
     with timing(was_shared=was_shared) as gpu:
-        gpu.sampler.lock_for_timing(expected_us)
-        assert gpu.device_handle.held == hold
+        with gpu.sampler.expecting(expected_us):
+            gpu.sampler.sample(rounds_of(gpu, 10), 1)
+        assert (gpu.modes, gpu.device_handle.held) == ([hold], "shared")
 
 
 def test_a_call_that_proves_long_is_timed_again_without_startups():
     with timing() as gpu:
-        gpu.sampler.lock_for_timing(10)
-        assert set(gpu.sampler.sample(rounds_of(5400, 5000), 1)) == {5000}
-        assert gpu.device_handle.held == "exclusive"
+        assert set(gpu.sampler.sample(rounds_of(gpu, 5400, 5000), 1)) == {5000}
+        assert gpu.modes == ["timing", "exclusive"]
 
 
 @pytest.mark.parametrize("busy", [{"waiting_us": 2000}, {"flushing_us": 100}], ids=["a kernel", "copies"])
-def test_a_round_beside_other_work_is_dropped_and_a_second_one_gets_the_evaluation_repeated(busy):
-    with timing(IDLE.model_copy(update=busy)) as gpu:
-        gpu.sampler.lock_for_timing(10)
-        assert set(gpu.sampler.sample(rounds_of(900, 10), 1)) == {10}
-        assert gpu.device_handle.held == "exclusive"
-    with timing(*[IDLE.model_copy(update=busy)] * 2) as gpu:
-        gpu.sampler.lock_for_timing(10)
-        with pytest.raises(Contention):
-            gpu.sampler.sample(rounds_of(900, 900), 1)
+def test_rounds_beside_other_work_are_dropped_and_in_the_end_get_the_evaluation_repeated(busy):
+    disturbed = busy_after_a_round(IDLE.model_copy(update=busy))
+    with timing(*disturbed * 2) as gpu:
+        assert set(gpu.sampler.sample(rounds_of(gpu, 900, 900, 10), 1)) == {10}
+        assert gpu.modes == ["timing", "timing", "exclusive"]
+    with timing(*disturbed * 3, then=disturbed[-1]) as gpu, pytest.raises(Contention):
+        gpu.sampler.sample(rounds_of(gpu, *[900] * 4), 1)
+
+
+def test_a_round_waits_for_the_queued_work_of_an_evaluation_that_is_under_way_and_for_no_other():
+    with timing(*[BUSY] * 99) as gpu, gpu.lock.admit(1, gpu.device_handle.budgets.fresh_copy()) as other:
+        other.hold("shared")
+        assert set(gpu.sampler.sample(rounds_of(gpu, 10), 1)) == {10}
+    with timing(*[BUSY] * 99) as gpu, pytest.raises(Contention):
+        gpu.sampler.sample(rounds_of(gpu), 1)
 
 
 def test_an_evaluation_that_is_alone_waits_for_the_gpu_at_no_cost_to_the_submission():
-    with timing(*[BUSY] * 9, was_shared=False) as gpu:
-        budget, run_round = gpu.device_handle.budgets.running, rounds_of(900, 10)
-
-        def costly_round():
-            budget.left_s -= 1
-            return run_round()
-
-        gpu.sampler.lock_for_timing()
-        assert (set(gpu.sampler.sample(costly_round, 1)), budget.left_s) == ({10}, 59)
+    with timing(IDLE, *[BUSY] * 19, was_shared=False) as gpu:
+        samples_us = gpu.sampler.sample(rounds_of(gpu, 900, 10), 1)
+        assert (set(samples_us), gpu.device_handle.budgets.running.left_s) == ({10}, 59)
 
 
-@pytest.mark.parametrize("probes", [[BUSY] * 99, [BUSY, IDLE] * 99], ids=["always", "after each round"])
+@pytest.mark.parametrize("probes", [[BUSY], busy_after_a_round()], ids=["always", "after each round"])
 def test_a_gpu_that_is_never_quiet_gives_no_samples(probes):
-    with timing(*probes, was_shared=False) as gpu:
-        gpu.sampler.lock_for_timing()
-        with pytest.raises(GpuBusy):
-            gpu.sampler.sample(lambda: [900] * 24, 1)
+    with timing(*probes * 999, was_shared=False) as gpu, pytest.raises(GpuBusy):
+        gpu.sampler.sample(rounds_of(gpu, *[900] * 99), 1)
+
+
+@pytest.mark.parametrize(("is_slow", "samples"), [(False, 3), (True, 1)])
+def test_a_call_that_is_far_slower_than_the_reference_gets_one_sample(is_slow, samples):
+    with timing() as gpu, gpu.sampler.expecting(600_000):
+        assert len(gpu.sampler.sample(lambda: [600_000], 0, is_slow=is_slow)) == samples
 
 
 @pytest.mark.parametrize(
@@ -104,20 +125,20 @@ def test_a_gpu_that_is_never_quiet_gives_no_samples(probes):
 def test_work_on_the_gpu_is_the_submissions_only_if_it_comes_and_goes_with_it(
     judge, monkeypatch, is_busy, verdict, unchecked_samplings
 ):
-    runs, unchecked, make = [], [], Sampler.__init__
+    runs, unchecked, make = [], [], CaseTimer.__init__
 
-    def make_and_count(sampler, rounds, history):
+    def make_and_count(timer, rounds, *arguments, **options):
         runs.append(rounds)
-        make(sampler, rounds, history)
+        make(timer, rounds, *arguments, **options)
 
-    def sample(sampler, run_round, sampling_s, *, needs_quiet=True):
+    def sample(sampler, run_round, sampling_s, *, needs_quiet=True, is_slow=False):
         if not needs_quiet:
             unchecked.append(len(runs))
         elif is_busy(len(runs), runs[-1].has_candidate):
             raise GpuBusy("busy")
         return [10.0]
 
-    monkeypatch.setattr(Sampler, "__init__", make_and_count)
+    monkeypatch.setattr(CaseTimer, "__init__", make_and_count)
     monkeypatch.setattr(Sampler, "sample", sample)
     request = SubmissionRequest(source=PLAIN, reference=RELU, require_own_kernel=False)
     result = judge.evaluate_with_retries(Task(request, None, "seed"), lambda _: None)
@@ -127,7 +148,7 @@ def test_work_on_the_gpu_is_the_submissions_only_if_it_comes_and_goes_with_it(
 @pytest.mark.parametrize(
     ("setting", "gibibytes", "cores", "expected"),
     [
-        (None, 80, 64, 16),
+        (None, 80, 64, 12),
         (None, 80, 4, 4),
         (None, 8, 64, 2),
         (None, 2, 64, 1),
@@ -135,7 +156,7 @@ def test_work_on_the_gpu_is_the_submissions_only_if_it_comes_and_goes_with_it(
         (None, None, 8, 1),
     ],
 )
-def test_the_default_concurrency_fits_the_gpu_and_the_cores(monkeypatch, setting, gibibytes, cores, expected):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores))
+def test_the_default_concurrency_fits_the_gpu_and_the_host(monkeypatch, setting, gibibytes, cores, expected):
+    monkeypatch.setattr("kerneljudge_worker.device.admission.share_of", lambda _: HostShare(cores, 24 << 30))
     gpu = gibibytes and SimpleNamespace(memory=lambda: DeviceMemory(gibibytes << 30, 0))
     assert concurrency_of(Settings(concurrency=setting), gpu) == expected

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 import kerneljudge_sandbox
 from kerneljudge.models.results import Verdict
 from kerneljudge.settings import Settings
@@ -26,6 +24,7 @@ from kerneljudge_worker.builds.support_library import SupportLibrary
 from kerneljudge_worker.disk_cache import DiskCache, cache_key
 from kerneljudge_worker.exceptions import KilledByHost, Refusal
 from kerneljudge_worker.file_locks import lock_any
+from kerneljudge_worker.host_share import host_share
 from kerneljudge_worker.readiness import await_ready
 
 MAX_LIBRARY_BYTES = 256 << 20
@@ -162,5 +161,5 @@ def _read_library(files: list[int]) -> bytes:
 
 def _default_max_builds() -> int:
     """Return how many builds this host can run at once, with a quarter of its cores left for timing."""
-    cores = len(os.sched_getaffinity(0))
-    return max(1, min(cores - cores // 4, psutil.virtual_memory().total // _BYTES_PER_BUILD))
+    share = host_share()
+    return max(1, min(share.cores - share.cores // 4, share.memory_bytes // _BYTES_PER_BUILD))

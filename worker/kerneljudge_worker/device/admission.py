@@ -1,43 +1,47 @@
-"""Admission to a shared device by memory, and the processes that an admitted evaluation runs in."""
+"""Admission to a shared device by memory, and how many evaluations a worker runs at once."""
 
 import contextlib
 import os
 import threading
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from kerneljudge.settings import Settings
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.lock import DeviceHandle, DeviceLock
-from kerneljudge_worker.device.nvml import Gpu, memory_of
-from kerneljudge_worker.device.process_pool import ProcessPair, ProcessPool
+from kerneljudge_worker.device.nvml import Gpu, memory_of, share_of
+from kerneljudge_worker.device.pairs import PairSupply
 from kerneljudge_worker.device.processes import ProcessFactory
+from kerneljudge_worker.periodic import run_periodically
 
-MAX_ROUND_CALLS = 16
-MAX_ROUND_BYTES = 1 << 30
+MAX_ROUND_CALLS = 32
+MAX_ROUND_BYTES = 1 << 29
 """The limits on a round of timed calls, from which follows the memory that an evaluation needs."""
 
 _PROCESSES_BYTES = 2 << 30  # Two CUDA contexts, their libraries and their buffers for flushing the cache.
+_HOST_BYTES = 2 << 30  # The same two processes, on the host.
 _COPIES_OF_A_CALL = 6
+_COPIES_OF_THE_WEIGHTS = 3
 _PROBLEMS_REMEMBERED = 4096
 _SCARCE_SHARE = 0.1
 _MAX_CONCURRENCY = 16
-_MAX_POOLED_PAIRS = 2
+_POLL_INTERVAL_S = 0.5
 
 
 def concurrency_of(settings: Settings, gpu: Gpu | None, cards: int = 1) -> int:
-    """Return how many evaluations a worker runs at once, on a host whose cores `cards` GPUs share.
+    """Return how many evaluations a worker runs at once, in a container that has workers for `cards` GPUs.
 
     The default on the CPU is one, since another evaluation's build would disturb the timing.
     """
     if settings.concurrency or gpu is None:
         return settings.concurrency or 1
-    room = memory_of(gpu).total_bytes // (2 * _PROCESSES_BYTES)
-    return max(1, min(_MAX_CONCURRENCY, len(os.sched_getaffinity(0)) // cards, room))
+    share, room = share_of(cards), memory_of(gpu).total_bytes // (2 * _PROCESSES_BYTES)
+    return max(1, min(_MAX_CONCURRENCY, share.cores, share.memory_bytes // _HOST_BYTES, room))
 
 
 class SharedDevice:
-    """One device as its concurrent evaluations see it: its lock, its memory and its process pool."""
+    """One device as its concurrent evaluations see it: its lock, its memory and its processes."""
 
     def __init__(
         self, processes: ProcessFactory, settings: Settings, closing: threading.Event, *, start_ahead: bool
@@ -48,47 +52,67 @@ class SharedDevice:
         self._fair_share_bytes = self._lock.memory_bytes // concurrency
         self._needs_bytes: dict[int, int] = {}
         self._needs_lock = threading.Lock()
-        pool_size = min(concurrency, _MAX_POOLED_PAIRS) if start_ahead else 0
-        self._pool = ProcessPool(processes, self._lock, partial(TimeBudgets, 0, settings, closing), pool_size)
-        for _ in range(pool_size):
-            self._pool.replenish()
+        self._speed = 1.0
+        new_budgets = partial(TimeBudgets, 0, settings, closing)
+        self.pairs = PairSupply(processes, self._lock, new_budgets, concurrency, start_ahead=start_ahead)
+        self._polling = contextlib.ExitStack()
+        self._polling.enter_context(run_periodically(self._poll, _POLL_INTERVAL_S))
+
+    def needs_bytes(self, problem_source: str, expected: tuple[int, int] | None) -> int:
+        """Return how much memory to reserve for an evaluation of the problem.
+
+        That is what it needed the last time, or else follows from the `expected` sizes of a call and of the
+        weights, or else is an equal share.
+        """
+        guess_bytes = self._fair_share_bytes
+        if expected:  # A submission must not be able to keep all others out.
+            guess_bytes = min(_needs_bytes(*expected), self._lock.memory_bytes // 2)
+        return self._needs_bytes.get(hash(problem_source), guess_bytes)
 
     @contextlib.contextmanager
-    def admit(self, problem_source: str, budgets: TimeBudgets, *, alone: bool) -> Iterator[DeviceHandle]:
-        """Wait until the evaluation fits into the device's memory, or with `alone` until it is empty.
-
-        A problem is expected to need what it needed the last time, or at first an equal share.
-        """
-        needs_bytes = self._needs_bytes.get(hash(problem_source), self._fair_share_bytes)
-        with self._lock.admit(self._lock.memory_bytes if alone else needs_bytes, budgets) as device_handle:
+    def admit(self, needs_bytes: int | None, budgets: TimeBudgets) -> Iterator[DeviceHandle]:
+        """Wait until that much of the device's memory is free, or with None until nobody else uses it."""
+        with self._lock.admit(needs_bytes or self._lock.memory_bytes, budgets) as device_handle:
+            if needs_bytes is None or (
+                needs_bytes > self._fair_share_bytes and needs_bytes > self._free_bytes()
+            ):
+                with budgets.waiting():
+                    self.pairs.retire_idle_referees()
+            budgets.speed = lambda: self._speed if device_handle.held == "shared" else 1
             yield device_handle
 
-    @contextlib.contextmanager
-    def open_pair(self, device_handle: DeviceHandle) -> Iterator[ProcessPair]:
-        """Yield a referee and a candidate, from the pool if it has any, and end them after the block."""
-        try:
-            with device_handle.budgets.waiting():
-                pooled = self._pool.take()
-            with pooled or self._pool.start(device_handle) as pair:
-                try:
-                    yield pair
-                finally:
-                    pair.candidate.close()  # Before any wait: it may have a kernel running.
-                    device_handle.hold("startup")
-        finally:
-            self._pool.replenish()  # Any earlier, and timing would have to wait for the new pair to start.
-
-    def record_memory_use(self, problem_source: str, call_bytes: int) -> None:
-        """Remember what the problem needs for its next admission, given the size of its largest call."""
-        round_bytes = max(call_bytes, min(MAX_ROUND_CALLS * call_bytes, MAX_ROUND_BYTES))
+    def record_memory_use(self, problem_source: str, call_bytes: int, weight_bytes: int) -> None:
+        """Remember what the problem needs for its next admission, given the size of its largest case."""
         with self._needs_lock:
-            self._needs_bytes[hash(problem_source)] = _PROCESSES_BYTES + _COPIES_OF_A_CALL * round_bytes
+            self._needs_bytes[hash(problem_source)] = _needs_bytes(call_bytes, weight_bytes)
             if len(self._needs_bytes) > _PROBLEMS_REMEMBERED:
                 del self._needs_bytes[next(iter(self._needs_bytes))]
 
     def is_nearly_full(self) -> bool:
-        memory = memory_of(self.processes.gpu)
-        return memory.free_bytes < _SCARCE_SHARE * memory.total_bytes
+        return self._free_bytes() < _SCARCE_SHARE * self._lock.memory_bytes
 
     def close(self) -> None:
-        self._pool.close()
+        self._polling.close()
+        self.pairs.close()
+
+    def _free_bytes(self) -> int:
+        return memory_of(self.processes.gpu).free_bytes
+
+    def _poll(self) -> None:
+        sharing = self._lock.count_sharing()
+        self._speed = self._lowest_speed(sharing) if sharing > 1 else 1
+        self.pairs.idle_referees.trim(0 if sharing and self.is_nearly_full() else None)
+
+    def _lowest_speed(self, sharing: int) -> float:
+        """Return the least share of its own speed that an evaluation has, now that so many are running.
+
+        It gets its turn on the cores, and on the GPU for as much of the time as that is busy.
+        """
+        runnable = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+        busy_share = (self.processes.gpu.utilisation() or 0) if self.processes.gpu else 0
+        return min(1, (os.cpu_count() or 1) / max(runnable, 1)) * (1 - busy_share * (1 - 1 / sharing))
+
+
+def _needs_bytes(call_bytes: int, weight_bytes: int) -> int:
+    round_bytes = max(call_bytes, min(MAX_ROUND_CALLS * call_bytes, MAX_ROUND_BYTES))
+    return _PROCESSES_BYTES + _COPIES_OF_A_CALL * round_bytes + _COPIES_OF_THE_WEIGHTS * weight_bytes

@@ -1,4 +1,4 @@
-"""The device lock. Evaluations overlap as far as the device's memory allows, but take turns to be timed."""
+"""The device lock. Evaluations run side by side, and all the others are paused while one is timed."""
 
 import contextlib
 import threading
@@ -9,23 +9,23 @@ from typing import Literal
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import TimeBudgets
 
-LockMode = Literal["startup", "shared", "timing", "exclusive"] | None
+LockMode = Literal["startup", "shared", "probing", "timing", "exclusive"] | None
 """A way to hold the device, or None for not holding it.
 
 - `startup`: for starting and ending processes. It overlaps with every mode but `exclusive`.
-- `shared`: for loading and verifying. It overlaps with `shared` and `startup`.
-- `timing`: for timing short calls. It overlaps only with `startup`.
-- `exclusive`: for all other timing. It overlaps with nothing.
+- `shared`: for loading and verifying. It never waits, and nobody waits for it.
+- `timing`: for timing short calls. It has one holder, and pauses the processes of all who hold `shared`.
+- `exclusive`: like `timing`, for all other calls. It also keeps out `startup`.
+- `probing`: like `timing`, but it goes before all who wait.
 """
 
-_TURN_ORDER: tuple[LockMode, ...] = ("shared", "timing", "exclusive")
-_MAX_SKIPPED_TURNS = 2
+_TURN_MODES = ("probing", "timing", "exclusive")
 _POLL_INTERVAL_S = 0.05
-_YIELD_AFTER_S = 2
+_MAX_UNTIMED_STEP_S = 0.5
 
 
 class DeviceHandle:
-    """One evaluation's access to the device lock. Its processes stay frozen while it holds nothing."""
+    """One evaluation's access to the device lock, which pauses and thaws its processes."""
 
     def __init__(self, lock: "DeviceLock", memory_bytes: int, budgets: TimeBudgets) -> None:
         self.memory_bytes = memory_bytes
@@ -33,69 +33,102 @@ class DeviceHandle:
         self.was_shared = False
         """Whether another evaluation has been admitted at the same time as this one."""
         self.budgets = budgets
-        self.referee: ConfinedProcess | None = None
-        """The referee, once it may run an untrusted reference. It is thawed only while we hold the device."""
+        self.processes: list[ConfinedProcess] = []
+        """The processes that run whenever it `may_run`."""
+        self.may_run = False
+        self.keeps_paused = False
+        self.changed = threading.Condition(lock.mutex)
         self._lock = lock
-        self._held_since = time.monotonic()
 
     @property
-    def should_yield(self) -> bool:
-        """Whether it has held `shared` for a while, and another evaluation is waiting for the lock."""
-        return (
-            self.held == "shared"
-            and time.monotonic() - self._held_since > _YIELD_AFTER_S
-            and self._lock.has_waiters
-        )
+    def has_turn(self) -> bool:
+        """Whether all other evaluations are paused for it."""
+        return self.held in _TURN_MODES
+
+    @property
+    def others_are_working(self) -> bool:
+        """Whether another evaluation is in the middle of a step, so that work on the GPU may be its."""
+        return self._lock.count_sharing() > (self.held == "shared")
 
     def hold(self, mode: LockMode) -> None:
         """Release the mode that is held, and wait for this one. The wait is charged to no budget."""
-        if self.referee and mode != self.held:
-            self.referee.freeze()
         self._lock.change(self, mode)
-        self._held_since = time.monotonic()
-        if self.referee and mode not in (None, "startup"):
-            self.referee.thaw()
 
-    def yield_to_waiters(self) -> None:
-        """Let others have their turn during long work on the CPU. The candidate must be frozen."""
-        if self.should_yield:
-            self.hold(None)
+    def end_turn_after(self, step_s: float) -> None:
+        """Give up a turn if a step that is not timed has been running for too long to keep others waiting."""
+        if step_s > _MAX_UNTIMED_STEP_S and self.has_turn:
             self.hold("shared")
+
+    def postpone_turns(self, seconds: float) -> None:
+        """Give up the turn, and let nobody be timed for a while, so that all can go on with other work."""
+        self._lock.next_turn_at = time.monotonic() + seconds
+        self.hold("shared")
 
     @contextlib.contextmanager
     def released(self) -> Iterator[None]:
-        """Hold nothing during the block, and then wait for the same mode again."""
-        before = self.held
+        """Hold nothing during the block, and `shared` afterwards."""
         self.hold(None)
         try:
             yield
         finally:
-            self.hold(before)
+            self.hold("shared")
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the processes paused during the block, whatever is held, and hold `shared` afterwards."""
+        self.keeps_paused = True
+        with self.released():
+            try:
+                yield
+            finally:
+                self.hold(None)
+                self.keeps_paused = False
+
+    def attach(self, process: ConfinedProcess) -> None:
+        """Let the process run whenever this evaluation may. Hold `shared` or a turn."""
+        with self.changed:
+            self.wait(lambda: self.may_run)
+            self.processes.append(process)
+            process.thaw()
+
+    def detach(self, process: ConfinedProcess) -> None:
+        """Freeze an attached process, until it is attached again."""
+        with self.changed:
+            try:
+                self.wait(lambda: self.may_run or self.held != "shared")  # It cannot be frozen while paused.
+            finally:
+                self.processes.remove(process)
+        process.freeze()
+
+    def wait(self, is_done: Callable[[], bool]) -> None:
+        """Wait for a change of the lock's state. The caller holds `changed`."""
+        if not is_done():
+            with self.budgets.waiting():
+                while not is_done():
+                    self.budgets.check()
+                    self.changed.wait(_POLL_INTERVAL_S)
 
 
 class DeviceLock:
     """A lock with several modes, and admission by memory.
 
-    The modes take turns, so that none starves. A turn serves all who were waiting for its mode: together if
-    that is `shared`, and otherwise one by one.
+    Turns go in order of arrival, and always before shared work. That starves nobody: an evaluation asks for
+    only so many turns, and the next one needs shared time first, which all holders get alike.
     """
 
     def __init__(self, memory_bytes: int) -> None:
         self.memory_bytes = memory_bytes
-        self._changed = threading.Condition()
+        self.mutex = threading.RLock()
+        self.next_turn_at = 0.0
         self._arriving: list[DeviceHandle] = []
         self._admitted: list[DeviceHandle] = []
+        self._holders: list[DeviceHandle] = []
         self._waiting: dict[DeviceHandle, LockMode] = {}
-        self._turn: list[DeviceHandle] = []
-        """Those whom the current turn has yet to finish serving."""
-        self._starting_up: set[DeviceHandle] = set()
-        self._turn_mode: LockMode = "exclusive"
-        self._skipped_turns = 0
-        """How many turns for `exclusive` in a row were skipped because somebody held `startup`."""
 
-    @property
-    def has_waiters(self) -> bool:
-        return bool(self._waiting)
+    def count_sharing(self) -> int:
+        """Return how many evaluations hold `shared`."""
+        with self.mutex:
+            return sum(holder.held == "shared" for holder in self._holders)
 
     @contextlib.contextmanager
     def admit(self, memory_bytes: int, budgets: TimeBudgets) -> Iterator[DeviceHandle]:
@@ -110,25 +143,31 @@ class DeviceLock:
                 self._wait_for_memory(device_handle)
             yield device_handle
         finally:
-            with self._changed:
+            with self.mutex:
                 for members in (self._arriving, self._admitted):
                     members[:] = (member for member in members if member is not device_handle)
                 self.change(device_handle, None)
+                self._wake_next_arrival()
 
     def change(self, device_handle: DeviceHandle, mode: LockMode) -> None:
         """Release the handle's mode, and block until it is granted this one."""
-        with self._changed:
+
+        def is_granted() -> bool:
+            if device_handle.held != mode:
+                self._grant()  # A postponement may have ended.
+            return device_handle.held == mode
+
+        with self.mutex:
             if mode is not None and mode == device_handle.held:
                 return
-            if device_handle in self._turn:
-                self._turn.remove(device_handle)
+            if device_handle.held is not None:
+                self._holders.remove(device_handle)
             device_handle.held = None
             self._waiting.pop(device_handle, None)
-            self._starting_up.discard(device_handle)
             if mode is not None:
                 self._waiting[device_handle] = mode
-            self._grant()
-            self._wait(device_handle, lambda: device_handle.held == mode)
+            self._grant(device_handle)
+            device_handle.wait(is_granted)
 
     def _wait_for_memory(self, device_handle: DeviceHandle) -> None:
         def fits() -> bool:
@@ -137,53 +176,46 @@ class DeviceLock:
                 self._arriving[0] is device_handle and taken + device_handle.memory_bytes <= self.memory_bytes
             )
 
-        with self._changed:
+        with self.mutex:
             self._arriving.append(device_handle)
-            self._wait(device_handle, fits)
+            device_handle.wait(fits)
             self._admitted.append(self._arriving.pop(0))
-            for present in self._admitted:
-                present.was_shared |= len(self._admitted) > 1
-            self._changed.notify_all()
+            for present in self._admitted if len(self._admitted) > 1 else ():
+                present.was_shared = present.budgets.is_shared = True
+            self._wake_next_arrival()
 
-    def _grant(self) -> None:
-        """Grant the lock to every waiter who may have it.
+    def _wake_next_arrival(self) -> None:
+        if self._arriving:
+            self._arriving[0].changed.notify()
 
-        Once a turn for `exclusive` is overdue, `startup` is granted to nobody new. The other modes go on
-        taking turns until its last holder is done.
-        """
-        if not self._turn:
-            self._begin_turn()
-        elif self._turn_mode == "shared" and not (
-            self._waiting_for("timing") or self._waiting_for("exclusive")
-        ):
-            self._turn += self._waiting_for("shared")
-        is_overdue = self._waiting_for("exclusive") and self._skipped_turns >= _MAX_SKIPPED_TURNS
-        if not (is_overdue or (self._turn and self._turn_mode == "exclusive")):
-            self._starting_up.update(self._waiting_for("startup"))
-        for device_handle in (
-            *self._starting_up,
-            *(self._turn if self._turn_mode == "shared" else self._turn[:1]),
-        ):
-            device_handle.held = self._waiting.pop(device_handle, device_handle.held)
-        self._changed.notify_all()
+    def _grant(self, *changed: DeviceHandle) -> None:
+        """Grant the lock to every waiter who may have it, and pause or thaw processes to match."""
+        for waiter, mode in sorted(self._waiting.items(), key=lambda item: item[1] != "probing"):
+            if self._can_grant(mode):
+                waiter.held = self._waiting.pop(waiter)
+                self._holders.append(waiter)
+                waiter.changed.notify()
+        is_turn = any(holder.has_turn for holder in self._holders)
+        for device_handle in (*changed, *self._holders):
+            held = device_handle.held
+            device_handle.budgets.phase_timer.set_paused(is_turn and held == "shared")
+            may_run = device_handle.has_turn or (held == "shared" and not is_turn)
+            _set_may_run(device_handle, may_run and not device_handle.keeps_paused)
 
-    def _begin_turn(self) -> None:
-        """Begin a turn for all who wait for the next mode that can be granted."""
-        first = _TURN_ORDER.index(self._turn_mode) + 1
-        for mode in (*_TURN_ORDER[first:], *_TURN_ORDER[:first]):
-            if not (waiting := self._waiting_for(mode)):
-                continue
-            if mode == "exclusive":
-                self._skipped_turns = self._skipped_turns + 1 if self._starting_up else 0
-            if mode != "exclusive" or not self._starting_up:
-                self._turn_mode, self._turn = mode, waiting
-                return
+    def _can_grant(self, mode: LockMode) -> bool:
+        held = {holder.held for holder in self._holders}
+        is_postponed = time.monotonic() < self.next_turn_at
+        if mode == "startup":  # Or a stream of them could keep an exclusive turn waiting for ever.
+            return "exclusive" not in held and (is_postponed or "exclusive" not in self._waiting.values())
+        if mode == "shared":
+            return True
+        is_blocked = (mode != "probing" and is_postponed) or (mode == "exclusive" and "startup" in held)
+        return held.isdisjoint(_TURN_MODES) and not is_blocked
 
-    def _waiting_for(self, mode: LockMode) -> list[DeviceHandle]:
-        return [device_handle for device_handle, wanted in self._waiting.items() if wanted == mode]
 
-    def _wait(self, device_handle: DeviceHandle, is_done: Callable[[], bool]) -> None:
-        with device_handle.budgets.waiting():
-            while not is_done():
-                device_handle.budgets.check()
-                self._changed.wait(_POLL_INTERVAL_S)
+def _set_may_run(device_handle: DeviceHandle, may_run: bool) -> None:
+    if may_run != device_handle.may_run:
+        device_handle.may_run = may_run
+        for process in device_handle.processes:
+            process.thaw() if may_run else process.pause()
+        device_handle.changed.notify()

@@ -10,6 +10,7 @@ import psutil
 import pynvml
 
 from kerneljudge.errors import KernelJudgeError
+from kerneljudge_worker.host_share import HostShare, host_share
 
 _log = logging.getLogger(__name__)
 
@@ -79,15 +80,20 @@ class Gpu:
         return DeviceMemory(total_bytes=found.total, free_bytes=found.free)
 
     def use(self) -> GpuUsage:
-        processes, utilisation, memory_bytes = 0, None, None
+        processes, memory_bytes = 0, None
         with contextlib.suppress(pynvml.NVMLError):
             handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
             with contextlib.suppress(pynvml.NVMLError):
                 processes = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
-            with contextlib.suppress(pynvml.NVMLError):
-                utilisation = min(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100, 1)
             memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).used
-        return GpuUsage(processes, utilisation, memory_bytes)
+        return GpuUsage(processes, self.utilisation(), memory_bytes)
+
+    def utilisation(self) -> float | None:
+        """Return the share of the last moments in which a kernel ran, if the driver reports it."""
+        with contextlib.suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+            return float(min(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100, 1))
+        return None
 
     @property
     def architecture(self) -> str:
@@ -111,6 +117,13 @@ def memory_of(gpu: Gpu | None) -> DeviceMemory:
             return gpu.memory()
     host = psutil.virtual_memory()
     return DeviceMemory(total_bytes=host.total, free_bytes=host.available)
+
+
+def share_of(cards: int = 1) -> HostShare:
+    """Return a GPU worker's share of the host. Each card that the driver shows may have another worker."""
+    with contextlib.suppress(pynvml.NVMLError):
+        return host_share(cards, max(pynvml.nvmlDeviceGetCount(), 1))
+    return host_share(cards)
 
 
 def find_gpus() -> list[Gpu]:

@@ -19,9 +19,11 @@ from kerneljudge_sandbox.ipc.probe_messages import DEVICE_PROBED, DeviceProbed
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, deadline_after
 from kerneljudge_worker.builds.service import BuildService
 from kerneljudge_worker.device.baseline_timer import BaselineTimer
+from kerneljudge_worker.device.contention import ContentionDetector
 from kerneljudge_worker.device.host_resources import cache_fault
-from kerneljudge_worker.device.nvml import Gpu
+from kerneljudge_worker.device.nvml import Gpu, share_of
 from kerneljudge_worker.device.requirements import PTRACE_ADVICE, explain_missing_layers, gpu_obstacle
+from kerneljudge_worker.host_share import host_share
 from kerneljudge_worker.readiness import START_TIMEOUT_S
 
 _log = logging.getLogger(__name__)
@@ -29,8 +31,10 @@ _log = logging.getLogger(__name__)
 _BASELINE_TIMER = "kerneljudge_sandbox.baseline_timer"
 _CANDIDATE = "kerneljudge_sandbox.candidate.main"
 _BUILDER = "kerneljudge_sandbox.builder.main"
+_DRY_RUN = "kerneljudge_sandbox.candidate.dry_run.main"
 _PROBE = "kerneljudge_sandbox.probe"
 _REFEREE = "kerneljudge_sandbox.referee.main"
+_NICENESS = 10
 
 
 def start_launcher(settings: Settings, gpu: Gpu | None) -> Launcher:
@@ -55,6 +59,7 @@ class ProcessFactory:
         self.baseline_timer = BaselineTimer(
             lambda: self._start_on_the_device(_BASELINE_TIMER, self._policy(self._layers))
         )
+        self.contention = ContentionDetector(self.baseline_timer) if gpu else None
         self._readable = [*toolchain.readable_paths(), self.builds.support.root]
         _prepare_cache(settings, self._readable)
         with contextlib.suppress(OSError):  # A process can be given only a folder that exists.
@@ -85,9 +90,10 @@ class ProcessFactory:
         return self._start_on_the_device(_CANDIDATE, self._policy(self._layers))
 
     def start_builder(self) -> ConfinedProcess:
-        return self._launcher.launch(
-            _BUILDER, self._policy(self._layers).model_copy(update={"gpu_files": []})
-        )
+        return self._start_without_the_device(_BUILDER)
+
+    def start_dry_run(self) -> ConfinedProcess:
+        return self._start_without_the_device(_DRY_RUN)
 
     def start_referee(self) -> ConfinedProcess:
         # It holds several copies of the data, and on the CPU the arena counts as one of its files.
@@ -104,6 +110,11 @@ class ProcessFactory:
         with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
             process.channel.send(SetUpDevice(device=self.device))
         return process
+
+    def _start_without_the_device(self, module: str) -> ConfinedProcess:
+        """Start a process that runs on while others are timed, and so must leave them the cores."""
+        changes = {"gpu_files": [], "niceness": _NICENESS if self.gpu else 0}
+        return self._launcher.launch(module, self._policy(self._layers).model_copy(update=changes))
 
     def _policy(self, layers: frozenset[Layer]) -> Policy:
         settings = self._settings
@@ -166,6 +177,8 @@ def _environment(gpu: Gpu | None) -> dict[str, str]:
     # Threads that spin while they wait would take cores from the process that is being timed.
     sleeping_threads = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
     environment = toolchain.base_environment() | sleeping_threads | {"MAX_JOBS": "2"}
+    # torch would start a thread for each of the host's cores.
+    environment["OMP_NUM_THREADS"] = str((share_of() if gpu else host_share()).cores)
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool of processes would need /dev/shm.
     if gpu is None:
         return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}

@@ -4,11 +4,7 @@ A null score needs evidence from a run without the submission, or a submission c
 referee fail.
 """
 
-import os
-
 from kerneljudge.models.results import Verdict
-from kerneljudge_sandbox.confinement.linux import sealed_memory
-from kerneljudge_sandbox.ipc.candidate_messages import SYNC_FLAGS_BYTES
 from kerneljudge_sandbox.ipc.channel import close_files
 from kerneljudge_sandbox.ipc.referee_messages import (
     BeginCase,
@@ -18,10 +14,9 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     StartClock,
 )
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
-from kerneljudge_worker.budgets import TimeBudgets
-from kerneljudge_worker.device.processes import ProcessFactory
-from kerneljudge_worker.exceptions import Refusal
-from kerneljudge_worker.readiness import await_ready
+from kerneljudge_worker.device.admission import SharedDevice
+from kerneljudge_worker.device.lock import DeviceHandle
+from kerneljudge_worker.exceptions import Contention, Refusal
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure, RefereeProxy
 
 
@@ -35,17 +30,19 @@ class VariantsUnusable(Exception):
 def attribute_fault(
     failure: RefereeFailure,
     history: list[RefereeInstruction],
-    processes: ProcessFactory,
-    budgets: TimeBudgets,
+    device: SharedDevice,
+    device_handle: DeviceHandle,
 ) -> Exception:
     """Return the exception to raise for a referee's failure, given the instructions that it was sent.
 
-    Call it once the evaluation's processes are gone, with unused budgets. Give no instructions if the
+    Call it once the evaluation's processes are gone. Give no instructions if the
     candidate had ended before the failure.
     """
     setup = [step for step in history[:-1] if isinstance(step, LoadProblem | BeginCase | PrepareCalls)]
     if setup:  # Otherwise the submission had not been loaded yet, or was gone.
-        again = _replay_without_submission([*setup, history[-1]], processes, budgets)
+        again = _replay_without_submission([*setup, history[-1]], device, device_handle)
+        if again is None and device_handle.was_shared:
+            return Contention(str(failure))
         if again is None:
             return Refusal(
                 Verdict.RESOURCE_LIMIT, "The submission left too little memory or time for checking it."
@@ -61,21 +58,19 @@ def attribute_fault(
 
 
 def _replay_without_submission(
-    instructions: list[RefereeInstruction], processes: ProcessFactory, budgets: TimeBudgets
+    instructions: list[RefereeInstruction], device: SharedDevice, device_handle: DeviceHandle
 ) -> RefereeFailure | None:
     """Send the instructions to a new referee, and return its failure, if any.
 
     The seeds are the same, so it draws the same inputs.
     """
-    with processes.start_referee() as process:
-        await_ready(process, "referee")
-        referee, sync_flags = RefereeProxy(process, budgets), sealed_memory(SYNC_FLAGS_BYTES)
+    device_handle.budgets.renew_reference()
+    with device.pairs.open_new_referee(device_handle) as ready:
+        referee = RefereeProxy(ready.process, device_handle)
         try:
             for instruction in instructions:
-                files = [sync_flags] if isinstance(instruction, StartClock) else []
-                close_files(referee.exchange(instruction, budgets.reference, files).files)
+                files = [ready.sync_flags] if isinstance(instruction, StartClock) else []
+                close_files(referee.exchange(instruction, device_handle.budgets.reference, files).files)
         except RefereeFailure as failure:
             return failure
-        finally:
-            os.close(sync_flags)
     return None

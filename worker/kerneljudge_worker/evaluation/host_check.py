@@ -10,7 +10,7 @@ from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge_worker.device.host_resources import cache_fault, recording_shortages, scratch_fault
 from kerneljudge_worker.evaluation.result import ProvisionalResult
-from kerneljudge_worker.evaluation.suspects import Toolchain
+from kerneljudge_worker.evaluation.state import Toolchain
 from kerneljudge_worker.exceptions import Abandoned, Unhealthy
 
 TOOLCHAINS: tuple[Toolchain, ...] = get_args(Toolchain)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from kerneljudge_worker.device.admission import SharedDevice
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.device.processes import ProcessFactory, start_launcher
 from kerneljudge_worker.device.requirements import gpu_obstacle
+from kerneljudge_worker.evaluation.dry_run import dry_run
 from kerneljudge_worker.evaluation.host_check import HostCheck
 from kerneljudge_worker.evaluation.known_kernels import KnownKernel, known_kernels
 from kerneljudge_worker.evaluation.problem_check import check_problem
@@ -35,10 +37,10 @@ from kerneljudge_worker.evaluation.result import (
 )
 from kerneljudge_worker.evaluation.retry import retry_until_conclusive
 from kerneljudge_worker.evaluation.roofline import Roofline
-from kerneljudge_worker.evaluation.state import EvaluationState, Progress
-from kerneljudge_worker.evaluation.suspects import Toolchain
+from kerneljudge_worker.evaluation.state import EvaluationState, Progress, Toolchain
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import GpuBusy, Refusal, Unhealthy
+from kerneljudge_worker.rounds.reports import Compiled
 from kerneljudge_worker.rounds.rules import Rules
 from kerneljudge_worker.timing.history import CalibrationHistory
 
@@ -69,6 +71,7 @@ class Judge:
     ) -> None:
         self._settings = settings
         self._closing = threading.Event()
+        self._under_way: list[EvaluationState] = []
         self._calibrations = CalibrationHistory()
         with contextlib.ExitStack() as resources:
             launcher = launcher or resources.enter_context(contextlib.closing(start_launcher(settings, gpu)))
@@ -93,13 +96,30 @@ class Judge:
             return error_result(Verdict.PROBLEM_ERROR, str(error), self.environment)
         rules = Rules.of(request, problem)
         budgets = TimeBudgets(request.timeout_s, self._settings, task.abandon)
-        state = EvaluationState(task, problem, rules, budgets, progress, request.source, task.seed)
+        state = EvaluationState(
+            task,
+            problem,
+            rules,
+            budgets,
+            progress,
+            request.source,
+            task.seed,
+            self._processes.device,
+            Compiled(task.team),
+        )
+        self._under_way.append(state)
         try:
             self._check_request(request, problem.declaration)
             state.source = _apply_header(request.source, problem.declaration)
+            if self._is_worth_a_dry_run(task):
+                dry_run(state, self._device)
             records = retry_until_conclusive(state, self._device, self._calibrations)
         except Refusal as refusal:
             return refused_result(state, refusal, self.environment, self._processes.private_folders)
+        finally:
+            self._under_way.remove(state)
+            if state.compiled.triton_cache is not None:
+                os.close(state.compiled.triton_cache)
         return accepted_result(state, records, self.environment, self._roofline(rules))
 
     def evaluate_with_retries(self, task: Task, progress: Progress) -> WorkerResult:
@@ -122,8 +142,8 @@ class Judge:
         if problem.declaration.needs_gpu and self._processes.gpu is None:
             return ProblemCheck(problem=name, version=problem.version, cases=[], failure=_NEEDS_GPU)
         budgets = TimeBudgets(0, self._settings, self._closing)
-        with self._device.admit(problem.source, budgets, alone=True):
-            return check_problem(name, problem, self._processes, budgets, secrets.token_hex(32))
+        with self._device.admit(None, budgets) as device_handle:
+            return check_problem(name, problem, self._device, device_handle, secrets.token_hex(32))
 
     def try_known_kernels(self, toolchain: Toolchain) -> str | None:
         """Evaluate a toolchain's known kernels, with no cache. Returns the first failure, or None."""
@@ -151,6 +171,11 @@ class Judge:
             raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
         if request.sweep and not problem.sweep:
             raise Refusal(Verdict.PROBLEM_ERROR, "The problem has no sweep.")
+
+    def _is_worth_a_dry_run(self, task: Task) -> bool:
+        """Whether others are using the GPU. On an idle one, the real run is as quick to find a fault."""
+        is_known_kernel = task.team is None
+        return self._processes.gpu is not None and len(self._under_way) > 1 and not is_known_kernel
 
     def _roofline(self, rules: Rules) -> Roofline | None:
         gpu, peaks = self._processes.gpu, self._processes.peaks

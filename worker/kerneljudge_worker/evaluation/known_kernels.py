@@ -9,7 +9,7 @@ from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker.device.processes import ProcessFactory
-from kerneljudge_worker.evaluation.suspects import Toolchain
+from kerneljudge_worker.evaluation.state import Toolchain
 
 _TIMEOUT_S = 60
 _REFERENCE = """

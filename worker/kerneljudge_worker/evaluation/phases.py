@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from kerneljudge.models.results import Verdict
 from kerneljudge_problems import HiddenCase
-from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.statement import describe_case
-from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, ExtractCode, LoadSubmission, RunMode
+from kerneljudge_sandbox.ipc.candidate_messages import LoadSubmission, RunMode
 from kerneljudge_sandbox.ipc.referee_messages import ProblemLoaded, Variant
+from kerneljudge_sandbox.ipc.reuse_messages import CheckReuse, ReuseChecked
 from kerneljudge_worker.evaluation.kernel_skipping import case_that_needs_no_own_kernel
 from kerneljudge_worker.evaluation.state import EvaluationState
 from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
@@ -19,6 +19,7 @@ from kerneljudge_worker.rounds.rules import load_problem_instruction
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.history import CalibrationHistory
 from kerneljudge_worker.timing.measure import CaseTimer
+from kerneljudge_worker.timing.sampling import Sampler
 
 _PROFILED_CALLS = 2
 _SAMPLING_S = 0.5
@@ -34,8 +35,7 @@ _HIDDEN_CASE_MESSAGES = {
 def run_phases(state: EvaluationState, rounds: RoundRunner, history: CalibrationHistory) -> list[CaseRecord]:
     """Take a submission through every phase, and return its scored cases. Raises `Refusal` at a fault.
 
-    Within a phase the device lock changes only in two ways: it is given up while something compiles, and it
-    becomes exclusive when a timing is disturbed.
+    It holds the device lock as `shared`, except during a build, and in the turns that the timer takes.
     """
     device, is_timed = rounds.device_handle, state.rules.timed
     timer = CaseTimer(rounds, history, state.seed, was_busy_before=state.was_gpu_busy)
@@ -43,25 +43,23 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
     if is_timed and rounds.processes.gpu:  # First, while the candidate has run none of the submission's code.
         timer.calibrator.calibrate()
 
-    device.hold("shared")
-    device.referee = rounds.pair.referee  # It is about to run the problem's code, which may be untrusted.
     problem = _load_problem(state, rounds)
     _load_submission(state, rounds, problem)
     _verify_untimed_cases(state, rounds)
-    records = _verify_cases(state, rounds)  # All before any timing, so that a wrong kernel costs none.
+    records = _verify_cases(
+        state, rounds, timer.sampler
+    )  # All before any timing, so that a wrong kernel costs none.
 
     if is_timed:
         # How long we sample is our choice, so it must not be what uses up the submission's time.
         sampling_s = min(_SAMPLING_S, device.budgets.running.left_s / (4 * len(records)))
         for number, record in enumerate(records, 1):
             state.progress(f"timing case {number} of {len(records)}")
-            timer.sampler.lock_for_timing(sum(kernel.time_us for kernel in record.profiles[-1]))
             _time_case(rounds, timer, record, sampling_s)
 
     # Nothing that the submission says from here on reaches the result, since it could describe a hidden case.
     for case in _hidden_cases(state, rounds):
         state.progress("verifying the hidden cases")
-        device.hold("shared")  # They often need new specialisations compiled.
         _verify_hidden_case(rounds, case, records[0])
     if state.rules.own_kernel:
         state.progress("verifying that the submission's own kernels matter")
@@ -77,6 +75,10 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
 
 def _load_problem(state: EvaluationState, rounds: RoundRunner) -> ProblemLoaded:
     state.progress("loading the problem")
+    referee, declaration = rounds.pair.referee, state.problem.declaration
+    if not referee.evaluations:
+        check = CheckReuse(source=state.problem.source, entry=declaration.entry, modules=declaration.modules)
+        referee.is_reusable = rounds.referee.ask(check, ReuseChecked).is_reusable
     return rounds.referee.ask(load_problem_instruction(state.problem, state.rules, state.seed), ProblemLoaded)
 
 
@@ -84,22 +86,18 @@ def _load_submission(state: EvaluationState, rounds: RoundRunner, problem: Probl
     """Have the candidate extract the code from the source and import it, which builds its extensions."""
     state.progress("importing and compiling the submission")
     declaration = state.problem.declaration
-    entries, spec = declaration.submission_entries, None
-    if not declaration.is_module:
-        spec = spec_of(state.task.request.problem, declaration.cases_on(rounds.processes.device))
-    state.extracted = rounds.candidate.extract(
-        ExtractCode(source=state.source, entries=[SOLUTION_CLASS, *entries] if spec else entries)
-    )
+    state.extracted = rounds.candidate.extract(state.extraction)
     load = LoadSubmission(
         code=state.extracted.code,
-        entries=entries,
+        entries=declaration.submission_entries,
         problem_code=problem.public_code,
         default_dtype=problem.default_dtype,
         modules=declaration.modules,
-        spec=spec,
+        spec=state.spec,
         is_guarded=state.rules.strict,
     )
-    rounds.candidate.load(load, state.task.team)
+    with rounds.allowing_for_the_reference():
+        rounds.candidate.load(load)
     state.is_loaded = True
 
 
@@ -112,7 +110,7 @@ def _verify_untimed_cases(state: EvaluationState, rounds: RoundRunner) -> None:
             rounds.enter_case(record)
 
 
-def _verify_cases(state: EvaluationState, rounds: RoundRunner) -> list[CaseRecord]:
+def _verify_cases(state: EvaluationState, rounds: RoundRunner, sampler: Sampler) -> list[CaseRecord]:
     """Check each scored case on its own inputs and their variants, and see whose kernels do the work."""
     declaration, device = state.problem.declaration, rounds.processes.device
     cases = declaration.sweep_on(device) if state.task.request.sweep else declaration.cases_on(device)
@@ -124,7 +122,7 @@ def _verify_cases(state: EvaluationState, rounds: RoundRunner) -> list[CaseRecor
             _verify_variants(rounds, record)
             for _ in range(_PROFILED_CALLS):
                 rounds.profile_call(record)
-            _verify_own_share(rounds, record)
+            _verify_own_share(rounds, record, sampler)
     return records
 
 
@@ -140,19 +138,18 @@ def _verify_variants(rounds: RoundRunner, record: CaseRecord) -> None:
             record.variants.append(variant)
 
 
-def _verify_own_share(rounds: RoundRunner, record: CaseRecord) -> None:
+def _verify_own_share(rounds: RoundRunner, record: CaseRecord, sampler: Sampler) -> None:
     """Refuse the submission if its own kernels take too small a share of the time."""
     required = rounds.rules.min_own_share
     if (own_share(record.profiles) or 0) < required:  # One interruption can lengthen a library's kernel.
-        record.profiles.clear()
-        for _ in range(_PROFILED_CALLS):
-            rounds.profile_call(record)
+        with sampler.expecting(record.kernels_us):
+            record.profiles.clear()
+            for _ in range(_PROFILED_CALLS):
+                rounds.profile_call(record, sampler.turn)
     check_own_share(record.profiles, required)
 
 
 def _verify_own_kernels_matter(rounds: RoundRunner, records: list[CaseRecord]) -> None:
-    if len(records) > 1 or not rounds.is_current(records[0]):  # Constructing can take long.
-        rounds.device_handle.hold("shared")
     if record := case_that_needs_no_own_kernel(rounds, records):
         with _naming_case(record):
             raise NoOwnKernel(
@@ -166,7 +163,7 @@ def _time_case(rounds: RoundRunner, timer: CaseTimer, record: CaseRecord, sampli
     with _naming_case(record), rounds.device_handle.budgets.phase_timer.measuring("time"):
         rounds.enter_case(record)
         timer.time_case(record, sampling_s)
-        _verify_own_share(rounds, record)
+        _verify_own_share(rounds, record, timer.sampler)
 
 
 def _hidden_cases(state: EvaluationState, rounds: RoundRunner) -> list[HiddenCase]:

@@ -11,23 +11,23 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     InspectCase,
     ProblemLoaded,
 )
-from kerneljudge_worker.budgets import TimeBudgets
+from kerneljudge_worker.device.admission import SharedDevice
+from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.device.processes import ProcessFactory
-from kerneljudge_worker.readiness import await_ready
 from kerneljudge_worker.redaction import without_paths
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure, RefereeProxy
 from kerneljudge_worker.rounds.rules import Rules, load_problem_instruction
 
 
 def check_problem(
-    name: str, problem: ProblemFile, processes: ProcessFactory, budgets: TimeBudgets, seed: str
+    name: str, problem: ProblemFile, device: SharedDevice, device_handle: DeviceHandle, seed: str
 ) -> ProblemCheck:
     """Have a referee inspect each case of the problem, and stop at the first that fails to run."""
     rules = Rules.of(SubmissionRequest(problem=name, source="pass"), problem)
     checked, failure, label = [], None, "Loading"
-    with processes.start_referee() as process:
-        await_ready(process, "referee")
-        referee = RefereeProxy(process, budgets)
+    processes = device.processes
+    with device.pairs.open_new_referee(device_handle) as ready:
+        referee = RefereeProxy(ready.process, device_handle)
         try:
             referee.ask(load_problem_instruction(problem, rules, seed), ProblemLoaded)
             for label, is_scored, case in _cases(problem, processes, seed):

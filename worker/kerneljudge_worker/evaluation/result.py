@@ -13,8 +13,7 @@ from kerneljudge.models.worker_protocol import WorkerResult, attempts_exhausted_
 from kerneljudge_problems.statement import describe_case
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.evaluation.scoring import Scores, score_cases
-from kerneljudge_worker.evaluation.state import EvaluationState
-from kerneljudge_worker.evaluation.suspects import Toolchain
+from kerneljudge_worker.evaluation.state import EvaluationState, Toolchain
 from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 from kerneljudge_worker.redaction import without_paths
 from kerneljudge_worker.rounds.case_record import CaseRecord

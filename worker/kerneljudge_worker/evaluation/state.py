@@ -2,20 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
-from kerneljudge.models.results import Extension
+from pydantic import JsonValue
+
+from kerneljudge.models.results import Device, Extension
+from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
-from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted
+from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, CodeExtracted, ExtractCode
 from kerneljudge_worker.budgets import TimeBudgets
-from kerneljudge_worker.evaluation.suspects import Toolchain
 from kerneljudge_worker.evaluation.task import Task
+from kerneljudge_worker.rounds.reports import Compiled
 from kerneljudge_worker.rounds.rules import Rules
 
 Progress = Callable[[str], None]
 """A callback that is told, in a few words, which step is starting."""
+Toolchain = Literal["triton", "extension"]
+"""A way to build kernels, together with the device that runs them."""
 
 
-@dataclass
+@dataclass(eq=False)
 class EvaluationState:
     """An evaluation's inputs, and the facts that its result reports whatever the verdict."""
 
@@ -29,6 +35,10 @@ class EvaluationState:
     """The text to extract the code from: the request's source, once a GPU MODE header has been applied."""
     seed: str
     """The secret that the inputs are drawn from."""
+    device: Device
+    compiled: Compiled
+    memory_use: tuple[int, int] | None = None
+    """The sizes of a call and of the weights, as a dry run has reported them."""
     was_gpu_busy: bool = False
     """Whether in an earlier run the GPU became busy while the submission was timed, and stayed so."""
     extracted: CodeExtracted | None = None
@@ -38,3 +48,17 @@ class EvaluationState:
     """The extensions that were built in the first run that built any."""
     suspects: frozenset[Toolchain] = frozenset()
     """The toolchains that could have caused the latest refusal."""
+
+    @property
+    def spec(self) -> JsonValue:
+        """The problem's Frontier-CS specification, or None if its entry is a module."""
+        declaration = self.problem.declaration
+        if declaration.is_module:
+            return None
+        return spec_of(self.task.request.problem, declaration.cases_on(self.device))
+
+    @property
+    def extraction(self) -> ExtractCode:
+        """The instruction to take the code out of the source."""
+        entries = self.problem.declaration.submission_entries
+        return ExtractCode(source=self.source, entries=[SOLUTION_CLASS, *entries] if self.spec else entries)

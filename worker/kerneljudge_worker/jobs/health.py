@@ -11,7 +11,7 @@ from kerneljudge_worker.device.foreign_processes import ForeignProcesses
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.evaluation.host_check import HostCheck, TryKnownKernels
 from kerneljudge_worker.evaluation.result import ProvisionalResult
-from kerneljudge_worker.evaluation.suspects import Toolchain
+from kerneljudge_worker.evaluation.state import Toolchain
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned, Unhealthy
 

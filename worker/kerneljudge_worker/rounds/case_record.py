@@ -1,5 +1,6 @@
 """The measurements that an evaluation gathers for each case."""
 
+import math
 from dataclasses import dataclass, field
 
 from kerneljudge.models.results import Parameters
@@ -41,3 +42,14 @@ class CaseRecord:
     """The input variants that suit the case, besides the problem's own inputs."""
     profiles: list[list[KernelSummary]] = field(default_factory=list)
     """The kernels that ran in each profiled call with the problem's own inputs."""
+    profiled_host_us: list[float] = field(default_factory=list)
+    """The host's time for those calls, which the profiler lengthens a little."""
+    reference_us: float = math.inf
+    """The least time in which the referee has prepared a call, which the reference's own time is below."""
+    call_us: float = math.inf
+    """Roughly the time of one of the submission's calls. It decides only how they are sampled."""
+
+    @property
+    def kernels_us(self) -> float:
+        """The least time that the kernels of a profiled call took."""
+        return min((sum(kernel.time_us for kernel in call) for call in self.profiles), default=0)

@@ -23,7 +23,8 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     RefereeReply,
 )
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
-from kerneljudge_worker.budgets import Budget, TimeBudgets
+from kerneljudge_worker.budgets import Budget
+from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.exceptions import Refusal
 
 A = TypeVar("A", bound=RefereeReply)
@@ -46,11 +47,16 @@ class WrongValues(Refusal):
 class RefereeProxy:
     """The sender of instructions to one referee, which raises each of its failures as a `RefereeFailure`."""
 
-    def __init__(self, process: ConfinedProcess, budgets: TimeBudgets) -> None:
+    def __init__(self, process: ConfinedProcess, device_handle: DeviceHandle) -> None:
         self.history: list[RefereeInstruction] = []
         """Every instruction sent, so that fault attribution can replay them."""
         self._process = process
-        self._budgets = budgets
+        self.latest_s = 0.0
+        """How long the latest instruction took."""
+        self.is_waiting = True
+        """Whether it has carried out every instruction, and waits for the next."""
+        self._device_handle = device_handle
+        self._budgets = device_handle.budgets
 
     def ask(
         self,
@@ -100,19 +106,23 @@ class RefereeProxy:
     def map_outputs(self, blocks: MessageWithFiles[OutputBlocks], *, is_first: bool) -> None:
         self.ask(referee_messages.MapOutputs(blocks=blocks.message, is_first=is_first), Done, blocks.files)
 
-    def warm_baselines(self, while_waiting: DeadlineCheck) -> list[str]:
-        """Have the baselines warmed up, and return the names of those that can run.
-
-        `torch.compile` can take minutes, so `while_waiting` is called often.
-        """
-        return self.ask(referee_messages.WarmBaselines(), BaselinesWarmed, while_waiting=while_waiting).names
+    def warm_baselines(self) -> list[str]:
+        """Have the baselines warmed up, and return the names of those that can run."""
+        return self.ask(referee_messages.WarmBaselines(), BaselinesWarmed).names
 
     def check_is_alive(self) -> None:
         """Raise if the referee has ended. A candidate would wait for its clock for ever."""
         if self._process.has_ended:
             raise self._ended()
 
+    def one_for_each(self, readings_us: list[float], calls: int) -> list[float]:
+        """Return the readings that it has reported, or raise unless there is one for each call."""
+        if len(readings_us) != calls:
+            raise self.out_of_turn()
+        return readings_us
+
     def out_of_turn(self) -> RefereeFailure:
+        self.is_waiting = False
         return self._failure("The problem's process answered out of turn.")
 
     def exchange(
@@ -123,10 +133,14 @@ class RefereeProxy:
         while_waiting: DeadlineCheck = lambda: None,
     ) -> MessageWithFiles[RefereeReply]:
         """Send an instruction and return whatever answers it, with the time charged to `budget`."""
+        phase_timer, self.is_waiting = self._budgets.phase_timer, False
+        started_s = phase_timer.active_s
 
         def check_deadline() -> None:
             self._budgets.check()
             while_waiting()
+            if not isinstance(instruction, referee_messages.RunBaseline):
+                self._device_handle.end_turn_after(phase_timer.active_s - started_s)
 
         self.history.append(instruction)
         try:
@@ -144,6 +158,7 @@ class RefereeProxy:
             raise RefereeFailure(
                 received.message.cause, self._process.without_scratch(received.message.message)
             )
+        self.latest_s, self.is_waiting = phase_timer.active_s - started_s, True
         return received
 
     def _ask_for_check(self, instruction: RefereeInstruction, budget: Budget) -> CheckPassed | CheckFailed:

@@ -1,12 +1,12 @@
 """Rounds: the referee prepares calls, the candidate runs them, and the referee checks every output."""
 
-import time
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from kerneljudge_sandbox.ipc.candidate_messages import CallsFinished, Done, RunMode
+from kerneljudge_sandbox.ipc.candidate_messages import CallsFinished, RunMode
 from kerneljudge_sandbox.ipc.channel import MAX_FILES, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.referee_messages import (
-    BaselineRan,
     BeginCase,
     CallsPrepared,
     CaseBegun,
@@ -15,20 +15,23 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     OutputsMatched,
     PrepareCalibration,
     PrepareCalls,
-    RunBaseline,
-    StartClock,
     Variant,
 )
 from kerneljudge_worker.device.lock import DeviceHandle
-from kerneljudge_worker.device.process_pool import ProcessPair
+from kerneljudge_worker.device.pairs import ProcessPair
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.exceptions import WeightsNeedCopying
 from kerneljudge_worker.rounds.candidate_proxy import CandidateProxy
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.own_kernels import check_own_kernel_ran
 from kerneljudge_worker.rounds.referee_proxy import RefereeProxy, WrongValues
+from kerneljudge_worker.rounds.reports import Compiled
 from kerneljudge_worker.rounds.rules import Rules
+from kerneljudge_worker.rounds.timed_round import TimedRound
 from kerneljudge_worker.rounds.weight_findings import WeightFindings
+
+Turn = Callable[[], contextlib.AbstractContextManager[None]]
+"""A function that gives a context in which no other evaluation uses the device."""
 
 _MAX_OUTPUT_BLOCKS = 1 << 14
 
@@ -68,38 +71,39 @@ class RoundRunner:
     """The runner of rounds between one referee and one candidate."""
 
     def __init__(
-        self, pair: ProcessPair, processes: ProcessFactory, device_handle: DeviceHandle, rules: Rules
+        self,
+        pair: ProcessPair,
+        processes: ProcessFactory,
+        device_handle: DeviceHandle,
+        rules: Rules,
+        compiled: Compiled,
     ) -> None:
         self.pair = pair
         self.processes = processes
-        self.referee = RefereeProxy(pair.referee, device_handle.budgets)
-        self.candidate = CandidateProxy(pair.candidate, processes, device_handle)
+        self.referee = RefereeProxy(pair.referee.ready.process, device_handle)
+        self.candidate = CandidateProxy(pair.candidate.process, processes, device_handle, compiled)
         self.device_handle = device_handle
         self.rules = rules
         self.has_candidate = True
         self._current: CaseRecord | None = None
         self._varies_alike = False
 
-    def run_calibration_round(self, calls: int) -> list[float]:
+    def run_calibration_round(self, calls: int, turn: Turn) -> list[float]:
         """Return the readings for calls that do almost no work, and need neither problem nor submission."""
-        prepared = self.referee.ask_with_files(PrepareCalibration(calls=calls), CallsPrepared)
-        return self._run(prepared, calls).readings_us
+        prepare, sync_flags = PrepareCalibration(calls=calls), self.pair.candidate.sync_flags
+        return self._run(
+            self.referee.ask_with_files(prepare, CallsPrepared, [sync_flags]), turn, 0
+        ).readings_us
 
     def end_candidate(self) -> None:
         """End the candidate. What the referee does from here on is beyond the submission's influence."""
-        self.candidate.close()
-        self.has_candidate = False
-        self.device_handle.budgets.renew_reference()
-
-    def run_baseline_round(self, name: str | None, calls: int) -> list[float]:
-        """Return the readings for calls of a baseline of the current case, or with no name, to calibrate."""
-        run = RunBaseline(name=name, calls=calls)
-        if self.processes.gpu is None:
-            return self._one_for_each(self.referee.ask(run, BaselineRan).times_us, calls)
-        sync_flags = self.pair.cleared_sync_flags()
-        return self.processes.baseline_timer.time(
-            calls, sync_flags, lambda check: self.referee.ask(run, BaselineRan, [sync_flags], check)
-        )
+        if self.has_candidate:
+            self.has_candidate = False
+            if self.candidate.is_waiting:  # Otherwise it may have a kernel running, which must not wait.
+                self.device_handle.hold("startup")
+            self.candidate.close()
+            self.device_handle.hold("shared")
+            self.device_handle.budgets.renew_reference()
 
     def is_current(self, record: CaseRecord) -> bool:
         """Whether the models are constructed for that case, and have been called."""
@@ -141,7 +145,8 @@ class RoundRunner:
         try:
             if begun.constructor is None:
                 return WeightFindings("same", [])
-            constructed = self.candidate.construct(begun.constructor, received.files)
+            with self.allowing_for_the_reference():
+                constructed = self.candidate.construct(begun.constructor, received.files)
         finally:
             close_files(received.files)
         if not constructed.has_same_constants and not self._varies_alike:
@@ -152,13 +157,23 @@ class RoundRunner:
         return WeightFindings(constructed.weights, varied)
 
     def run_round(
-        self, record: CaseRecord, variants: list[Variant], run_mode: RunMode, *, is_guarded: bool = False
+        self,
+        record: CaseRecord,
+        variants: list[Variant],
+        run_mode: RunMode,
+        *,
+        is_guarded: bool = False,
+        turn: Turn = contextlib.nullcontext,
     ) -> Round:
         """Run and check one call for each of the variants, and add what was found to the record."""
         prepared = self.referee.ask_with_files(
             PrepareCalls(variants=variants, run_mode=run_mode, is_guarded=is_guarded), CallsPrepared
         )
-        finished = self._run(prepared, len(variants))
+        if len(prepared.message.run.calls) != len(variants):
+            close_files(prepared.files)
+            raise self.referee.out_of_turn()
+        record.reference_us = min(record.reference_us, 1e6 * self.referee.latest_s / len(variants))
+        finished = self._run(prepared, turn, record.call_us + record.reference_us)
         passed = finished.passed
         record.calls_checked += len(variants)
         record.max_abs_error = max(record.max_abs_error, passed.max_abs_error)
@@ -172,9 +187,14 @@ class RoundRunner:
             self._share_outputs()
         return finished
 
-    def profile_call(self, record: CaseRecord) -> None:
+    def profile_call(self, record: CaseRecord, turn: Turn = contextlib.nullcontext) -> None:
         """Run one call under the kernel profiler, and record which kernels ran."""
-        (kernels,) = self.run_round(record, ["given"], "profiled").ran.kernels
+        ran = self.run_round(record, ["given"], "profiled", turn=turn).ran
+        (kernels,) = ran.kernels
+        # A false report could get a long turn, so it counts only up to the time that the call really took.
+        reported_us = max(sum(kernel.time_us for kernel in kernels), min(ran.host_us, default=0))
+        record.profiled_host_us += ran.host_us[:1]
+        record.call_us = min(record.call_us, reported_us, 1e6 * self.candidate.latest_s)
         if self.rules.own_kernel:
             check_own_kernel_ran(kernels)
         record.profiles.append(kernels)
@@ -193,27 +213,40 @@ class RoundRunner:
         is_right = self.referee.ask(MatchOutputs(), OutputsMatched).are_right
         return SkippedCall(is_right, has_own_kernel=any(kernel.own for kernel in kernels))
 
-    def _run(self, received: MessageWithFiles[CallsPrepared], calls: int) -> Round:
-        prepared, files = received.message, list(received.files)
-        is_timed = prepared.run.run_mode == "timed"
+    def _run(self, received: MessageWithFiles[CallsPrepared], turn: Turn, call_us: float) -> Round:
+        """Have the prepared calls made within the turn, and checked after it. Each takes about `call_us`."""
+        run, is_on_gpu = received.message.run, self.processes.gpu is not None
+        files, calls, timed = received.files, len(run.calls), None
         try:
-            if is_timed and self.processes.gpu:
-                files.append(self.pair.cleared_sync_flags())
-                self.referee.ask(StartClock(), Done, files[-1:])
-            started = time.perf_counter()
-            ran = self.candidate.run(prepared.run, files, self.referee.check_is_alive)
-            elapsed_us = (time.perf_counter() - started) * 1e6
+            if run.run_mode == "timed":
+                flags = self.pair.candidate.cleared_sync_flags() if is_on_gpu else None
+                if flags is not None and run.new_arena_bytes:  # Mapping waits for the driver.
+                    mapping = run.model_copy(update={"calls": []})
+                    self.candidate.run(mapping, [*files, flags], self.referee.check_is_alive)
+                    run, files = run.model_copy(update={"new_arena_bytes": None}), []
+                timed = TimedRound(
+                    self.referee, self.candidate, self.device_handle, flags, calls * call_us / 1e6
+                )
+            with self.allowing_for_the_reference(), turn():
+                ran = (
+                    timed.run(run, files)
+                    if timed
+                    else self.candidate.run(run, files, self.referee.check_is_alive)
+                )
         finally:
             close_files(received.files)
         passed = self.referee.check(ran.dimension_orders, recheck=self.rules.strict)
-        # On the CPU, a call's time is from the candidate's thaw to its next freeze.
-        readings_us = passed.readings_us if self.processes.gpu else [elapsed_us]
-        return Round(prepared, ran, passed, self._one_for_each(readings_us, calls) if is_timed else [])
+        if timed is None:
+            return Round(received.message, ran, passed, [])
+        readings_us = passed.readings_us if is_on_gpu else [timed.elapsed_us]
+        return Round(received.message, ran, passed, self.referee.one_for_each(readings_us, calls))
 
-    def _one_for_each(self, readings_us: list[float], calls: int) -> list[float]:
-        if len(readings_us) != calls:
-            raise self.referee.out_of_turn()
-        return readings_us
+    def allowing_for_the_reference(self) -> contextlib.AbstractContextManager[None]:
+        """Add the time of the referee's latest step to what the candidate may take for the same step."""
+        budgets, problem_s = self.device_handle.budgets, self.referee.latest_s
+        if self.rules.ends_long_calls:
+            self.candidate.call_limit_s = budgets.timeout_s / self.rules.calls_per_case + 2 * problem_s
+        return budgets.allowing(problem_s)
 
     def _share_outputs(self) -> None:
         """Have the referee map the memory that the outputs were in, so that timed calls need no copy."""

@@ -4,23 +4,26 @@ import contextlib
 import functools
 import math
 import statistics
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.exceptions import Refusal
+from kerneljudge_worker.rounds.baseline_round import run_baseline_round
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.estimates import estimate
 from kerneljudge_worker.timing.history import CalibrationHistory
-from kerneljudge_worker.timing.sampling import Sampler
+from kerneljudge_worker.timing.sampling import RunRound, Sampler
 
 SHORTEST_US = 4.0
 """The shortest time that is reported. Differences between shorter calls would be mostly the clock's noise."""
 
 _BUDGET_S = 60
-_CALLS = 48
+_CALLS = 24
+_KEPT_S = 60  # For the calibration of a referee that serves several evaluations.
 # A reading was interrupted if it is this much above the shortest.
 _INTERRUPTED_FACTOR = 1.05
 _INTERRUPTED_US = 5
@@ -58,43 +61,50 @@ class Calibrator:
         Too large an overhead would shorten every time. Work that another submission has left on the GPU could
         cause that, so beside other evaluations the overhead must be about as low as it has been.
         """
-        rounds, sampler = self._rounds, self._sampler
+        rounds, sampler, history = self._rounds, self._sampler, self._history
+        at_most_us = history.highest_plausible_us if sampler.is_shared else math.inf
+        turn = functools.partial(sampler.turn, is_first=True)
         with _as_our_own_work(rounds):
-            if sampler.is_shared:  # The first call maps memory, and so waits for the driver in a start-up.
-                rounds.device_handle.hold("startup")
-                rounds.run_calibration_round(1)
-            sampler.lock_for_timing()
-            sampler.record_flush_time()
-            at_most_us = self._history.highest_plausible_us if sampler.is_shared else math.inf
-            self._of_candidate = self._measure(rounds.run_calibration_round, at_most_us)
-        self._history.add_overhead(self._of_candidate.overhead_us)
-        self._usual = replace(self._of_candidate, overhead_us=self._history.usual_overhead_us)
+            found = _calibration_of(
+                self._measure(lambda: rounds.run_calibration_round(_CALLS, turn), at_most_us)
+            )
+        if rounds.pair.referee.is_trusted:
+            history.add_overhead(found.overhead_us)
+        self._of_candidate = found
+        self._usual = replace(found, overhead_us=history.usual_overhead_us(found.overhead_us))
 
     def for_submission(self, record: CaseRecord) -> Calibration:
         return self._of_candidate if self._is_small(record) else self._usual
 
     def for_baselines(self, record: CaseRecord) -> Calibration:
-        """Call it with the device held for timing, once the referee has warmed the baselines up."""
-        return self._of_referee if self._is_small(record) else self._usual
-
-    @functools.cached_property
-    def _of_referee(self) -> Calibration:
-        return self._measure(lambda calls: self._rounds.run_baseline_round(None, calls), math.inf)
+        """Call it once the referee has warmed the baselines up."""
+        if not self._is_small(record):
+            return self._usual
+        rounds, referee = self._rounds, self._rounds.pair.referee
+        if time.monotonic() - referee.calibrated_at > _KEPT_S:
+            run_round = functools.partial(run_baseline_round, rounds, None, _CALLS, self._sampler.turn)
+            referee.overheads_us, referee.calibrated_at = self._measure(run_round, math.inf), time.monotonic()
+        return _calibration_of(referee.overheads_us)
 
     def _is_small(self, record: CaseRecord) -> bool:
         is_on_gpu = self._rounds.processes.gpu is not None
         return is_on_gpu and record.call_bytes + record.weight_bytes < _SMALL_CALL_BYTES
 
-    def _measure(self, run_round: Callable[[int], list[float]], at_most_us: float) -> Calibration:
+    def _measure(self, run_round: RunRound, at_most_us: float) -> list[float]:
+        """Return the uninterrupted readings of a round."""
+
         def is_plausible(readings_us: list[float]) -> bool:
             kept_us = _uninterrupted(readings_us)
             return 2 * len(kept_us) >= len(readings_us) and statistics.median(kept_us) <= at_most_us
 
-        found = estimate(
-            _uninterrupted(self._sampler.run_undisturbed(lambda: run_round(_CALLS), is_plausible))
-        )
-        low_us, high_us = found.interval_us
-        return Calibration(found.median_us, uncertainty_us=(high_us - low_us) / 2)
+        with self._sampler.expecting(0):
+            return _uninterrupted(self._sampler.run_undisturbed(run_round, is_plausible))
+
+
+def _calibration_of(readings_us: list[float]) -> Calibration:
+    found = estimate(readings_us)
+    low_us, high_us = found.interval_us
+    return Calibration(found.median_us, uncertainty_us=(high_us - low_us) / 2)
 
 
 def _uninterrupted(readings_us: list[float]) -> list[float]:

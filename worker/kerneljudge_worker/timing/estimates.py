@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 _MIN_SAMPLES = 3
 _FEW_SAMPLES = 6  # The fewest that give a 95% interval.
-_ENOUGH_SAMPLES = 24
+ENOUGH_SAMPLES = 24
 _MAX_SAMPLES = 400
 _TIGHT_SHARE = 0.005
-_TIGHT_US = 0.2
+_TIGHT_US = 0.3
 _TAIL = 0.025
 
 
@@ -45,11 +45,13 @@ def estimate(samples_us: list[float]) -> Estimate:
     return Estimate(statistics.median(ordered), (ordered[dropped], ordered[-1 - dropped]))
 
 
-def has_enough(samples_us: list[float], *, out_of_time: bool, are_costly: bool = False) -> bool:
+def has_enough(
+    samples_us: list[float], *, out_of_time: bool, are_costly: bool = False, is_slow: bool = False
+) -> bool:
     """Return whether sampling can stop."""
-    count, enough = len(samples_us), _FEW_SAMPLES if are_costly else _ENOUGH_SAMPLES
+    count, enough = len(samples_us), _FEW_SAMPLES if are_costly else ENOUGH_SAMPLES
     return (
         count >= _MAX_SAMPLES
-        or (count >= _MIN_SAMPLES and out_of_time)
+        or (count >= (1 if is_slow else _MIN_SAMPLES) and out_of_time)
         or (count >= enough and estimate(samples_us).is_tight)
     )

@@ -4,7 +4,6 @@ import math
 import statistics
 from collections import deque
 
-_FLUSHES_KEPT = 32
 _OVERHEADS_KEPT = 256  # The median of fewer would vary more than a short kernel's time does.
 _PAIRS_DIFFER_US = 5.5
 """How far the overheads of different pairs of processes lie apart on a quiet GPU."""
@@ -14,14 +13,13 @@ class CalibrationHistory:
     """What earlier calibrations measured. One that was disturbed stands out against the others."""
 
     def __init__(self) -> None:
-        self.flushes_us: deque[float] = deque(maxlen=_FLUSHES_KEPT)
-        """How long it took to flush the GPU's cache."""
         self._overheads_us: deque[float] = deque(maxlen=_OVERHEADS_KEPT)
         self._least_us = math.inf
 
-    @property
-    def usual_overhead_us(self) -> float:
-        return statistics.median(self._overheads_us)
+    def usual_overhead_us(self, measured_us: float) -> float:
+        """Return the usual overhead, or the one just measured if the GPU's speed has changed."""
+        usual_us = statistics.median(self._overheads_us or [measured_us])
+        return usual_us if abs(measured_us - usual_us) <= _PAIRS_DIFFER_US else measured_us
 
     @property
     def highest_plausible_us(self) -> float:
@@ -30,7 +28,7 @@ class CalibrationHistory:
 
     def add_overhead(self, overhead_us: float) -> None:
         """Record an undisturbed calibration. If the GPU's speed has changed, forget the others."""
-        if self._overheads_us and abs(overhead_us - self.usual_overhead_us) > _PAIRS_DIFFER_US:
+        if abs(overhead_us - statistics.median(self._overheads_us or [overhead_us])) > _PAIRS_DIFFER_US:
             self._overheads_us.clear()
             self._least_us = math.inf
         self._overheads_us.append(overhead_us)

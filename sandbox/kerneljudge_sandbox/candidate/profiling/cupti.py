@@ -5,6 +5,7 @@ It is used directly because `torch.profiler` takes seconds to start.
 
 import contextlib
 import ctypes
+import mmap
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -63,7 +64,8 @@ class Cupti:
             raise RuntimeError(f"{name} failed with status {status}")
 
     def _provide_buffer(self, *places: "ctypes._Pointer[ctypes.c_size_t]") -> None:
-        buffer = ctypes.create_string_buffer(_BUFFER_BYTES)
+        # Unlike a buffer from ctypes, its pages cost nothing until they are used.
+        buffer = (ctypes.c_char * _BUFFER_BYTES).from_buffer(mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE))
         self._buffers[ctypes.addressof(buffer)] = buffer
         address, size_bytes, max_records = places
         address[0], size_bytes[0], max_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0

@@ -1,1 +1,1 @@
-"""The referee's part in timing: it times the submission, runs the baselines, and probes for contention."""
+"""The referee's part in timing: it times the submission, and runs the baselines."""

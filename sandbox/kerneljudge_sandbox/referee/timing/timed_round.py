@@ -43,8 +43,7 @@ class TimedRound:
             for number, (call, outputs) in enumerate(zip(self._calls, self._outputs, strict=True), 1):
                 timed.append(self._time_call(number, call, outputs))
         except CallAbandoned:
-            for flag in Flag:  # Nothing is left waiting, in either process.
-                self._clock.flags.set(flag, len(self._calls))
+            self._clock.release_all(len(self._calls))
         return timed
 
     def _time_call(self, number: int, call: ExpectedCall, outputs: list[torch.Tensor]) -> TimedCall:

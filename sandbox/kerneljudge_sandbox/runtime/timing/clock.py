@@ -74,6 +74,14 @@ class Clock:
             self._collect(number, outputs, expected)
         return self._counted_us()
 
+    def release_all(self, calls: int) -> None:
+        """Set every flag for that many calls, so that nothing is left waiting in either process."""
+        is_idle = False
+        while not is_idle:  # Until then, the steps that are queued may set the gate back.
+            is_idle = cuda.cuStreamQuery(self._stream.handle)[0] != cuda.CUresult.CUDA_ERROR_NOT_READY
+            for flag in Flag:
+                self.flags.set(flag, calls)
+
     def _start(self, queueing_us: float) -> None:
         cuda.cuCtxResetPersistingL2Cache()  # Persisting lines would outlast the flush. Older GPUs have none.
         self._stream.delay(queueing_us)  # Meanwhile the host queues the steps, so that they have no gaps.

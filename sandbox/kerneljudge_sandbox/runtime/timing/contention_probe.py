@@ -2,11 +2,10 @@
 
 import time
 
-from kerneljudge_sandbox.ipc.referee_messages import ContentionProbed
+from kerneljudge_sandbox.ipc.baseline_timer_messages import ContentionProbed
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, synchronise
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 
-_REPEATS = 3
 _CONTEXT_SWITCH_S = 0.0003
 _QUEUEING_US = 300
 
@@ -19,11 +18,6 @@ class ContentionProbe:
         self._events = [checked(cuda.cuEventCreate(0)) for _ in range(2)]
 
     def measure(self) -> ContentionProbed:
-        """The shortest times of a few runs, since noise can only lengthen them."""
-        waiting_us, flushing_us = map(min, zip(*(self._once() for _ in range(_REPEATS)), strict=True))
-        return ContentionProbed(waiting_us=max(waiting_us, 0), flushing_us=flushing_us)
-
-    def _once(self) -> tuple[float, float]:
         stream, (start, end) = self._stream, self._events
         time.sleep(_CONTEXT_SWITCH_S)
         asked = time.perf_counter()
@@ -34,4 +28,4 @@ class ContentionProbe:
         synchronise("cuda")
         total_us = (time.perf_counter() - asked) * 1e6
         flushing_us = 1000 * checked(cuda.cuEventElapsedTime(start, end))
-        return total_us - _QUEUEING_US - flushing_us, flushing_us
+        return ContentionProbed(waiting_us=total_us - _QUEUEING_US - flushing_us, flushing_us=flushing_us)

@@ -1,0 +1,86 @@
+"""The dry run: a first try of a submission on fake tensors, in a process that has no GPU.
+
+It needs no CUDA context and no lock, so it runs on while others are timed. It can refuse a submission, or
+save the real run its compiling. Whatever else goes wrong in it is left for the real run to find.
+"""
+
+import logging
+
+from kerneljudge_problems.parser import public_code
+from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted
+from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, MessageWithFiles, close_files
+from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_REPORT, DryRun, DryRunFinished
+from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, SandboxFailure
+from kerneljudge_worker.budgets import TimeBudgets
+from kerneljudge_worker.device.admission import SharedDevice
+from kerneljudge_worker.evaluation.state import EvaluationState
+from kerneljudge_worker.evaluation.suspects import explain_refusal
+from kerneljudge_worker.exceptions import KilledByHost, Refusal
+from kerneljudge_worker.readiness import await_ready
+from kerneljudge_worker.rounds.reports import ReportHandler
+
+_log = logging.getLogger(__name__)
+
+_PATIENCE_S = 3  # Compiling is not counted.
+
+
+def dry_run(state: EvaluationState, device: SharedDevice) -> None:
+    """Raise the refusal that the real run would give, if that is certain, and keep what was compiled."""
+    state.progress("compiling the submission")
+    budgets = state.budgets.fresh_copy()
+    try:
+        with (
+            budgets.phase_timer.measuring("build"),
+            budgets.running_for(_PATIENCE_S),
+            device.processes.start_dry_run() as process,
+        ):
+            await_ready(process, "dry run")
+            reports = ReportHandler(process, device.processes, budgets, state.compiled)
+            try:
+                received = _try_submission(state, process, reports, budgets)
+            finally:
+                state.compiled.extensions = reports.artifacts
+                process.freeze()
+    except (Refusal, KilledByHost, SandboxFailure, ChannelClosed, BadMessage) as cause:
+        _log.debug("The dry run did not finish: %r", cause)
+        return
+    finished = received.message
+    if received.files and not process.was_killed:
+        state.compiled.triton_cache = received.files.pop(0)
+    close_files(received.files)
+    if finished.failure is not None and not process.was_killed:
+        state.is_loaded, state.extensions = finished.is_loaded, reports.extensions
+        raise explain_refusal(state, reports, reports.refusal_for(finished.failure))
+    if finished.call_bytes is not None:
+        # The submission could have forged these, so they decide nobody's admission but its own.
+        state.memory_use = finished.call_bytes, finished.weight_bytes or 0
+
+
+def _try_submission(
+    state: EvaluationState, process: ConfinedProcess, reports: ReportHandler, budgets: TimeBudgets
+) -> MessageWithFiles[DryRunFinished]:
+    process.trace()
+    with budgets.charging(budgets.running):
+        process.channel.send(state.extraction, check_deadline=budgets.check)
+        try:
+            state.extracted = reports.await_reply(DRY_RUN_REPORT, CodeExtracted, budgets.check).message
+        except Refusal:
+            if reports.failure is None:
+                raise
+            return MessageWithFiles(DryRunFinished(failure=reports.failure), [])
+        process.channel.send(_instruction(state, state.extracted.code), check_deadline=budgets.check)
+        return reports.await_reply(DRY_RUN_REPORT, DryRunFinished, budgets.check)
+
+
+def _instruction(state: EvaluationState, code: str) -> DryRun:
+    problem, declaration = state.problem, state.problem.declaration
+    cases = declaration.sweep_on("cuda") if state.task.request.sweep else declaration.cases_on("cuda")
+    return DryRun(
+        problem_code=problem.source if state.task.request.reference else public_code(problem.source),
+        problem=declaration.model_copy(update={"hidden_cases": []}),
+        parameters=[*declaration.untimed_cases, *cases][0],
+        precision=state.rules.precision,
+        code=code,
+        entries=declaration.submission_entries,
+        spec=state.spec,
+    )

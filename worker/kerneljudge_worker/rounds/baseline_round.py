@@ -1,0 +1,34 @@
+"""A round of timed calls of a baseline, which the referee makes."""
+
+import time
+from functools import partial
+
+from kerneljudge.models.results import Verdict
+from kerneljudge_sandbox.ipc.channel import DeadlineCheck
+from kerneljudge_sandbox.ipc.referee_messages import BaselineRan, RunBaseline
+from kerneljudge_worker.exceptions import Refusal
+from kerneljudge_worker.rounds.runner import RoundRunner, Turn
+
+_PATIENCE_S = 10
+_PATIENCE_FACTOR = 100  # A problem's own baseline can be much slower than its reference.
+
+
+def run_baseline_round(
+    rounds: RoundRunner, name: str | None, calls: int, turn: Turn, reference_us: float = 0
+) -> list[float]:
+    """Return the readings for calls of a baseline of the current case, or with no name, to calibrate."""
+    run, referee = RunBaseline(name=name, calls=calls), rounds.referee
+    with turn():
+        deadline = time.monotonic() + _PATIENCE_S + _PATIENCE_FACTOR * calls * reference_us / 1e6
+
+        def check_deadline(check_timer: DeadlineCheck = lambda: None) -> None:
+            check_timer()
+            if rounds.device_handle.was_shared and time.monotonic() > deadline:  # All others are paused.
+                raise Refusal(Verdict.PROBLEM_ERROR, "A timed call of a baseline took far too long.")
+
+        if rounds.processes.gpu is None:
+            return referee.one_for_each(referee.ask(run, BaselineRan, (), check_deadline).times_us, calls)
+        flags = rounds.pair.referee.ready.cleared_sync_flags()
+        return rounds.processes.baseline_timer.time(
+            calls, flags, lambda check: referee.ask(run, BaselineRan, [flags], partial(check_deadline, check))
+        )
