@@ -1,4 +1,4 @@
-"""Problems that return the indices of a top-k, a sort or an argmax, with right and wrong answers."""
+"""Problems that return or use the indices of a top-k, a sort or an argmax, with right and wrong answers."""
 
 import pytest
 
@@ -14,6 +14,17 @@ def spoilt(right, wrong): return torch.cat([right[:-1], wrong[-1:]])
 def flat(i): return i + 256 * torch.arange(8, device=i.device)
 def table(x): return torch.arange(1024, device=x.device).view(-1, 4).sin()
 def unravelled(i): return i // 16, i % 16
+def product(a, b): return (a.double() @ b.double()).to(a.dtype)
+def rows(x, dtype, width=40):
+    return (torch.arange(256 * width, device=x.device).double().square() % 1009).sin().view(256, -1).to(dtype)
+def projected(x, i, dtype, mm=torch.matmul): return mm(rows(x, dtype)[i], rows(x, dtype)[:40])
+def by_expert(x, i, mm=torch.matmul):
+    groups, weights = table(x)[i].split(x.bincount().tolist()), table(x).view(-1, 4, 4)
+    return torch.cat([mm(group, weight) for group, weight in zip(groups, weights)])
+def weighted(x, values, i): return table(x)[i] * values.softmax(1)[..., None]
+def gated(x, dtype): return table(x).to(dtype)[:, 0] * 3, table(x).to(dtype)[:, 1]
+def silu_and_mul(a, b): return a * a.sigmoid() * b
+def fused(a, b): return silu_and_mul(a.double(), b.double()).to(a.dtype)
 def in_best_groups(x, top):
     groups = top(x.view(-1, 8, 4).amax(2).sigmoid(), 3)
     is_kept = torch.zeros_like(x[:, :8]).scatter(1, groups, 1).repeat_interleave(4, 1)
@@ -136,6 +147,52 @@ _PROBLEMS = {
         "table(x).t()[:, x.argsort()]",
         ["table(x).t()[:, last(-x, 256)]"],
         [],
+    ),
+    "a product of sorted rows": (
+        _EXPERTS,
+        "table(x)[x.argsort()] @ table(x)[:4]",
+        ["product(table(x)[last(-x, 256)], table(x)[:4])"],
+        [
+            "product(table(x)[last(-x.clamp(max=6), 256)], table(x)[:4])",
+            "product(table(x)[last(-x, 256)], table(x)[:4]) * 1.0005",
+            "product(table(x)[last(-x, 256)[[1, *range(1, 256)]]], table(x)[:4])",
+        ],
+    ),
+    "a product of repeated rows in bf16": (
+        _EXPERTS,
+        "projected(x, x.argsort() // 64, torch.bfloat16)",
+        ["projected(x, last(-x, 256) // 64, torch.float32).bfloat16()"],
+        ["projected(x, last(-x.clamp(max=6), 256) // 64, torch.float32).bfloat16()"],
+    ),
+    "a product for each expert": (
+        _EXPERTS,
+        "by_expert(x, x.argsort())",
+        ["by_expert(x, last(-x, 256), product)"],
+        ["by_expert(x, last(-x, 256).roll(1), product)"],
+    ),
+    "a product after a top-k in fp16": (
+        _MANY_TIES,
+        "projected(x, x.topk(4)[1], torch.float16)",
+        ["projected(x, last(x, 4), torch.float32).half()"],
+        ["projected(x, spoilt(last(x, 4), last(-x, 4)), torch.float32).half()"],
+    ),
+    "a product after an argmax": (
+        _MANY_TIES,
+        "projected(x, x.argmax(1), torch.float32)",
+        ["projected(x, last(x, 1)[:, 0], torch.float32, product)"],
+        ["projected(x, spoilt(last(x, 1), last(-x, 1))[:, 0], torch.float32, product)"],
+    ),
+    "one rounded number for each index": (
+        _EXPERTS,
+        "silu_and_mul(*gated(x, torch.bfloat16))[x.argsort()]",
+        ["fused(*gated(x, torch.bfloat16))[last(-x, 256)]"],
+        ["fused(*gated(x, torch.bfloat16))[last(x, 256)]"],
+    ),
+    "rows that are weighted by their keys": (
+        "torch.randint(0, 9, (32, 64)).float()",
+        "weighted(x, *x.topk(8, sorted=False))",
+        ["weighted(x, *with_values(x.double(), last(x, 8))).float()"],
+        ["weighted(x, x.topk(8)[0].double(), last(x, 8).flip(1)).float()"],
     ),
     "a median, whose keys are not seen": (
         "torch.randint(0, 9, (8, 255)).float()",

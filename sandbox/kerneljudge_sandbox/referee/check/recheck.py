@@ -16,7 +16,7 @@ import torch
 
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.high_precision import allow_for_rounding, is_only_noise, nearer_answer
-from kerneljudge_sandbox.referee.check.inferred_indices import IndexInference
+from kerneljudge_sandbox.referee.check.inferred_indices import ComparedOutput, IndexInference
 from kerneljudge_sandbox.referee.check.instability import UnstableFloats, UnstableIntegers, wrong_elements
 from kerneljudge_sandbox.referee.check.selections import KeySelection, SelectionInterceptor
 from kerneljudge_sandbox.referee.check.submitted_indices import SubmittedIndices
@@ -134,28 +134,24 @@ def _find_submitted_indices(
     reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]
 ) -> SubmittedIndices:
     """The submission's indices: those that it returns, or else those that its outputs imply."""
-    pairs = {output.number: (output.actual, call.expected[output.number]) for output in outputs}
-    submitted = SubmittedIndices({number: pair for number, pair in pairs.items() if _are_integers(pair[0])})
+    compared = {o.number: ComparedOutput(o.actual, call.expected[o.number], o.tolerance) for o in outputs}
+    submitted = SubmittedIndices(
+        {number: (out.actual, out.expected) for number, out in compared.items() if _are_integers(out.actual)}
+    )
     inferences = collections.deque[IndexInference](maxlen=_MAX_INFERRED_SELECTIONS)
 
     def prepare_inference(selection: KeySelection) -> None:
-        if not submitted.index_outputs and (inference := IndexInference(selection, pairs)).needs_run:
+        if not submitted.index_outputs and (inference := IndexInference(selection, compared)).output_numbers:
             inferences.append(inference)
 
-    _repeat(
-        reference, call, call.copy_inputs(), SelectionInterceptor(submitted.find_output, prepare_inference)
-    )
+    def run(interceptor: SelectionInterceptor) -> list[torch.Tensor] | None:
+        return _repeat(reference, call, call.copy_inputs(), interceptor)
+
+    run(SelectionInterceptor(submitted.find_output, prepare_inference))
     deadline = time.monotonic() + _MAX_INFERENCE_S
     while inferences and not submitted.index_outputs:
         inference = inferences.pop()
-        while inference.needs_run and time.monotonic() < deadline:
-            answers = _repeat(
-                reference, call, call.copy_inputs(), SelectionInterceptor(inference.select_next)
-            )
-            if answers is None:
-                break
-            inference.add(answers)
-        if (indices := inference.indices()) is not None:
+        if (indices := inference.indices(run, deadline)) is not None:
             submitted.add(inference.selection_number, indices, inference.output_numbers)
     return submitted
 
