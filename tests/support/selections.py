@@ -188,6 +188,12 @@ _PROBLEMS = {
         ["fused(*gated(x, torch.bfloat16))[last(-x, 256)]"],
         ["fused(*gated(x, torch.bfloat16))[last(x, 256)]"],
     ),
+    "results with NaNs": (
+        _EXPERTS,
+        "rows(x, torch.float32)[x.argsort()].sqrt()",
+        ["rows(x, torch.float64)[last(-x, 256)].sqrt().float()"],
+        ["rows(x, torch.float32)[last(-x, 256)] * torch.nan"],
+    ),
     "rows that are weighted by their keys": (
         "torch.randint(0, 9, (32, 64)).float()",
         "weighted(x, *x.topk(8, sorted=False))",

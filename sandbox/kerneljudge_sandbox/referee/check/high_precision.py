@@ -27,6 +27,7 @@ def nearer_answer(actual: torch.Tensor, expected: torch.Tensor, precise: torch.T
         is_second = got == second
         if got.is_floating_point():
             is_second |= (got - second).abs() < (got - first).abs()
+            is_second |= got.isnan() & second.isnan()
             is_second |= got.isfinite() & second.isfinite() & ~first.isfinite()
         flat[start : start + len(got)] = second.where(is_second, first)
         start += len(got)
