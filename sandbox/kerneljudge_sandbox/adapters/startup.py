@@ -15,10 +15,12 @@ _TORCH = {
         "Tensor._version Tensor._is_zerotensor nn.Module._apply ops.aten.relu._op ops.aten.relu.default._op"
     ),
     "torch._C": (
-        "_demangle _dispatch_get_all_op_names _set_deterministic_algorithms _storage_Use_Count "
+        "_demangle _dispatch_get_all_op_names _nn._parse_to _set_deterministic_algorithms _storage_Use_Count "
         "_dynamo.eval_frame.set_code_exec_strategy _dynamo.eval_frame._FrameExecStrategy"
     ),
-    "torch._ops": "OpOverload.redispatch",
+    "torch._ops": "OpOverload.redispatch OpOverloadPacket OperatorBase",
+    "torch.cuda": "_exchange_device _lazy_init _maybe_exchange_device",
+    "torch.utils._device": "CURRENT_DEVICE _device_constructors",
     "torch.utils._python_dispatch": (
         "TorchDispatchMode._should_skip_dynamo TorchDispatchMode.ignore_compile_internals"
     ),
@@ -28,16 +30,19 @@ _TORCH = {
 _TORCH_ON_A_GPU = {"torch.cuda": "_sleep", "torch._C": "_cuda_customAllocator"}
 _TRITON = {
     "triton.backends.compiler": "GPUTarget",
+    "triton.backends.nvidia.driver": "CudaLauncher",
     "triton.compiler": "ASTSource compile",
-    "triton.compiler.errors": "CompilationError",
+    "triton.compiler.compiler": "CompiledKernel._init_handles",
+    "triton.compiler.errors": "CompilationError CompileTimeAssertionFailure",
+    "triton.knobs": "cache.dir",
     "triton.language.core": "is_builtin",
     "triton.language.extra.cuda.libdevice": "tanh",
     "triton.language.extra.libdevice": "tanh",
     "triton.language.semantic": "TritonSemantic",
-    "triton.runtime.autotuner": "Autotuner._bench",
+    "triton.runtime.autotuner": "Autotuner._bench Autotuner.check_disk_cache Autotuner.do_bench",
     "triton.runtime.cache": "triton_key",
-    "triton.runtime.driver": "_create_driver",
-    "triton.runtime.errors": "InterpreterError OutOfResources",
+    "triton.runtime.driver": "_create_driver driver.set_active",
+    "triton.runtime.errors": "InterpreterError OutOfResources PTXASError",
     "triton.runtime.jit": "JITFunction KernelInterface.__getitem__ mangle_type",
     "triton.runtime.interpreter": (
         "GridExecutor ReduceScanOpInterface.apply TensorHandle _LangPatchScope.set_attr _get_np_dtype "

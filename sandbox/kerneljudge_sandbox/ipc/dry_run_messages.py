@@ -13,6 +13,7 @@ from kerneljudge.models.results import Parameters, Precision
 from kerneljudge_problems import Problem
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.candidate_messages import (
+    MAX_NAME_CHARS,
     CodeExtracted,
     Compiling,
     Done,
@@ -47,6 +48,8 @@ class DryRunFinished(Model):
     kind: Literal["dry_run_finished"] = "dry_run_finished"
     failure: SubmissionFailed | None = None
     """What a candidate on the GPU would report. None if the submission did not fail, or in any doubt."""
+    doubt: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
+    """For the log, the first thing that could have gone differently on the GPU."""
     is_loaded: bool = False
     """Whether the submission was imported, and has an entry point."""
     call_bytes: _Bytes | None = None

@@ -6,6 +6,9 @@ import numpy
 import torch
 from pydantic import JsonValue
 
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+"""The type for each of a request's precisions."""
+
 
 def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
     """The value as JSON. Each tensor is appended to `tensors`, and replaced by its index there."""

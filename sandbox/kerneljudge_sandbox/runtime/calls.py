@@ -3,6 +3,7 @@
 The referee and the candidate use the same code, so both do the same work before the clock stops.
 """
 
+import inspect
 import random
 from collections.abc import Callable
 from typing import Any, TypeGuard
@@ -10,7 +11,7 @@ from typing import Any, TypeGuard
 import numpy
 import torch
 
-from kerneljudge.models.results import Device
+from kerneljudge.models.results import Device, Parameters
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, Fault, TensorSlot
 from kerneljudge_sandbox.runtime.arguments import dtype_name, leaves, unpack
 
@@ -35,6 +36,13 @@ def construct(entry: Any, arguments: list[Any]) -> Any:
         case [[], dict(keywords)]:
             return entry(**keywords)
     return entry(*arguments)
+
+
+def call_with_parameters(function: Callable[..., Any], parameters: Parameters) -> Any:
+    """Call one of the problem's functions with those of a case's parameters that it takes."""
+    taken = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
+    return function(**{key: value for key, value in parameters.items() if takes_all or key in taken})
 
 
 def seed_generators(seed: int) -> None:

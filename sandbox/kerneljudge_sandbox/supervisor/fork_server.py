@@ -58,8 +58,9 @@ def _preload(modules: list[str]) -> None:
     os.register_at_fork(after_in_child=numpy.random.seed)
     landlock_abi()  # Its first call runs a program to find the C library.
     load_seccomp()
-    for module in modules:
-        importlib.import_module(module)
+    for module in map(importlib.import_module, modules):
+        if architecture is not None and hasattr(module, "preload"):  # One-off work that only a GPU needs.
+            module.preload()
     preload_triton(architecture)
     gc.freeze()  # Otherwise each child's collector would visit, and so copy, every object that torch made.
     gc.enable()

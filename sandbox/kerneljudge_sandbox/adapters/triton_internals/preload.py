@@ -29,11 +29,16 @@ def preload_triton(architecture: str | None) -> None:
     ):
         # What fails here, as without a C compiler, is left for the child that needs it.
         with contextlib.suppress(Exception):
-            _compile_a_kernel(int(architecture.rstrip("a").replace(".", "")))
+            _compile_a_kernel(capability_of(architecture))
         with contextlib.suppress(Exception):
             _build_the_drivers_module()
         with contextlib.suppress(Exception):
             _speed_up_launcher_builds()
+
+
+def capability_of(architecture: str) -> int:
+    """Triton's number for an architecture, such as 90 for `9.0a`."""
+    return int(architecture.rstrip("a").replace(".", ""))
 
 
 def _refuse_to_start_cuda() -> None:

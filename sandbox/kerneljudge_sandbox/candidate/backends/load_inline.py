@@ -13,7 +13,7 @@ from torch.utils import cpp_extension
 
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
-from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
+from kerneljudge_sandbox.candidate.profiling.profiler import BuildListener
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.runtime.compiler_log import locate_in_submission
 from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS
@@ -32,7 +32,7 @@ class LoadInlineHooks:
     Both pass each of the submission's libraries to the profiler.
     """
 
-    def __init__(self, reporter: BuildReporter, profiler: KernelProfiler) -> None:
+    def __init__(self, reporter: BuildReporter, profiler: BuildListener) -> None:
         self._reporter = reporter
         self._profiler = profiler
         self._submission: str | None = None

@@ -8,13 +8,13 @@ from kerneljudge.models.results import Device
 from kerneljudge_sandbox.adapters.triton_internals import compiler, errors, interpreter
 from kerneljudge_sandbox.candidate.backends.ownership import is_own_module
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
-from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
+from kerneljudge_sandbox.candidate.profiling.profiler import BuildListener
 
 
 class TritonHooks:
     """Hooks that report Triton's compile time and failed launches, and name its kernels to the profiler."""
 
-    def __init__(self, reporter: BuildReporter, profiler: KernelProfiler, device: Device) -> None:
+    def __init__(self, reporter: BuildReporter, profiler: BuildListener, device: Device) -> None:
         self._reporter = reporter
         self._profiler = profiler
         self._device = device

@@ -19,15 +19,19 @@ class KernelLaunch(NamedTuple):
     time_us: float
 
 
-class KernelProfiler(Protocol):
-    """The interface of a device's kernel profiler."""
-
-    def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]: ...
+class BuildListener(Protocol):
+    """The interface through which the back ends say what has been compiled."""
 
     def add_triton_kernel(self, source: object, name: str) -> None: ...
 
     def add_extension(self, path: Path, module: object) -> None:
         """Record a library that the submission has had built, and that has just been loaded."""
+
+
+class KernelProfiler(BuildListener, Protocol):
+    """The interface of a device's kernel profiler."""
+
+    def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]: ...
 
     def skip_own_kernels(self) -> None:
         """Keep the submission's own kernels from running, for good. Any that still runs is reported."""

@@ -1,0 +1,170 @@
+"""The dry run's entry point. It reports a failure only if a candidate on the GPU would report the same."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from kerneljudge_sandbox.adapters.fake_gpu.device import replace_compiler, replace_device_queries
+from kerneljudge_sandbox.adapters.fake_gpu.doubt import Doubt
+from kerneljudge_sandbox.adapters.fake_gpu.tensors import FakeTensors, preload_meta_kernels
+from kerneljudge_sandbox.adapters.fake_gpu.triton_driver import replace_driver
+from kerneljudge_sandbox.adapters.triton_internals.preload import capability_of
+from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
+from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
+from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
+from kerneljudge_sandbox.candidate.backends.triton_cache import pack_triton_cache
+from kerneljudge_sandbox.candidate.dry_run.problem import ProblemFindings, examine_problem
+from kerneljudge_sandbox.candidate.dry_run.watching import Watcher
+from kerneljudge_sandbox.candidate.error_causes import cause_of
+from kerneljudge_sandbox.candidate.loading import extract, load_entry
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension, ExtensionBuilt
+from kerneljudge_sandbox.ipc.candidate_messages import (
+    MAX_NAME_CHARS,
+    Done,
+    ExtractCode,
+    LoadSubmission,
+    SubmissionFailed,
+)
+from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
+from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_INSTRUCTION, DryRun, DryRunFinished
+from kerneljudge_sandbox.runtime.arguments import DTYPES
+from kerneljudge_sandbox.runtime.calls import SubmissionFault, construct
+from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception
+
+_SPARE_BYTES = 1 << 30
+
+
+def preload() -> None:
+    """Do the one-off imports. The fork server of a GPU worker calls this."""
+    preload_meta_kernels()
+
+
+def main(channel: Channel) -> None:
+    capability, doubt = capability_of(os.environ["TORCH_CUDA_ARCH_LIST"]), Doubt()
+    replace_device_queries(capability, doubt)
+    replace_compiler(doubt)
+    trial = _Trial(channel, capability, doubt)
+    channel.send(Done())
+    while isinstance(instruction := channel.receive(DRY_RUN_INSTRUCTION), ExtractCode):
+        try:
+            channel.send(extract(instruction))
+        except SubmissionFault as error:
+            channel.send(SubmissionFailed(fault=error.fault, message=str(error)))
+    findings = examine_problem(instruction, channel)
+    finished = trial.run(instruction, findings) if findings else DryRunFinished(doubt="the problem's inputs")
+    archive = pack_triton_cache()
+    channel.send(finished, *([] if archive is None else [archive]))
+
+
+class _Builds(BuildReporter):
+    """The reporter of a dry run's builds, which also keeps the submission from calling what is built."""
+
+    def __init__(self, channel: Channel, doubt: Doubt, watcher: Watcher) -> None:
+        super().__init__(channel, "cuda")
+        self._doubt = doubt
+        self._watcher = watcher
+        self.unloaded = 0
+        """The number of extensions that were built and did not load, perhaps for lack of a GPU."""
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        with self._watcher.paused(), super().compiling():
+            yield
+
+    def request_build(self, build: BuildExtension) -> MessageWithFiles[ExtensionBuilt]:
+        reply = super().request_build(build)
+        self.unloaded += reply.message.error is None
+        return reply
+
+    def add_triton_kernel(self, source: object, name: str) -> None:
+        """A dry run has no use for whose kernel it is."""
+
+    def add_extension(self, path: Path, module: object) -> None:
+        self.unloaded -= 1
+        for name, value in list(getattr(module, "__dict__", {}).items()):
+            if isinstance(value, type):
+                self._doubt.add("an extension's class")  # Its replacement lacks its attributes.
+            if callable(value):
+                setattr(module, name, self._doubt.stopping("a call of an extension"))
+
+
+class _Trial:
+    """One submission's import, construction and first call."""
+
+    def __init__(self, channel: Channel, capability: int, doubt: Doubt) -> None:
+        self._doubt = doubt
+        self._watcher = Watcher(doubt)
+        self._builds = _Builds(channel, doubt, self._watcher)
+        self._load_inline = LoadInlineHooks(self._builds, self._builds)
+        self._triton = TritonHooks(self._builds, self._builds, "cuda")
+        self._tensors = FakeTensors(doubt)
+        self._is_loaded = False
+        replace_driver(capability, doubt, self._builds.compiling)
+
+    def run(self, run: DryRun, findings: ProblemFindings) -> DryRunFinished:
+        self._load_inline.install()
+        self._triton.install()
+        self._tensors.valid_layers = findings.layers
+        if findings.call_bytes is None:
+            self._doubt.add("the reference")
+        failure = None
+        try:
+            with self._tensors, self._watcher.watching(run.problem.modules, self._is_certain):
+                self._load_and_call(run, findings)
+        except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
+            if self._is_certain(error):
+                failure = self._failure(error)
+            else:
+                self._doubt.add(f"a {type(error).__name__}")
+        # The size of the GPU is unknown, but the referee holds several copies of the reference's tensors.
+        if self._tensors.allocated_bytes > 2 * findings.allocated_bytes + _SPARE_BYTES:
+            self._doubt.add("memory that the GPU may lack")
+        if self._builds.unloaded:
+            self._doubt.add("an extension that does not load")
+        return DryRunFinished(
+            failure=None if self._doubt.reason else failure,
+            doubt=self._doubt.reason and self._doubt.reason[:MAX_NAME_CHARS],
+            is_loaded=self._is_loaded,
+            call_bytes=findings.call_bytes,
+            weight_bytes=findings.weight_bytes,
+        )
+
+    def _load_and_call(self, run: DryRun, findings: ProblemFindings) -> None:
+        load = LoadSubmission(
+            code=run.code,
+            entries=run.entries,
+            problem_code=findings.public_code,
+            default_dtype=findings.default_dtype,
+            modules=run.problem.modules,
+            spec=run.spec,
+        )
+        callee = load_entry(load, self._load_inline)
+        self._is_loaded = True
+        if not findings.has_exact_arguments:
+            self._doubt.add("the problem's inputs")
+        if run.problem.is_module:
+            callee = construct(callee, findings.constructor.unpack())
+            if isinstance(callee, torch.nn.Module):
+                callee = callee.to("cuda", DTYPES[run.precision] if run.precision else None)
+        with torch.no_grad():
+            callee(*findings.call.unpack())
+
+    def _is_certain(self, error: BaseException) -> bool:
+        """Whether a candidate that had come as far would get the same error."""
+        if isinstance(error, SubmissionFault) or self._load_inline.raised(error):
+            return True
+        is_from_code = self._triton.raised(error) or self._watcher.is_from_plain_python(error)
+        return is_from_code and cause_of(error, "cuda") == "code"
+
+    def _failure(self, error: BaseException) -> SubmissionFailed:
+        if isinstance(error, SubmissionFault):
+            return SubmissionFailed(fault=error.fault, message=str(error))
+        is_compile_error = self._load_inline.raised(error) or self._triton.raised(error)
+        return SubmissionFailed(
+            fault="compile_error" if is_compile_error else "runtime_error",
+            message=describe_exception(error, SUBMISSION_FILE),
+            cause=cause_of(error, "cuda"),
+        )
