@@ -1,7 +1,6 @@
 """Triton's one-off work, done in the fork server so that no child repeats it. None of it may start CUDA."""
 
 import contextlib
-import functools
 import importlib
 import tempfile
 
@@ -13,6 +12,7 @@ from triton.runtime.cache import triton_key
 from triton.runtime.jit import mangle_type
 
 from kerneljudge_sandbox.adapters.patching import environment_variable, replaced
+from kerneljudge_sandbox.adapters.triton_internals.launcher import share_one_launcher
 
 
 def preload_triton(architecture: str | None) -> None:
@@ -33,20 +33,20 @@ def preload_triton(architecture: str | None) -> None:
         with contextlib.suppress(Exception):
             _build_the_drivers_module()
         with contextlib.suppress(Exception):
-            _speed_up_launcher_builds()
+            share_one_launcher()
 
 
 def _refuse_to_start_cuda() -> None:
     raise RuntimeError("it would start CUDA")
 
 
-def _compile_a_kernel(capability: int) -> None:
+def _compile_a_kernel(capability: int) -> object:
     """Compile a trivial kernel.
 
     The first compilation loads the compiler's passes, hashes libdevice and asks ptxas for its version.
     """
     source = ASTSource(triton.jit(_copy), {"source": "*fp32", "target": "*fp32"})
-    triton.compile(source, target=GPUTarget("cuda", capability, 32))
+    return triton.compile(source, target=GPUTarget("cuda", capability, 32))
 
 
 def _copy(source: tl.tensor, target: tl.tensor) -> None:
@@ -61,14 +61,3 @@ def _build_the_drivers_module() -> None:
     utilities = importlib.import_module("triton.backends.nvidia.driver").CudaUtils
     utilities()
     utilities.__init__ = lambda _: None
-
-
-def _speed_up_launcher_builds() -> None:
-    """Compile launchers at -O1.
-
-    Triton 3.6 compiles one for each signature, and at -O3 that takes longer than compiling the kernel.
-    """
-    driver = importlib.import_module("triton.backends.nvidia.driver")
-    vars(driver)["compile_module_from_src"] = functools.partial(
-        driver.compile_module_from_src, ccflags=["-O1"]
-    )
