@@ -14,6 +14,7 @@ from kerneljudge_sandbox.adapters.triton_internals import compiler
 from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
+from kerneljudge_sandbox.candidate.backends.triton_cache import unpack_triton_cache
 from kerneljudge_sandbox.candidate.error_causes import cause_of
 from kerneljudge_sandbox.candidate.loading import extract, load_entry
 from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
@@ -114,6 +115,8 @@ class _Harness:
         if isinstance(instruction, ExtractCode):
             return extract(instruction)
         if isinstance(instruction, LoadSubmission):
+            if files:
+                unpack_triton_cache(*files)
             with self._memory.guarding(NAN_BYTE if instruction.is_guarded else None):
                 self._entry = self._callee = load_entry(instruction, self._load_inline)
             synchronise(self._device)

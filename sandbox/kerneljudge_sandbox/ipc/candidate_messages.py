@@ -92,7 +92,10 @@ class CodeExtracted(Model):
 
 
 class LoadSubmission(Model):
-    """An instruction to import the submission. From then on the candidate is untrusted."""
+    """An instruction to import the submission. From then on the candidate is untrusted.
+
+    If a dry run has compiled Triton kernels, the descriptor of their archive comes with it.
+    """
 
     kind: Literal["load_submission"] = "load_submission"
     code: str

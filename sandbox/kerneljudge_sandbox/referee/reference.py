@@ -24,7 +24,7 @@ from kerneljudge_sandbox.referee.large_modules import (
 from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, upcast
 from kerneljudge_sandbox.referee.secret_seeds import SecretSeeds
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
-from kerneljudge_sandbox.runtime.arguments import dtype_name, pack, unpack
+from kerneljudge_sandbox.runtime.arguments import DTYPES, dtype_name, pack, unpack
 from kerneljudge_sandbox.runtime.calls import construct, prepare_call, seed_generators
 from kerneljudge_sandbox.runtime.constant_weights import with_varied_constants
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
@@ -43,7 +43,6 @@ T = TypeVar("T")
 
 RunPrecision = Literal["same", "no_tf32", "float64"]
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _FILENAME = "reference.py"
 _FILENAME_BESIDE_MODULES = f"problem_{_FILENAME}"  # One of them may be named `reference`.
 

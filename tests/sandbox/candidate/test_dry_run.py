@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import textwrap
 import zipfile
+from unittest import mock
 
 import pytest
 
@@ -17,6 +18,8 @@ from kerneljudge_sandbox.ipc.candidate_messages import Done
 from kerneljudge_sandbox.ipc.channel import close_files
 from kerneljudge_sandbox.supervisor.launcher import Launcher
 from tests.support import dry_runs
+from tests.support.harness import evaluate
+from tests.support.kernels import BARE, building, submission
 
 pytestmark = pytest.mark.slow
 
@@ -213,3 +216,46 @@ def test_a_damaged_archive_leaves_the_cache_empty(tmp_path, monkeypatch, name):
     with open(tmp_path / "archive", "rb") as file:
         unpack_triton_cache(file.fileno())
     assert os.listdir(tmp_path) == ["archive"]
+
+
+@pytest.fixture
+def busy_judge(judge, launcher, monkeypatch):
+    """The judge, with a dry run before each evaluation. Its `candidates` counts the real runs."""
+
+    def start_dry_run():
+        process = launcher.launch(ENTRY, dry_runs.policy())
+        process.channel.send(Done())
+        return process
+
+    monkeypatch.setattr(judge, "_is_worth_a_dry_run", lambda _: True)
+    monkeypatch.setattr(judge._processes, "start_dry_run", start_dry_run)
+    monkeypatch.setattr(
+        judge._processes, "start_candidate", mock.Mock(wraps=judge._processes.start_candidate)
+    )
+    return judge
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["I give up.", submission("return x +"), submission("return y"), building("?")],
+    ids=["no code", "syntax", "a name", "a build"],
+)
+def test_a_dry_runs_refusal_needs_no_candidate_and_is_the_real_runs(busy_judge, source):
+    early = evaluate(busy_judge, source)
+    assert not busy_judge._processes.start_candidate.called
+    with mock.patch.object(busy_judge, "_is_worth_a_dry_run", lambda _: False):
+        real = evaluate(busy_judge, source)
+    assert (early.score, dict(early) | {"phases": None}) == (0, dict(real) | {"phases": None})
+
+
+@pytest.mark.parametrize(
+    "top", ["if IS_DRY: os._exit(1)", "while IS_DRY: pass", f"{BARE}build(0)"], ids=["crash", "hang", "build"]
+)
+def test_the_real_run_decides_all_else_and_builds_nothing_twice(busy_judge, monkeypatch, top):
+    monkeypatch.setattr("kerneljudge_worker.evaluation.dry_run._PATIENCE_S", 0.5)
+    monkeypatch.setattr(
+        busy_judge._processes.builds, "build", mock.Mock(wraps=busy_judge._processes.builds.build)
+    )
+    result = evaluate(busy_judge, submission(top=f"IS_DRY = torch.cuda.is_available()\n{top}"))
+    assert result.verdict == "accepted", result.message
+    assert busy_judge._processes.builds.build.call_count == len(result.extensions) == ("build" in top)

@@ -39,7 +39,7 @@ _NICENESS = 10
 
 def start_launcher(settings: Settings, gpu: Gpu | None) -> Launcher:
     """Start a launcher whose fork server has preloaded every kind of confined process for that device."""
-    modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE, _BASELINE_TIMER]
+    modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE, _BASELINE_TIMER, *([_DRY_RUN] if gpu else [])]
     return Launcher(modules, _environment(gpu), settings.scratch_dir)
 
 

@@ -51,6 +51,8 @@ def dry_run(state: EvaluationState, device: SharedDevice) -> None:
     if finished.failure is not None and not process.was_killed:
         state.is_loaded, state.extensions = finished.is_loaded, reports.extensions
         raise explain_refusal(state, reports, reports.refusal_for(finished.failure))
+    if finished.doubt:
+        _log.debug("The dry run was in doubt about %r.", finished.doubt)
     if finished.call_bytes is not None:
         # The submission could have forged these, so they decide nobody's admission but its own.
         state.memory_use = finished.call_bytes, finished.weight_bytes or 0
