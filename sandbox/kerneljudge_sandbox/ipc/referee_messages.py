@@ -139,6 +139,8 @@ class WarmBaselines(Model):
     """
 
     kind: Literal["warm_baselines"] = "warm_baselines"
+    calls: int = 0
+    """How many timed calls to expect."""
 
 
 class RunBaseline(Model):

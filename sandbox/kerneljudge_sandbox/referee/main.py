@@ -78,10 +78,12 @@ class _Referee:
             self._clock = Clock(stream, should_stop=channel.has_message)
             self._gate = Gate(stream)
             warm_up(device)
+        self.buffers = SharedBuffers(device)
         self._kept_module = KeptModule()
         self._generator: CaseGenerator
         self._started_round: TimedRound | None = None
         self._baseline_calls: BaselineCalls | None
+        self._prepared_round: TimedRound | None
         self._checker: Checker
         self._begin_evaluation()
 
@@ -107,7 +109,7 @@ class _Referee:
                 return self._place_calls(instruction.run_mode, is_guarded=instruction.is_guarded)
             case referee_messages.StartClock():
                 self._clock.flags.open(*files)
-                self._started_round = TimedRound(self._checker.calls, self.buffers, self._clock)
+                self._started_round, self._prepared_round = self._prepared_round, None
                 return Done()
             case referee_messages.StopClock():
                 return Done()
@@ -126,6 +128,7 @@ class _Referee:
                 self.buffers.unmap_outputs()
                 self._baseline_calls = BaselineCalls(self._generator, self.buffers)
                 names = self._baseline_calls.baselines.warm_up(self._checker.calls[0])
+                self._baseline_calls.draw_ahead(instruction.calls, self._checker.calls[0])
                 return referee_messages.BaselinesWarmed(names=names)
             case referee_messages.RunBaseline() | referee_messages.TimeCpuBaseline():
                 return BaselineRan(times_us=self._run_baseline(instruction, files))
@@ -140,9 +143,9 @@ class _Referee:
             self._checker.timed, self._started_round = self._started_round.run(), None
 
     def _begin_evaluation(self) -> None:
-        self.buffers = SharedBuffers(self._device)  # The last arena would show the next candidate its data.
+        self.buffers.reset()
         self._checker = Checker([], self.buffers, None)
-        self._baseline_calls = None
+        self._baseline_calls = self._prepared_round = None
         self._case_has_calls = True
 
     def _end_evaluation(self) -> EvaluationEnded:
@@ -153,6 +156,7 @@ class _Referee:
         self._begin_evaluation()
         gc.collect()  # A module's globals are in a cycle, and may hold tensors.
         self._free_cached_memory()
+        synchronise(self._device)
         return EvaluationEnded(kept_bytes=self._kept_module.size_bytes)
 
     def _free_cached_memory(self) -> None:
@@ -174,7 +178,9 @@ class _Referee:
         calls, starts_case, self._case_has_calls = self._checker.calls, not self._case_has_calls, True
         call_bytes = max(call.arena_bytes for call in calls)
         self.buffers.make_room(call_bytes)
-        if not (run_mode == "timed" and self._device == "cuda"):  # There the clock reveals the inputs.
+        if run_mode == "timed" and self._device == "cuda":  # There the clock reveals the inputs.
+            self._prepared_round = TimedRound(calls, self.buffers, self._clock)
+        else:
             self.buffers.place_inputs(*calls)
         poison = None
         if is_guarded:

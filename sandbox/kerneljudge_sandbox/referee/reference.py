@@ -1,7 +1,7 @@
 """The wrapper around a problem's own code. Whatever that code raises becomes a `ProblemFault`."""
 
 import contextlib
-import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, up
 from kerneljudge_sandbox.referee.secret_seeds import SecretSeeds
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
 from kerneljudge_sandbox.runtime.arguments import DTYPES, dtype_name, pack, unpack
-from kerneljudge_sandbox.runtime.calls import construct, prepare_call, seed_generators
+from kerneljudge_sandbox.runtime.calls import call_with_parameters, construct, prepare_call, seed_generators
 from kerneljudge_sandbox.runtime.constant_weights import with_varied_constants
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
@@ -43,6 +43,11 @@ T = TypeVar("T")
 
 RunPrecision = Literal["same", "no_tf32", "float64"]
 
+_PLAIN_LIBRARIES = "torch|math|numpy|typing|collections|kerneljudge_problems"
+# A stream, or an import of anything that could hide one.
+_OTHER_STREAMS = re.compile(
+    rf"(?im)stream|__import__|^\s*(?:import|from)\s+(?!(?:{_PLAIN_LIBRARIES})\b)|^\s*import .*,"
+)
 _FILENAME = "reference.py"
 _FILENAME_BESIDE_MODULES = f"problem_{_FILENAME}"  # One of them may be named `reference`.
 
@@ -98,6 +103,9 @@ class Reference:
         self.is_cast = False
         """Whether that cast has changed the type of an input or a weight."""
         self.device = device
+        self._may_use_streams = any(
+            map(_OTHER_STREAMS.search, [problem_spec.source, *problem.modules.values()])
+        )
         self.allows_tf32 = problem.allow_tf32
         self._is_strict = problem_spec.checks == "strict"
         with attributing_to_problem("its import"):
@@ -200,11 +208,17 @@ class Reference:
         ):
             return self._tensors(self.call_alone(call))
 
-    def call_alone(self, call: Callable[[], T]) -> T:
-        """Run some of the problem's code with none of our work under way, since it may use any stream."""
-        synchronise(self.device)
+    def call_alone(self, call: Callable[[], T], *, then_wait: bool = True) -> T:
+        """Run some of the problem's code, in order with our own work even if it uses other streams.
+
+        With `then_wait`, any error of its kernels is raised too. Beside other evaluations each wait costs a
+        context switch, so there is no other if the problem cannot be using a stream.
+        """
+        if self._may_use_streams:
+            synchronise(self.device)
         returned = call()
-        synchronise(self.device)
+        if then_wait or self._may_use_streams:
+            synchronise(self.device)
         return returned
 
     def repeat(
@@ -275,10 +289,7 @@ class Reference:
         """Call one of the problem's functions with those of the case's parameters that it takes."""
         if (function := self._names.get(name)) is None:
             return None
-        taken = inspect.signature(function).parameters
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
-        given = {key: value for key, value in self._parameters.items() if takes_all or key in taken}
-        return self.call_alone(lambda: function(**given))
+        return self.call_alone(lambda: call_with_parameters(function, self._parameters), then_wait=False)
 
 
 def _generator_states() -> object:

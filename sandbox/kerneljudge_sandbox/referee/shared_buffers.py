@@ -1,17 +1,22 @@
 """The memory that the referee shares with the candidate."""
 
+import os
 from collections import deque
 
 import torch
 
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, OutputBlocks, TensorSlot
-from kerneljudge_sandbox.ipc.channel import MessageWithFiles
+from kerneljudge_sandbox.ipc.channel import MessageWithFiles, close_files
 from kerneljudge_sandbox.referee.chunks import same_bytes
 from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall
 from kerneljudge_sandbox.runtime.arena import Arena, GpuMapping, create_arena
 from kerneljudge_sandbox.runtime.guarded_memory import GUARD_BYTES, NAN_BYTE
 from kerneljudge_sandbox.runtime.output_sharing import import_blocks
+
+# An arena of this size is kept between evaluations, since making one on a GPU waits for the driver.
+_LEAST_GPU_ARENA_BYTES = 63 << 20
+_LEAST_HOST_ARENA_BYTES = 1 << 20
 
 
 class SharedBuffers:
@@ -24,6 +29,10 @@ class SharedBuffers:
     def __init__(self, device: Device) -> None:
         self._device = device
         self.arena: Arena
+        self._least_bytes = _LEAST_GPU_ARENA_BYTES if device == "cuda" else _LEAST_HOST_ARENA_BYTES
+        self._is_least = self._is_new = False
+        """Whether the arena has the size that all start with, and whether the candidate has yet to get it."""
+        self._arena_file: list[int] = []
         self._files: list[int] = []
         self._outputs: GpuMapping | None
         self._latest_outputs: deque[tuple[list[TensorSlot], list[int]]] = deque(maxlen=2)
@@ -43,9 +52,22 @@ class SharedBuffers:
     def make_room(self, size_bytes: int) -> None:
         """Make sure that the arena has at least that size."""
         if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
-            self.arena, file = create_arena(size_bytes, self._device)
+            close_files(self._arena_file)
+            self.arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
             self._whole_arena = self.arena.span(0, self.arena.size_bytes)
-            self._files.append(file)
+            self._arena_file, self._is_least, self._is_new = [file], size_bytes <= self._least_bytes, True
+        if self._is_new:
+            self._files, self._is_new = [os.dup(*self._arena_file)], False
+
+    def reset(self) -> None:
+        """Leave nothing of this evaluation for the next candidate to see, not even the size of an arena."""
+        self.unmap_outputs()
+        if self._is_least:
+            self._whole_arena.zero_()
+            self._is_new = True
+        elif self._arena_file:
+            os.close(self._arena_file.pop())
+            del self.arena, self._whole_arena
 
     def place_inputs(self, call: ExpectedCall) -> list[torch.Tensor]:
         """Copy a call's inputs into the arena and return them, and mark its outputs as unwritten."""

@@ -241,9 +241,10 @@ def busy_judge(judge, launcher, monkeypatch):
     ids=["no code", "syntax", "a name", "a build"],
 )
 def test_a_dry_runs_refusal_needs_no_candidate_and_is_the_real_runs(busy_judge, source):
+    source = source.replace("import ctypes, os, sys, time", "")  # Those would leave it in doubt.
     early = evaluate(busy_judge, source)
     assert not busy_judge._processes.start_candidate.called
-    with mock.patch.object(busy_judge, "_is_worth_a_dry_run", lambda _: False):
+    with mock.patch.object(busy_judge, "_is_worth_a_dry_run", return_value=False):
         real = evaluate(busy_judge, source)
     assert (early.score, dict(early) | {"phases": None}) == (0, dict(real) | {"phases": None})
 

@@ -184,7 +184,7 @@ def test_candidates_are_started_ahead_used_once_and_replaced_if_they_have_died(j
         psutil.Process(second._pid).kill()
         eventually(lambda: not second.is_usable())
         assert evaluate(judge, PLAIN).verdict == "accepted"
-        last = [pooled[0].result().process, judge._device.pairs.idle_referees._idle[0].ready.process]
+        last = [pooled[0].result().process, judge._device.pairs.referees._idle[0].ready.process]
     assert not any(process.scratch.exists() for process in (first, second, *last))
 
 

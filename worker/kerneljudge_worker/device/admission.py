@@ -101,7 +101,7 @@ class SharedDevice:
     def _poll(self) -> None:
         sharing = self._lock.count_sharing()
         self._speed = self._lowest_speed(sharing) if sharing > 1 else 1
-        self.pairs.idle_referees.trim(0 if sharing and self.is_nearly_full() else None)
+        self.pairs.referees.trim(0 if sharing and self.is_nearly_full() else None)
 
     def _lowest_speed(self, sharing: int) -> float:
         """Return the least share of its own speed that an evaluation has, now that so many are running.

@@ -100,6 +100,11 @@ class DeviceHandle:
                 self.processes.remove(process)
         process.freeze()
 
+    def detach_all(self) -> None:
+        """Leave the attached processes as they are from now on, because they are about to end."""
+        with self.changed:
+            self.processes.clear()
+
     def wait(self, is_done: Callable[[], bool]) -> None:
         """Wait for a change of the lock's state. The caller holds `changed`."""
         if not is_done():

@@ -1,8 +1,6 @@
 """The supply of process pairs: a new candidate for each evaluation, and a referee that may have served."""
 
 import contextlib
-import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass
@@ -13,10 +11,10 @@ from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.lock import DeviceHandle, DeviceLock
 from kerneljudge_worker.device.process_pool import ProcessPool, ReadyProcess
 from kerneljudge_worker.device.processes import ProcessFactory
-from kerneljudge_worker.device.referees import IdleReferees, Referee, RefereeKey
+from kerneljudge_worker.device.referees import KeptReferees, Referee, RefereeKey
 from kerneljudge_worker.exceptions import Abandoned
 
-_STARTS_AT_ONCE = 6  # The driver makes one context at a time, and exclusive timing waits for them all.
+_STARTS_AT_ONCE = 4  # The driver makes one context at a time, and exclusive timing waits for them all.
 _MAX_SPARES = 2
 _KEPT_MEMORY_SHARE = 1 / 8
 
@@ -46,7 +44,7 @@ class PairSupply:
         self._starter = futures.ThreadPoolExecutor(_STARTS_AT_ONCE, "start")
         self._ender = futures.ThreadPoolExecutor(_STARTS_AT_ONCE, "end")
         self._endings: set[futures.Future[None]] = set()
-        self._candidates, self._referees = (
+        self._candidates, self._new_referees = (
             ProcessPool(
                 partial(self._start, *kind), self._starter, start_ahead * min(concurrency, _MAX_SPARES)
             )
@@ -56,9 +54,7 @@ class PairSupply:
             )
         )
         kept_bytes = int(_KEPT_MEMORY_SHARE * lock.memory_bytes)
-        self.idle_referees = IdleReferees(self._end_later, max(concurrency // 2, 1), kept_bytes)
-        self._users = Counter[RefereeKey]()
-        self._users_lock = threading.Lock()
+        self.referees = KeptReferees(self._end_later, max(concurrency // 2, 1), kept_bytes)
         self._replenish()
 
     @contextlib.contextmanager
@@ -69,69 +65,51 @@ class PairSupply:
         with contextlib.ExitStack() as stack:
             stack.callback(self._replenish)  # Any earlier, and timing would have to wait for the starts.
             stack.callback(device_handle.hold, None)
-            is_in_use = stack.enter_context(self._using(key))
             with device_handle.budgets.waiting():
-                pair = self._take_pair(key, reuse=reuse, is_in_use=is_in_use)
-            stack.callback(self.idle_referees.give_back, pair.referee)
-            stack.callback(device_handle.processes.clear)
-            stack.callback(pair.candidate.close)
-            yield pair
+                starting = self._candidates.take()
+                try:
+                    if self.referees.is_busy(key):  # It may be free by the time that the candidate is ready.
+                        futures.wait([starting])
+                    referee = stack.enter_context(self.referees.using(key, self._take_referee, reuse=reuse))
+                except BaseException:
+                    self._candidates.put_back(starting)
+                    raise
+                candidate = stack.enter_context(contextlib.closing(starting.result()))
+            stack.callback(device_handle.detach_all)
+            yield ProcessPair(referee, candidate)
 
     @contextlib.contextmanager
     def open_new_referee(self, device_handle: DeviceHandle) -> Iterator[ReadyProcess]:
         """Yield a referee that has served nobody, with the lock held as `shared`, and end it afterwards."""
         with device_handle.budgets.waiting():
-            referee = self._referees.take().result()
+            referee = self._take_referee()
         try:
             device_handle.hold("shared")
             device_handle.attach(referee.process)
             yield referee
         finally:
+            device_handle.detach_all()
             device_handle.hold(None)
             self._end_later(referee)
 
     def retire_idle_referees(self) -> None:
         """End all of them, and wait until their memory is free."""
-        self.idle_referees.trim(0)
+        self.referees.trim(0)
         futures.wait(self._endings.copy())
 
     def close(self) -> None:
-        self.idle_referees.trim(0)
+        self.referees.trim(0)
         self._candidates.close()
-        self._referees.close()
+        self._new_referees.close()
         self._starter.shutdown()
         self._ender.shutdown()
 
-    def _take_pair(self, key: RefereeKey, *, reuse: bool, is_in_use: bool) -> ProcessPair:
-        starting = self._candidates.take()
-        if reuse and is_in_use:  # One of the busy referees may be free by then.
-            futures.wait([starting])
-        try:
-            kept = self.idle_referees.take(key) if reuse else None
-            referee = kept or Referee(self._referees.take().result(), key)
-        except BaseException:
-            self._candidates.put_back(starting)
-            raise
-        try:
-            return ProcessPair(referee, starting.result())
-        except BaseException:
-            self._end_later(referee.ready)
-            raise
-
-    @contextlib.contextmanager
-    def _using(self, key: RefereeKey) -> Iterator[bool]:
-        """Count an evaluation of that key during the block, and yield whether there are others."""
-        with self._users_lock:
-            self._users[key] += 1
-        try:
-            yield self._users[key] > 1
-        finally:
-            with self._users_lock:
-                self._users -= Counter([key])
+    def _take_referee(self) -> ReadyProcess:
+        return self._new_referees.take().result()
 
     def _replenish(self) -> None:
         self._candidates.replenish()
-        self._referees.replenish()
+        self._new_referees.replenish()
 
     def _start(self, start: Callable[[], ConfinedProcess], name: str) -> ReadyProcess:
         with self._lock.admit(0, self._new_budgets()) as device_handle:

@@ -48,14 +48,17 @@ class LongCallGuard:
 
     def _await_quiet(self, deadline: float) -> None:
         device_handle = self._device_handle
+        patience_s = _PATIENCE_S
         while True:
             device_handle.hold("probing")
-            if self._contention.is_quiet(_PATIENCE_S):
-                return
-            if time.monotonic() > deadline:
+            is_last = time.monotonic() > deadline
+            if self._contention.is_quiet(_PATIENCE_S if is_last else patience_s):
+                return device_handle.postpone_turns(0)
+            if is_last:
                 break
-            device_handle.postpone_turns(_PATIENCE_S)
-            time.sleep(min(_PATIENCE_S, max(deadline - time.monotonic(), 0)))
+            device_handle.postpone_turns(2 * _PATIENCE_S)  # Nobody can be timed, but all else can go on.
+            time.sleep(_PATIENCE_S)
+            patience_s = _PATIENCE_S / 4
         self._end_candidate()
         if not self._contention.is_quiet(_PATIENCE_S):
             raise EndedInError("the GPU stayed busy without its candidate")

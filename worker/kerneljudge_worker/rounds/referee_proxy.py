@@ -106,9 +106,9 @@ class RefereeProxy:
     def map_outputs(self, blocks: MessageWithFiles[OutputBlocks], *, is_first: bool) -> None:
         self.ask(referee_messages.MapOutputs(blocks=blocks.message, is_first=is_first), Done, blocks.files)
 
-    def warm_baselines(self) -> list[str]:
-        """Have the baselines warmed up, and return the names of those that can run."""
-        return self.ask(referee_messages.WarmBaselines(), BaselinesWarmed).names
+    def warm_baselines(self, calls: int) -> list[str]:
+        """Have the baselines warmed up for that many calls, and return the names of those that can run."""
+        return self.ask(referee_messages.WarmBaselines(calls=calls), BaselinesWarmed).names
 
     def check_is_alive(self) -> None:
         """Raise if the referee has ended. A candidate would wait for its clock for ever."""

@@ -22,7 +22,7 @@ SHORTEST_US = 4.0
 """The shortest time that is reported. Differences between shorter calls would be mostly the clock's noise."""
 
 _BUDGET_S = 60
-_CALLS = 24
+_CALLS = 16
 _KEPT_S = 60  # For the calibration of a referee that serves several evaluations.
 # A reading was interrupted if it is this much above the shortest.
 _INTERRUPTED_FACTOR = 1.05

@@ -66,7 +66,7 @@ class CaseTimer:
         """Sample each baseline's time. The candidate must have ended, so that it cannot slow them."""
         rounds = self._rounds
         rounds.enter_case(record)
-        names = rounds.referee.warm_baselines()
+        names = rounds.referee.warm_baselines(1 + ENOUGH_SAMPLES if rounds.processes.gpu else 0)
         has_cpu = "cpu" in rounds.rules.other_baselines
         cpu_us = rounds.referee.ask(TimeCpuBaseline(), BaselineRan).times_us if has_cpu else []
         self.sampler.renew_patience()

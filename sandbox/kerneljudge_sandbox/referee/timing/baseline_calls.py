@@ -6,12 +6,14 @@ import torch
 
 from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
-from kerneljudge_sandbox.referee.expected_call import calibration_call
+from kerneljudge_sandbox.referee.expected_call import ExpectedCall, calibration_call
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
 from kerneljudge_sandbox.referee.timing.baselines import Baselines, wall_time_us
 from kerneljudge_sandbox.runtime.calls import CALIBRATION_CALLEE, prepare_call
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.timing.gate import Gate
+
+_MAX_DRAWN_BYTES = 128 << 20
 
 
 class BaselineCalls:
@@ -21,6 +23,13 @@ class BaselineCalls:
         self.baselines = Baselines(generator.reference, generator.problem_spec)
         self._generator = generator
         self._buffers = buffers
+        self._drawn: list[ExpectedCall] = []
+
+    def draw_ahead(self, calls: int, example: ExpectedCall) -> None:
+        """Draw small inputs now, so that other evaluations need not wait for that."""
+        if calls * example.arena_bytes < _MAX_DRAWN_BYTES:
+            self._drawn = [self._generator.draw_inputs() for _ in range(calls)]
+            synchronise(self._generator.reference.device)
 
     def time_without_gpu(self, name: str) -> float:
         """Make one call of a baseline on a worker that has no GPU, and return its time."""
@@ -42,7 +51,7 @@ class BaselineCalls:
             _run_call(gate, number, call.spec, prepare_call(CALIBRATION_CALLEE, call.spec, tensors))
 
     def _new_inputs(self) -> tuple[CallSpec, list[torch.Tensor]]:
-        call = self._generator.draw_inputs()
+        call = self._drawn.pop() if self._drawn else self._generator.draw_inputs()
         return call.spec, self._buffers.place_inputs(call)
 
 
