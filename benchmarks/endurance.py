@@ -2,7 +2,7 @@
 
     python benchmarks/endurance.py [FOLDER] [--evaluations 1000]
 
-Every submission is new. Both caches are on but small, so that they fill and then have to drop entries.
+Every submission is new. The build cache is on but small, so that it fills and then has to drop entries.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from kerneljudge import CaseResult, Environment, KernelTime, Phases, Result, Sub
 from kerneljudge.settings import Settings
 from kerneljudge_api.db import schema
 from kerneljudge_api.db.engine import open_database
-from kerneljudge_api.workers.completion import result_columns
+from kerneljudge_api.submissions.first_results import result_columns
 from kerneljudge_problems.catalogue import Catalogue, example
 
 VERSIONS = Catalogue().versions()

@@ -103,12 +103,12 @@ class Settings(ClientSettings):
     thin_headers: bool = True
     """Whether extensions are compiled against the thin headers. If false, all use torch's real headers."""
     cache_dir: Path = Field(default_factory=_default_cache_dir)
-    """The folder of the build and result caches. It must be on a local disk.
+    """The folder of the build cache. It must be on a local disk.
 
     It may be deleted while no worker runs.
     """
     cache_mb: NonNegativeInt = 2048
-    """The size limit of each of the two caches, in MiB. 0 turns them off."""
+    """The size limit of the build cache, in MiB. With 0 it is off, and no result of this worker is reused."""
     support_dir: Path | None = None
     """The folder of the support library, by default `support` in `cache_dir`. Submissions can read it."""
     build_timeout_s: PositiveFloat = 600

@@ -11,8 +11,8 @@ from kerneljudge_worker.device.admission import concurrency_of
 from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.evaluation.judge import Judge
 from kerneljudge_worker.jobs.evaluator import JobEvaluator
+from kerneljudge_worker.jobs.fingerprint import fingerprint_of
 from kerneljudge_worker.jobs.loop import JobLoop
-from kerneljudge_worker.jobs.result_cache import ResultCache
 from kerneljudge_worker.periodic import run_periodically
 
 _log = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
         if not loop.health.unhealthy_reason:
             layers = ", ".join(environment.sandbox)
             _log.info("Worker ready on %s, confined by %s.", environment.hardware, layers)
-        evaluator = JobEvaluator(judge, ResultCache(settings, environment), loop.health)
-        loop.run(evaluator, settings.redis_url if uses_redis else None)
+        evaluator = JobEvaluator(judge, loop.health)
+        loop.run(evaluator, settings.redis_url if uses_redis else None, fingerprint_of(settings, environment))
 
 
 def _touching_health_file(file: Path | None) -> contextlib.AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from kerneljudge_api.db.schema import evaluations, keys, state, submissions
 from kerneljudge_api.db.transactions import Transaction, get_by_id, new_id, now
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.queue.lanes import account_of
-from kerneljudge_api.submissions import store
+from kerneljudge_api.submissions import cancellation
 
 E, K = evaluations.c, keys.c
 
@@ -53,7 +53,9 @@ def revoke(tx: Transaction, key_id: str, *, cancel: bool = False) -> Key:
     if cancel:
         lane_texts = tx.db.scalars(select(E.line).where(jobs.UNFINISHED).distinct())
         is_of_key = E.line.in_([text for text in lane_texts if account_of(text).key == row.number])
-        store.cancel_all(tx, submissions.c.number.in_(select(E.submission).where(jobs.UNFINISHED, is_of_key)))
+        cancellation.cancel_all(
+            tx, submissions.c.number.in_(select(E.submission).where(jobs.UNFINISHED, is_of_key))
+        )
     _bump_revision(tx)
     tx.log_action("revoke_key", key_id, "with its unfinished work" if cancel else "")
     return Key.model_validate(row._asdict() | {"revoked_at": revoked_at})

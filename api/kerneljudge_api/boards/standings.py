@@ -5,6 +5,7 @@ submission's current result is its latest evaluation in effect. On each board it
 one for that problem version and hardware, so the boards of earlier versions stay as they were.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -83,8 +84,13 @@ def history_of(db: Connection, board: Board) -> list[Standing]:
 
 def improves(db: Connection, board: Board, submitter: str, low: float) -> bool:
     """Whether a result whose speed-up interval starts at `low` would become that submitter's best."""
+    return low > bar_of(db, board, submitter)
+
+
+def bar_of(db: Connection, board: Board, submitter: str) -> float:
+    """Returns the speed-up above which a result's interval must start, to become that submitter's best."""
     best = db.execute(_SUBMITTERS_BEST, {**board._asdict(), "submitter": submitter}).first()
-    return best is None or low > Standing(*best).bar
+    return -math.inf if best is None else Standing(*best).bar
 
 
 def would_lead(db: Connection, board: Board, standing: Standing) -> bool:

@@ -133,12 +133,17 @@ evaluations = Table(
     _required("losses", Integer, server_default="0"),  # Attempts whose worker stopped responding.
     Column("code_is_source", Boolean),
     Column("extracted_code", Text),  # The code that was judged, if it differs from the source.
-    Column("is_overturned", Boolean),  # Whether workers are barred from serving its result from a cache.
+    Column("is_overturned", Boolean),  # Whether its result is barred from being repeated.
+    # Equal submissions have the same one. A job that has to run has none until it is judged.
+    Column("digest", _HASH),
+    Column("fingerprint", _HASH),  # That of the worker that judges it. A repeated result has none.
+    Column("is_rankable", Boolean),  # The result's `ranked` as its worker gave it.
     Index("ix_evaluations_line", "status", "line", "number"),
     Index("ix_evaluations_queue", "status", "priority", "number"),
     Index("ix_evaluations_submission", "submission", "rescore"),
     Index("ix_evaluations_board", "problem", "problem_version", "hardware"),
     Index("ix_evaluations_rescore", "rescore", "status"),
+    Index("ix_evaluations_digest", "digest", "status", "fingerprint"),
 )
 
 # The source of every problem version, for replays and second measurements after an edit.
@@ -267,6 +272,8 @@ workers = Table(
     _required("hardware", _LABEL),
     _required("seen_at", UtcDateTime),
     _required("report", Text),
+    Column("fingerprint", _HASH),
+    Column("ready_until", UtcDateTime),  # How long it counts as taking jobs, if it does.
 )
 
 # When the scheduler last gave each team a slot.

@@ -12,10 +12,11 @@ from kerneljudge_api.db.schema import NO_RESCORE, evaluations, submissions
 from kerneljudge_api.db.transactions import QueuedJob, Transaction, new_id, now
 from kerneljudge_api.queue import quotas
 from kerneljudge_api.queue.lanes import NO_ACCOUNT, Lane, account_of
+from kerneljudge_api.queue.waiting import WAITING
 
 E, S = evaluations.c, submissions.c
 
-UNFINISHED = E.status.in_([Status.QUEUED, Status.RUNNING])
+UNFINISHED = E.status.in_([Status.QUEUED, WAITING, Status.RUNNING])
 RUNNING = E.status == Status.RUNNING
 _QUEUE_ORDER = (E.priority, E.number)
 _INSERT = insert(evaluations)

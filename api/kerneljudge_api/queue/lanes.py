@@ -1,11 +1,13 @@
 """Lanes: the first-in, first-out sub-queues that make up the queue. `scheduler.py` chooses among them."""
 
 import json
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from kerneljudge._shared.hardware import satisfies
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations
@@ -50,6 +52,10 @@ class Lane(NamedTuple):
     def account(self) -> Account:
         return Account(self.team, self.key)
 
+    def suits(self, hardware: str, known_hardware: Collection[str]) -> bool:
+        """Whether a worker with that hardware may take the lane's jobs."""
+        return not self.hardware or satisfies(hardware, self.hardware, known_hardware)
+
 
 @lru_cache(maxsize=65536)
 def parse_lane(text: str) -> Lane:
@@ -61,6 +67,11 @@ def parse_lane(text: str) -> Lane:
 def account_of(text: str | None) -> Account:
     """Returns the account of a stored lane. Evaluations finished under an early schema have no lane."""
     return parse_lane(text).account if text else NO_ACCOUNT
+
+
+def team_of_submission(db: Connection, submission_id: str) -> str:
+    """Returns the team that sent it. Only its first evaluation tells, as a re-score has no account."""
+    return account_of(db.scalar(select(E.line).where(E.id == submission_id))).team
 
 
 def non_empty(db: Connection) -> list[Lane]:

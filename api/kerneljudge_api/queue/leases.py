@@ -9,13 +9,13 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, bindparam, select, update
 
 from kerneljudge.models.evaluations import Purpose
-from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status, SubmissionRequest
 from kerneljudge.models.worker_protocol import Job
 from kerneljudge_api.db.schema import evaluations, problem_texts, requests, submissions, workers
 from kerneljudge_api.db.transactions import AnyRow, Transaction, is_id, now
+from kerneljudge_api.queue import waiting
 from kerneljudge_api.queue.jobs import RUNNING
-from kerneljudge_api.queue.lanes import account_of
+from kerneljudge_api.queue.lanes import account_of, team_of_submission
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 
 E, S = evaluations.c, submissions.c
@@ -24,8 +24,11 @@ HeldJobs = tuple[str, Mapping[str, int]]
 """A holder, and the attempt number of each job that it says it holds, by job id."""
 
 _NUMBERS = bindparam("numbers", type_=E.number.type, expanding=True)
+_FINGERPRINT = select(workers.c.fingerprint).where(workers.c.holder == bindparam("worker"))
 _START_LEASE = update(evaluations).where(E.number == bindparam("leased"))
-_START_LEASE = _START_LEASE.values(status=Status.RUNNING, attempts=E.attempts + 1)
+_START_LEASE = _START_LEASE.values(
+    status=Status.RUNNING, attempts=E.attempts + 1, fingerprint=_FINGERPRINT.scalar_subquery()
+)
 _SELECT_LEASED = (
     select(evaluations, requests.c.request, S.id.label("submission_id"))
     .join_from(evaluations, requests, requests.c.submission == E.submission)
@@ -50,7 +53,11 @@ def lease_next_jobs(
 ) -> list[Job | None]:
     """Leases the next suitable job to each slot. Returns each slot's job, or None if there is none."""
     scheduler = FairScheduler(tx.db, len(slots), known_hardware)
-    chosen = [scheduler.choose(slot) for slot in slots]
+    chosen = []
+    for slot in slots:
+        chosen.append(row := scheduler.choose(slot))
+        if row and _set_aside_equal(tx.db, row, slot, known_hardware):
+            scheduler.forget_fronts()
     scheduler.save()
     leased = _lease(tx, {row.number: slot for row, slot in zip(chosen, slots, strict=True) if row}, lease_s)
     return [leased[row.number] if row else None for row in chosen]
@@ -87,13 +94,20 @@ def expired(db: Connection) -> Sequence[AnyRow]:
     return db.execute(_EXPIRED, {"now": now()}).all()
 
 
+def _set_aside_equal(db: Connection, job: AnyRow, slot: FreeSlot, known_hardware: Collection[str]) -> bool:
+    """Makes the jobs wait that will be able to repeat this one's result. Returns whether there are any."""
+    if not (job.digest and slot.hardware and db.scalar(_FINGERPRINT, {"worker": slot.holder})):
+        return False
+    return waiting.set_aside_equal(db, job.number, job.digest, slot.hardware, known_hardware)
+
+
 def _lease(tx: Transaction, slots: Mapping[int, FreeSlot], lease_s: float) -> dict[int, Job]:
     """Marks the evaluations as running on those slots, and returns their jobs. Both are by number."""
     if not slots:
         return {}
     times = {"lease_until": _lease_end(lease_s), "started_at": now()}
     changes = [
-        {"leased": number, "holder": slot.holder, "running_on": slot.hardware, **times}
+        {"leased": number, "worker": slot.holder, "holder": slot.holder, "running_on": slot.hardware, **times}
         for number, slot in slots.items()
     ]
     tx.db.execute(_START_LEASE, changes)
@@ -108,19 +122,15 @@ def _lease(tx: Transaction, slots: Mapping[int, FreeSlot], lease_s: float) -> di
 def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
     """Builds the job for a leased row. It has the problem's source only if it wants a particular version."""
     request = SubmissionRequest.model_validate_json(row.request)
-    lane_text, source, first_result = row.line, None, None
+    team, source = account_of(row.line).team, None
     if row.purpose != Purpose.FIRST:
-        # Re-scores and replays use no team's share, but they use the caches of the submitter's team.
-        lane_text = tx.db.scalar(select(E.line).where(E.id == row.submission_id))
-        request = request.model_copy(update={"fresh": True, "hardware": row.wanted_hardware})
-    elif row.attempts > 1:  # The last attempt may have served an overturned result from a cache.
-        request = request.model_copy(update={"fresh": True})
+        # Re-scores and replays use no team's share, but they use the build cache of the submitter's team.
+        team = team_of_submission(tx.db, row.submission_id)
+        request = request.model_copy(update={"hardware": row.wanted_hardware})
     if row.wanted_version and row.problem:
         source = tx.db.scalar(
             select(problem_texts.c.source).where(problem_texts.c.version == row.wanted_version)
         )
-    if row.confirms:
-        first_result = tx.db.scalar(select(E.result).where(E.number == row.confirms))
     return Job(
         id=row.id,
         attempt=row.attempts,
@@ -129,10 +139,9 @@ def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
         seed=row.seed,
         lease_s=lease_s,
         queued_s=max((now() - row.created_at).total_seconds(), 0),
-        confirms=Result.model_validate_json(first_result) if first_result else None,
         submission_id=row.submission_id,
         priority=row.priority,
-        team=account_of(lane_text).team,
+        team=team,
     )
 
 

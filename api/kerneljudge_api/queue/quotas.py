@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Double, bindparam, case, func, select, update
 from kerneljudge.models.evaluations import Priority
 from kerneljudge_api.db.schema import keys
 from kerneljudge_api.exceptions import OverQuota
-from kerneljudge_api.queue import lanes
+from kerneljudge_api.queue import lanes, waiting
 
 K = keys.c
 
@@ -80,7 +80,7 @@ class QuotaUsage:
     @cached_property
     def _queued(self) -> int:
         own_lanes = [lane for lane in lanes.non_empty(self._db) if lane.key == self._row.number]
-        return sum(
+        return waiting.count_of_key(self._db, self._row.number) + sum(
             lanes.size(self._db, lane) for lane in own_lanes if lane.priority is not Priority.CONFIRMATION
         )
 

@@ -14,7 +14,6 @@ from itertools import groupby
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
-from kerneljudge._shared.hardware import satisfies
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations, teams
@@ -27,7 +26,7 @@ E = evaluations.c
 _RUNNING = E.status == Status.RUNNING
 # Written as a range, because for an equality PostgreSQL prefers to scan the whole table by number.
 _IN_LANE = QUEUED & E.line.between(bindparam("line"), bindparam("line"))
-_FRONT = select(E.number, E.id, E.attempts, E.losses, E.line).where(_IN_LANE)
+_FRONT = select(E.number, E.id, E.attempts, E.losses, E.line, E.digest).where(_IN_LANE)
 _FRONT = _FRONT.order_by(E.line, E.number).limit(bindparam("count"))
 _FRONT_WITHOUT_SUSPECTS = _FRONT.where(E.losses == 0)
 _RUNNING_COUNTS = select(E.line, E.running_on, func.count()).where(_RUNNING).group_by(E.line, E.running_on)
@@ -90,6 +89,10 @@ class FairScheduler:
                 return self._mark_chosen(min(heads, key=lambda head: head.number), slot)
         return None
 
+    def forget_fronts(self) -> None:
+        """Makes later choices read the lanes again. Call it when jobs have been taken out of them."""
+        self._fronts.clear()
+
     def save(self) -> None:
         """Stores when each team was last served."""
         for team, served_ns in self._served_now.items():
@@ -104,9 +107,8 @@ class FairScheduler:
             return _TIERS[lane.priority], *team_key, lane.team, lane.priority
 
         def suits_slot(lane: Lane) -> bool:
-            wanted, available = lane.hardware, slot.hardware
             return lane.priority <= slot.lowest and (
-                not wanted or not available or satisfies(available, wanted, self._known_hardware)
+                not slot.hardware or lane.suits(slot.hardware, self._known_hardware)
             )
 
         suitable = sorted(filter(suits_slot, self._lanes), key=precedence)

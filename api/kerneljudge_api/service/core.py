@@ -29,7 +29,7 @@ from kerneljudge_api.queue.wakeup import RedisWakeups
 from kerneljudge_api.service.active_problems import ActiveProblems
 from kerneljudge_api.service.long_poll import LongPolls
 from kerneljudge_api.service.metrics import Metrics
-from kerneljudge_api.submissions import store
+from kerneljudge_api.submissions import singles, store
 from kerneljudge_problems.catalogue import Catalogue
 
 P = ParamSpec("P")
@@ -87,7 +87,10 @@ class Service:
     async def submit(
         self, request: SubmissionRequest, idempotency_key: str | None, account: Account
     ) -> Submission:
-        """Stores and queues a submission. For a repeated idempotency key, returns the earlier one."""
+        """Stores a submission, and queues or answers it.
+
+        For a repeated idempotency key, returns the earlier one.
+        """
         self.catalogue.check_request(request)
         self.check_disk_space()
         new = store.NewSubmission(request, idempotency_key, account)
@@ -96,7 +99,7 @@ class Service:
     def _store_submissions(
         self, tx: Transaction, new: list[store.NewSubmission]
     ) -> Sequence[Submission | Exception]:
-        return store.add_singles(tx, new, self._positions)
+        return singles.add(tx, new, self._positions)
 
     async def get_submission(self, submission_id: str, wait_s: float = 0) -> Submission:
         """Returns the submission, after waiting up to `wait_s` for it to be done or cancelled."""

@@ -21,7 +21,7 @@ from kerneljudge_api.db.transactions import (
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import quotas
 from kerneljudge_api.queue.lanes import Account
-from kerneljudge_api.submissions import store
+from kerneljudge_api.submissions import cancellation, repeats, store
 
 B, S, Item = batches.c, submissions.c, batch_items.c
 
@@ -55,14 +55,16 @@ def add(tx: Transaction, new: NewBatch) -> str:
     row = {"id": batch_id, "created_at": now(), "idempotency_key": key, "digest": digest, "owner": owner}
     statement = insert(batches).values(**row, is_cancelled=False, last_turn=len(items))
     batch = tx.db.execute(statement.returning(B.number)).scalar_one()
-    stored = iter(store.add(tx, sent, batch))
+    stored = store.add(tx, sent, batch)
+    numbers = (row["number"] for row in stored)
     rows = [
         {"submission": None, "error": _storable(item), "turn": position + 1}
         if isinstance(item, str)
-        else {"submission": next(stored)["number"], "error": None, "turn": None}
+        else {"submission": next(numbers), "error": None, "turn": None}
         for position, item in enumerate(items)
     ]
     tx.db.execute(insert(batch_items), [{"batch": batch, "position": n, **row} for n, row in enumerate(rows)])
+    repeats.settle_new(tx, stored)  # Last, since finishing a submission updates its item.
     return batch_id
 
 
@@ -110,7 +112,7 @@ def cancel(tx: Transaction, batch_id: str) -> None:
     """Cancels the batch's unfinished items. Those that are done stay done."""
     if not has_progress(tx.db, batch_id, None):
         batch = get_by_id(tx.db, batches, batch_id).number
-        store.cancel_all(tx, S.number.in_(select(Item.submission).where(Item.batch == batch)))
+        cancellation.cancel_all(tx, S.number.in_(select(Item.submission).where(Item.batch == batch)))
         tx.db.execute(update(batches).where(B.number == batch).values(is_cancelled=True))
         tx.log_action("cancel_batch", batch_id)
 
@@ -137,6 +139,7 @@ def resume(tx: Transaction, batch_id: str, account: Account) -> None:
             for item, row in zip(to_repeat, stored, strict=True)
         ]
         tx.db.execute(update(batch_items).where(Item.batch == batch, Item.position == bindparam("at")), rows)
+        repeats.settle_new(tx, stored)
     tx.db.execute(update(batches).where(B.number == batch).values(is_cancelled=False))
 
 

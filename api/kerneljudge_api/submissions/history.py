@@ -4,8 +4,10 @@ from sqlalchemy import Connection, select
 
 from kerneljudge.models.evaluations import Evaluation, Ruling, SubmissionHistory
 from kerneljudge.models.results import Result
+from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations, rescores, rulings, submissions
 from kerneljudge_api.db.transactions import AnyRow, get_by_id
+from kerneljudge_api.queue.waiting import WAITING
 
 E, S = evaluations.c, submissions.c
 
@@ -33,4 +35,7 @@ def of_submission(db: Connection, submission_id: str) -> SubmissionHistory:
 
 def _as_evaluation(row: AnyRow) -> Evaluation:
     result = Result.model_validate_json(row.result) if row.result else None
-    return Evaluation(**{**row._asdict(), "result": result}, is_current=row.number == row.evaluation)
+    status = Status.QUEUED if row.status == WAITING else row.status
+    return Evaluation(
+        **{**row._asdict(), "result": result, "status": status}, is_current=row.number == row.evaluation
+    )

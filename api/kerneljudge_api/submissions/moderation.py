@@ -12,7 +12,7 @@ from kerneljudge_api.db.schema import evaluations, rulings, submissions
 from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, new_id, now
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
-from kerneljudge_api.submissions import overturned
+from kerneljudge_api.submissions import result_cache
 
 E, S = evaluations.c, submissions.c
 
@@ -31,7 +31,7 @@ def add_ruling(tx: Transaction, submission_id: str, reason: str, *, disqualifies
     tx.db.execute(insert(rulings).values(submission=row.number, action=action, reason=reason, at=now()))
     tx.db.execute(update(submissions).where(S.number == row.number).values(disqualified=disqualified))
     if disqualifies:
-        overturned.overturn(tx.db, row.evaluation)
+        result_cache.overturn(tx.db, row.evaluation)
     standings.refresh_submission(tx, row.number, row.submitter)
     tx.log_action("disqualify" if disqualifies else "reinstate", submission_id, reason)
 

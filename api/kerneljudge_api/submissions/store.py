@@ -1,9 +1,9 @@
-"""Storing, reading, cancelling and finishing submissions."""
+"""Storing, reading and finishing submissions."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import Result
@@ -13,17 +13,15 @@ from kerneljudge_api.db.transactions import (
     AnyRow,
     Transaction,
     find_by_idempotency_key,
-    get_by_id,
     is_id,
     new_id,
     now,
     read_request,
 )
-from kerneljudge_api.exceptions import Conflict, NotFound, OverQuota
-from kerneljudge_api.queue import jobs
+from kerneljudge_api.exceptions import NotFound
+from kerneljudge_api.queue import jobs, waiting
 from kerneljudge_api.queue.lanes import NO_ACCOUNT, Account, parse_lane
 from kerneljudge_api.queue.position import QueuePositions
-from kerneljudge_api.queue.quotas import QuotaUsage
 
 E, S = evaluations.c, submissions.c
 
@@ -50,13 +48,9 @@ SELECT_WITH_RESULT = select(S.number, *_SUBMISSION_COLUMNS, E.result).outerjoin_
     submissions, evaluations, E.number == S.evaluation
 )
 """A query for submissions with their current results, in the form that `as_submission` takes."""
-_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
 _SELECT_BY_ID = SELECT_WITH_RESULT.where(S.id == bindparam("id"))
 _SELECT_CODE = _SELECT_BY_ID.with_only_columns(S.number, E.code_is_source, E.extracted_code)
-_SELECT_LANE = select(E.line, E.number).where(E.id == bindparam("id"))
-_USED_IDEMPOTENCY_KEYS = select(S.idempotency_key).where(
-    S.idempotency_key.in_(bindparam("keys", expanding=True))
-)
+_SELECT_LANE = select(E.line, E.number, E.status).where(E.id == bindparam("id"))
 _UPDATE_SUBMISSION = update(submissions).where(S.number == bindparam("of"))
 _RESERVE_TURNS = update(batches).where(batches.c.number == bindparam("of"))
 _RESERVE_TURNS = _RESERVE_TURNS.values(last_turn=batches.c.last_turn + bindparam("more"))
@@ -66,32 +60,11 @@ _INSERT = insert(submissions).returning(S.id, S.number)
 _INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
 
 
-def add_singles(
-    tx: Transaction, sent: Sequence[NewSubmission], positions: QueuePositions
-) -> list[Submission | Conflict | OverQuota]:
-    """Stores submissions that were sent singly, applying idempotency keys and quotas.
-
-    Returns, for each, the new submission, the earlier one with its idempotency key, or the error to raise. A
-    repeat uses no quota.
-    """
-    new, refused = _select_new(tx.db, sent)
-    added: dict[int, Submission] = {}
-    last_position: dict[str, int] = {}  # By team. Only a team's first submission needs counting.
-    for index, row in zip(new, add(tx, [sent[index] for index in new]), strict=True):
-        team = sent[index].account.team
-        if team in last_position:
-            last_position[team] += 1
-        else:
-            last_position[team] = _position(tx.db, row["id"], positions)
-        added[index] = Submission(**row, finished_at=None, result=None, queue_position=last_position[team])
-    return [
-        added.get(n) or refused.get(n) or _earlier_submission(tx.db, item, positions)
-        for n, item in enumerate(sent)
-    ]
-
-
 def add(tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None) -> list[dict[str, Any]]:
-    """Inserts the submissions and queues their first evaluations. Returns their rows, in the same order."""
+    """Inserts the submissions and queues their first evaluations. Returns their rows, in the same order.
+
+    The caller must pass those to `repeats.settle_new`.
+    """
     if not sent:
         return []
     defaults = {"status": Status.QUEUED, "created_at": now(), "batch": batch}
@@ -104,11 +77,12 @@ def add(tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None
     request_rows, tag_rows, first_jobs = [], list[dict[str, Any]](), []
     for row, (request, _, account) in zip(rows, sent, strict=True):
         row["number"] = numbers[row["id"]]
+        row["digest"] = None if request.fresh else waiting.digest_of(account.team, request)
         link = {"submission": row["number"]}
         request_rows.append(link | {"request": request.model_dump_json()})
         tag_rows += (link | {"tag": tag} for tag in set(request.tags))
         wanted = {"problem": request.problem, "wanted_hardware": request.hardware}
-        first_jobs.append(link | wanted | {"id": row["id"], "account": account})
+        first_jobs.append(link | wanted | {"id": row["id"], "account": account, "digest": row["digest"]})
         tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)
     tx.db.execute(_INSERT_REQUEST, request_rows)
     if tag_rows:
@@ -123,7 +97,7 @@ def get(db: Connection, submission_id: str, positions: QueuePositions | None = N
         raise NotFound.for_id("submission", submission_id)
     if positions is None or row.status != Status.QUEUED:
         return as_submission(row)
-    return as_submission(row, _position(db, submission_id, positions))
+    return as_submission(row, position(db, submission_id, positions))
 
 
 def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
@@ -151,26 +125,6 @@ def release_idempotency_key(tx: Transaction, submission_id: str) -> None:
     tx.db.execute(update(submissions).where(S.id == submission_id).values(idempotency_key=None))
 
 
-def cancel(tx: Transaction, submission_id: str) -> None:
-    row = get_by_id(tx.db, submissions, submission_id)
-    if row.status == Status.DONE:
-        raise Conflict("The submission is already done, so it cannot be cancelled.")
-    cancel_all(tx, S.number == row.number)
-    tx.log("Cancelled.", submission_id)
-    tx.log_action("cancel", submission_id)
-
-
-def cancel_all(tx: Transaction, condition: ColumnElement[bool]) -> None:
-    """Cancels the matching submissions that are queued or running."""
-    unfinished = condition & S.status.in_([Status.QUEUED, Status.RUNNING])
-    query = select(S.number.label("submission"), S.id.label("submission_id"), S.batch).where(unfinished)
-    rows = tx.db.execute(query).all()
-    for start in range(0, len(rows), _MAX_PARAMETERS):
-        chunk = rows[start : start + _MAX_PARAMETERS]
-        jobs.cancel(tx, E.submission.in_([row.submission for row in chunk]))
-        finish(tx, [(row, {"status": Status.CANCELLED}) for row in chunk])
-
-
 def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]]) -> None:
     """Gives submissions their final columns, and numbers those of a batch in the order of finishing.
 
@@ -192,39 +146,9 @@ def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]])
         tx.topics.add(batch_id)
 
 
-def _select_new(db: Connection, sent: Sequence[NewSubmission]) -> tuple[list[int], dict[int, OverQuota]]:
-    """Returns the indices of the requests to store, and by index the errors of those that are over quota.
-
-    A request whose idempotency key is already in use is in neither.
-    """
-    keys = [item.idempotency_key for item in sent if item.idempotency_key is not None]
-    used_keys = set(db.scalars(_USED_IDEMPOTENCY_KEYS, {"keys": keys}) if keys else ())
-    usage_by_key = {key: QuotaUsage(db, key) for key in {item.account.key for item in sent} if key}
-    new, refused = [], {}
-    for index, (_, key, account) in enumerate(sent):
-        if key is not None and key in used_keys:
-            continue
-        try:
-            if account.key:
-                usage_by_key[account.key].take(1)
-        except OverQuota as error:
-            refused[index] = error
-        else:
-            new.append(index)
-            used_keys.add(key)
-    return new, refused
-
-
-def _position(db: Connection, submission_id: str, positions: QueuePositions) -> int:
+def position(db: Connection, submission_id: str, positions: QueuePositions) -> int:
+    """Returns a queued submission's position. One that waits for another's result has nothing ahead of it."""
     first = db.execute(_SELECT_LANE, {"id": submission_id}).one()
+    if first.status == waiting.WAITING:
+        return 1
     return positions.position(db, parse_lane(first.line), first.number)
-
-
-def _earlier_submission(
-    db: Connection, sent: NewSubmission, positions: QueuePositions
-) -> Submission | Conflict:
-    """Returns the earlier submission with this idempotency key, or a `Conflict` if its request differs."""
-    earlier = find_by_idempotency_key(db, submissions, sent.idempotency_key)
-    if earlier and read_request(db, earlier.number) == sent.request:
-        return get(db, earlier.id, positions)
-    return Conflict.reused_idempotency_key()

@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 
+from kerneljudge.models.evaluations import WorkerState
 from kerneljudge.models.worker_protocol import Heartbeat, Job
 from kerneljudge_api.db.group_commit import GroupCommit
 from kerneljudge_api.db.transactions import Transaction
 from kerneljudge_api.queue import leases
 from kerneljudge_api.queue.scheduler import FreeSlot
 from kerneljudge_api.service.core import QUEUE_TOPIC, Service
+from kerneljudge_api.submissions import repeats, result_cache
 from kerneljudge_api.workers import registry, results
 from kerneljudge_api.workers.results import AttemptReport
 from kerneljudge_api.workers.status import StatusMonitor
@@ -38,7 +40,12 @@ class Coordinator:
         return lost
 
     def _record_heartbeats(self, tx: Transaction, heartbeats: list[tuple[str, Heartbeat]]) -> list[list[str]]:
+        before = result_cache.ready_fingerprints(tx.db)
         registry.record_reports(tx.db, dict(heartbeats))
+        ready = {heartbeat.fingerprint for _, heartbeat in heartbeats if heartbeat.state is WorkerState.READY}
+        if new := [fingerprint for fingerprint in ready if fingerprint and fingerprint not in before]:
+            # Repeats that were sent while no such worker was there can be answered now.
+            repeats.settle(tx, result_cache.queued_digests_known_to(tx.db, new))
         claims = [(holder, heartbeat.jobs) for holder, heartbeat in heartbeats]
         return leases.renew(tx.db, claims, self._lease_s)
 

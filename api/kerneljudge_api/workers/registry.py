@@ -9,6 +9,7 @@ from functools import cached_property
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from kerneljudge.models.evaluations import WorkerGroup, WorkerReport, WorkerState
+from kerneljudge.models.worker_protocol import Heartbeat
 from kerneljudge_api.db.schema import workers
 from kerneljudge_api.db.transactions import now
 from kerneljudge_api.submissions.search import hardware_seen
@@ -54,7 +55,7 @@ class Fleet:
         return {*self.present, *self.last_seen}
 
 
-def record_reports(db: Connection, reports: Mapping[str, WorkerReport]) -> None:
+def record_reports(db: Connection, reports: Mapping[str, Heartbeat]) -> None:
     """Stores each worker's latest report, given by holder, and forgets workers that have long been gone."""
     known, at = set(db.scalars(_SELECT_HOLDERS, {"holders": list(reports)})), now()
     rows = {
@@ -62,6 +63,8 @@ def record_reports(db: Connection, reports: Mapping[str, WorkerReport]) -> None:
             "hardware": report.hardware,
             "seen_at": at,
             "report": report.model_dump_json(include=_REPORT_FIELDS),
+            "fingerprint": report.fingerprint,
+            "ready_until": at + _CONNECTED_FOR if report.state is WorkerState.READY else None,
         }
         for holder, report in reports.items()
     }

@@ -20,7 +20,7 @@ from kerneljudge.models.worker_protocol import (
 from kerneljudge_api.db.transactions import AnyRow, Transaction
 from kerneljudge_api.queue import jobs, leases, quotas
 from kerneljudge_api.queue.lanes import account_of, parse_lane
-from kerneljudge_api.submissions import overturned
+from kerneljudge_api.submissions import repeats
 from kerneljudge_api.workers import completion
 
 _RetryCause = Literal["failed", "lost", "handed_back"]
@@ -55,14 +55,11 @@ def record_outcomes(tx: Transaction, reports: Sequence[AttemptReport], *, has_gp
             _retry_or_give_up(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
         elif has_gpus and _needs_a_gpu(row, outcome):
             tx.log("It needs a GPU.", row.submission_id, row.id)
-            jobs.requeue(tx, row.id, line=parse_lane(row.line)._replace(hardware=ANY_GPU).text)
-        elif overturned.repeats_overturned(tx.db, outcome):
-            _retry_or_give_up(tx, row, "handed_back", "its worker repeated a result that has been overturned")
+            _requeue(tx, row, line=parse_lane(row.line)._replace(hardware=ANY_GPU).text)
         else:
             judged.append((row, outcome))
     _charge_gpu_time(tx, judged)
-    completion.store_judged_code(tx, judged)
-    completion.store_results(tx, [(row, worker_result.result) for row, worker_result in judged])
+    completion.store_worker_results(tx, judged)
     return accepted
 
 
@@ -89,9 +86,15 @@ def _retry_or_give_up(tx: Transaction, row: AnyRow, cause: _RetryCause, reason: 
     # The first lost worker is not held against the job: any concurrent evaluation may have killed it.
     attempts_used = failures + max(losses - 1, 0)
     if attempts_used < MAX_ATTEMPTS and row.attempts < _MAX_LEASES:
-        jobs.requeue(tx, row.id, failures=failures, losses=losses)
+        _requeue(tx, row, failures=failures, losses=losses)
     else:
         completion.store_results(tx, [(row, attempts_exhausted_result(reason, row.attempts))])
+
+
+def _requeue(tx: Transaction, row: AnyRow, **columns: object) -> None:
+    """Puts the job back in the queue, along with those that were waiting for its result."""
+    jobs.requeue(tx, row.id, **columns)
+    repeats.settle(tx, [row.digest])
 
 
 def _is_from_holder(report: AttemptReport, row: AnyRow | None) -> bool:

@@ -92,10 +92,9 @@ def _finish_as_unsupported(tx: Transaction, unserved: list[Lane], present: list[
     for lane in unserved[:remaining]:
         message = f"No worker has {lane.hardware!r}. The workers have: {', '.join(present)}."
         result = Result.refusal(Verdict.UNSUPPORTED, message)
-        for job in scheduler.front(tx.db, lane, remaining):
-            row = completion.read_unfinished(tx, [job.id])[job.id]
-            completion.store_results(tx, [(row, result)])
-            remaining -= 1
+        rows = completion.read_unfinished(tx, [job.id for job in scheduler.front(tx.db, lane, remaining)])
+        completion.store_results(tx, [(row, result) for row in rows.values()])
+        remaining -= len(rows)
 
 
 def _first_jobs_of_each_lane(db: Connection) -> list[QueuedJob]:

@@ -33,12 +33,10 @@ class Job(Model):
     """The job is given to another worker unless a heartbeat renews it within this time."""
     queued_s: float = 0
     """How long ago it was queued."""
-    confirms: Result | None = None
-    """The first result, if this is the second measurement of a submission that would lead its board."""
     submission_id: str | None = None
     priority: Priority = Priority.LIVE
     team: str = ""
-    """The submitter's team. Cached results and builds are reused only within a team."""
+    """The submitter's team. Cached builds are reused only within a team."""
 
 
 class WorkerResult(Result):
@@ -63,6 +61,11 @@ class Heartbeat(WorkerReport):
 
     jobs: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")], Attempt] = Field({}, max_length=1024)
     """The attempt number of each job that the worker holds, by job id."""
+    fingerprint: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{1,64}$")
+    """A hash of all that decides the worker's results, including its hardware.
+
+    None if its results must not be repeated, or if it has no judge yet.
+    """
 
 
 class HeartbeatReply(Model):

@@ -87,7 +87,7 @@ def plant(api, token):
     with Client(api.url, token) as ann:
         batch = ann.submit_batch([*requests * len(Verdict), {SECRET: 1}, own | {"problem": SECRET}]).id
         verdicts = iter([verdict for verdict in Verdict for _ in requests])
-        api.work(lambda job: with_secrets("accepted" if job.confirms else next(verdicts), job))
+        api.work(lambda job: with_secrets(next(verdicts) if job.id == job.submission_id else "accepted", job))
         api.rescored(lambda job: with_secrets("runtime_error", job), verdict="runtime_error")
         task = {"task_id": "task", "reference_code": f"# a {SECRET}", "kernel_code": f"# a {SECRET}"}
         api.service.long_polls.release_all()

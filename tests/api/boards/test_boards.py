@@ -93,7 +93,7 @@ def test_a_would_be_leader_waits_for_its_second_measurement(api):
     assert not api.worker.answer(first, accepted(2.5))  # A repeated result is not a second measurement.
     assert api.ranks() == [(1, "holder", 2)]
     (second,) = api.work(lambda job: accepted(1.8))
-    assert (second.request.fresh, second.request.hardware) == (True, "NVIDIA H100")
+    assert (second.submission_id, second.request.hardware) == (lucky, "NVIDIA H100")
     assert second.seed != first.seed
     assert api.ranks() == [(1, "holder", 2), (2, "lucky", 1.8)]
     assert api.shown(lucky)["result"]["speedup"] == 1.8

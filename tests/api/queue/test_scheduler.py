@@ -91,8 +91,8 @@ def test_a_worker_takes_only_what_suits_it_even_behind_what_does_not(api):
     user.submit_batch([REQUEST | {"hardware": "h100"}] * 150)
     last = user.submit_batch([REQUEST | {"tags": ["any"]}])
     assert (cpu.take().request.tags, cpu.take(), user.batch(last.id).finished) == (["any"], None, 0)
-    assert plain.answer(plain.take(), accepted(2))
-    assert (pcie.take().confirms, plain.take().confirms.speedup) == (None, 2)
+    assert plain.answer(leader := plain.take(), accepted(2))
+    assert [worker.take().submission_id == leader.id for worker in (pcie, plain)] == [False, True]
 
 
 def test_a_job_that_needs_a_gpu_moves_from_a_cpu_worker_to_a_gpu_worker_if_there_is_one(api):

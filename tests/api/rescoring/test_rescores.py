@@ -243,7 +243,11 @@ def test_a_rescore_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_p
         eventually(lambda: api.client.queue().waiting["rescore"])
         api.submit(submitter="live")
         live, again = api.work(lambda job: WRONG, most=2)
-        assert (live.request.submitter, again.request.fresh, again.seed in seeds) == ("live", True, False)
+        assert (live.request.submitter, again.request.submitter, again.seed in seeds) == (
+            "live",
+            "old",
+            False,
+        )
     with started(tmp_path) as api:
         report = api.finish(rescore.id, lambda job: refused("timeout"))
         assert (report.status, report.total, report.counts) == ("done", 7, {"verdict": 6, "same": 1})
@@ -281,13 +285,15 @@ def test_a_bad_or_repeated_request_starts_nothing(edited, folder):
 
 
 def test_a_replay_has_the_seed_that_reached_the_result_and_changes_nothing(api):
+    api.worker.heartbeat(fingerprint="one")
     api.submit()
     (first,) = api.work(lambda job: refused())
-    cached = api.judged(refused().model_copy(update={"cached": True, "cached_from": first.id}))
+    api.worker.heartbeat(fingerprint="one")
+    cached = api.client.submit(REQUEST).id
     for evaluation_id in (first.id, cached):
         replay = api.client.replay(evaluation_id)
         (job,) = api.work(lambda job: accepted(2))
-        assert (job.id, job.seed, job.request.fresh) == (replay.id, first.seed, True)
+        assert (job.id, job.seed) == (replay.id, first.seed)
         assert api.client.evaluation(replay.id).result.verdict == "accepted"
         assert (api.client.get(evaluation_id).result.verdict, api.ranks()) == ("wrong_answer", [])
         assert first.seed not in api.get(f"/v1/submissions/{evaluation_id}/history").text

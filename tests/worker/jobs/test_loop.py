@@ -47,9 +47,8 @@ class FakeGpu:
 
 
 def evaluator_with(evaluate, monitor):
-    """Return an evaluator whose judge is that function, and whose cache never has a result."""
-    no_cache = SimpleNamespace(answer=lambda task, evaluate: evaluate(task))
-    return JobEvaluator(SimpleNamespace(evaluate=evaluate), no_cache, monitor)
+    """Return an evaluator whose judge is that function."""
+    return JobEvaluator(SimpleNamespace(evaluate=evaluate), monitor)
 
 
 @contextlib.contextmanager

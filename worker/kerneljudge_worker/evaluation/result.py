@@ -80,16 +80,6 @@ def out_of_attempts_result(reason: str) -> WorkerResult:
     return WorkerResult(**dict(attempts_exhausted_result(reason)))
 
 
-def as_cache_entry(result: R, evaluation_id: str | None) -> R:
-    """Return the result as the cache stores it, with the evaluation that it came from."""
-    return _with_fields(result, cached_from=evaluation_id)
-
-
-def as_cache_hit(entry: R, phases: Phases) -> R:
-    """Return a cache entry as the result of another submission, with that submission's own phases."""
-    return _with_fields(entry, cached=True, phases=phases)
-
-
 def with_queue_time(result: R, waited_s: float) -> R:
     """Return the result with `waited_s` added to its time in the queue."""
     phases = result.phases or Phases()

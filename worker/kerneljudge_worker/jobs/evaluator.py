@@ -1,28 +1,23 @@
-"""The path from a job to its result: the result cache, then the judge, then the host check."""
+"""The path from a job to its result: the judge, then the host check."""
 
 from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge_worker.evaluation.judge import Judge
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.jobs.health import HealthMonitor
-from kerneljudge_worker.jobs.result_cache import ResultCache
 
 
 class JobEvaluator:
     """The job loop's source of results. It gives only those that the host's state cannot have caused."""
 
-    def __init__(self, judge: Judge, cache: ResultCache, health: HealthMonitor) -> None:
+    def __init__(self, judge: Judge, health: HealthMonitor) -> None:
         self._judge = judge
-        self._cache = cache
         self._health = health
 
     def evaluate(self, task: Task) -> WorkerResult:
-        """Return the task's result, from the cache if it has one.
+        """Return the task's result.
 
         Raises `Unhealthy` in place of a verdict or an error that the host may have caused.
         """
-        return self._cache.answer(task, self._judge_and_confirm)
-
-    def _judge_and_confirm(self, task: Task) -> WorkerResult:
         host_check = self._health.host_check
         with self._health.backing_off_on_failure(task):
             with host_check.monitoring() as shortages:

@@ -31,6 +31,8 @@ class HeartbeatSender:
         self._client = client
         self._report = report
         self._stopping = stopping
+        self.fingerprint: str | None = None
+        """The worker's fingerprint, once it has a judge."""
         self._jobs: dict[threading.Event, Job] = {}
         """The leased jobs, each under the event that abandons it."""
         self._interval_s = 1.0
@@ -87,7 +89,8 @@ class HeartbeatSender:
     def _send(self, **overrides: object) -> None:
         jobs = self._jobs.copy()
         attempts = {job.id: job.attempt for job in jobs.values()}
-        heartbeat = Heartbeat.model_validate({**dict(self._report()), **overrides, "jobs": attempts})
+        own = {"jobs": attempts, "fingerprint": self.fingerprint}
+        heartbeat = Heartbeat.model_validate({**dict(self._report()), **overrides, **own})
         try:
             leases = self._client.send_heartbeat(heartbeat)
         except (ServiceUnreachable, RequestRefused) as error:

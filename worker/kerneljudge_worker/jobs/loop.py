@@ -61,9 +61,10 @@ class JobLoop:
             while self.health.unhealthy_reason and not self._stopping.wait(_HEALTH_INTERVAL_S):
                 self.health.poll()
 
-    def run(self, evaluator: JobEvaluator, redis_url: str | None) -> None:
+    def run(self, evaluator: JobEvaluator, redis_url: str | None, fingerprint: str | None = None) -> None:
         """Run jobs until the worker is stopped and every running job is finished or handed back."""
         self._evaluator = evaluator
+        self._heartbeat.fingerprint = fingerprint
         with (
             contextlib.closing(self._client),
             self._heartbeat,
@@ -137,7 +138,7 @@ class JobLoop:
 
     def _outcome_of(self, job: Job, abandon: threading.Event) -> Result | AttemptFailure | None:
         """Return what to tell the API about the job, or None if it was cancelled or its lease was lost."""
-        task = Task(job.request, job.problem_source, job.seed, abandon, job.id, job.confirms, job.team)
+        task = Task(job.request, job.problem_source, job.seed, abandon, team=job.team)
         started = time.monotonic()
         try:
             with self.health.using_device():

@@ -14,7 +14,7 @@ from kerneljudge.models.submissions import Submission, SubmissionPage, Submissio
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.exceptions import Forbidden
 from kerneljudge_api.service.core import Service
-from kerneljudge_api.submissions import history, store
+from kerneljudge_api.submissions import cancellation, history, store
 from kerneljudge_api.submissions.search import Search
 from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import User
@@ -78,7 +78,7 @@ async def get_submission(
 async def cancel_submission(submission_id: str, service: ServiceDep, caller: User) -> Submission:
     """Cancel a submission that is queued or running. One that is done gives 409."""
     caller.check_owns((await service.get_submission(submission_id)).submitter)
-    await service.write_as(caller.actor, store.cancel, submission_id)
+    await service.write_as(caller.actor, cancellation.cancel, submission_id)
     return await service.get_submission(submission_id)
 
 

@@ -1,0 +1,36 @@
+"""Cancelling submissions."""
+
+from sqlalchemy import ColumnElement, select
+
+from kerneljudge.models.submissions import Status
+from kerneljudge_api.db.schema import evaluations, submissions
+from kerneljudge_api.db.transactions import Transaction, get_by_id
+from kerneljudge_api.exceptions import Conflict
+from kerneljudge_api.queue import jobs
+from kerneljudge_api.submissions import repeats, store
+
+E, S = evaluations.c, submissions.c
+
+_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
+
+
+def cancel(tx: Transaction, submission_id: str) -> None:
+    row = get_by_id(tx.db, submissions, submission_id)
+    if row.status == Status.DONE:
+        raise Conflict("The submission is already done, so it cannot be cancelled.")
+    cancel_all(tx, S.number == row.number)
+    tx.log("Cancelled.", submission_id)
+    tx.log_action("cancel", submission_id)
+
+
+def cancel_all(tx: Transaction, condition: ColumnElement[bool]) -> None:
+    """Cancels the matching submissions that are queued or running."""
+    unfinished = condition & S.status.in_([Status.QUEUED, Status.RUNNING])
+    query = select(S.number.label("submission"), S.id.label("submission_id"), S.batch, S.status)
+    rows = tx.db.execute(query.where(unfinished)).all()
+    for start in range(0, len(rows), _MAX_PARAMETERS):
+        chunk = rows[start : start + _MAX_PARAMETERS]
+        jobs.cancel(tx, E.submission.in_([row.submission for row in chunk]))
+        store.finish(tx, [(row, {"status": Status.CANCELLED}) for row in chunk])
+    if any(row.status == Status.RUNNING for row in rows):
+        repeats.settle_waiting(tx)
