@@ -159,6 +159,15 @@ def test_the_facade_brings_no_header_that_the_real_ones_would_not(try_thin, inde
     assert {"vector", "math.h"} <= brought <= set(index.files)
 
 
+def test_a_source_that_uses_no_string_is_spared_its_header(index):
+    def header_for(body):
+        thin = substitute_facade(f(body, "#include <torch/extension.h>"), "facade.h", index)
+        return thin.facade.write(thin.source, whole_standard_library=False)
+
+    assert "#include <string>" not in header_for("torch::empty_like(x)")
+    assert "#include <string>" in header_for('x.to(torch::Device("cpu"))')
+
+
 def test_an_argument_that_the_binding_lacks_takes_the_real_headers(try_thin):
     assert try_thin("void f(std::vector<std::string>) {}", functions="f") == "real"
 

@@ -115,9 +115,9 @@ class Facade:
         declarations = self._index.declarations
         chosen: set[int] = set()
         waiting = [*self._by_name[""], *self._named_in(code, anywhere=bool(USES_A_NAMESPACE.search(code)))]
-        waiting += (
-            n for n in self._named_in(self._own_code, anywhere=False) if declarations[n].kind == "early"
-        )
+        # `std::string` must not bring in `c10::string`, and with it a header that only that alias needs.
+        own_code = _STD_NAME.sub(" ", self._own_code)
+        waiting += (n for n in self._named_in(own_code, anywhere=False) if declarations[n].kind == "early")
         while waiting:
             if (number := waiting.pop()) in chosen:
                 continue
@@ -126,7 +126,7 @@ class Facade:
             has_body = declaration.text.endswith("}") and declaration.kind == "member"
             waiting += (
                 needed
-                for word in words_of(only_code(declaration.text))
+                for word in words_of(_STD_NAME.sub(" ", only_code(declaration.text)))
                 for needed in self._by_name.get(word, [])
                 if _is_needed_by(declarations[needed], declaration, has_body=has_body)
             )
