@@ -98,6 +98,7 @@ REAL = {
     "a caught exception": f("try { x.dim(); } catch (const c10::ValueError&) {}"),
     "a function found by its arguments": f("sum_to(x, {1})"),
     "a base class": f("", "struct Mine : torch::autograd::Function<Mine> {};"),
+    "an inherited member": f("Mine().storage()", "struct Mine : torch::Tensor {};"),
     "a class in an open namespace": f("NoGradGuard guard", "using namespace at;"),
     "a name made by pasting": f("CALL(num, el)", "#define CALL(a, b) x.a##b()"),
     "a type that cannot be printed": f("TORCH_CHECK(false, x.options())"),
@@ -110,6 +111,7 @@ OWN_ERRORS = {
     "an undeclared function": f("launch_my_kernel(x.data_ptr<float>())"),
     "an invented operator": f("torch::fused_gelu_thing(x)"),
     "an invented member": f("x.num_elements_of_it()"),
+    "a member that a system's class lacks": f("tm now; now.size"),
     "too few arguments": f("g(x.dim())", "void g(int, int);"),
     "a missing file": f("", "#include <no_such_header.h>"),
     "a dispatch on type()": f('AT_DISPATCH_FLOATING_TYPES(x.type(), "f", [&] {})'),
@@ -182,6 +184,15 @@ def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
         substitute_facade(f"#include <torch/types.h>\n{before}", "facade.h", index)
 
 
+NO_OVERLOAD = """cuda.cu(9): error: no instance of overloaded function "{}" matches the argument list
+    argument types are: ({})"""
+AMBIGUOUS = """\
+cuda.cu(9): error: more than one instance of overloaded function "tanh" matches the argument list:
+    function "std::tanh(float)" (declared at line 501 of cmath)
+    function "tanh(float)" (declared at line 5)
+    argument types are: ({})"""
+
+
 @pytest.mark.parametrize(
     ("error", "is_own"),
     [
@@ -193,6 +204,11 @@ def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
         ("cuda.cu(9): error: incomplete type is not allowed", False),
         ('cuda.cu.facade.h(9): error: expected a ";"', False),
         ("ptxas error   : Entry function 'k' uses too much shared data", True),
+        (NO_OVERLOAD.format("atomicMax", "float *, float"), True),
+        (NO_OVERLOAD.format("atomicAdd", "c10::Half *, c10::Half"), False),
+        (NO_OVERLOAD.format("max", "float *, float"), False),
+        (AMBIGUOUS.format("float"), True),
+        (AMBIGUOUS.format("int"), False),
         ("Killed", False),
     ],
 )
@@ -208,10 +224,11 @@ def test_errors_from_nvcc_are_attributed_too(index, error, is_own):
         (source("common_api.cu"), "thin"),
         ("__global__ void k(float* x) { x[0] = 1 }", "own error"),
         ("__global__ void k(float* x) { __shared__ float s[99999]; x[0] = s[(int)x[1]]++; }", "own error"),
+        ("__global__ void k(int* x) { x[0] = blockIdx.w; }", "own error"),
         ("#include <ATen/cuda/Atomic.cuh>", "real"),
         ("__global__ void k(thrust::complex<float>* x) {}", "real"),
     ],
-    ids=["common", "syntax", "ptxas", "header", "only under nvcc"],
+    ids=["common", "syntax", "ptxas", "member", "header", "only under nvcc"],
 )
 def test_cuda_sources_choose_their_headers_in_the_same_way(try_thin, cuda, expected):
     assert try_thin("", cuda_sources=cuda) == expected

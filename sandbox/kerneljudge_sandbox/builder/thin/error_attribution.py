@@ -18,6 +18,13 @@ _UNDEFINED = re.compile(
     rf"|{_QUOTED} (?:was not declared|has not been declared|does not name a type)"
 )
 _NO_MEMBER = re.compile(rf"has no member (?:named )?{_QUOTED}|{_QUOTED} is not a member of")
+_GLOBAL_CLASS = re.compile(r"\b(?:class|struct) \"?(\w+)[\"'\u2019] has no member")
+# Only headers that the facade does not replace add atomics, apart from those for the 16-bit floats.
+_NO_SUCH_ATOMIC = re.compile(
+    r'no instance of overloaded function "atomic[A-Z]\w*" matches the argument list\s+'
+    r"argument types are: \((?:\w+ )*(?:float|double|int|u?int\d+_t|long|short|bool) \*,"
+)
+_ARGUMENT_TYPES = re.compile(r"more than one instance of overloaded .*argument types are: (\(.*?\))")
 _SYNTAX = re.compile(
     "expected (?:an? )?[\"'\u2018][;,(){}\\]]|expected initializer|missing (?:closing|terminating)"
     "|unrecognized token|stray "
@@ -44,11 +51,15 @@ def is_own_error(log: str, files: dict[str, ThinSource], *, whole_standard_libra
         return True
     code = only_code(thin_source.source)
     if member := _NO_MEMBER.search(message):
-        return not thin_source.index.has_word(member[1] or member[2], with_cuda=thin_source.uses_cuda_headers)
+        return _is_about_a_real_class(message, code, thin_source) or not thin_source.index.has_word(
+            member[1] or member[2], with_cuda=thin_source.uses_cuda_headers
+        )
     if undefined := _UNDEFINED.search(message):
         macros = (macro.text for macro in thin_source.facade.macros_used_by(code))
         return _is_unknown(undefined[1] or undefined[2], "\n".join([code, *macros]), thin_source)
     if "DeprecatedTypeProperties" in message and "ScalarType" in message:  # Dispatching on `x.type()`.
+        return True
+    if _no_overload_could_help(" ".join(lines)):
         return True
     # An undeclared type can cause almost any error, and the message may not name it.
     nearby = " ".join(code.split("\n")[max(number - 2, 0) : number])
@@ -57,6 +68,29 @@ def is_own_error(log: str, files: dict[str, ThinSource], *, whole_standard_libra
     return not any(map(thin_source.index.is_only_in_real_headers, words_of(nearby))) and _is_plain(
         message, lines
     )
+
+
+def _is_about_a_real_class(message: str, code: str, thin_source: ThinSource) -> bool:
+    """Whether the class that lacks a member is CUDA's or the system's, as in `blockIdx.w`.
+
+    The facade's classes are all in namespaces, but one of the submission's could inherit from them.
+    """
+    if not (owner := _GLOBAL_CLASS.search(message)) or _LIBRARY.search(message):
+        return False
+    is_defined_here = re.search(rf"\b(?:struct|class)\s+{owner[1]}\b", code)
+    return not is_defined_here and thin_source.index.is_global(owner[1])
+
+
+def _no_overload_could_help(error: str) -> bool:
+    """Whether a call fails whatever overloads the real headers add.
+
+    So it is with an atomic that CUDA lacks, as `atomicMax` of floats, and when two functions match exactly.
+    """
+    if ".facade.h" in error:
+        return False
+    if types := _ARGUMENT_TYPES.search(error):
+        return len(re.findall(rf'function "(?:std::)?\w+{re.escape(types[1])}"', error)) > 1
+    return bool(_NO_SUCH_ATOMIC.search(error)) and not _LIBRARY.search(error)
 
 
 def _is_unknown(name: str, code: str, thin_source: ThinSource) -> bool:
