@@ -70,10 +70,10 @@ def test_work_that_another_submission_left_running_does_not_slow_the_baseline(mo
         may_build.wait(20)
         return build_now(*arguments, **options)
 
-    def calibrate_and_let_build(calibrator):
+    def calibrate_and_let_build(calibrator, *arguments):
         attempts.append(calibrator)
         try:
-            calibrate_now(calibrator)
+            calibrate_now(calibrator, *arguments)
         finally:
             may_build.set()
 

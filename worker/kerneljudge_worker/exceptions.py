@@ -46,10 +46,6 @@ class Contention(Exception):
     """A failure that concurrent evaluations on the device may have caused. The run is repeated alone."""
 
 
-class EndedInError(Exception):
-    """The end of a candidate for work on the GPU that proved to be somebody else's. The run is repeated."""
-
-
 class ReusedRefereeFailed(Exception):
     """The failure of a referee that had served other evaluations. The run is repeated with a new one."""
 

@@ -16,6 +16,7 @@ from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
 from kerneljudge_sandbox.candidate.backends.triton_cache import unpack_triton_cache
 from kerneljudge_sandbox.candidate.error_causes import cause_of
+from kerneljudge_sandbox.candidate.gpu_progress import GpuProgress
 from kerneljudge_sandbox.candidate.loading import extract, load_entry
 from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
@@ -71,7 +72,8 @@ def main(channel: Channel) -> None:
                 exported = harness.exporter.export(received.message.first)
                 reply, files = exported.message, exported.files
             else:
-                reply = harness.handle(received.message, received.files)
+                with harness.reporting_progress():
+                    reply = harness.handle(received.message, received.files)
         except SubmissionFault as error:
             reply = SubmissionFailed(fault=error.fault, message=str(error))
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
@@ -94,6 +96,11 @@ class _Harness:
             self._profiler = CpuProfiler()
         self.exporter = OutputExporter()
         self._reporter = BuildReporter(channel, device)
+        self.reporting_progress: Callable[[], contextlib.AbstractContextManager[None]] = (
+            contextlib.nullcontext
+        )
+        if device == "cuda":
+            self.reporting_progress = GpuProgress(self._gate.stream, self._reporter.report_progress).reporting
         self._load_inline = LoadInlineHooks(self._reporter, self._profiler)
         self._load_inline.install()
         self._triton = TritonHooks(self._reporter, self._profiler, device)
@@ -176,32 +183,34 @@ class _Harness:
     def _run_call(self, instruction: RunCalls, finished: CallsFinished) -> None:
         """Make one call, copy its outputs to the arena, and add what was measured to `finished`."""
         (spec,), is_profiled = instruction.calls, instruction.run_mode == "profiled"
-        call = self._prepare(spec)
+        call = functools.partial(self._call_and_check, self._prepare(spec), spec, finished)
         if instruction.poison is not None:
             call = self._memory.guarding(instruction.poison)(call)
-        call = functools.partial(_timing_on_the_host, call, finished)
         if is_profiled:
-            returned, kernels = self._profiler.profile(call)
+            outputs, kernels = self._profiler.profile(call)
             finished.kernels.append(kernels)
         else:
             if self._device == "cuda":  # The switch to this context is no part of the host's time.
                 self._gate.stream.delay(0)
                 synchronise("cuda")
-            returned = call()
+            outputs = call()
             synchronise(self._device)
-        outputs = checked_outputs(returned, spec.outputs, self._device)
         for output, slot in zip(outputs, spec.outputs, strict=True):
             self._arena.tensor(slot).copy_(output)
             if is_profiled and self._device == "cuda" and not self._arena.holds(output):
                 self.exporter.offset_of(output)  # Its memory can then be shared before the timing begins.
         synchronise(self._device)
 
+    def _call_and_check(
+        self, call: Callable[[], list[object]], spec: CallSpec, finished: CallsFinished
+    ) -> list[torch.Tensor]:
+        """Make the call, and check the form of its outputs without waiting for kernels that may be slow."""
+        started = time.perf_counter()
+        returned = call()
+        finished.host_us.append((time.perf_counter() - started) * 1e6)
+        if self._device == "cuda":  # Progress is measured on the default stream.
+            self._gate.stream.join_other_streams()
+        return checked_outputs(returned, spec.outputs, self._device)
+
     def _prepare(self, spec: CallSpec) -> Callable[[], list[object]]:
         return prepare_call(self._callee, spec, [self._arena.tensor(slot) for slot in spec.inputs])
-
-
-def _timing_on_the_host(call: Callable[[], list[object]], finished: CallsFinished) -> list[object]:
-    started = time.perf_counter()
-    returned = call()
-    finished.host_us.append((time.perf_counter() - started) * 1e6)
-    return returned

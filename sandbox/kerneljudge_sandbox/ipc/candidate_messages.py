@@ -256,6 +256,12 @@ class Compiling(Model):
     active: bool
 
 
+class GpuCaughtUp(Model):
+    """A report, during a long instruction, that the work which was queued on the GPU a moment ago is done."""
+
+    kind: Literal["gpu_caught_up"] = "gpu_caught_up"
+
+
 CandidateInstruction = (
     ExtractCode | LoadSubmission | ConstructModule | RunCalls | ExportOutputs | SkipOwnKernels
 )
@@ -268,6 +274,7 @@ CandidateReport = (
     | SubmissionFailed
     | ErrorRaised
     | Compiling
+    | GpuCaughtUp
     | BuildExtension
 )
 

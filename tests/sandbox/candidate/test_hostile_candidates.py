@@ -75,7 +75,9 @@ def test_any_bytes_are_a_valid_report_or_the_submissions_fault(data, run_mode):
         theirs.shutdown(socket.SHUT_WR)
         process = mock.Mock(channel=Channel(ours), without_scratch=str)
         process.wait_for_exit.return_value = ProcessEnded(status=0, exceeded=None, output="")
-        device_handle = mock.MagicMock(budgets=TimeBudgets(60, Settings(), threading.Event()))
+        device_handle = mock.MagicMock(
+            is_gpu_busy=False, budgets=TimeBudgets(60, Settings(), threading.Event())
+        )
         proxy = CandidateProxy(process, mock.Mock(contention=None), device_handle, Compiled(None))
         run = RunCalls(calls=[CallSpec(arguments=[], inputs=[], outputs=[], seed=0)], run_mode=run_mode)
         try:

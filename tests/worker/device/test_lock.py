@@ -14,7 +14,7 @@ from kerneljudge_worker.device.lock import DeviceLock
 from kerneljudge_worker.exceptions import Abandoned, Refusal
 from tests.support.harness import eventually
 
-TURNS = {"probing", "timing", "exclusive"}
+TURNS = {"timing", "exclusive"}
 
 
 class StandInProcess:
@@ -110,18 +110,39 @@ def test_a_waiting_exclusive_turn_blocks_new_startups_while_other_modes_go_on(lo
     assert late.held == "startup"
 
 
-def test_while_turns_are_postponed_all_else_goes_on(lock, handles, pool):
-    first, waiting, probing, starting = handles
-    first.hold("timing")
+@pytest.mark.parametrize(
+    "hold_up",
+    [lambda handle, on: handle.postpone_turns(1000 * on), lambda handle, on: handle.set_long_call(on)],
+    ids=["postponed", "a long call"],
+)
+def test_while_nobody_can_be_timed_all_else_goes_on(lock, handles, pool, hold_up):
+    busy, waiting, starting, _ = handles
+    busy.hold("shared")
+    hold_up(busy, True)
     granted = pool.submit(waiting.hold, "exclusive")
     eventually(lambda: waiting in lock._waiting)
-    first.postpone_turns(1000)
-    for handle, mode in [(probing, "probing"), (starting, "startup")]:
-        handle.hold(mode)
-        handle.hold(None)
-    assert (first.may_run, waiting.held) == (True, None)
-    first.postpone_turns(0)
+    starting.hold("startup")
+    starting.hold(None)
+    assert (busy.may_run, waiting.held) == (True, None)
+    hold_up(busy, False)
     granted.result()
+
+
+def test_long_calls_that_overlap_do_not_starve_a_turn(lock, handles, pool):
+    first, second, waiting, _ = handles
+    for slow in (first, second):
+        slow.hold("shared")
+        slow.set_long_call(True)
+    granted = pool.submit(waiting.hold, "timing")
+    eventually(lambda: waiting in lock._waiting)
+    first.set_long_call(False)
+    next_call = pool.submit(first.attach, process := StandInProcess())
+    eventually(lambda: first.budgets.phase_timer.phase == "queue")
+    second.set_long_call(False)
+    granted.result()
+    assert not process.is_running
+    waiting.hold(None)
+    next_call.result()
 
 
 @pytest.mark.parametrize("memory", [1, 100], ids=["for the device", "for memory"])

@@ -16,7 +16,7 @@ LARGE = CaseRecord({}, call_bytes=1 << 25)
 WITH_WEIGHTS = CaseRecord({}, call_bytes=1 << 10, weight_bytes=1 << 25)
 
 
-def overheads(history, *rounds_us, record=SMALL, was_shared=True, earlier_evaluations=0):
+def overheads(history, *rounds_us, record=SMALL, was_shared=True, earlier_evaluations=0, expected_bytes=0):
     """Calibrate on those rounds of readings, and return the overheads of the submission and the baselines."""
     left = iter(rounds_us)
     with (
@@ -26,7 +26,7 @@ def overheads(history, *rounds_us, record=SMALL, was_shared=True, earlier_evalua
         rounds.pair.referee.evaluations = earlier_evaluations
         rounds.run_calibration_round = lambda calls, turn: next(left)
         calibrator = Calibrator(rounds, rounds.sampler, history)
-        calibrator.calibrate()
+        calibrator.calibrate(expected_bytes)
         return calibrator.for_submission(record).overhead_us, calibrator.for_baselines(record).overhead_us
 
 
@@ -82,3 +82,10 @@ def test_a_referee_that_has_run_a_requests_own_reference_changes_nobody_elses_ov
     for overhead_us in [1, *[298] * 9]:
         overheads(history, [overhead_us] * 48, earlier_evaluations=1)
     assert overheads(history, [294] * 48, record=LARGE) == (294, 294)
+
+
+def test_a_call_that_is_known_to_be_large_needs_no_calibration_once_the_usual_overhead_is_settled(history):
+    options = {"record": LARGE, "expected_bytes": LARGE.call_bytes}
+    for _ in range(4):
+        overheads(history, [296] * 48, **options)
+    assert overheads(history, **options) == (295.5, 295.5)

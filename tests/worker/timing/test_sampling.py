@@ -46,7 +46,7 @@ def busy_after_a_round(busy=BUSY):
 
 @pytest.mark.parametrize(
     ("samples_us", "expected"),
-    [([1900.0], True), ([2100.0], False), ([5.0, 6.0] * 8 + [450.0], True), ([100.0, 110.0] * 8, False)],
+    [([1900.0], True), ([2100.0], False), ([5.0, 6.0] * 32 + [450.0], True), ([100.0, 110.0] * 32, False)],
     ids=["short", "long", "interrupted once", "unsteady"],
 )
 def test_only_short_and_steady_calls_are_timed_beside_startups(samples_us, expected):

@@ -26,7 +26,7 @@ _COPIES_OF_THE_WEIGHTS = 3
 _PROBLEMS_REMEMBERED = 4096
 _SCARCE_SHARE = 0.1
 _MAX_CONCURRENCY = 16
-_POLL_INTERVAL_S = 0.5
+_POLL_INTERVAL_S = 0.25
 
 
 def concurrency_of(settings: Settings, gpu: Gpu | None, cards: int = 1) -> int:
@@ -50,8 +50,8 @@ class SharedDevice:
         self._lock = DeviceLock(memory_of(processes.gpu).total_bytes)
         concurrency = concurrency_of(settings, processes.gpu)
         self._fair_share_bytes = self._lock.memory_bytes // concurrency
-        self._needs_bytes: dict[int, int] = {}
-        self._needs_lock = threading.Lock()
+        self._sizes: dict[int, tuple[int, int]] = {}
+        self._sizes_lock = threading.Lock()
         self._speed = 1.0
         new_budgets = partial(TimeBudgets, 0, settings, closing)
         self.pairs = PairSupply(processes, self._lock, new_budgets, concurrency, start_ahead=start_ahead)
@@ -64,10 +64,11 @@ class SharedDevice:
         That is what it needed the last time, or else follows from the `expected` sizes of a call and of the
         weights, or else is an equal share.
         """
-        guess_bytes = self._fair_share_bytes
+        if known := self._sizes.get(hash(problem_source)):
+            return _needs_bytes(*known)
         if expected:  # A submission must not be able to keep all others out.
-            guess_bytes = min(_needs_bytes(*expected), self._lock.memory_bytes // 2)
-        return self._needs_bytes.get(hash(problem_source), guess_bytes)
+            return min(_needs_bytes(*expected), self._lock.memory_bytes // 2)
+        return self._fair_share_bytes
 
     @contextlib.contextmanager
     def admit(self, needs_bytes: int | None, budgets: TimeBudgets) -> Iterator[DeviceHandle]:
@@ -83,10 +84,10 @@ class SharedDevice:
 
     def record_memory_use(self, problem_source: str, call_bytes: int, weight_bytes: int) -> None:
         """Remember what the problem needs for its next admission, given the size of its largest case."""
-        with self._needs_lock:
-            self._needs_bytes[hash(problem_source)] = _needs_bytes(call_bytes, weight_bytes)
-            if len(self._needs_bytes) > _PROBLEMS_REMEMBERED:
-                del self._needs_bytes[next(iter(self._needs_bytes))]
+        with self._sizes_lock:
+            self._sizes[hash(problem_source)] = call_bytes, weight_bytes
+            if len(self._sizes) > _PROBLEMS_REMEMBERED:
+                del self._sizes[next(iter(self._sizes))]
 
     def is_nearly_full(self) -> bool:
         return self._free_bytes() < _SCARCE_SHARE * self._lock.memory_bytes
@@ -99,18 +100,19 @@ class SharedDevice:
         return memory_of(self.processes.gpu).free_bytes
 
     def _poll(self) -> None:
-        sharing = self._lock.count_sharing()
-        self._speed = self._lowest_speed(sharing) if sharing > 1 else 1
+        gpu, sharing = self.processes.gpu, self._lock.count_sharing()
+        self._lock.gpu_busy_share = (gpu.utilisation() or 0) if gpu and sharing else 0
+        self._speed = self._lowest_speed() if sharing > 1 else 1
         self.pairs.referees.trim(0 if sharing and self.is_nearly_full() else None)
 
-    def _lowest_speed(self, sharing: int) -> float:
-        """Return the least share of its own speed that an evaluation has, now that so many are running.
+    def _lowest_speed(self) -> float:
+        """Return the least share of its own speed that an evaluation has, beside those that are running.
 
         It gets its turn on the cores, and on the GPU for as much of the time as that is busy.
         """
         runnable = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
-        busy_share = (self.processes.gpu.utilisation() or 0) if self.processes.gpu else 0
-        return min(1, (os.cpu_count() or 1) / max(runnable, 1)) * (1 - busy_share * (1 - 1 / sharing))
+        lost_on_gpu = self._lock.gpu_busy_share * (1 - 1 / max(self._lock.count_gpu_users(), 1))
+        return min(1, (os.cpu_count() or 1) / max(runnable, 1)) * (1 - lost_on_gpu)
 
 
 def _needs_bytes(call_bytes: int, weight_bytes: int) -> int:

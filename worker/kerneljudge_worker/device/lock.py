@@ -9,17 +9,17 @@ from typing import Literal
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import TimeBudgets
 
-LockMode = Literal["startup", "shared", "probing", "timing", "exclusive"] | None
+LockMode = Literal["startup", "shared", "timing", "exclusive"] | None
 """A way to hold the device, or None for not holding it.
 
 - `startup`: for starting and ending processes. It overlaps with every mode but `exclusive`.
 - `shared`: for loading and verifying. It never waits, and nobody waits for it.
 - `timing`: for timing short calls. It has one holder, and pauses the processes of all who hold `shared`.
 - `exclusive`: like `timing`, for all other calls. It also keeps out `startup`.
-- `probing`: like `timing`, but it goes before all who wait.
 """
 
-_TURN_MODES = ("probing", "timing", "exclusive")
+_TURN_MODES = ("timing", "exclusive")
+_BUSY_SHARE = 0.9
 _POLL_INTERVAL_S = 0.05
 _MAX_UNTIMED_STEP_S = 0.5
 
@@ -36,7 +36,9 @@ class DeviceHandle:
         self.processes: list[ConfinedProcess] = []
         """The processes that run whenever it `may_run`."""
         self.may_run = False
-        self.keeps_paused = False
+        self.uses_gpu = False
+        """Whether its current step is one that needs the GPU, as far as is known."""
+        self.is_in_long_call = self.has_made_long_call = False
         self.changed = threading.Condition(lock.mutex)
         self._lock = lock
 
@@ -47,8 +49,27 @@ class DeviceHandle:
 
     @property
     def others_are_working(self) -> bool:
-        """Whether another evaluation is in the middle of a step, so that work on the GPU may be its."""
-        return self._lock.count_sharing() > (self.held == "shared")
+        """Whether another evaluation is at a step or is ending, so that work on the GPU may be its."""
+        return self._lock.count_sharing() > (self.held == "shared") or self._lock.has_startups
+
+    @property
+    def is_gpu_busy(self) -> bool:
+        return self._lock.gpu_busy_share > _BUSY_SHARE
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether a turn would have to wait for somebody's long call."""
+        return self._lock.has_long_call
+
+    def count_gpu_users(self) -> int:
+        return self._lock.count_gpu_users()
+
+    def set_long_call(self, is_in_long_call: bool) -> None:
+        """Say whether its candidate is keeping the GPU busy. Meanwhile a turn would be of no use."""
+        if is_in_long_call != self.is_in_long_call:
+            with self.changed:
+                self.is_in_long_call, self.has_made_long_call = is_in_long_call, True
+                self._lock.grant()
 
     def hold(self, mode: LockMode) -> None:
         """Release the mode that is held, and wait for this one. The wait is charged to no budget."""
@@ -73,20 +94,11 @@ class DeviceHandle:
         finally:
             self.hold("shared")
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Keep the processes paused during the block, whatever is held, and hold `shared` afterwards."""
-        self.keeps_paused = True
-        with self.released():
-            try:
-                yield
-            finally:
-                self.hold(None)
-                self.keeps_paused = False
-
     def attach(self, process: ConfinedProcess) -> None:
         """Let the process run whenever this evaluation may. Hold `shared` or a turn."""
         with self.changed:
+            if self.has_made_long_call and self.held == "shared":  # Or several could starve all timing.
+                self.wait(lambda: not self._lock.is_turn_wanted)
             self.wait(lambda: self.may_run)
             self.processes.append(process)
             process.thaw()
@@ -125,10 +137,31 @@ class DeviceLock:
         self.memory_bytes = memory_bytes
         self.mutex = threading.RLock()
         self.next_turn_at = 0.0
+        self.gpu_busy_share = 0.0
+        """The GPU's recent utilisation, which the lock's owner keeps up to date."""
         self._arriving: list[DeviceHandle] = []
         self._admitted: list[DeviceHandle] = []
         self._holders: list[DeviceHandle] = []
         self._waiting: dict[DeviceHandle, LockMode] = {}
+
+    @property
+    def has_long_call(self) -> bool:
+        with self.mutex:
+            return any(holder.is_in_long_call for holder in self._holders)
+
+    @property
+    def has_startups(self) -> bool:
+        with self.mutex:
+            return "startup" in {*self._waiting.values(), *(holder.held for holder in self._holders)}
+
+    @property
+    def is_turn_wanted(self) -> bool:
+        return any(mode in _TURN_MODES for mode in self._waiting.values())
+
+    def count_gpu_users(self) -> int:
+        """Return how many evaluations are at a step that needs the GPU."""
+        with self.mutex:
+            return sum(holder.uses_gpu for holder in self._holders)
 
     def count_sharing(self) -> int:
         """Return how many evaluations hold `shared`."""
@@ -159,7 +192,7 @@ class DeviceLock:
 
         def is_granted() -> bool:
             if device_handle.held != mode:
-                self._grant()  # A postponement may have ended.
+                self.grant()  # A postponement may have ended.
             return device_handle.held == mode
 
         with self.mutex:
@@ -171,7 +204,7 @@ class DeviceLock:
             self._waiting.pop(device_handle, None)
             if mode is not None:
                 self._waiting[device_handle] = mode
-            self._grant(device_handle)
+            self.grant(device_handle)
             device_handle.wait(is_granted)
 
     def _wait_for_memory(self, device_handle: DeviceHandle) -> None:
@@ -193,9 +226,9 @@ class DeviceLock:
         if self._arriving:
             self._arriving[0].changed.notify()
 
-    def _grant(self, *changed: DeviceHandle) -> None:
+    def grant(self, *changed: DeviceHandle) -> None:
         """Grant the lock to every waiter who may have it, and pause or thaw processes to match."""
-        for waiter, mode in sorted(self._waiting.items(), key=lambda item: item[1] != "probing"):
+        for waiter, mode in list(self._waiting.items()):
             if self._can_grant(mode):
                 waiter.held = self._waiting.pop(waiter)
                 self._holders.append(waiter)
@@ -205,16 +238,16 @@ class DeviceLock:
             held = device_handle.held
             device_handle.budgets.phase_timer.set_paused(is_turn and held == "shared")
             may_run = device_handle.has_turn or (held == "shared" and not is_turn)
-            _set_may_run(device_handle, may_run and not device_handle.keeps_paused)
+            _set_may_run(device_handle, may_run)
 
     def _can_grant(self, mode: LockMode) -> bool:
         held = {holder.held for holder in self._holders}
-        is_postponed = time.monotonic() < self.next_turn_at
+        is_postponed = time.monotonic() < self.next_turn_at or self.has_long_call
         if mode == "startup":  # Or a stream of them could keep an exclusive turn waiting for ever.
             return "exclusive" not in held and (is_postponed or "exclusive" not in self._waiting.values())
         if mode == "shared":
             return True
-        is_blocked = (mode != "probing" and is_postponed) or (mode == "exclusive" and "startup" in held)
+        is_blocked = is_postponed or (mode == "exclusive" and "startup" in held)
         return held.isdisjoint(_TURN_MODES) and not is_blocked
 
 

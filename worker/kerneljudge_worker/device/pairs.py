@@ -14,7 +14,7 @@ from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.device.referees import KeptReferees, Referee, RefereeKey
 from kerneljudge_worker.exceptions import Abandoned
 
-_STARTS_AT_ONCE = 4  # The driver makes one context at a time, and exclusive timing waits for them all.
+_STARTS_AT_ONCE = 7  # The driver makes one context at a time, and exclusive timing waits for them all.
 _MAX_SPARES = 2
 _KEPT_MEMORY_SHARE = 1 / 8
 

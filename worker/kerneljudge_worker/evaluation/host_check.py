@@ -32,6 +32,7 @@ class HostCheck:
         self._folder_fault: str | None = None
         self._toolchain_faults: dict[Toolchain, str | None] = dict.fromkeys(TOOLCHAINS)
         self._tried_at = dict.fromkeys(TOOLCHAINS, _NEVER)
+        self._tried_at["compiler"] = time.monotonic()  # At the start, trying "extension" covers it.
         self._locks = {toolchain: threading.Lock() for toolchain in TOOLCHAINS}
 
     @property

@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self
 
 from kerneljudge._shared.hardware import find_hardware
@@ -39,7 +40,7 @@ from kerneljudge_worker.evaluation.retry import retry_until_conclusive
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.evaluation.state import EvaluationState, Progress, Toolchain
 from kerneljudge_worker.evaluation.task import Task
-from kerneljudge_worker.exceptions import GpuBusy, Refusal, Unhealthy
+from kerneljudge_worker.exceptions import GpuBusy, KilledByHost, Refusal, Unhealthy
 from kerneljudge_worker.rounds.reports import Compiled
 from kerneljudge_worker.rounds.rules import Rules
 from kerneljudge_worker.timing.history import CalibrationHistory
@@ -147,10 +148,9 @@ class Judge:
 
     def try_known_kernels(self, toolchain: Toolchain) -> str | None:
         """Evaluate a toolchain's known kernels, with no cache. Returns the first failure, or None."""
+        failure_of = partial(self._failure_of, only_build=toolchain == "compiler")
         with ThreadPoolExecutor() as pool:
-            return next(
-                filter(None, pool.map(self._failure_of, known_kernels(self._processes, toolchain))), None
-            )
+            return next(filter(None, pool.map(failure_of, known_kernels(self._processes, toolchain))), None)
 
     def close(self) -> None:
         self._closing.set()
@@ -181,15 +181,20 @@ class Judge:
         gpu, peaks = self._processes.gpu, self._processes.peaks
         return Roofline(peaks, gpu.capability, rules.allow_tf32) if gpu and peaks else None
 
-    def _failure_of(self, known: KnownKernel) -> str | None:
+    def _failure_of(self, known: KnownKernel, *, only_build: bool) -> str | None:
         try:
-            result = self.evaluate(Task(known.request, None, secrets.token_hex(32), self._closing, team=None))
-        except (SandboxFailure, OSError) as error:
+            if only_build and known.build:
+                budgets = TimeBudgets(0, self._settings, self._closing)
+                failure = self._processes.builds.build(known.build, budgets, team=None).report.error
+            else:
+                result = self.evaluate(
+                    Task(known.request, None, secrets.token_hex(32), self._closing, team=None)
+                )
+                failure = None if result.is_accepted else result.message
+        except (SandboxFailure, OSError, Refusal, KilledByHost) as error:
             failure = str(error)
-        else:
-            if result.is_accepted:
-                return None
-            failure = result.message
+        if failure is None:
+            return None
         advice = (self._processes.gpu and gpu_obstacle(self._processes.gpu)) or known.advice
         return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
 

@@ -86,6 +86,7 @@ class KnownKernel:
     request: SubmissionRequest
     advice: str = ""
     """What to do if it fails, beyond what its error says."""
+    build: BuildExtension | None = None
 
 
 def known_kernels(processes: ProcessFactory, wanted: Toolchain) -> list[KnownKernel]:
@@ -101,11 +102,16 @@ def known_kernels(processes: ProcessFactory, wanted: Toolchain) -> list[KnownKer
     plain = _build(_WITH_PYTHONS_HEADER, in_cuda=in_cuda, no_implicit_headers=True)
     if processes.builds.missing_requirement(plain):
         return []
-    kernels = [KnownKernel(f"{language} kernel", _request_of(plain, "x.data_ptr(), y.data_ptr()", processes))]
+    kernels = [
+        KnownKernel(
+            f"{language} kernel", _request_of(plain, "x.data_ptr(), y.data_ptr()", processes), build=plain
+        )
+    ]
     if processes.builds.is_thin and support.folder.is_dir():  # Until it is built, nothing can depend on it.
-        thin = _request_of(_build(_WITH_TENSORS, in_cuda=in_cuda, functions=["call"]), "x, y", processes)
+        build = _build(_WITH_TENSORS, in_cuda=in_cuda, functions=["call"])
+        thin = _request_of(build, "x, y", processes)
         advice = f"If the support library is damaged, delete {support.folder}, and it is built again."
-        kernels.append(KnownKernel(f"{language} kernel on the support library", thin, advice))
+        kernels.append(KnownKernel(f"{language} kernel on the support library", thin, advice, build))
     return kernels
 
 

@@ -41,7 +41,7 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
     timer = CaseTimer(rounds, history, state.seed, was_busy_before=state.was_gpu_busy)
 
     if is_timed and rounds.processes.gpu:  # First, while the candidate has run none of the submission's code.
-        timer.calibrator.calibrate()
+        timer.calibrator.calibrate(sum(state.memory_use or ()))
 
     problem = _load_problem(state, rounds)
     _load_submission(state, rounds, problem)

@@ -17,7 +17,6 @@ from kerneljudge_worker.evaluation.suspects import explain_refusal
 from kerneljudge_worker.exceptions import (
     MAX_RESTARTS_AFTER_KILL,
     Contention,
-    EndedInError,
     GpuBusy,
     GpuBusyBesideSubmission,
     KilledByHost,
@@ -41,7 +40,7 @@ def retry_until_conclusive(
     Returns the scored cases of an accepted submission, and raises `Refusal` for any other verdict.
     """
     alone, reuse = False, True
-    restarts = ended_in_error = 0
+    restarts = 0
     while True:
         try:
             needs_bytes = None if alone else device.needs_bytes(state.problem.source, state.memory_use)
@@ -50,11 +49,6 @@ def retry_until_conclusive(
         except ReusedRefereeFailed as cause:
             _log.info("Evaluating again, with a new referee: %s", cause)
             reuse = False
-        except EndedInError as cause:
-            _log.info("Evaluating again: %s", cause)
-            ended_in_error += 1
-            alone |= ended_in_error > 1
-            state.rules = replace(state.rules, ends_long_calls=device_handle.was_shared)
         except VariantsUnusable:
             state.rules = replace(state.rules, variants=())
         except WeightsNeedCopying:

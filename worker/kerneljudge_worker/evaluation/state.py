@@ -17,8 +17,8 @@ from kerneljudge_worker.rounds.rules import Rules
 
 Progress = Callable[[str], None]
 """A callback that is told, in a few words, which step is starting."""
-Toolchain = Literal["triton", "extension"]
-"""A way to build kernels, together with the device that runs them."""
+Toolchain = Literal["triton", "extension", "compiler"]
+"""A way to build kernels, together with the device that runs them. `compiler` is only the building."""
 
 
 @dataclass(eq=False)

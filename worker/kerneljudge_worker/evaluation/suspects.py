@@ -37,6 +37,9 @@ def _suspects_of(refusal: Refusal, reports: ReportHandler, code: str) -> frozens
         causes.add("unknown")
     if "unknown" not in causes:
         return frozenset()
+    has_failed_build = any(artifact.library is None for artifact in reports.artifacts.values())
+    if has_failed_build and refusal.verdict is Verdict.COMPILE_ERROR and "triton" not in code:
+        return frozenset({"compiler"})
     if not (reports.extensions or "cpp_extension" in code):
         return frozenset({"triton"})
     return frozenset({"triton", "extension"} if "triton" in code else {"extension"})

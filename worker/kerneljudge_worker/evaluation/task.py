@@ -3,7 +3,6 @@
 import threading
 from dataclasses import dataclass, field
 
-from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import SubmissionRequest
 
 
@@ -18,9 +17,5 @@ class Task:
     """The secret from which every input is drawn."""
     abandon: threading.Event = field(default_factory=threading.Event)
     """An event that ends the evaluation with `Abandoned` when it is set."""
-    id: str | None = None
-    """The evaluation's id, if it came from an API."""
-    confirms: Result | None = None
-    """The first result, if this is the second measurement of a would-be leader."""
     team: str | None = ""
-    """The team whose cached results and builds it may reuse. With None, every build is made anew."""
+    """The team whose cached builds and kept referees it may reuse. With None, every build is made anew."""

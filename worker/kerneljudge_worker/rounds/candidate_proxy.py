@@ -69,7 +69,7 @@ class CandidateProxy:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether it has answered every instruction, and so has probably left no work on the GPU."""
+        """Whether it has answered every instruction."""
         return self._has_answered or self.reports.failure is not None
 
     def extract(self, instruction: ExtractCode) -> CodeExtracted:
@@ -130,6 +130,7 @@ class CandidateProxy:
     ) -> MessageWithFiles[R]:
         """Thaw the candidate, send the instruction, wait for its reply, and freeze it again."""
         self._device_handle.attach(self._process)
+        guard = LongCallGuard(self._device_handle, self.call_limit_s)
         try:
             self._has_answered = False
             if isinstance(instruction, LoadSubmission | ConstructModule) or (
@@ -141,8 +142,8 @@ class CandidateProxy:
                 self._budgets.phase_timer.measuring(self._budgets.phase_timer.phase),
             ):
                 self._process.channel.send(instruction, *files, check_deadline=self._budgets.check)
-                check_deadline = self._deadline_check(instruction, while_waiting)
-                received = self.reports.await_reply(CANDIDATE_REPORT, reply, check_deadline)
+                check_deadline = self._deadline_check(instruction, while_waiting, guard)
+                received = self.reports.await_reply(CANDIDATE_REPORT, reply, check_deadline, guard)
             self._has_answered = True
             return received
         except ChannelClosed:
@@ -154,17 +155,15 @@ class CandidateProxy:
             message = f"The submission wrote to the evaluator's channel: it sent {error}."
             raise Refusal(Verdict.RULE_VIOLATION, message) from None
         finally:
+            guard.close()
             self._device_handle.detach(self._process)
 
     def _deadline_check(
-        self, instruction: CandidateInstruction, while_waiting: DeadlineCheck
+        self, instruction: CandidateInstruction, while_waiting: DeadlineCheck, guard: LongCallGuard
     ) -> DeadlineCheck:
         device_handle, phase_timer = self._device_handle, self._budgets.phase_timer
         is_timed = isinstance(instruction, RunCalls) and instruction.run_mode == "timed"
-        contention, started_s = self._processes.contention, phase_timer.active_s
-        guard = None
-        if contention and self.call_limit_s < math.inf:
-            guard = LongCallGuard(device_handle, contention, self.call_limit_s, self.close)
+        started_s = phase_timer.active_s
 
         def check_deadline() -> None:
             self._budgets.check()
@@ -174,8 +173,7 @@ class CandidateProxy:
                 device_handle.end_turn_after(step_s)
             if step_s > _TRACE_AFTER_S and not (is_timed and device_handle.has_turn):
                 self._process.trace()
-            if guard:
-                guard.check()
+            guard.check()
 
         return check_deadline
 

@@ -29,6 +29,13 @@ from kerneljudge_worker.exceptions import Refusal
 
 A = TypeVar("A", bound=RefereeReply)
 
+_MOSTLY_ON_THE_HOST = (
+    referee_messages.LoadProblem,
+    referee_messages.BeginCase,
+    referee_messages.WarmBaselines,
+    referee_messages.TimeCpuBaseline,
+)
+
 
 class RefereeFailure(Exception):
     """A failure after which the referee cannot go on. `attribute_fault` decides whose fault it is."""
@@ -143,6 +150,7 @@ class RefereeProxy:
                 self._device_handle.end_turn_after(phase_timer.active_s - started_s)
 
         self.history.append(instruction)
+        self._device_handle.uses_gpu = not isinstance(instruction, _MOSTLY_ON_THE_HOST)
         try:
             with self._budgets.charging(budget):
                 self._process.channel.send(instruction, *files, check_deadline=self._budgets.check)
@@ -153,6 +161,8 @@ class RefereeProxy:
             raise self._failure(f"The problem's process sent {error}.") from None
         except Refusal as out_of_time:
             raise self._failure(str(out_of_time)) from None
+        finally:
+            self._device_handle.uses_gpu = False
         if isinstance(received.message, InstructionFailed):
             close_files(received.files)
             raise RefereeFailure(

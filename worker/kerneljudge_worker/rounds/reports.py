@@ -10,7 +10,13 @@ from pydantic import TypeAdapter
 from kerneljudge.models.results import Extension, Verdict
 from kerneljudge_sandbox.confinement import linux
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
-from kerneljudge_sandbox.ipc.candidate_messages import Cause, Compiling, ErrorRaised, SubmissionFailed
+from kerneljudge_sandbox.ipc.candidate_messages import (
+    Cause,
+    Compiling,
+    ErrorRaised,
+    GpuCaughtUp,
+    SubmissionFailed,
+)
 from kerneljudge_sandbox.ipc.channel import BadMessage, DeadlineCheck, MessageWithFiles, close_files
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import TimeBudgets
@@ -18,6 +24,7 @@ from kerneljudge_worker.builds.service import MAX_LIBRARY_BYTES, BuildArtifact
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.redaction import without_paths
+from kerneljudge_worker.rounds.long_calls import LongCallGuard
 
 R = TypeVar("R")
 
@@ -69,7 +76,11 @@ class ReportHandler:
         """The builds behind `extensions`, by their request."""
 
     def await_reply(
-        self, schema: TypeAdapter[Any], reply: type[R], check_deadline: DeadlineCheck
+        self,
+        schema: TypeAdapter[Any],
+        reply: type[R],
+        check_deadline: DeadlineCheck,
+        guard: LongCallGuard | None = None,
     ) -> MessageWithFiles[R]:
         """Handle reports until one of the expected type arrives. Raises `Refusal` at a reported failure."""
         phase = self._budgets.phase_timer.phase
@@ -85,12 +96,18 @@ class ReportHandler:
                     self.caught_causes.add(report.cause)
                     if self.in_public_cases and self.caught_error is None:
                         self.caught_error = self._process.without_scratch(report.message)
+                case GpuCaughtUp() if guard:
+                    guard.record_progress()
                 case Compiling():
+                    if guard:
+                        guard.record_compiling(report.active)
                     self._process.trace()
                     self._budgets.switch(self._budgets.building if report.active else self._budgets.running)
                     self._budgets.phase_timer.switch("build" if report.active else phase)
                 case BuildExtension():
                     self._serve_build(report)
+                    if guard:
+                        guard.record_compiling(False)
                 case _:
                     raise BadMessage("an answer out of turn")
 

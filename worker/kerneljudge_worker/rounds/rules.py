@@ -29,13 +29,13 @@ class Rules:
     """Whether these rules are at least as strict as the problem's own, and the score means the same."""
     copies_weights: bool = False
     """Whether the reference's parameters and buffers are copied into the submission's, by name."""
-    ends_long_calls: bool = True
-    """Whether a call that keeps the GPU busy for too long is ended. That needs a GPU with no foreign work."""
 
     @property
     def calls_per_case(self) -> int:
-        """About the fewest calls of a case: a first one, the variants, two profiled and three timed."""
-        return 3 + len(self.variants) + 3 * self.timed
+        """The usual number of calls of a case, when each is a round of its own."""
+        verifying = 3 + len(self.variants)  # A first call, the variants and two profiled calls.
+        timing = 5 + len(self.variants)  # A warm-up, three samples, a profiled call and the variants again.
+        return verifying + self.timed * timing
 
     @classmethod
     def of(cls, request: SubmissionRequest, file: ProblemFile) -> Self:

@@ -244,8 +244,7 @@ class RoundRunner:
     def allowing_for_the_reference(self) -> contextlib.AbstractContextManager[None]:
         """Add the time of the referee's latest step to what the candidate may take for the same step."""
         budgets, problem_s = self.device_handle.budgets, self.referee.latest_s
-        if self.rules.ends_long_calls:
-            self.candidate.call_limit_s = budgets.timeout_s / self.rules.calls_per_case + 2 * problem_s
+        self.candidate.call_limit_s = budgets.timeout_s / self.rules.calls_per_case + 2 * problem_s
         return budgets.allowing(problem_s)
 
     def _share_outputs(self) -> None:

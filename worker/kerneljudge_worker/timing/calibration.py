@@ -55,13 +55,23 @@ class Calibrator:
         self._history = history
         self._of_candidate = self._usual = Calibration()
 
-    def calibrate(self) -> None:
+    def calibrate(self, expected_bytes: int = 0) -> None:
         """Calibrate the clock that times the submission, on a GPU. Call it before the submission is loaded.
 
         Too large an overhead would shorten every time. Work that another submission has left on the GPU could
         cause that, so beside other evaluations the overhead must be about as low as it has been.
+
+        `expected_bytes` is the size of a call and the weights, if it is known. A large one may need no turn.
         """
         rounds, sampler, history = self._rounds, self._sampler, self._history
+        may_skip = expected_bytes >= _SMALL_CALL_BYTES and (
+            history.is_settled or rounds.device_handle.is_held_up
+        )
+        if may_skip and history.uncertainty_us is not None:
+            self._of_candidate = self._usual = Calibration(
+                history.usual_overhead_us(), history.uncertainty_us
+            )
+            return
         at_most_us = history.highest_plausible_us if sampler.is_shared else math.inf
         turn = functools.partial(sampler.turn, is_first=True)
         with _as_our_own_work(rounds):
@@ -69,7 +79,7 @@ class Calibrator:
                 self._measure(lambda: rounds.run_calibration_round(_CALLS, turn), at_most_us)
             )
         if rounds.pair.referee.is_trusted:
-            history.add_overhead(found.overhead_us)
+            history.add_overhead(found.overhead_us, found.uncertainty_us)
         self._of_candidate = found
         self._usual = replace(found, overhead_us=history.usual_overhead_us(found.overhead_us))
 

@@ -2,9 +2,12 @@
 
 import math
 import statistics
+import time
 from collections import deque
 
 _OVERHEADS_KEPT = 256  # The median of fewer would vary more than a short kernel's time does.
+_ENOUGH_OVERHEADS = 8
+_RECENT_S = 30
 _PAIRS_DIFFER_US = 5.5
 """How far the overheads of different pairs of processes lie apart on a quiet GPU."""
 
@@ -15,22 +18,32 @@ class CalibrationHistory:
     def __init__(self) -> None:
         self._overheads_us: deque[float] = deque(maxlen=_OVERHEADS_KEPT)
         self._least_us = math.inf
+        self._added_at = -math.inf
+        self.uncertainty_us: float | None = None
+        """That of the latest calibration, or None before the first."""
 
-    def usual_overhead_us(self, measured_us: float) -> float:
-        """Return the usual overhead, or the one just measured if the GPU's speed has changed."""
-        usual_us = statistics.median(self._overheads_us or [measured_us])
-        return usual_us if abs(measured_us - usual_us) <= _PAIRS_DIFFER_US else measured_us
+    @property
+    def is_settled(self) -> bool:
+        """Whether the usual overhead rests on enough calibrations, and on a recent one."""
+        return len(self._overheads_us) >= _ENOUGH_OVERHEADS and time.monotonic() - self._added_at < _RECENT_S
+
+    def usual_overhead_us(self, measured_us: float | None = None) -> float:
+        """Return the usual overhead, or one that was just measured if the GPU's speed has changed."""
+        usual_us = statistics.median(self._overheads_us or [measured_us or 0])
+        has_changed = measured_us is not None and abs(measured_us - usual_us) > _PAIRS_DIFFER_US
+        return measured_us if measured_us and has_changed else usual_us
 
     @property
     def highest_plausible_us(self) -> float:
         """The overhead above which a calibration was disturbed, unless the GPU itself has become slower."""
         return self._least_us + _PAIRS_DIFFER_US
 
-    def add_overhead(self, overhead_us: float) -> None:
+    def add_overhead(self, overhead_us: float, uncertainty_us: float) -> None:
         """Record an undisturbed calibration. If the GPU's speed has changed, forget the others."""
         if abs(overhead_us - statistics.median(self._overheads_us or [overhead_us])) > _PAIRS_DIFFER_US:
             self._overheads_us.clear()
             self._least_us = math.inf
         self._overheads_us.append(overhead_us)
+        self.uncertainty_us, self._added_at = uncertainty_us, time.monotonic()
         # Only an evaluation that had the GPU alone brings an overhead that raises the limit.
         self._least_us = max(min(self._least_us, overhead_us), overhead_us - _PAIRS_DIFFER_US)

@@ -17,7 +17,7 @@ _COSTLY_S = 0.15
 
 # A process that starts or ends interrupts the GPU some tens of times. That misses most short calls.
 _SHORT_US = 2000
-_SAMPLES_TO_JUDGE = 16
+_SAMPLES_TO_JUDGE = 64
 _STEADY_SHARE = 0.02
 _STEADY_US = 1.0
 

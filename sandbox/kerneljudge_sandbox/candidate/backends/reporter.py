@@ -8,7 +8,7 @@ from typing import Any
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.candidate.error_causes import cause_of
 from kerneljudge_sandbox.ipc.builder_messages import EXTENSION_BUILT, BuildExtension, ExtensionBuilt
-from kerneljudge_sandbox.ipc.candidate_messages import Cause, Compiling, ErrorRaised
+from kerneljudge_sandbox.ipc.candidate_messages import Cause, Compiling, ErrorRaised, GpuCaughtUp
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
 from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception
 
@@ -38,6 +38,14 @@ class BuildReporter:
                 yield
             finally:
                 self._channel.send(Compiling(active=False))
+
+    def report_progress(self) -> None:
+        """Report that the GPU has caught up, unless something is being compiled."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self._channel.send(GpuCaughtUp())
+            finally:
+                self.lock.release()
 
     def report_error(self, error: Exception) -> None:
         """Report a failed build or launch, which the submission may catch. Each cause is reported once."""
