@@ -51,12 +51,15 @@ def test_a_crash_or_a_hang_costs_that_evaluation_alone(service):
 
 def test_cancelling_frees_the_worker(service):
     running, client = service
-    endless = client.submit(relu(ENDLESS, timeout_s=3600))
-    eventually(lambda: client.get(endless.id).status == "running")
-    working = eventually(lambda: confined_processes(running.child("worker")))
-    assert client.cancel(endless.id).status == "cancelled"
-    assert client.submit(relu(HONEST), wait_s=120).result.verdict == "accepted"
-    eventually(lambda: all(map(is_gone, working)))
+    with holding() as hold:
+        endless = client.submit(relu(HONEST + hold.code, timeout_s=3600))
+        (candidate,) = hold.await_processes()
+        working = confined_processes(running.child("worker"))
+        assert client.cancel(endless.id).status == "cancelled"
+        assert client.submit(relu(HONEST + "# next"), wait_s=120).result.verdict == "accepted"
+        eventually(
+            lambda: is_gone(candidate) and sum(map(is_gone, working)) >= 4
+        )  # With referee and keepers.
 
 
 def test_a_submission_cannot_read_the_record(service):

@@ -182,12 +182,16 @@ def test_nothing_of_the_workers_is_inherited(sandbox):
 @pytest.mark.parametrize("ending", ["", "os.abort()", "time.sleep(60)"], ids=["returns", "crashes", "hangs"])
 def test_the_whole_tree_and_its_files_are_gone_afterwards(sandbox, ending):
     marker = f"600.{os.getpid()}"
+    sandbox.judge._device.pairs.retire_idle_referees()
+    others = list(sandbox.scratch.iterdir())  # The referees that other judges keep.
     daemon = f"subprocess.run(['sh', '-c', 'sleep {marker} &'], start_new_session=True, check=True)"
     result = sandbox.run(f"{daemon}\nos.mkdir('closed', 0o300); open('closed/f', 'w')\n{ending}", timeout_s=3)
     verdict = {"": "accepted", "os.abort()": "runtime_error"}.get(ending, "timeout")
     assert result.verdict == verdict or "folder that cannot be read" in result.message
     assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", marker]]
-    assert not list(sandbox.scratch.iterdir())
+    assert not list(sandbox.scratch.glob("*/closed"))
+    sandbox.judge._device.pairs.retire_idle_referees()
+    assert list(sandbox.scratch.iterdir()) == others
     eventually(lambda: not sandbox.fork_server.children(recursive=True))
 
 

@@ -202,9 +202,10 @@ def test_doctor_eval_and_a_starting_worker_name_a_broken_toolchain(host, tmp_pat
         (own("return launch(x, block=3)"), set()),
         (submission("raise RuntimeError"), {"triton"}),
         (submission("ctypes.string_at(8)"), {"triton"}),
-        (building("undeclared"), {"extension"}),
+        (building("undeclared"), {"compiler"}),
+        (building(0) + "raise RuntimeError", {"extension"}),
     ],
-    ids=["wrong", "a name", "syntax", "no answer", "a kernel", "a library's error", "a crash", "a build"],
+    ids=["wrong", "a name", "syntax", "no answer", "a kernel", "a library", "a crash", "a build", "after it"],
 )
 def test_the_host_is_checked_only_for_what_it_could_have_caused(judge, source, suspects):
     result = evaluate(judge, source)
