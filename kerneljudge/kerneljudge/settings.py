@@ -93,7 +93,8 @@ class Settings(ClientSettings):
     concurrency: PositiveInt | None = None
     """The number of evaluations that a worker runs at once.
 
-    By default it is 1 on the CPU. On a GPU it is 16, but at most one per core and per 4 GiB of GPU memory.
+    By default it is 1 on the CPU. On a GPU it is 16, but at most one per core and per 2 GiB of the worker's
+    share of the host, and one per 4 GiB of GPU memory.
     """
     max_builds: PositiveInt | None = None
     """The number of builds that run at once, over all workers that share a cache folder.

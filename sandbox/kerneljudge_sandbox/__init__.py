@@ -9,6 +9,7 @@ Each folder's docstring says which process runs it and what that process may tru
     runtime/           code that more than one kind of confined process uses
     referee/           confined: holds the reference, the seeds and the expected outputs
     candidate/         confined: runs the submission, and is untrusted once it has imported it
+    candidate/dry_run/ confined: tries the submission on fake tensors, without a GPU
     builder/           confined: compiles untrusted C++ and CUDA, without a GPU
     probe.py           confined: tests the device when a worker starts
     baseline_timer.py  confined: times the referee's baselines on a GPU
