@@ -3,7 +3,8 @@
     python benchmarks/timer_accuracy.py
 
 Needs a GPU that nothing else is using. CUPTI measures the same source in a process of its own, with none of
-kerneljudge's code: the median duration of its one kernel, on new inputs and with a cold L2 cache.
+kerneljudge's code: the median duration of its one kernel, on new inputs and with a cold L2 cache. Our
+evaluations then run together, with all of the worker's slots full.
 """
 
 import argparse
@@ -11,10 +12,12 @@ import multiprocessing
 import runpy
 import statistics
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+from kerneljudge import Result
 from kerneljudge.settings import Settings
+from kerneljudge_worker.device.admission import concurrency_of
 from kerneljudge_worker.device.nvml import choose_devices
 from kerneljudge_worker.evaluation.judge import Judge
 from timed_kernels import GRAPH, SIDE_STREAM, Kernel, evaluate, product, relu
@@ -52,8 +55,7 @@ def cupti_us(kernel: Kernel) -> float:
     return statistics.median(event.device_time for event in profile.events() if event.name == "measured")
 
 
-def row(judge: Judge, kernel: Kernel, truth_us: float, evaluations: int) -> list[str]:
-    results = [evaluate(judge, kernel.as_its_own_baseline()) for _ in range(evaluations)]
+def row(kernel: Kernel, truth_us: float, results: list[Result]) -> list[str]:
     if refusal := next((result.message for result in results if not result.time_us), None):
         raise SystemExit(f"{kernel.name}: {refusal}")
     time_us = statistics.median(result.time_us for result in results)
@@ -69,12 +71,16 @@ def main() -> None:
     evaluations = parser.parse_args().evaluations
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         truths_us = list(pool.map(cupti_us, kernels()))
-    with Judge(Settings(), choose_devices("cuda")[0], start_ahead=True) as judge:
+    gpu = choose_devices("cuda")[0]
+    slots = concurrency_of(Settings(), gpu)
+    with Judge(Settings(), gpu, start_ahead=True) as judge, ThreadPoolExecutor(slots) as threads:
+        jobs = [kernel.as_its_own_baseline() for kernel in kernels()] * evaluations
+        results = list(threads.map(lambda kernel: evaluate(judge, kernel), jobs))
         print(judge.environment.hardware, judge.environment.versions)
-        print("| Kernel | CUPTI, µs | Reported, µs | Difference, µs | Worst speed-up over itself (µs) |")
-        print("|---" * 5 + "|")
-        for kernel, truth_us in zip(kernels(), truths_us, strict=True):
-            print(f"| {' | '.join(row(judge, kernel, truth_us, evaluations))} |", flush=True)
+    print("| Kernel | CUPTI, µs | Reported, µs | Difference, µs | Worst speed-up over itself (µs) |")
+    print("|---" * 5 + "|")
+    for number, (kernel, truth_us) in enumerate(zip(kernels(), truths_us, strict=True)):
+        print(f"| {' | '.join(row(kernel, truth_us, results[number :: len(truths_us)]))} |")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
 from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
 from kerneljudge_sandbox.candidate.backends.triton_cache import unpack_triton_cache
-from kerneljudge_sandbox.candidate.error_causes import cause_of
+from kerneljudge_sandbox.candidate.failures import describe_failure
 from kerneljudge_sandbox.candidate.gpu_progress import GpuProgress
 from kerneljudge_sandbox.candidate.loading import extract, load_entry
 from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
@@ -32,7 +32,6 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     Done,
     ExportOutputs,
     ExtractCode,
-    Fault,
     LoadSubmission,
     ModuleConstructed,
     RunCalls,
@@ -44,7 +43,6 @@ from kerneljudge_sandbox.runtime.arena import Arena
 from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.calls import (
     CALIBRATION_CALLEE,
-    SubmissionFault,
     checked_outputs,
     construct,
     prepare_call,
@@ -56,7 +54,6 @@ from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, GuardedMemory
 from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
-from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception, is_out_of_resources
 from kerneljudge_sandbox.runtime.weights import checksums_of, copy_weights, match_weights
 
 
@@ -74,8 +71,6 @@ def main(channel: Channel) -> None:
             else:
                 with harness.reporting_progress():
                     reply = harness.handle(received.message, received.files)
-        except SubmissionFault as error:
-            reply = SubmissionFailed(fault=error.fault, message=str(error))
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
             reply = harness.failure(error)
         channel.send(reply, *files)
@@ -136,14 +131,7 @@ class _Harness:
             return self._run_calls(instruction, files)
 
     def failure(self, error: BaseException) -> SubmissionFailed:
-        """The report for an exception, with a verdict that is chosen by the exception's type and origin."""
-        is_compile_error = self._load_inline.raised(error) or self._triton.raised(error)
-        fault: Fault = "compile_error" if is_compile_error else "runtime_error"
-        return SubmissionFailed(
-            fault="resource_limit" if is_out_of_resources(error) else fault,
-            message=describe_exception(error, SUBMISSION_FILE),
-            cause=cause_of(error, self._device),
-        )
+        return describe_failure(error, self._device, self._load_inline, self._triton)
 
     def _construct(self, instruction: ConstructModule) -> ModuleConstructed:
         self._callee = None  # Frees the last case's weights.

@@ -86,6 +86,16 @@ def test_rounds_beside_other_work_are_dropped_and_in_the_end_get_the_evaluation_
         gpu.sampler.sample(rounds_of(gpu, *[900] * 4), 1)
 
 
+@pytest.mark.parametrize(
+    ("probes", "is_quiet"),
+    [([IDLE], True), ([BUSY, IDLE, IDLE, IDLE], True), ([BUSY, IDLE, IDLE] * 9, False)],
+    ids=["quiet", "interrupted once", "lucky beside a kernel"],
+)
+def test_after_a_busy_probe_one_quiet_probe_is_not_enough(probes, is_quiet):
+    with timing(*probes, then=BUSY) as gpu:
+        assert gpu.contention.is_quiet() == is_quiet
+
+
 def test_a_round_waits_for_the_queued_work_of_an_evaluation_that_is_under_way_and_for_no_other():
     with timing(*[BUSY] * 99) as gpu, gpu.lock.admit(1, gpu.device_handle.budgets.fresh_copy()) as other:
         other.hold("shared")

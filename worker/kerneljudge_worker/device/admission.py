@@ -25,6 +25,7 @@ _COPIES_OF_A_CALL = 6
 _COPIES_OF_THE_WEIGHTS = 3
 _PROBLEMS_REMEMBERED = 4096
 _SCARCE_SHARE = 0.1
+_SPARE_SHARE = 0.3  # With less of the memory free, idle referees are ended.
 _MAX_CONCURRENCY = 16
 _POLL_INTERVAL_S = 0.25
 
@@ -89,8 +90,12 @@ class SharedDevice:
             if len(self._sizes) > _PROBLEMS_REMEMBERED:
                 del self._sizes[next(iter(self._sizes))]
 
-    def is_nearly_full(self) -> bool:
-        return self._free_bytes() < _SCARCE_SHARE * self._lock.memory_bytes
+    def is_nearly_full(self, call_bytes: int | None) -> bool:
+        """Return whether a call of that size, or of an unknown size, may have failed to get memory."""
+        enough_bytes = _SCARCE_SHARE * self._lock.memory_bytes
+        if call_bytes is not None:
+            enough_bytes = min(enough_bytes, _PROCESSES_BYTES + call_bytes)
+        return self._free_bytes() < enough_bytes
 
     def close(self) -> None:
         self._polling.close()
@@ -103,7 +108,8 @@ class SharedDevice:
         gpu, sharing = self.processes.gpu, self._lock.count_sharing()
         self._lock.gpu_busy_share = (gpu.utilisation() or 0) if gpu and sharing else 0
         self._speed = self._lowest_speed() if sharing > 1 else 1
-        self.pairs.referees.trim(0 if sharing and self.is_nearly_full() else None)
+        is_wanted = sharing and self._free_bytes() < _SPARE_SHARE * self._lock.memory_bytes
+        self.pairs.referees.trim(0 if is_wanted else None)
 
     def _lowest_speed(self) -> float:
         """Return the least share of its own speed that an evaluation has, beside those that are running.

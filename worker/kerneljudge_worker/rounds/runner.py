@@ -85,6 +85,8 @@ class RoundRunner:
         self.device_handle = device_handle
         self.rules = rules
         self.has_candidate = True
+        self.call_bytes: int | None = None
+        """The size of the latest call's inputs and outputs, once the case has had one."""
         self._current: CaseRecord | None = None
         self._varies_alike = False
 
@@ -131,7 +133,7 @@ class RoundRunner:
 
     def construct(self, record: CaseRecord) -> WeightFindings:
         """Construct both models for the case."""
-        self._current = None
+        self._current = self.call_bytes = None
         case = BeginCase(
             parameters=record.parameters,
             arrangement=record.arrangement,
@@ -172,6 +174,7 @@ class RoundRunner:
         if len(prepared.message.run.calls) != len(variants):
             close_files(prepared.files)
             raise self.referee.out_of_turn()
+        self.call_bytes = prepared.message.call_bytes
         record.reference_us = min(record.reference_us, 1e6 * self.referee.latest_s / len(variants))
         finished = self._run(prepared, turn, record.call_us + record.reference_us)
         passed = finished.passed

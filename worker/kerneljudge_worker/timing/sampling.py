@@ -76,7 +76,7 @@ class Sampler:
         yield
         if self._device_handle.has_turn:  # A round that has stalled has given it up.
             self._was_disturbed = not self._is_quiet()
-            if not self._is_exclusive:
+            if self._was_disturbed or not self._is_exclusive:
                 self._device_handle.hold("shared")
 
     def sample(

@@ -19,6 +19,7 @@ from kerneljudge_sandbox.candidate.backends.triton_cache import pack_triton_cach
 from kerneljudge_sandbox.candidate.dry_run.problem import ProblemFindings, examine_problem
 from kerneljudge_sandbox.candidate.dry_run.watching import Watcher
 from kerneljudge_sandbox.candidate.error_causes import cause_of
+from kerneljudge_sandbox.candidate.failures import describe_failure
 from kerneljudge_sandbox.candidate.loading import extract, load_entry
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension, ExtensionBuilt
 from kerneljudge_sandbox.ipc.candidate_messages import (
@@ -26,13 +27,11 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     Done,
     ExtractCode,
     LoadSubmission,
-    SubmissionFailed,
 )
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_INSTRUCTION, DryRun, DryRunFinished
 from kerneljudge_sandbox.runtime.arguments import DTYPES
 from kerneljudge_sandbox.runtime.calls import SubmissionFault, construct
-from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception
 
 _SPARE_BYTES = 1 << 30
 
@@ -52,7 +51,7 @@ def main(channel: Channel) -> None:
         try:
             channel.send(extract(instruction))
         except SubmissionFault as error:
-            channel.send(SubmissionFailed(fault=error.fault, message=str(error)))
+            channel.send(describe_failure(error, "cuda"))
     findings = examine_problem(instruction, channel)
     finished = trial.run(instruction, findings) if findings else DryRunFinished(doubt="the problem's inputs")
     archive = pack_triton_cache()
@@ -116,7 +115,7 @@ class _Trial:
                 self._load_and_call(run, findings)
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
             if self._is_certain(error):
-                failure = self._failure(error)
+                failure = describe_failure(error, "cuda", self._load_inline, self._triton)
             else:
                 self._doubt.add(f"a {type(error).__name__}")
         # The size of the GPU is unknown, but the referee holds several copies of the reference's tensors.
@@ -158,13 +157,3 @@ class _Trial:
             return True
         is_from_code = self._triton.raised(error) or self._watcher.is_from_plain_python(error)
         return is_from_code and cause_of(error, "cuda") == "code"
-
-    def _failure(self, error: BaseException) -> SubmissionFailed:
-        if isinstance(error, SubmissionFault):
-            return SubmissionFailed(fault=error.fault, message=str(error))
-        is_compile_error = self._load_inline.raised(error) or self._triton.raised(error)
-        return SubmissionFailed(
-            fault="compile_error" if is_compile_error else "runtime_error",
-            message=describe_exception(error, SUBMISSION_FILE),
-            cause=cause_of(error, "cuda"),
-        )
