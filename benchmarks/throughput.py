@@ -11,6 +11,7 @@ service, and then N times in between solutions from all over the batch.
 """
 
 import argparse
+import math
 import statistics
 import time
 from collections import Counter
@@ -23,12 +24,14 @@ from workloads import FOLDER_HELP, TRITON, Workload, relu, warmup_workload, work
 
 _IDLE_RUNS = 3
 _PEER_STEP = 10
+_MOST = 0.95
 
 
 def report_rate(service: BenchmarkService, workloads: list[Workload]) -> float:
     """Judges the workloads, and prints their verdicts, each phase's time and the evaluations per hour."""
     started = time.perf_counter()
-    results = service.judge_all(workloads)
+    sent = [service.send(workload.with_unique_names()) for workload in workloads]
+    results = list(map(service.result, sent))
     elapsed_s = time.perf_counter() - started
     for workload, result in zip(workloads, results, strict=True):
         if result.verdict != "accepted":
@@ -38,6 +41,10 @@ def report_rate(service: BenchmarkService, workloads: list[Workload]) -> float:
     for phase in ("build_s", "verify_s", "time_s"):
         spent_s = [getattr(result.phases, phase) for result in results if result.phases]
         print(f"{phase}: median {statistics.median(spent_s):.2f}, in all {sum(spent_s):.0f}")
+    finished = sorted(service.client.get(submission.id).finished_at for submission in sent)
+    most = math.ceil(_MOST * len(sent))  # A submission that hangs ends the batch long after the others.
+    most_s = (finished[most - 1] - sent[0].created_at).total_seconds()
+    print(f"The first {most} took {most_s:.0f} s: {3600 * most / most_s:,.0f} an hour.")
     per_hour = 3600 * len(workloads) / elapsed_s
     print(
         f"{len(workloads)} evaluations in {elapsed_s:.0f} s: {per_hour:,.0f} an hour.",

@@ -1,7 +1,6 @@
 """The wrapper around a problem's own code. Whatever that code raises becomes a `ProblemFault`."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -38,16 +37,12 @@ from kerneljudge_sandbox.runtime.tracebacks import (
     printable,
 )
 from kerneljudge_sandbox.runtime.weights import checksums_of, weights_of
+from kerneljudge_sandbox.stream_use import may_use_streams
 
 T = TypeVar("T")
 
 RunPrecision = Literal["same", "no_tf32", "float64"]
 
-_PLAIN_LIBRARIES = "torch|math|numpy|typing|collections|kerneljudge_problems"
-# A stream, or an import of anything that could hide one.
-_OTHER_STREAMS = re.compile(
-    rf"(?im)stream|__import__|^\s*(?:import|from)\s+(?!(?:{_PLAIN_LIBRARIES})\b)|^\s*import .*,"
-)
 _FILENAME = "reference.py"
 _FILENAME_BESIDE_MODULES = f"problem_{_FILENAME}"  # One of them may be named `reference`.
 
@@ -103,9 +98,7 @@ class Reference:
         self.is_cast = False
         """Whether that cast has changed the type of an input or a weight."""
         self.device = device
-        self._may_use_streams = any(
-            map(_OTHER_STREAMS.search, [problem_spec.source, *problem.modules.values()])
-        )
+        self._may_use_streams = may_use_streams(problem_spec.source, *problem.modules.values())
         self.allows_tf32 = problem.allow_tf32
         self._is_strict = problem_spec.checks == "strict"
         with attributing_to_problem("its import"):

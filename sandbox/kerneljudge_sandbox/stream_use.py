@@ -1,0 +1,33 @@
+"""A cautious test of whether some code may use a CUDA stream besides the default one.
+
+The worker and the referee save time on code that cannot. Code that hides its streams harms only itself.
+"""
+
+import re
+
+# Any other library could hide a stream.
+_PLAIN_LIBRARIES = frozenset(
+    "collections functools itertools kerneljudge_problems math numpy os torch triton typing".split()
+)
+_IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from\s+(\S+)\s+import\b|import\s+([^;#\n]+))")
+_OWN_STREAMS = re.compile(r"(?i)stream|__import__")
+# What may spread its work over several streams inside, and join them before it returns.
+_INNER_STREAMS = re.compile(
+    r"(?i)graph|compile|jit\.(?:script|trace)|conv|rnn|lstm|gru|fft|linalg|cudnn|cublas"
+)
+
+
+def may_use_streams(*texts: str) -> bool:
+    """Whether the code may leave work on another stream."""
+    imported = (
+        name.strip().partition(" ")[0].partition(".")[0]
+        for text in texts
+        for module, modules in _IMPORT.findall(text)
+        for name in (module or modules).split(",")
+    )
+    return any(map(_OWN_STREAMS.search, texts)) or not _PLAIN_LIBRARIES.issuperset(imported)
+
+
+def may_overlap_kernels(*texts: str) -> bool:
+    """Whether the code, or a library that it calls, may run kernels side by side."""
+    return may_use_streams(*texts) or any(map(_INNER_STREAMS.search, texts))
