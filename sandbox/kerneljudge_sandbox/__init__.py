@@ -13,6 +13,5 @@ Each folder's docstring says which process runs it and what that process may tru
     builder/           confined: compiles untrusted C++ and CUDA, without a GPU
     probe.py           confined: tests the device when a worker starts
     baseline_timer.py  confined: times the referee's baselines on a GPU
-    stream_use.py      tells from its text whether code may use other CUDA streams
     toolchain.py       finds the host's compilers and libraries, for the worker
 """

@@ -83,15 +83,6 @@ def test_a_dry_run_refuses_as_the_gpu_does_and_needs_no_context(judge, forward, 
     assert tried.is_accepted or tried.message == real.message
 
 
-@pytest.mark.parametrize(("top", "queues"), [("", "2"), ("SIDE = torch.cuda.Stream()", None)])
-def test_only_a_submission_without_streams_gets_few_hardware_queues(judge, top, queues):
-    asserting = f"assert torch.os.environ.get('CUDA_DEVICE_MAX_CONNECTIONS') == {queues!r}"
-    source = own(f"out = launch(x)\n{asserting}\nreturn out", top).replace("import ctypes, os, sys, time", "")
-    with mock.patch.object(judge, "_is_worth_a_dry_run", return_value=True):
-        result = evaluate(judge, source, mode="score")
-    assert result.time_us == pytest.approx(4, abs=3), result.message
-
-
 def test_a_kept_referee_shows_a_candidate_nothing_of_the_last_one(judge):
     finding = """
     import gc

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -59,10 +58,7 @@ from kerneljudge_sandbox.runtime.weights import checksums_of, copy_weights, matc
 
 
 def main(channel: Channel) -> None:
-    set_up = channel.receive(SET_UP_DEVICE)
-    if set_up.hardware_queues:
-        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = str(set_up.hardware_queues)
-    harness = _Harness(set_up.device, channel)
+    harness = _Harness(channel.receive(SET_UP_DEVICE).device, channel)
     channel.send(Done())  # A failure before this is ours: the source has not arrived yet.
     while True:
         received = channel.receive_with_files(CANDIDATE_INSTRUCTION)

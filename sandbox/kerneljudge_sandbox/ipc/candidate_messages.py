@@ -67,8 +67,6 @@ class SetUpDevice(Model):
 
     kind: Literal["set_up_device"] = "set_up_device"
     device: Device
-    hardware_queues: int | None = None
-    """For a candidate on a GPU, how many of its streams can overlap, if not as many as usual."""
 
 
 class ExtractCode(Model):

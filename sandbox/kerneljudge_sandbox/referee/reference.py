@@ -22,6 +22,7 @@ from kerneljudge_sandbox.referee.large_modules import (
 )
 from kerneljudge_sandbox.referee.module_state import ModuleState, copy_model, upcast
 from kerneljudge_sandbox.referee.secret_seeds import SecretSeeds
+from kerneljudge_sandbox.referee.stream_use import may_use_streams
 from kerneljudge_sandbox.referee.torch_flags import default_dtype, filling_empty_tensors, fp32_precision
 from kerneljudge_sandbox.runtime.arguments import DTYPES, dtype_name, pack, unpack
 from kerneljudge_sandbox.runtime.calls import call_with_parameters, construct, prepare_call, seed_generators
@@ -37,7 +38,6 @@ from kerneljudge_sandbox.runtime.tracebacks import (
     printable,
 )
 from kerneljudge_sandbox.runtime.weights import checksums_of, weights_of
-from kerneljudge_sandbox.stream_use import may_use_streams
 
 T = TypeVar("T")
 

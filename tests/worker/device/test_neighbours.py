@@ -154,6 +154,15 @@ def test_a_fault_that_others_cannot_have_caused_is_not_tried_again_alone(shared,
         assert evaluate(shared, PLAIN, reference("return 1 / 0")).verdict == "problem_error"
 
 
+def test_a_reference_that_hangs_as_the_baseline_does_not_keep_its_turn(shared, pool, monkeypatch):
+    monkeypatch.setattr("kerneljudge_worker.rounds.baseline_round._PATIENCE_S", 0.2)
+    is_timed = "any('baseline_calls' in frame.filename for frame in traceback.extract_stack())"
+    problem = "import time, traceback\n" + reference(f"return time.sleep(999 * {is_timed}) or x.relu()")
+    with concurrent_build(shared, pool):
+        result = evaluate(shared, PLAIN, problem, mode="score")
+    assert (result.verdict, "took far too long" in result.message) == ("problem_error", True), result.message
+
+
 def test_a_problem_that_proved_large_is_admitted_alone_the_next_time(shared, pool):
     large = RELU + "# large"
     shared._device.record_memory_use(large, psutil.virtual_memory().total, 0)

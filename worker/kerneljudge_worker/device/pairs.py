@@ -16,7 +16,6 @@ from kerneljudge_worker.exceptions import Abandoned
 
 _STARTS_AT_ONCE = 7  # The driver makes one context at a time, and exclusive timing waits for them all.
 _MAX_SPARES = 2
-_FEW_HARDWARE_QUEUES = 2
 _KEPT_MEMORY_SHARE = 1 / 8
 
 
@@ -40,7 +39,6 @@ class PairSupply:
         *,
         start_ahead: bool,
     ) -> None:
-        self._processes = processes
         self._lock = lock
         self._new_budgets = new_budgets
         self._starter = futures.ThreadPoolExecutor(_STARTS_AT_ONCE, "start")
@@ -61,24 +59,20 @@ class PairSupply:
 
     @contextlib.contextmanager
     def open_pair(
-        self, device_handle: DeviceHandle, key: RefereeKey, *, reuse: bool, is_single_stream: bool
+        self, device_handle: DeviceHandle, key: RefereeKey, *, reuse: bool
     ) -> Iterator[ProcessPair]:
-        """Yield a pair. The caller must not hold the device lock, and does not afterwards.
-
-        `is_single_stream` says that the submission runs no kernels side by side. Its candidate then needs few
-        hardware queues, and making those is a third of the driver's work for a context.
-        """
+        """Yield a pair. The caller must not hold the device lock, and does not afterwards."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._replenish)  # Any earlier, and timing would have to wait for the starts.
             stack.callback(device_handle.hold, None)
             with device_handle.budgets.waiting():
-                starting = self._start_single_stream() if is_single_stream else self._candidates.take()
+                starting = self._candidates.take()
                 try:
                     if self.referees.is_busy(key):  # It may be free by the time that the candidate is ready.
                         futures.wait([starting])
                     referee = stack.enter_context(self.referees.using(key, self._take_referee, reuse=reuse))
                 except BaseException:
-                    starting.add_done_callback(self._end_unused)
+                    self._candidates.put_back(starting)
                     raise
                 candidate = stack.enter_context(contextlib.closing(starting.result()))
             stack.callback(device_handle.detach_all)
@@ -109,14 +103,6 @@ class PairSupply:
         self._new_referees.close()
         self._starter.shutdown()
         self._ender.shutdown()
-
-    def _start_single_stream(self) -> futures.Future[ReadyProcess]:
-        start = partial(self._processes.start_candidate, _FEW_HARDWARE_QUEUES)
-        return self._starter.submit(self._start, start, "candidate")
-
-    def _end_unused(self, started: futures.Future[ReadyProcess]) -> None:
-        if started.exception() is None:
-            self._end_later(started.result())
 
     def _take_referee(self) -> ReadyProcess:
         return self._new_referees.take().result()

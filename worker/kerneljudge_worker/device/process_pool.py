@@ -67,6 +67,10 @@ class ProcessPool:
                 return spare
         return self._executor.submit(self._start)
 
+    def put_back(self, unused: Future[ReadyProcess]) -> None:
+        with self._spares_lock:
+            self._spares.append(unused)
+
     def close(self) -> None:
         while spare := self._pop():
             if _is_usable(spare):

@@ -86,8 +86,8 @@ class ProcessFactory:
             versions={"kerneljudge": __version__, "evaluator": EVALUATOR_VERSION, **versions, **driver},
         )
 
-    def start_candidate(self, hardware_queues: int | None = None) -> ConfinedProcess:
-        return self._start_on_the_device(_CANDIDATE, self._policy(self._layers), hardware_queues)
+    def start_candidate(self) -> ConfinedProcess:
+        return self._start_on_the_device(_CANDIDATE, self._policy(self._layers))
 
     def start_builder(self) -> ConfinedProcess:
         return self._start_without_the_device(_BUILDER)
@@ -105,12 +105,10 @@ class ProcessFactory:
         self.baseline_timer.close()
         self.builds.support.close()
 
-    def _start_on_the_device(
-        self, module: str, policy: Policy, hardware_queues: int | None = None
-    ) -> ConfinedProcess:
+    def _start_on_the_device(self, module: str, policy: Policy) -> ConfinedProcess:
         process = self._launcher.launch(module, policy)
         with contextlib.suppress(ChannelClosed):  # `await_ready` reports it.
-            process.channel.send(SetUpDevice(device=self.device, hardware_queues=hardware_queues))
+            process.channel.send(SetUpDevice(device=self.device))
         return process
 
     def _start_without_the_device(self, module: str) -> ConfinedProcess:

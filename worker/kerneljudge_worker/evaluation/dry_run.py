@@ -10,7 +10,6 @@ from kerneljudge_problems.parser import public_code
 from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted
 from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_REPORT, DryRun, DryRunFinished
-from kerneljudge_sandbox.stream_use import may_overlap_kernels
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.admission import SharedDevice
@@ -52,10 +51,6 @@ def dry_run(state: EvaluationState, device: SharedDevice) -> None:
     if finished.failure is not None and not process.was_killed:
         state.is_loaded, state.extensions = finished.is_loaded, reports.extensions
         raise explain_refusal(state, reports, reports.refusal_for(finished.failure))
-    if state.extracted is not None:  # It can use what the problem defines.
-        problem = state.problem
-        texts = state.extracted.code, problem.source, *problem.declaration.modules.values()
-        state.is_single_stream = not may_overlap_kernels(*texts)
     if finished.doubt:
         _log.debug("The dry run was in doubt about %r.", finished.doubt)
     if finished.call_bytes is not None:

@@ -78,9 +78,7 @@ def _run_once(
     key = RefereeKey(state.task.team, state.problem.source, state.task.request.reference is not None)
     was_reused = False
     try:
-        with device.pairs.open_pair(
-            device_handle, key, reuse=reuse, is_single_stream=state.is_single_stream
-        ) as pair:
+        with device.pairs.open_pair(device_handle, key, reuse=reuse) as pair:
             was_reused = pair.referee.evaluations > 0
             rounds = RoundRunner(pair, device.processes, device_handle, state.rules, state.compiled)
             with _keeping_the_referee(rounds):

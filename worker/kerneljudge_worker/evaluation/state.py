@@ -39,8 +39,6 @@ class EvaluationState:
     compiled: Compiled
     memory_use: tuple[int, int] | None = None
     """The sizes of a call and of the weights, as a dry run has reported them."""
-    is_single_stream: bool = False
-    """Whether a dry run has found no sign that the submission runs kernels side by side."""
     was_gpu_busy: bool = False
     """Whether in an earlier run the GPU became busy while the submission was timed, and stayed so."""
     extracted: CodeExtracted | None = None

@@ -10,7 +10,8 @@ from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.rounds.runner import RoundRunner, Turn
 
 _PATIENCE_S = 10
-_PATIENCE_FACTOR = 100  # A problem's own baseline can be much slower than its reference.
+_PATIENCE_FACTOR = 3
+_NAMED_PROBLEM_FACTOR = 100  # Its own baselines can be much slower than its reference.
 
 
 def run_baseline_round(
@@ -18,8 +19,9 @@ def run_baseline_round(
 ) -> list[float]:
     """Return the readings for calls of a baseline of the current case, or with no name, to calibrate."""
     run, referee = RunBaseline(name=name, calls=calls), rounds.referee
+    factor = _PATIENCE_FACTOR if rounds.pair.referee.key.is_inline else _NAMED_PROBLEM_FACTOR
     with turn():
-        deadline = time.monotonic() + _PATIENCE_S + _PATIENCE_FACTOR * calls * reference_us / 1e6
+        deadline = time.monotonic() + _PATIENCE_S + factor * calls * reference_us / 1e6
 
         def check_deadline(check_timer: DeadlineCheck = lambda: None) -> None:
             check_timer()

@@ -1,7 +1,4 @@
-"""A cautious test of whether some code may use a CUDA stream besides the default one.
-
-The worker and the referee save time on code that cannot. Code that hides its streams harms only itself.
-"""
+"""A cautious test of whether a problem's code may use a CUDA stream besides the default one."""
 
 import re
 
@@ -11,10 +8,6 @@ _PLAIN_LIBRARIES = frozenset(
 )
 _IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from\s+(\S+)\s+import\b|import\s+([^;#\n]+))")
 _OWN_STREAMS = re.compile(r"(?i)stream|__import__")
-# What may spread its work over several streams inside, and join them before it returns.
-_INNER_STREAMS = re.compile(
-    r"(?i)graph|compile|jit\.(?:script|trace)|conv|rnn|lstm|gru|fft|linalg|cudnn|cublas"
-)
 
 
 def may_use_streams(*texts: str) -> bool:
@@ -26,8 +19,3 @@ def may_use_streams(*texts: str) -> bool:
         for name in (module or modules).split(",")
     )
     return any(map(_OWN_STREAMS.search, texts)) or not _PLAIN_LIBRARIES.issuperset(imported)
-
-
-def may_overlap_kernels(*texts: str) -> bool:
-    """Whether the code, or a library that it calls, may run kernels side by side."""
-    return may_use_streams(*texts) or any(map(_INNER_STREAMS.search, texts))
