@@ -38,9 +38,9 @@ tools:
 support: install tools
 	KERNELJUDGE_SUPPORT_DIR=.support .venv/bin/kerneljudge build-support
 
-# pip would compile on one core, and the packages' own tests too. A few of their files need a later Python.
+# pip would compile on one core, and much that the tests hardly import. A few files need a later Python.
 PIP_INSTALL = .venv/bin/python -m pip install --quiet --no-compile
-COMPILE = .venv/bin/python -W ignore -m compileall -qq -x '/tests/'
+COMPILE = .venv/bin/python -W ignore -m compileall -qq -x '/(tests|testing|pip|setuptools|mypyc?|fontTools|selenium)/'
 
 # torch comes first, so that it is compiled while the rest is installed.
 .venv/installed: pyproject.toml requirements-dev.txt

@@ -114,9 +114,16 @@ def _short_sampling_on_the_cpu(request):
 
 
 @pytest.fixture(scope="session")
-def judge():
+def _shared_judge():
     with Judge(Settings(), None) as judge:
         yield judge
+
+
+@pytest.fixture(scope="module")
+def judge(_shared_judge):
+    yield _shared_judge
+    # Or their keepers would go on measuring them, during all the tests that need no judge.
+    _shared_judge._device.pairs.retire_idle_referees()
 
 
 @pytest.fixture
