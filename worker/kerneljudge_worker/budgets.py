@@ -17,7 +17,8 @@ Every wait checks ten times as often, so a longer gap means that the worker itse
 """
 _SHARED_GRACE_S = 2
 """How much longer an evaluation may take beside others. Their processes hold the driver up as they start."""
-_ALLOWANCE_FACTOR = 2
+ALLOWANCE_FACTOR = 2
+"""How many times as long as the reference a submission may take for a step, free of charge."""
 
 
 @dataclass
@@ -105,7 +106,7 @@ class TimeBudgets:
     def allowing(self, problem_s: float) -> Iterator[None]:
         """Do not charge the submission for what the problem itself needs: the same step took it that long."""
         running, before_s = self.running, self.running.left_s
-        running.left_s += _ALLOWANCE_FACTOR * problem_s
+        running.left_s += ALLOWANCE_FACTOR * problem_s
         try:
             yield
         finally:

@@ -5,8 +5,6 @@ from typing import Self
 from kerneljudge.models.results import Verdict
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 
-LOAD_DEPENDENT_VERDICTS = (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT)
-"""The verdicts that can depend on what else the host was doing."""
 MAX_RESTARTS_AFTER_KILL = 2
 """How many times work is started again after the host has killed one of its processes."""
 

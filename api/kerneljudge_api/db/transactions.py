@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]
+
+_MAX_PARAMETERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,11 @@ def read_request(db: Connection, submission: int) -> SubmissionRequest:
     """Returns the request of the submission with that number."""
     text = db.execute(select(requests.c.request).where(requests.c.submission == submission)).scalar_one()
     return SubmissionRequest.model_validate_json(text)
+
+
+def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Splits the items into chunks, since the database limits the parameters of one statement."""
+    return (items[start : start + _MAX_PARAMETERS] for start in range(0, len(items), _MAX_PARAMETERS))
 
 
 def is_id(text: str) -> bool:

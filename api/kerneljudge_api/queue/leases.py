@@ -12,7 +12,7 @@ from kerneljudge.models.evaluations import Purpose
 from kerneljudge.models.submissions import Status, SubmissionRequest
 from kerneljudge.models.worker_protocol import Job
 from kerneljudge_api.db.schema import evaluations, problem_texts, requests, submissions, workers
-from kerneljudge_api.db.transactions import AnyRow, Transaction, is_id, now
+from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, is_id, now
 from kerneljudge_api.queue import waiting
 from kerneljudge_api.queue.jobs import RUNNING
 from kerneljudge_api.queue.lanes import account_of, team_of_submission
@@ -45,7 +45,6 @@ _EXPIRED = (
     .outerjoin_from(evaluations, workers, workers.c.holder == E.holder)
     .where(RUNNING, E.lease_until < bindparam("now"))
 )
-_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
 
 
 def lease_next_jobs(
@@ -70,17 +69,15 @@ def renew(db: Connection, claims: Sequence[HeldJobs], lease_s: float) -> list[li
     """
     ids = [job for _, attempts in claims for job in attempts if is_id(job)]
     held: dict[tuple[str, str, int], int] = {}
-    for start in range(0, len(ids), _MAX_PARAMETERS):
-        rows = db.execute(_SELECT_HOLDERS, {"ids": ids[start : start + _MAX_PARAMETERS]})
+    for chunk in in_chunks(ids):
+        rows = db.execute(_SELECT_HOLDERS, {"ids": chunk})
         held |= {
             (row.holder, row.id, row.attempts): row.number for row in rows if row.status == Status.RUNNING
         }
     found = [{job: held.get((holder, job, attempts[job])) for job in attempts} for holder, attempts in claims]
     kept = [number for numbers in found for number in numbers.values() if number]
-    for start in range(0, len(kept), _MAX_PARAMETERS):
-        db.execute(
-            _EXTEND, {"numbers": kept[start : start + _MAX_PARAMETERS], "lease_until": _lease_end(lease_s)}
-        )
+    for extended in in_chunks(kept):
+        db.execute(_EXTEND, {"numbers": extended, "lease_until": _lease_end(lease_s)})
     return [[job for job, number in numbers.items() if not number] for numbers in found]
 
 

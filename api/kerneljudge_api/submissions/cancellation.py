@@ -4,14 +4,12 @@ from sqlalchemy import ColumnElement, select
 
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations, submissions
-from kerneljudge_api.db.transactions import Transaction, get_by_id
+from kerneljudge_api.db.transactions import Transaction, get_by_id, in_chunks
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.submissions import repeats, store
 
 E, S = evaluations.c, submissions.c
-
-_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
 
 
 def cancel(tx: Transaction, submission_id: str) -> None:
@@ -28,8 +26,7 @@ def cancel_all(tx: Transaction, condition: ColumnElement[bool]) -> None:
     unfinished = condition & S.status.in_([Status.QUEUED, Status.RUNNING])
     query = select(S.number.label("submission"), S.id.label("submission_id"), S.batch, S.status)
     rows = tx.db.execute(query.where(unfinished)).all()
-    for start in range(0, len(rows), _MAX_PARAMETERS):
-        chunk = rows[start : start + _MAX_PARAMETERS]
+    for chunk in in_chunks(rows):
         jobs.cancel(tx, E.submission.in_([row.submission for row in chunk]))
         store.finish(tx, [(row, {"status": Status.CANCELLED}) for row in chunk])
     if any(row.status == Status.RUNNING for row in rows):

@@ -26,6 +26,7 @@ SELECT_JOBS = select(
     S.status.label("submission_status"),
     S.id.label("submission_id"),
 ).join_from(evaluations, submissions, S.number == E.submission)
+SELECT_JOBS_BY_IDS = SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
 UPDATE_EVALUATION = update(evaluations).where(E.number == bindparam("of"))
 _UNCONFIRMED_NOTE = " It is not ranked, since it could not be measured a second time. Send it again."
 

@@ -4,8 +4,8 @@ To settle a job is to answer it if the cache can, to make it wait if the cache s
 leave it in its lane or put it back there. Whatever can change that choice calls a function here.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from sqlalchemy import bindparam, select, update
 
@@ -13,19 +13,16 @@ from kerneljudge.models.evaluations import Purpose
 from kerneljudge.models.results import Phases, Result
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations
-from kerneljudge_api.db.transactions import AnyRow, Transaction, now
+from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, now
 from kerneljudge_api.queue import waiting
 from kerneljudge_api.queue.waiting import WAITING
 from kerneljudge_api.submissions import first_results, result_cache
-from kerneljudge_api.submissions.first_results import SELECT_JOBS
+from kerneljudge_api.submissions.first_results import SELECT_JOBS, SELECT_JOBS_BY_IDS
 from kerneljudge_api.submissions.result_cache import Lookup
 
 E = evaluations.c
-T = TypeVar("T")
 
-_MAX_PARAMETERS = 10_000  # The database limits the parameters of one statement.
 _HAS_DIGEST = E.digest.in_(bindparam("digests", expanding=True))
-_SELECT_BY_IDS = SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
 _SELECT_BY_DIGESTS = SELECT_JOBS.where(_HAS_DIGEST, E.status == bindparam("status"))
 _DIGESTS_OF = select(E.digest).where(E.submission.in_(bindparam("of", expanding=True)))
 _WAITING_DIGESTS = select(E.digest).where(E.status == WAITING)
@@ -36,11 +33,11 @@ _MUST_RUN = _MUST_RUN.values(status=Status.QUEUED, digest=None)
 def settle_new(tx: Transaction, stored: Sequence[Mapping[str, Any]]) -> set[str]:
     """Settles the submissions that `store.add` has returned. Returns the ids of those that left the queue."""
     left = set[str]()
-    for chunk in _chunks([(row["id"], row["digest"]) for row in stored if row["digest"]]):
+    for chunk in in_chunks([(row["id"], row["digest"]) for row in stored if row["digest"]]):
         lookup = Lookup(tx, {digest for _, digest in chunk})
         found = lookup.digests_found
         if ids := [job_id for job_id, digest in chunk if digest in found]:
-            left |= _settle(tx, lookup, tx.db.execute(_SELECT_BY_IDS, {"ids": ids}).all())
+            left |= _settle(tx, lookup, tx.db.execute(SELECT_JOBS_BY_IDS, {"ids": ids}).all())
     if left:
         tx.queued_jobs = [job for job in tx.queued_jobs if job.id not in left]
     return left
@@ -48,7 +45,7 @@ def settle_new(tx: Transaction, stored: Sequence[Mapping[str, Any]]) -> set[str]
 
 def settle(tx: Transaction, digests: Collection[str | None]) -> None:
     """Settles every queued or waiting job that has one of the digests."""
-    for chunk in _chunks([digest for digest in set(digests) if digest]):
+    for chunk in in_chunks([digest for digest in set(digests) if digest]):
         lookup = Lookup(tx, chunk)
         jobs = list(tx.db.execute(_SELECT_BY_DIGESTS, {"digests": chunk, "status": WAITING}))
         if found := list(lookup.digests_found.intersection(chunk)):
@@ -125,7 +122,3 @@ def _as_repeat(job: AnyRow, origin: AnyRow, result: Result) -> Result:
     phases = Phases(queue_s=round(max((now() - job.created_at).total_seconds(), 0), 4))
     own = {"cached": True, "cached_from": origin.id, "phases": phases, "ranked": origin.is_rankable}
     return first_results.decide_ranked(job, result.model_copy(update=own))
-
-
-def _chunks(items: list[T]) -> Iterator[list[T]]:
-    return (items[start : start + _MAX_PARAMETERS] for start in range(0, len(items), _MAX_PARAMETERS))

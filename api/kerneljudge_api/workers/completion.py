@@ -5,7 +5,7 @@ A row here is one that `read_unfinished` returned: the evaluation, with some col
 
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import Result
@@ -20,12 +20,10 @@ from kerneljudge_api.submissions.first_results import conditions, decide_ranked,
 
 E = evaluations.c
 
-_SELECT_BY_IDS = first_results.SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
-
 
 def read_unfinished(tx: Transaction, evaluation_ids: Sequence[str]) -> dict[str, AnyRow]:
     """Returns, by id, the rows of those evaluations that are neither done nor cancelled."""
-    rows = tx.db.execute(_SELECT_BY_IDS, {"ids": list(filter(is_id, evaluation_ids))})
+    rows = tx.db.execute(first_results.SELECT_JOBS_BY_IDS, {"ids": list(filter(is_id, evaluation_ids))})
     return {row.id: row for row in rows if row.status not in (Status.DONE, Status.CANCELLED)}
 
 

@@ -21,7 +21,7 @@ def timing(*probes, then=IDLE, was_shared=True):
     """Yield a stand-in for a `RoundRunner`, with its `sampler`. Its probes give those answers, and `then`."""
     answers, lock = iter([IDLE, *probes]), DeviceLock(100)
     with lock.admit(1, TimeBudgets(60, Settings(), threading.Event())) as device_handle:
-        device_handle.was_shared = was_shared
+        device_handle.budgets.is_shared = was_shared
         device_handle.hold("shared")
         timer = SimpleNamespace(probe=lambda: next(answers, then))
         contention = ContentionDetector(timer)

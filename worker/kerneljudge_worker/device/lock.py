@@ -30,8 +30,6 @@ class DeviceHandle:
     def __init__(self, lock: "DeviceLock", memory_bytes: int, budgets: TimeBudgets) -> None:
         self.memory_bytes = memory_bytes
         self.held: LockMode = None
-        self.was_shared = False
-        """Whether another evaluation has been admitted at the same time as this one."""
         self.budgets = budgets
         self.processes: list[ConfinedProcess] = []
         """The processes that run whenever it `may_run`."""
@@ -41,6 +39,11 @@ class DeviceHandle:
         self.is_in_long_call = self.has_made_long_call = False
         self.changed = threading.Condition(lock.mutex)
         self._lock = lock
+
+    @property
+    def was_shared(self) -> bool:
+        """Whether another evaluation has been admitted at the same time as this one."""
+        return self.budgets.is_shared
 
     @property
     def has_turn(self) -> bool:
@@ -219,7 +222,7 @@ class DeviceLock:
             device_handle.wait(fits)
             self._admitted.append(self._arriving.pop(0))
             for present in self._admitted if len(self._admitted) > 1 else ():
-                present.was_shared = present.budgets.is_shared = True
+                present.budgets.is_shared = True
             self._wake_next_arrival()
 
     def _wake_next_arrival(self) -> None:

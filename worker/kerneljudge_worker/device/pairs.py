@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass
-from functools import partial
 
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import TimeBudgets
@@ -44,14 +43,12 @@ class PairSupply:
         self._starter = futures.ThreadPoolExecutor(_STARTS_AT_ONCE, "start")
         self._ender = futures.ThreadPoolExecutor(_STARTS_AT_ONCE, "end")
         self._endings: set[futures.Future[None]] = set()
-        self._candidates, self._new_referees = (
-            ProcessPool(
-                partial(self._start, *kind), self._starter, start_ahead * min(concurrency, _MAX_SPARES)
-            )
-            for kind in (
-                (lambda: processes.start_candidate(), "candidate"),
-                (lambda: processes.start_referee(), "referee"),
-            )
+        spares = min(concurrency, _MAX_SPARES) if start_ahead else 0
+        self._candidates = ProcessPool(
+            lambda: self._start(processes.start_candidate, "candidate"), self._starter, spares
+        )
+        self._new_referees = ProcessPool(
+            lambda: self._start(processes.start_referee, "referee"), self._starter, spares
         )
         kept_bytes = int(_KEPT_MEMORY_SHARE * lock.memory_bytes)
         self.referees = KeptReferees(self._end_later, max(concurrency // 2, 1), kept_bytes)

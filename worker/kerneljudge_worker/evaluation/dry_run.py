@@ -76,11 +76,10 @@ def _try_submission(
 
 def _instruction(state: EvaluationState, code: str) -> DryRun:
     problem, declaration = state.problem, state.problem.declaration
-    cases = declaration.sweep_on("cuda") if state.task.request.sweep else declaration.cases_on("cuda")
     return DryRun(
         problem_code=problem.source if state.task.request.reference else public_code(problem.source),
         problem=declaration.model_copy(update={"hidden_cases": []}),
-        parameters=[*declaration.untimed_cases, *cases][0],
+        parameters=[*declaration.untimed_cases, *state.scored_cases][0],
         precision=state.rules.precision,
         code=code,
         entries=declaration.submission_entries,

@@ -46,9 +46,8 @@ def run_phases(state: EvaluationState, rounds: RoundRunner, history: Calibration
     problem = _load_problem(state, rounds)
     _load_submission(state, rounds, problem)
     _verify_untimed_cases(state, rounds)
-    records = _verify_cases(
-        state, rounds, timer.sampler
-    )  # All before any timing, so that a wrong kernel costs none.
+    # All are verified before any timing, so that a wrong kernel costs none.
+    records = _verify_cases(state, rounds, timer.sampler)
 
     if is_timed:
         # How long we sample is our choice, so it must not be what uses up the submission's time.
@@ -112,9 +111,7 @@ def _verify_untimed_cases(state: EvaluationState, rounds: RoundRunner) -> None:
 
 def _verify_cases(state: EvaluationState, rounds: RoundRunner, sampler: Sampler) -> list[CaseRecord]:
     """Check each scored case on its own inputs and their variants, and see whose kernels do the work."""
-    declaration, device = state.problem.declaration, rounds.processes.device
-    cases = declaration.sweep_on(device) if state.task.request.sweep else declaration.cases_on(device)
-    records = list(map(CaseRecord, cases))
+    records = list(map(CaseRecord, state.scored_cases))
     for number, record in enumerate(records, 1):
         state.progress(f"verifying case {number} of {len(records)}")
         with _naming_case(record):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from kerneljudge.models.results import Device, Extension
+from kerneljudge.models.results import Device, Extension, Parameters
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, CodeExtracted, ExtractCode
@@ -48,6 +48,12 @@ class EvaluationState:
     """The extensions that were built in the first run that built any."""
     suspects: frozenset[Toolchain] = frozenset()
     """The toolchains that could have caused the latest refusal."""
+
+    @property
+    def scored_cases(self) -> list[Parameters]:
+        """The problem's cases for the device, or its sweep if the request asks for that."""
+        declaration = self.problem.declaration
+        return (declaration.sweep_on if self.task.request.sweep else declaration.cases_on)(self.device)
 
     @property
     def spec(self) -> JsonValue:

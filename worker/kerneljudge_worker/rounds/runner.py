@@ -17,6 +17,7 @@ from kerneljudge_sandbox.ipc.referee_messages import (
     PrepareCalls,
     Variant,
 )
+from kerneljudge_worker.budgets import ALLOWANCE_FACTOR
 from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.device.pairs import ProcessPair
 from kerneljudge_worker.device.processes import ProcessFactory
@@ -247,7 +248,8 @@ class RoundRunner:
     def allowing_for_the_reference(self) -> contextlib.AbstractContextManager[None]:
         """Add the time of the referee's latest step to what the candidate may take for the same step."""
         budgets, problem_s = self.device_handle.budgets, self.referee.latest_s
-        self.candidate.call_limit_s = budgets.timeout_s / self.rules.calls_per_case + 2 * problem_s
+        share_s = budgets.timeout_s / self.rules.calls_per_case
+        self.candidate.call_limit_s = share_s + ALLOWANCE_FACTOR * problem_s
         return budgets.allowing(problem_s)
 
     def _share_outputs(self) -> None:
