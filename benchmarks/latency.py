@@ -53,7 +53,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only the workloads whose names contain this")
     options = parser.parse_args()
     reports = []
-    with running_service() as service:
+    caches = {"cache_mb": 0} if options.folder else {}  # A folder's solutions have no unique names.
+    with running_service(**caches) as service:
         workloads = workloads_in(options.folder) if options.folder else builtin_workloads(service.device)
         warmup = warmup_workload(service.device)
         service.judge(warmup.with_unique_names())

@@ -52,17 +52,14 @@ class BenchmarkService:
 
 @contextlib.contextmanager
 def running_service(**settings: object) -> Iterator[BenchmarkService]:
-    """Runs a service with these settings, and the environment's for the rest.
-
-    The result cache and the build cache are off unless `cache_mb` is given.
-    """
+    """Runs a service with these settings, and the environment's for the rest."""
     gpu, support = choose_devices(Settings().device)[0], SupportLibrary(Settings())
     support.await_folder(lambda: None)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "scratch").mkdir()
         folders = {f"{part}_dir": folder / part for part in ("cache", "scratch", "data")}
-        chosen = {"cache_mb": 0, "support_dir": support.root} | folders | settings
+        chosen = {"support_dir": support.root} | folders | settings
         environment = {f"KERNELJUDGE_{key.upper()}": str(value) for key, value in chosen.items()}
         with (
             mock.patch.dict(os.environ, environment, CUDA_VISIBLE_DEVICES=gpu.uuid if gpu else ""),

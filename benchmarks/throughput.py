@@ -102,7 +102,8 @@ def main() -> None:
     )
     options = parser.parse_args()
     workloads = workloads_in(options.folder, options.problems) if options.folder else []
-    with running_service(concurrency=options.concurrency or "") as service:
+    caches = {"cache_mb": 0} if options.probes else {}  # With probes, solutions are sent again.
+    with running_service(concurrency=options.concurrency or "", **caches) as service:
         service.judge(warmup_workload(service.device).with_unique_names())
         workloads = workloads or [warmup_workload(service.device)] * options.small
         per_hour = report_rate(service, workloads)
