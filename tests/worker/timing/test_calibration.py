@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from kerneljudge_worker.device.referees import Referee, RefereeKey
 from kerneljudge_worker.exceptions import Contention
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.timing import calibration
@@ -11,23 +12,27 @@ from kerneljudge_worker.timing.calibration import SHORTEST_US, Calibration, Cali
 from kerneljudge_worker.timing.history import CalibrationHistory
 from tests.worker.timing.stand_in_gpu import timing
 
-SMALL = CaseRecord({}, call_bytes=1 << 20)
-LARGE = CaseRecord({}, call_bytes=1 << 25)
+SMALL = CaseRecord({}, call_bytes=1 << 16)
+LARGE = CaseRecord({}, call_bytes=1 << 20)
 WITH_WEIGHTS = CaseRecord({}, call_bytes=1 << 10, weight_bytes=1 << 25)
 
 
-def overheads(history, *rounds_us, record=SMALL, was_shared=True, earlier_evaluations=0, expected_bytes=0):
+def overheads(history, *rounds_us, record=SMALL, was_shared=True, referee=None, expected_bytes=0):
     """Calibrate on those rounds of readings, and return the overheads of the submission and the baselines."""
     left = iter(rounds_us)
     with (
         timing(was_shared=was_shared) as rounds,
         mock.patch.object(calibration, "run_baseline_round", return_value=[291] * 48),
     ):
-        rounds.pair.referee.evaluations = earlier_evaluations
+        rounds.pair.referee = referee or rounds.pair.referee
         rounds.run_calibration_round = lambda calls, turn: next(left)
         calibrator = Calibrator(rounds, rounds.sampler, history)
         calibrator.calibrate(expected_bytes)
         return calibrator.for_submission(record).overhead_us, calibrator.for_baselines(record).overhead_us
+
+
+def used_referee():
+    return Referee(None, RefereeKey("", "", is_inline=True), evaluations=1)
 
 
 @pytest.fixture
@@ -80,7 +85,7 @@ def test_a_gpu_whose_speed_has_changed_is_believed_once_an_evaluation_has_it_alo
 
 def test_a_referee_that_has_run_a_requests_own_reference_changes_nobody_elses_overhead(history):
     for overhead_us in [1, *[298] * 9]:
-        overheads(history, [overhead_us] * 48, earlier_evaluations=1)
+        overheads(history, [overhead_us] * 48, referee=used_referee())
     assert overheads(history, [294] * 48, record=LARGE) == (294, 294)
 
 
@@ -89,3 +94,14 @@ def test_a_call_that_is_known_to_be_large_needs_no_calibration_once_the_usual_ov
     for _ in range(4):
         overheads(history, [296] * 48, **options)
     assert overheads(history, **options) == (295.5, 295.5)
+
+
+def test_a_used_referee_that_has_confirmed_the_usual_overhead_spares_only_its_own_calibrations(history):
+    referee, options = used_referee(), {"record": LARGE, "expected_bytes": LARGE.call_bytes}
+    assert overheads(history, [296] * 48, referee=referee, **options) == (294, 294)
+    assert overheads(history, referee=referee, **options) == (294, 294)
+    assert overheads(history, [250] * 48, referee=used_referee(), **options) == (250, 250)
+    assert overheads(history, [296] * 48, referee=referee) == (296, 291)
+    referee.confirmed_at -= 60
+    for _ in range(2):  # One that has found another overhead goes on measuring it.
+        assert overheads(history, [250] * 48, referee=referee, **options) == (250, 250)

@@ -38,6 +38,8 @@ class Referee:
     overheads_us: list[float] = field(default_factory=list)
     """The baseline timer's latest readings for its calibration calls, which were taken at `calibrated_at`."""
     calibrated_at: float = -float("inf")
+    confirmed_at: float = -float("inf")
+    """When its calibration with a candidate last agreed with the GPU's usual overhead."""
     idle_since: float = 0
 
     @property

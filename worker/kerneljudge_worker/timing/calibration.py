@@ -15,7 +15,7 @@ from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.estimates import estimate
-from kerneljudge_worker.timing.history import CalibrationHistory
+from kerneljudge_worker.timing.history import RECENT_S, CalibrationHistory
 from kerneljudge_worker.timing.sampling import RunRound, Sampler
 
 SHORTEST_US = 4.0
@@ -27,7 +27,7 @@ _KEPT_S = 60  # For the calibration of a referee that serves several evaluations
 # A reading was interrupted if it is this much above the shortest.
 _INTERRUPTED_FACTOR = 1.05
 _INTERRUPTED_US = 5
-_SMALL_CALL_BYTES = 4 << 20
+_SMALL_CALL_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Calibrator:
     """The source of one evaluation's calibrations. On the CPU nothing is subtracted.
 
     The overhead differs by a microsecond or two between pairs of processes, as if more or less of their
-    contexts stayed in the cache. A call that touches several megabytes does not show that difference. So a
+    contexts stayed in the cache. Only a call that touches very little memory shows that difference. So a
     small call gets its own pair's overhead, and any other gets the usual one of this GPU.
     """
 
@@ -64,13 +64,14 @@ class Calibrator:
         `expected_bytes` is the size of a call and the weights, if it is known. A large one may need no turn.
         """
         rounds, sampler, history = self._rounds, self._sampler, self._history
+        referee = rounds.pair.referee
+        # An untrusted referee adds nothing to the history. It can only show that the overhead has changed.
+        is_confirmed = not referee.is_trusted and time.monotonic() - referee.confirmed_at < RECENT_S
         may_skip = expected_bytes >= _SMALL_CALL_BYTES and (
-            history.is_settled or rounds.device_handle.is_held_up
+            history.is_settled or is_confirmed or rounds.device_handle.is_held_up
         )
         if may_skip and history.uncertainty_us is not None:
-            self._of_candidate = self._usual = Calibration(
-                history.usual_overhead_us(), history.uncertainty_us
-            )
+            self._of_candidate = self._usual = Calibration(history.usual_overhead_us, history.uncertainty_us)
             return
         at_most_us = history.highest_plausible_us if sampler.is_shared else math.inf
         turn = functools.partial(sampler.turn, is_first=True)
@@ -78,10 +79,12 @@ class Calibrator:
             found = _calibration_of(
                 self._measure(lambda: rounds.run_calibration_round(_CALLS, turn), at_most_us)
             )
-        if rounds.pair.referee.is_trusted:
+        if referee.is_trusted:
             history.add_overhead(found.overhead_us, found.uncertainty_us)
-        self._of_candidate = found
-        self._usual = replace(found, overhead_us=history.usual_overhead_us(found.overhead_us))
+        self._of_candidate = self._usual = found
+        if history.agrees_with(found.overhead_us):
+            referee.confirmed_at = time.monotonic()
+            self._usual = replace(found, overhead_us=history.usual_overhead_us)
 
     def for_submission(self, record: CaseRecord) -> Calibration:
         return self._of_candidate if self._is_small(record) else self._usual

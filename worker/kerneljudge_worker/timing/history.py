@@ -7,7 +7,7 @@ from collections import deque
 
 _OVERHEADS_KEPT = 256  # The median of fewer would vary more than a short kernel's time does.
 _ENOUGH_OVERHEADS = 8
-_RECENT_S = 30
+RECENT_S = 30
 _PAIRS_DIFFER_US = 5.5
 """How far the overheads of different pairs of processes lie apart on a quiet GPU."""
 
@@ -25,13 +25,16 @@ class CalibrationHistory:
     @property
     def is_settled(self) -> bool:
         """Whether the usual overhead rests on enough calibrations, and on a recent one."""
-        return len(self._overheads_us) >= _ENOUGH_OVERHEADS and time.monotonic() - self._added_at < _RECENT_S
+        return len(self._overheads_us) >= _ENOUGH_OVERHEADS and time.monotonic() - self._added_at < RECENT_S
 
-    def usual_overhead_us(self, measured_us: float | None = None) -> float:
-        """Return the usual overhead, or one that was just measured if the GPU's speed has changed."""
-        usual_us = statistics.median(self._overheads_us or [measured_us or 0])
-        has_changed = measured_us is not None and abs(measured_us - usual_us) > _PAIRS_DIFFER_US
-        return measured_us if measured_us and has_changed else usual_us
+    @property
+    def usual_overhead_us(self) -> float:
+        """The median of the overheads. There must be one."""
+        return statistics.median(self._overheads_us)
+
+    def agrees_with(self, overhead_us: float) -> bool:
+        """Return whether there is a usual overhead, and this one is near it."""
+        return bool(self._overheads_us) and abs(overhead_us - self.usual_overhead_us) <= _PAIRS_DIFFER_US
 
     @property
     def highest_plausible_us(self) -> float:
@@ -40,7 +43,7 @@ class CalibrationHistory:
 
     def add_overhead(self, overhead_us: float, uncertainty_us: float) -> None:
         """Record an undisturbed calibration. If the GPU's speed has changed, forget the others."""
-        if abs(overhead_us - statistics.median(self._overheads_us or [overhead_us])) > _PAIRS_DIFFER_US:
+        if not self.agrees_with(overhead_us):
             self._overheads_us.clear()
             self._least_us = math.inf
         self._overheads_us.append(overhead_us)
