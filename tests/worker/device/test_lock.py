@@ -145,6 +145,27 @@ def test_long_calls_that_overlap_do_not_starve_a_turn(lock, handles, pool):
     next_call.result()
 
 
+@pytest.mark.parametrize("memory", [80, 100], ids=["large", "alone"])
+def test_one_that_waits_for_a_slow_neighbour_holds_nobody_up_and_is_not_starved(lock, pool, memory):
+    admitted = []
+
+    def evaluate(name, memory):
+        with lock.admit(memory, budgets()):
+            admitted.append(name)
+
+    with contextlib.ExitStack() as slow:
+        slow.enter_context(lock.admit(30, budgets()))
+        waiting = pool.submit(evaluate, "waiting", memory)
+        eventually(lambda: len(lock._arrived) == 2)
+        pool.submit(evaluate, "passing", 30).result(timeout=10)
+        with lock.admit(30, budgets()):
+            slow.close()
+            late = pool.submit(evaluate, "late", 30)
+            eventually(lambda: len(lock._arrived) == 3 or late.done())
+    waiting.result(), late.result()
+    assert admitted == ["passing", "waiting", "late"]
+
+
 @pytest.mark.parametrize("memory", [1, 100], ids=["for the device", "for memory"])
 def test_a_cancelled_evaluation_stops_waiting_and_blocks_nobody(lock, memory):
     abandon = threading.Event()

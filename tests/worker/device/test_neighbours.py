@@ -168,7 +168,8 @@ def test_a_problem_that_proved_large_is_admitted_alone_the_next_time(shared, poo
     shared._device.record_memory_use(large, psutil.virtual_memory().total, 0)
     with concurrent_build(shared, pool):
         waiting = pool.submit(evaluate, shared, PLAIN, large)
-        eventually(lambda: shared._device._lock._arriving)
+        lock = shared._device._lock
+        eventually(lambda: len(lock._arrived) > len(lock._admitted))
     assert waiting.result().verdict == "accepted"
 
 

@@ -142,7 +142,7 @@ class DeviceLock:
         self.next_turn_at = 0.0
         self.gpu_busy_share = 0.0
         """The GPU's recent utilisation, which the lock's owner keeps up to date."""
-        self._arriving: list[DeviceHandle] = []
+        self._arrived: list[DeviceHandle] = []
         self._admitted: list[DeviceHandle] = []
         self._holders: list[DeviceHandle] = []
         self._waiting: dict[DeviceHandle, LockMode] = {}
@@ -173,7 +173,10 @@ class DeviceLock:
 
     @contextlib.contextmanager
     def admit(self, memory_bytes: int, budgets: TimeBudgets) -> Iterator[DeviceHandle]:
-        """Wait, in order of arrival, until that much memory is free, and reserve it during the block.
+        """Wait until that much memory is free, and reserve it during the block.
+
+        One that waits may be passed only while those that arrived before it keep it out. So it does not hold
+        up the queue while it waits for a slow neighbour, and it is not starved.
 
         An evaluation that asks for all of the memory runs alone. A handle that asks for none is admitted at
         once, and does not count as sharing the device.
@@ -185,10 +188,10 @@ class DeviceLock:
             yield device_handle
         finally:
             with self.mutex:
-                for members in (self._arriving, self._admitted):
+                for members in (self._arrived, self._admitted):
                     members[:] = (member for member in members if member is not device_handle)
                 self.change(device_handle, None)
-                self._wake_next_arrival()
+                self._wake_arrivals()
 
     def change(self, device_handle: DeviceHandle, mode: LockMode) -> None:
         """Release the handle's mode, and block until it is granted this one."""
@@ -211,23 +214,28 @@ class DeviceLock:
             device_handle.wait(is_granted)
 
     def _wait_for_memory(self, device_handle: DeviceHandle) -> None:
-        def fits() -> bool:
-            taken = sum(other.memory_bytes for other in self._admitted)
-            return (
-                self._arriving[0] is device_handle and taken + device_handle.memory_bytes <= self.memory_bytes
-            )
-
         with self.mutex:
-            self._arriving.append(device_handle)
-            device_handle.wait(fits)
-            self._admitted.append(self._arriving.pop(0))
+            self._arrived.append(device_handle)
+            device_handle.wait(lambda: self._can_admit(device_handle))
+            self._admitted.append(device_handle)
             for present in self._admitted if len(self._admitted) > 1 else ():
                 present.budgets.is_shared = True
-            self._wake_next_arrival()
+            self._wake_arrivals()
 
-    def _wake_next_arrival(self) -> None:
-        if self._arriving:
-            self._arriving[0].changed.notify()
+    def _can_admit(self, device_handle: DeviceHandle) -> bool:
+        free_bytes = self.memory_bytes
+        for earlier in self._arrived[: self._arrived.index(device_handle)]:
+            if earlier in self._admitted:
+                free_bytes -= earlier.memory_bytes
+            elif earlier.memory_bytes <= free_bytes:  # It waits only for those that have passed it.
+                return False
+        taken_bytes = sum(other.memory_bytes for other in self._admitted)
+        return taken_bytes + device_handle.memory_bytes <= self.memory_bytes
+
+    def _wake_arrivals(self) -> None:
+        for arrival in self._arrived:
+            if arrival not in self._admitted:
+                arrival.changed.notify()
 
     def grant(self, *changed: DeviceHandle) -> None:
         """Grant the lock to every waiter who may have it, and pause or thaw processes to match."""
