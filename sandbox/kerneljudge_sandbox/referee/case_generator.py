@@ -26,7 +26,7 @@ from kerneljudge_sandbox.runtime.arena import as_tensor
 from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, storage_bytes
-from kerneljudge_sandbox.runtime.weights import weights_of
+from kerneljudge_sandbox.runtime.weights import weight_bytes_of, weights_of
 
 _HEADROOM = 16
 
@@ -49,9 +49,8 @@ class CaseGenerator:
         self._begin(case)
         reference, constructor = self.reference, None
         begun = reference.begin_case(case, self._next_seed())
-        weights = weights_of(reference.callee)
         if begun is not None:
-            (constructor, tensors), shared = begun, weights if case.share_weights else {}
+            (constructor, tensors), shared = begun, weights_of(reference.callee) if case.share_weights else {}
             slots = buffers.place_tensors([*tensors, *shared.values()])
             constructor = constructor.model_copy(
                 update={
@@ -62,7 +61,7 @@ class CaseGenerator:
             )
         return CaseBegun(
             constructor=constructor,
-            weight_bytes=sum(tensor.nbytes for tensor in weights.values()),
+            weight_bytes=weight_bytes_of(reference.callee),
             flops=reference.declared_figure("flops"),
             bytes_moved=reference.declared_figure("bytes_moved"),
         )

@@ -14,7 +14,7 @@ import torch
 
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.ipc.candidate_messages import ConstructModule
-from kerneljudge_sandbox.runtime.weights import weights_of
+from kerneljudge_sandbox.runtime.weights import weight_bytes_of
 
 LARGE_MODULE_SEED = 0
 _LARGE_ELEMENTS = 1 << 24
@@ -62,7 +62,7 @@ class KeptModule:
 
     def keep(self, key: object, module: ConstructedModule) -> None:
         """Keep a copy of the module, unless one is kept already or this one cannot be copied whole."""
-        size_bytes = sum(tensor.nbytes for tensor in weights_of(module.model).values())
+        size_bytes = weight_bytes_of(module.model)
         if self._module or not 0 < size_bytes <= _MAX_KEPT_BYTES or _has_closures(module.model):
             return
         try:

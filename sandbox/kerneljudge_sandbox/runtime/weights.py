@@ -20,6 +20,11 @@ def weights_of(model: object) -> dict[str, torch.Tensor]:
     return {name: t.detach() for name, t in named.items() if not is_lazy(t) and t.layout == torch.strided}
 
 
+def weight_bytes_of(model: object) -> int:
+    """The size of all the module's weights together."""
+    return sum(tensor.nbytes for tensor in weights_of(model).values())
+
+
 def checksums_of(model: object) -> dict[str, int]:
     """A checksum of a sample of each of the module's weights, by its name and shape."""
     return {

@@ -24,7 +24,7 @@ from kerneljudge_sandbox.runtime.arguments import DTYPES, dtype_name, leaves, pa
 from kerneljudge_sandbox.runtime.calls import call_with_parameters, construct
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
 from kerneljudge_sandbox.runtime.importing import import_modules, import_source
-from kerneljudge_sandbox.runtime.weights import weights_of
+from kerneljudge_sandbox.runtime.weights import weight_bytes_of
 from kerneljudge_sandbox.supervisor.keeper import fork
 
 
@@ -110,7 +110,7 @@ def _examine(run: DryRun) -> ProblemFindings:
             callee = names[problem.entry]
             if problem.is_module:
                 callee = construct(callee, constructor.unpack()).to(GPU, dtype)
-            weight_bytes = _size_of(list(weights_of(callee).values()))
+            weight_bytes = weight_bytes_of(callee)
             call_bytes = _call(callee, call.unpack(), problem.output_arguments)
     return ProblemFindings(
         public_code=public_code(source),
@@ -131,7 +131,7 @@ def _call(reference: Any, arguments: list[Any], written: list[int]) -> int:
         outputs = leaves([reference(*arguments), [arguments[position] for position in written]])
     if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
         raise TypeError("the reference must return tensors")
-    return _size_of([*leaves(arguments), *outputs])
+    return sum(value.nbytes for value in [*leaves(arguments), *outputs] if isinstance(value, torch.Tensor))
 
 
 def _described(arguments: object, dtype: torch.dtype | None) -> Arguments:
@@ -145,7 +145,3 @@ def _described(arguments: object, dtype: torch.dtype | None) -> Arguments:
         for t in (tensor.to(GPU, dtype if tensor.is_floating_point() else None) for tensor in tensors)
     ]
     return Arguments(packed=packed, layouts=layouts)
-
-
-def _size_of(values: list[Any]) -> int:
-    return sum(value.nbytes for value in values if isinstance(value, torch.Tensor))
