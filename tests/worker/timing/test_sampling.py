@@ -156,17 +156,21 @@ def test_work_on_the_gpu_is_the_submissions_only_if_it_comes_and_goes_with_it(
 
 
 @pytest.mark.parametrize(
-    ("setting", "gibibytes", "cores", "expected"),
+    ("setting", "gibibytes", "cores", "host_gibibytes", "expected"),
     [
-        (None, 80, 64, 12),
-        (None, 80, 4, 4),
-        (None, 8, 64, 2),
-        (None, 2, 64, 1),
-        (3, 8, 2, 3),
-        (None, None, 8, 1),
+        (None, 80, 64, 128, 16),
+        (None, 80, 64, 24, 12),
+        (None, 80, 4, 24, 4),
+        (None, 8, 64, 24, 2),
+        (None, 2, 64, 24, 1),
+        (3, 8, 2, 24, 3),
+        (None, None, 8, 24, 1),
     ],
 )
-def test_the_default_concurrency_fits_the_gpu_and_the_host(monkeypatch, setting, gibibytes, cores, expected):
-    monkeypatch.setattr("kerneljudge_worker.device.admission.share_of", lambda _: HostShare(cores, 24 << 30))
+def test_the_default_concurrency_fits_the_gpu_and_the_host(
+    monkeypatch, setting, gibibytes, cores, host_gibibytes, expected
+):
+    share = HostShare(cores, host_gibibytes << 30)
+    monkeypatch.setattr("kerneljudge_worker.device.admission.share_of", lambda _: share)
     gpu = gibibytes and SimpleNamespace(memory=lambda: DeviceMemory(gibibytes << 30, 0))
     assert concurrency_of(Settings(concurrency=setting), gpu) == expected
