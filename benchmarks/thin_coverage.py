@@ -96,7 +96,7 @@ def build_and_load(build: BuildExtension, support: Path | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         thin = mock.Mock(side_effect=lambda *_, **__: compile_thin(build, Path(folder), support))
         compiling = thin if support else cpp_extension._run_ninja_build
-        build_without_loading(build.model_dump(exclude={"kind"}), Path(folder), compiling)
+        build_without_loading(build, Path(folder), compiling)
         spec = importlib.util.spec_from_file_location(build.name, Path(folder, f"{build.name}.so"))
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 

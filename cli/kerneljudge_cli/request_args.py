@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from kerneljudge import KernelJudgeError, SubmissionRequest
 from kerneljudge._shared.files import read_source
 from kerneljudge.models.submissions import describe_invalid
+from kerneljudge_cli.submission_files import submission_fields
 from kerneljudge_problems.catalogue import example
-from kerneljudge_problems.parser import declares_problem
 
 _EXAMPLE_PREFIX = "example:"
 
@@ -22,13 +22,7 @@ def is_file(problem: str) -> bool:
 
 def problem_fields(problem: str) -> dict[str, str]:
     """Returns the request field for a problem argument: `problem` for a name, or `reference` for a file."""
-    if not is_file(problem):
-        return {"problem": problem}
-    if declares_problem(text := read_source(Path(problem))):
-        raise KernelJudgeError(
-            f"{problem} declares a PROBLEM. Serve its folder with --problems and send its name."
-        )
-    return {"reference": text}
+    return {"reference": read_source(Path(problem))} if is_file(problem) else {"problem": problem}
 
 
 def check_not_an_input(output: Path | None, *inputs: str) -> None:
@@ -37,13 +31,11 @@ def check_not_an_input(output: Path | None, *inputs: str) -> None:
         raise KernelJudgeError(f"{output} is an input, and would be overwritten.")
 
 
-def read_submission(problem: str, file: str) -> str:
-    """Returns the text of a submission's file, or of the bundled example that `example:NAME` names."""
-    return (
-        example(problem, file.removeprefix(_EXAMPLE_PREFIX))
-        if file.startswith(_EXAMPLE_PREFIX)
-        else read_source(Path(file))
-    )
+def read_submission(problem: str, file: str, entry_point: str | None = None) -> dict[str, Any]:
+    """Returns the request fields for a file, a folder, or the bundled example that `example:NAME` names."""
+    if file.startswith(_EXAMPLE_PREFIX):
+        return {"source": example(problem, file.removeprefix(_EXAMPLE_PREFIX)), "entry_point": entry_point}
+    return submission_fields(Path(file), entry_point)
 
 
 def make_request(**fields: Any) -> SubmissionRequest:

@@ -10,6 +10,8 @@ import torch
 import triton
 
 from kerneljudge_sandbox.adapters import torch_internals
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
+from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
 from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE
 from kerneljudge_sandbox.ipc.channel import Channel
@@ -24,7 +26,7 @@ def main(channel: Channel) -> None:
     if set_up.device == "cuda":
         stream = GpuStream()
         torch_internals.use_expandable_segments()
-        GpuProfiler(stream)  # Raises if kernels cannot be profiled here.
+        GpuProfiler(stream, KernelOwnership(CodeOrigins()))  # Raises if kernels cannot be profiled here.
         _try_sharing_an_output()
     answers = _known_kernels(set_up.device)
     if not all(map(torch.equal, (answer.cpu() for answer in answers), _known_kernels("cpu"))):

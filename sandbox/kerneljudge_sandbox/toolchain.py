@@ -48,6 +48,25 @@ def missing_cuda_headers() -> list[str]:
     return [name for name in _LIBRARY_HEADERS if home and not (home / "include" / name).exists()]
 
 
+def cutlass_folders() -> list[Path]:
+    """The folders of CUTLASS's headers in the package nvidia-cutlass. Empty if that is not installed."""
+    package = importlib.util.find_spec("cutlass_library")
+    sources = (Path(folder, "source") for folder in (package and package.submodule_search_locations) or [])
+    return [source / part for source in sources for part in ("include", "tools/util/include")]
+
+
+def has_cutlass() -> bool:
+    """Whether a compiler finds CUTLASS's headers, in that package or among the host's own."""
+    home = cuda_home()
+    folders: list[str | Path] = [
+        *cutlass_folders(),
+        "/usr/include",
+        "/usr/local/include",
+        *([home / "include"] if home else []),
+    ]
+    return any(Path(folder, "cutlass/cutlass.h").exists() for folder in folders)
+
+
 def fingerprint(*folders: Path) -> str:
     """A hash that changes with torch, Python, a compiler, or a source file in one of the folders."""
     home, torch = cuda_home(), importlib.util.find_spec("torch")
@@ -81,7 +100,7 @@ def package_folders() -> list[Path]:
 def base_environment() -> dict[str, str]:
     """The environment of a confined process.
 
-    It has the search paths of programs and libraries, and none of the worker's other variables.
+    It has the search paths of programs, libraries and headers, and none of the worker's other variables.
     """
     home = cuda_home()
     folders = [*map(str, _tool_folders()), *([str(home / "bin")] if home else []), *_SYSTEM_PATH]
@@ -90,6 +109,7 @@ def base_environment() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(_import_folders()),
         "LD_LIBRARY_PATH": os.pathsep.join(_listed("LD_LIBRARY_PATH")),
         "CUDA_HOME": str(home or ""),
+        "CPATH": os.pathsep.join(map(str, cutlass_folders())),
         "LANG": "C.UTF-8",
         "USER": "kerneljudge",
     }

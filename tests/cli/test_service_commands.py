@@ -183,10 +183,23 @@ def test_a_typo_does_not_replace_a_batchs_results_or_a_kernel(command, tmp_path)
 
 
 def test_a_folders_kernels_and_replies_are_sent_and_skipped_files_are_listed(tmp_path, capsys):
-    for name in ("a.py", "b.md", "c.TXT", "README.md", "d.cu", "a_prompt.txt", "__init__.py", ".DS_Store"):
+    for name in (
+        "a.py",
+        "b.md",
+        "c.TXT",
+        "README.md",
+        "d.cu",
+        "e.h",
+        "a_prompt.txt",
+        "__init__.py",
+        ".DS_Store",
+    ):
         (tmp_path / name).write_text("x")
-    assert [item.name for item in read_items(tmp_path, {"problem": "softmax"})] == ["a.py", "b.md", "c.TXT"]
-    assert capsys.readouterr().err.endswith(": README.md, __init__.py, a_prompt.txt, d.cu.\n")
+    sent = [
+        (item.name, item.request.get("entry_point")) for item in read_items(tmp_path, {"problem": "softmax"})
+    ]
+    assert sent == [("a.py", None), ("b.md", None), ("c.TXT", None), ("d.cu", "d.cu")]
+    assert capsys.readouterr().err.endswith(": README.md, __init__.py, a_prompt.txt, e.h.\n")
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "in.parquet"])

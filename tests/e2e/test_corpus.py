@@ -10,7 +10,7 @@ from tests.corpus import check
 from tests.support.harness import ROOT, alone, serving
 
 CORPUS = ROOT / "tests/corpus"
-TOPICS = ["base", "replies", "host", "timing", "checks"]
+TOPICS = ["base", "replies", "host", "timing", "checks", "languages"]
 ON_THE_CPU = [
     case
     for case in json.loads((CORPUS / "manifest.json").read_text())

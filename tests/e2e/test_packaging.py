@@ -13,6 +13,7 @@ import yaml
 
 from kerneljudge.settings import Settings
 from kerneljudge_cli.app import app
+from kerneljudge_sandbox.adapters.backends.registry import BACKENDS
 from tests.support.harness import ROOT
 
 VARIABLES = {f"KERNELJUDGE_{name.upper()}" for name in Settings.model_fields}
@@ -40,8 +41,20 @@ def test_only_the_worker_extra_brings_torch(wheel):
         wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA")))
     )
     heavy = [need for need in metadata.get_all("Requires-Dist") if re.match("torch|triton|cuda|numpy", need)]
-    assert len(heavy) == 4
-    assert all(need.endswith("extra == 'worker'") for need in heavy)
+    assert sorted(need.partition("extra == ")[2] for need in heavy) == ["'cuda-core'", *["'worker'"] * 4]
+
+
+def test_each_back_end_has_its_extra_and_its_example(wheel):
+    metadata = email.message_from_bytes(
+        wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA")))
+    )
+    needs = metadata.get_all("Requires-Dist")
+    for backend in BACKENDS:
+        assert any(need.startswith(backend.package) and need.endswith(f"'{backend.extra}'") for need in needs)
+        assert (
+            not backend.example
+            or f"kerneljudge_problems/examples/swiglu/{backend.example}.py" in wheel.namelist()
+        )
 
 
 def test_the_containers_use_only_commands_and_settings_that_exist():

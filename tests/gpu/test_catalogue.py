@@ -5,6 +5,7 @@ import pytest
 from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example, examples_of
 from kerneljudge_problems.formats import convert
+from kerneljudge_sandbox.candidate.used_backends import used_backends
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
 from tests.support.gpumode_task import custom_kernel, write_task
@@ -46,6 +47,8 @@ def test_a_bundled_problem_passes_its_check(gpu_judge, name):
     [(name, kernel) for name in NAMES for kernel in examples_of(name) if "wrong" not in kernel],
 )
 def test_a_bundled_problem_accepts_its_examples(gpu_judge, name, kernel):
+    if gpu_judge.backends.missing(used_backends({"example.py": example(name, kernel)})):
+        pytest.skip("its back end is not installed")
     result = evaluate_bundled(gpu_judge, name, example(name, kernel), mode="verify")
     assert result.verdict == "accepted", result.message
 

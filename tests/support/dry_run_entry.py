@@ -9,7 +9,7 @@ from triton.compiler import ASTSource
 from triton.runtime import build
 from triton.runtime.cache import triton_key
 
-from kerneljudge_sandbox.candidate.backends.triton_cache import unpack_triton_cache
+from kerneljudge_sandbox.candidate.compilation.triton_cache import unpack_triton_cache
 from kerneljudge_sandbox.candidate.dry_run import main as dry_run
 from kerneljudge_sandbox.ipc.candidate_messages import DONE
 

@@ -49,6 +49,11 @@ def evaluate(judge, source, reference=RELU, **options):
     return judge.evaluate(Task(request, None, "seed"))
 
 
+def evaluate_files(judge, files, entry_point=None, reference=RELU, source=None, **options):
+    """Like `evaluate`, for a submission of several files."""
+    return evaluate(judge, source, reference, files=files, entry_point=entry_point, **options)
+
+
 def evaluate_named(judge, source, problem, **options):
     """Evaluate against a problem's text as the catalogue would hold it, with the product's defaults."""
     request = SubmissionRequest(source=source, problem="mine", **options)

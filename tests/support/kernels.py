@@ -80,6 +80,15 @@ torch::Tensor own_relu(torch::Tensor x) {{
     return submission("return ext.own_relu(x)", top)
 
 
+def cuda_agent_reply(kernels, bindings, python):
+    sections = [
+        ("CUDA_KERNELS", "cpp", kernels),
+        ("APPLY_BINDINGS", "cpp", bindings),
+        ("MODEL_NEW", "python", python),
+    ]
+    return "".join(f"### {name}\n```{language}\n{code}```\n\n" for name, language, code in sections)
+
+
 def reference(forward="return torch.relu(x)", inputs="[torch.randn(33, 65)]", arguments="x"):
     """Return the ReLU problem with another body, other inputs or other arguments."""
     text = RELU.replace("return torch.relu(x)", forward).replace("[torch.randn(33, 65)]", inputs)

@@ -41,7 +41,8 @@ def run_worker(settings: Settings, gpu: Gpu | None, stopping: threading.Event) -
             layers = ", ".join(environment.sandbox)
             _log.info("Worker ready on %s, confined by %s.", environment.hardware, layers)
         evaluator = JobEvaluator(judge, loop.health)
-        loop.run(evaluator, settings.redis_url if uses_redis else None, fingerprint_of(settings, environment))
+        redis_url = settings.redis_url if uses_redis else None
+        loop.run(evaluator, redis_url, fingerprint_of(settings, environment), judge.backends.names)
 
 
 def _touching_health_file(file: Path | None) -> contextlib.AbstractContextManager[None]:

@@ -36,32 +36,38 @@ NO_ACCOUNT = Account()
 
 
 class Lane(NamedTuple):
-    """The jobs that have the same account, priority and wanted hardware."""
+    """The jobs that have the same account, priority, wanted hardware and wanted back ends."""
 
     team: str
     key: int | None
     priority: Priority
     hardware: str | None
+    backends: tuple[str, ...] = ()
+    """The back ends that a worker has lacked for these jobs, and that the next must have."""
 
     @property
     def text(self) -> str:
         """The lane as it is stored in the `evaluations.line` column."""
-        return json.dumps(self, ensure_ascii=False, separators=(",", ":"))
+        return json.dumps([*self[:-1], *self.backends], ensure_ascii=False, separators=(",", ":"))
 
     @property
     def account(self) -> Account:
         return Account(self.team, self.key)
 
     def suits(self, hardware: str, known_hardware: Collection[str]) -> bool:
-        """Whether a worker with that hardware may take the lane's jobs."""
+        """Whether that is the hardware that the lane's jobs want."""
         return not self.hardware or satisfies(hardware, self.hardware, known_hardware)
+
+    def suits_worker(self, hardware: str, backends: Collection[str], known_hardware: Collection[str]) -> bool:
+        """Whether a worker with that hardware and those back ends may take the lane's jobs."""
+        return self.suits(hardware, known_hardware) and all(name in backends for name in self.backends)
 
 
 @lru_cache(maxsize=65536)
 def parse_lane(text: str) -> Lane:
     """The inverse of `Lane.text`."""
-    team, key, priority, hardware = json.loads(text)
-    return Lane(team, key, Priority(priority), hardware)
+    team, key, priority, hardware, *backends = json.loads(text)
+    return Lane(team, key, Priority(priority), hardware, tuple(backends))
 
 
 def account_of(text: str | None) -> Account:

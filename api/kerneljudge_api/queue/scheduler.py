@@ -47,6 +47,8 @@ class FreeSlot:
     """The worker's hardware. None matches every job, which serves to preview the order of the queue."""
     lowest: Priority = Priority.RESCORE
     """The lowest priority that the slot accepts."""
+    backends: Collection[str] = ()
+    """The worker's back ends."""
 
 
 def runnable_lanes(db: Connection) -> list[Lane]:
@@ -108,7 +110,7 @@ class FairScheduler:
 
         def suits_slot(lane: Lane) -> bool:
             return lane.priority <= slot.lowest and (
-                not slot.hardware or lane.suits(slot.hardware, self._known_hardware)
+                not slot.hardware or lane.suits_worker(slot.hardware, slot.backends, self._known_hardware)
             )
 
         suitable = sorted(filter(suits_slot, self._lanes), key=precedence)

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from kerneljudge._shared.hardware import full_name
 from kerneljudge.models.selection import Selection
-from kerneljudge.models.submissions import SubmissionPage
+from kerneljudge.models.submissions import Submission, SubmissionPage
 from kerneljudge.version import EVALUATOR_VERSION
 from kerneljudge_api.db.schema import batch_items, batches, submissions, tags
 from kerneljudge_api.db.transactions import AnySelect
@@ -58,7 +58,7 @@ class Search:
             if with_source and with_source(submission.submitter):
                 submission = store.with_source(db, submission)
             items.append(submission)
-            if (chars := chars + len(submission.source or "")) > _MAX_PAGE_SOURCE_CHARS:
+            if (chars := chars + _text_chars(submission)) > _MAX_PAGE_SOURCE_CHARS:
                 break
         return SubmissionPage(
             items=items, next=rows[len(items) - 1].number if len(rows) > len(items) else None
@@ -89,6 +89,18 @@ class Search:
             # Adding "" keeps the database off the problem index, with which each page would sort all rows.
             is_active = (S.problem + "").in_(self.versions)
             yield is_active & (S.problem + "@" + S.problem_version).not_in(current)
+
+
+def _text_chars(submission: Submission) -> int:
+    """Returns the length of the texts that were submitted, or 0 if the submission comes without them."""
+    request = submission.request or {}
+    files = request.get("files")
+    texts = [
+        submission.source,
+        request.get("reference"),
+        *(files.values() if isinstance(files, dict) else ()),
+    ]
+    return sum(len(text) for text in texts if isinstance(text, str))
 
 
 def hardware_seen(db: Connection) -> Iterator[str]:

@@ -70,8 +70,8 @@ class Coordinator:
         return await self._group_commit.run(self._record_outcomes, report, order=_OUTCOMES)
 
     def _record_outcomes(self, tx: Transaction, reports: list[AttemptReport]) -> list[bool]:
-        has_gpus = any(name != "cpu" for name in self._monitor.fleet.present)
-        return results.record_outcomes(tx, reports, has_gpus=has_gpus)
+        patience_s = self._service.settings.hardware_patience_s
+        return results.record_outcomes(tx, reports, self._monitor.fleet, patience_s)
 
     def _with_problem_source(self, job: Job) -> Job:
         """Adds the current source of the job's problem, unless the job has that of a particular version."""

@@ -1,7 +1,7 @@
 """The registry of workers, which is kept from their heartbeats."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -12,6 +12,7 @@ from kerneljudge.models.evaluations import WorkerGroup, WorkerReport, WorkerStat
 from kerneljudge.models.worker_protocol import Heartbeat
 from kerneljudge_api.db.schema import workers
 from kerneljudge_api.db.transactions import now
+from kerneljudge_api.queue.lanes import Lane
 from kerneljudge_api.submissions.search import hardware_seen
 
 W = workers.c
@@ -73,6 +74,13 @@ def record_reports(db: Connection, reports: Mapping[str, Heartbeat]) -> None:
     if new := rows.keys() - known:
         db.execute(insert(workers), [{"holder": holder, **rows[holder]} for holder in new])
         db.execute(delete(workers).where(W.seen_at < at - _REMEMBERED_FOR))
+
+
+def has_worker_for(db: Connection, lane: Lane, known_hardware: Collection[str], patience_s: float) -> bool:
+    """Whether a worker that may take the lane's jobs is connected, or was within the last `patience_s`."""
+    since = now() - max(_CONNECTED_FOR, timedelta(seconds=patience_s))
+    reports = map(WorkerReport.model_validate_json, db.scalars(select(W.report).where(W.seen_at > since)))
+    return any(lane.suits_worker(report.hardware, report.backends, known_hardware) for report in reports)
 
 
 def read_fleet(db: Connection) -> Fleet:

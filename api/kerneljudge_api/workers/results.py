@@ -19,9 +19,10 @@ from kerneljudge.models.worker_protocol import (
 )
 from kerneljudge_api.db.transactions import AnyRow, Transaction
 from kerneljudge_api.queue import jobs, leases, quotas
-from kerneljudge_api.queue.lanes import account_of, parse_lane
+from kerneljudge_api.queue.lanes import Lane, account_of, parse_lane
 from kerneljudge_api.submissions import repeats
 from kerneljudge_api.workers import completion
+from kerneljudge_api.workers.registry import Fleet, has_worker_for
 
 _RetryCause = Literal["failed", "lost", "handed_back"]
 """Why an attempt gave no verdict.
@@ -41,8 +42,14 @@ class AttemptReport(NamedTuple):
     outcome: WorkerResult | AttemptFailure
 
 
-def record_outcomes(tx: Transaction, reports: Sequence[AttemptReport], *, has_gpus: bool) -> list[bool]:
-    """Acts on the reports. Returns, for each, whether it came from the job's holder; others are ignored."""
+def record_outcomes(
+    tx: Transaction, reports: Sequence[AttemptReport], fleet: Fleet, patience_s: float
+) -> list[bool]:
+    """Acts on the reports. Returns, for each, whether it came from the job's holder; others are ignored.
+
+    A job that needs what its worker lacks is queued again, if another worker has that.
+    """
+    has_gpus = any(name != "cpu" for name in fleet.present)
     unfinished = completion.read_unfinished(tx, [report.job_id for report in reports])
     accepted, judged = [], []
     for report in reports:
@@ -53,6 +60,9 @@ def record_outcomes(tx: Transaction, reports: Sequence[AttemptReport], *, has_gp
         row, outcome = unfinished.pop(report.job_id), report.outcome  # Popped, so that a repeat is ignored.
         if isinstance(outcome, AttemptFailure):
             _retry_or_give_up(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
+        elif (lane := _with_backends(row, outcome)) and has_worker_for(tx.db, lane, fleet.known, patience_s):
+            tx.log(f"It needs a worker with {', '.join(lane.backends)}.", row.submission_id, row.id)
+            _requeue(tx, row, line=lane.text)
         elif has_gpus and _needs_a_gpu(row, outcome):
             tx.log("It needs a GPU.", row.submission_id, row.id)
             _requeue(tx, row, line=parse_lane(row.line)._replace(hardware=ANY_GPU).text)
@@ -102,6 +112,13 @@ def _is_from_holder(report: AttemptReport, row: AnyRow | None) -> bool:
     if row is None or row.status != Status.RUNNING:
         return False
     return (row.holder, row.attempts) == (report.holder, report.attempt)
+
+
+def _with_backends(row: AnyRow, result: WorkerResult) -> Lane | None:
+    """Returns the job's lane with the back ends that its worker lacked, or None if that adds none."""
+    lane = parse_lane(row.line)
+    wanted = tuple(sorted({*lane.backends, *result.missing_backends}))
+    return None if wanted == lane.backends else lane._replace(backends=wanted)
 
 
 def _needs_a_gpu(row: AnyRow, result: Result) -> bool:

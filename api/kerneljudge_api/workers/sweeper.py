@@ -51,10 +51,18 @@ class Sweeper:
         fleet = self._monitor.fleet
         if not fleet.present:
             self._workers_present_since = now()
-        elif unserved := [lane for lane in lanes.non_empty(tx.db) if self._lacks_hardware(lane, fleet)]:
+        elif unserved := [lane for lane in lanes.non_empty(tx.db) if self._is_unserved(tx, lane, fleet)]:
             fleet = registry.read_fleet(tx.db)  # A suitable worker may have only just joined.
-            unserved = [lane for lane in unserved if self._lacks_hardware(lane, fleet)]
+            unserved = [lane for lane in unserved if self._is_unserved(tx, lane, fleet)]
             _finish_as_unsupported(tx, unserved, fleet.present)
+
+    def _is_unserved(self, tx: Transaction, lane: Lane, fleet: Fleet) -> bool:
+        """Whether the lane wants hardware or back ends that are not worth waiting for."""
+        patience_s = self._service.settings.hardware_patience_s
+        has_waited = now() - self._workers_present_since > timedelta(seconds=patience_s)
+        if lane.backends and has_waited and not registry.has_worker_for(tx.db, lane, fleet.known, patience_s):
+            return True
+        return self._lacks_hardware(lane, fleet)
 
     def _lacks_hardware(self, lane: Lane, fleet: Fleet) -> bool:
         """Whether the lane wants hardware that no worker has, and that is not worth waiting for.
@@ -91,6 +99,8 @@ def _finish_as_unsupported(tx: Transaction, unserved: list[Lane], present: list[
     remaining = _MAX_UNSUPPORTED_PER_SWEEP
     for lane in unserved[:remaining]:
         message = f"No worker has {lane.hardware!r}. The workers have: {', '.join(present)}."
+        if lane.backends:
+            message = f"No worker that suits the submission has {' and '.join(lane.backends)} any more."
         result = Result.refusal(Verdict.UNSUPPORTED, message)
         rows = completion.read_unfinished(tx, [job.id for job in scheduler.front(tx.db, lane, remaining)])
         completion.store_results(tx, [(row, result) for row in rows.values()])

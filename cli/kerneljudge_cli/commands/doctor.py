@@ -17,6 +17,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_cli import options
 from kerneljudge_cli.display import out, print_json, progress, table
 from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.adapters.backends.registry import BACKENDS
 
 if TYPE_CHECKING:
     from kerneljudge_worker.evaluation.judge import Judge
@@ -146,6 +147,18 @@ def _check_trial_run(judge: "Judge", settings: Settings, show: Callable[[str], N
     yield _finding(
         "known kernels", not check.fault and "built, run and accepted", check.fault or "", required=True
     )
+    yield from _check_backends(judge, show)
+
+
+def _check_backends(judge: "Judge", show: Callable[[str], None]) -> Iterator[Finding]:
+    """Run the example of each back end that is installed."""
+    for backend in BACKENDS:
+        show(f"trying {backend.title}")
+        judge.check_backends([backend.name])
+        obstacle = judge.backends.obstacle(backend.name)
+        version = (backend.is_optional and backend.version()) or "installed"
+        found = not obstacle and (f"{version}; its example is accepted" if backend.example else version)
+        yield _finding(f"back end: {backend.title}", found, f"This machine {obstacle}")
 
 
 def _check_support_library(settings: Settings, show: Callable[[str], None]) -> Finding:

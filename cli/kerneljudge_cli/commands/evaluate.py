@@ -35,9 +35,18 @@ class ChecksChoice(StrEnum):
     KERNELBENCH = "kernelbench"
 
 
-_Problem = Annotated[str, typer.Argument(help="A problem's name, or the path of a KernelBench problem file.")]
+_Problem = Annotated[str, typer.Argument(help="A problem's name, or the path of a problem's file.")]
 _File = Annotated[
-    str, typer.Argument(help="The kernel's file, or a bundled example such as example:triton_right.")
+    str,
+    typer.Argument(
+        help="A Python, CUDA or C++ file, a folder, or a bundled example such as example:triton_right."
+    ),
+]
+_EntryPoint = Annotated[
+    str | None,
+    typer.Option(
+        help="The file and the function to judge, such as kernel.cu::forward.", metavar="FILE::NAME"
+    ),
 ]
 _Mode = Annotated[options.ModeChoice, typer.Option(help=options.MODE_HELP)]
 _Checks = Annotated[
@@ -97,6 +106,7 @@ def evaluate(
     allow_tf32: _AllowTf32 = False,
     precision: options.Precision = None,
     result_json: _ResultJson = None,
+    entry_point: _EntryPoint = None,
 ) -> None:
     """Judge one kernel on this machine, with no server. Exits with 0 if it is accepted, and 1 if not."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
@@ -111,9 +121,9 @@ def evaluate(
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
     rules["precision"] = precision and precision.value
     check_not_an_input(result_json, problem, file)
-    source = read_submission(problem, file)
+    code = read_submission(problem, file, entry_point)
     request = make_request(
-        source=source, **problem_field, **kernel_rules, **rules, baseline=baseline, baselines=extra_baselines
+        **code, **problem_field, **kernel_rules, **rules, baseline=baseline, baselines=extra_baselines
     )
 
     options.require_worker()
@@ -157,6 +167,7 @@ def submit(
     allow_tf32: _AllowTf32 = False,
     precision: options.Precision = None,
     result_json: _ResultJson = None,
+    entry_point: _EntryPoint = None,
 ) -> None:
     """Send one kernel to a service and show its verdict. Exits with 0 if it is accepted, and 1 if not."""
     problem_field = problem_fields(problem)
@@ -165,9 +176,9 @@ def submit(
     rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
     rules["precision"] = precision and precision.value
     check_not_an_input(result_json, problem, file)
-    source = read_submission(problem, file)
+    code = read_submission(problem, file, entry_point)
     request = make_request(
-        source=source,
+        **code,
         **problem_field,
         **labels,
         **kernel_rules,
@@ -177,7 +188,7 @@ def submit(
         baselines=extra_baselines,
     )
     with options.make_client(url) as client:
-        if hardware is None and (in_header := _hardware_in_header(client, source)):
+        if hardware is None and (in_header := _hardware_in_header(client, request.source or "")):
             request = request.model_copy(update={"hardware": in_header})
         submission = client.submit(request)
         if wait:

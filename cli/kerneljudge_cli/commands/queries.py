@@ -141,7 +141,7 @@ def export(
     ):
         for item in client.submissions(source=True, hardware=hardware, since=since, until=until, **filters):
             output.write(item.as_line().encode())
-            total, withheld = total + 1, withheld + (item.source is None)
+            total, withheld = total + 1, withheld + (item.request is None)
         if not total and problem:
             _check_problem_exists(client, problem)
         if not total and file and file.is_file() and file.stat().st_size:

@@ -134,6 +134,9 @@ class WorkerState(StrEnum):
     STOPPED = "stopped"
 
 
+BackendNames = Annotated[list[Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}$")]], Field(max_length=64)]
+
+
 class WorkerReport(Model):
     """A worker's description of itself, as of its last heartbeat."""
 
@@ -143,6 +146,8 @@ class WorkerReport(Model):
     """The GPU's name, or `cpu`."""
     slots: int = Field(ge=1, le=1024)
     """The number of evaluations that the worker can run at once."""
+    backends: BackendNames = []
+    """The names of the back ends that the worker has, such as `triton` and `tilelang`."""
     state: WorkerState = WorkerState.READY
     """The worker's state. It takes new jobs only while it is `ready`."""
     detail: Annotated[str, Field(max_length=1000), AfterValidator(check_label)] = ""

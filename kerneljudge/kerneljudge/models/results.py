@@ -77,6 +77,8 @@ class Environment(Model):
     """The layers of confinement that were active, such as `landlock` and `seccomp`."""
     versions: dict[str, str]
     """The versions of kerneljudge, its `evaluator`, Python, torch, Triton and, on a GPU, CUDA and the driver.
+
+    The worker's optional back ends are listed too.
     """
 
 
@@ -94,7 +96,7 @@ class KernelTime(Model):
 
 
 class Extension(Model):
-    """A C++ or CUDA extension that the submission built with `load_inline`."""
+    """A C++ or CUDA extension that the submission built with `load_inline` or `load`."""
 
     name: str
     """The name that the submission gave the extension."""
@@ -113,7 +115,7 @@ class Phases(Model):
     queue_s: float = 0
     """Seconds spent waiting for a worker, for a turn to compile or for the device."""
     build_s: float = 0
-    """Seconds spent compiling extensions and Triton kernels."""
+    """Seconds spent compiling extensions and kernels."""
     verify_s: float = 0
     """Seconds spent starting the processes, loading the submission and checking its outputs."""
     time_s: float = 0
@@ -246,7 +248,7 @@ class Result(Model):
     environment: Environment | None = None
     """The hardware and software that judged the submission. Null if no worker did."""
     extensions: list[Extension] = []
-    """The extensions that the submission built with `load_inline`."""
+    """The extensions that the submission built with `load_inline` or `load`."""
     phases: Phases | None = None
     """A breakdown of the time from submission to verdict."""
     cached: bool = False

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, JsonValue, StringConstra
 
 from kerneljudge.errors import suggestion
 from kerneljudge.models.base import Model
+from kerneljudge.models.files import SUBMISSION_FILE, EntryPoint, EntryPointText, Files
 from kerneljudge.models.results import Baseline, GpuBaseline, Precision, Result
 
 MAX_SOURCE_CHARS = 1_000_000
@@ -44,13 +45,22 @@ class SubmissionRequest(Model):
 
     model_config = ConfigDict(extra="forbid")
 
-    source: Source
+    source: Source | None = None
     """A Python file that defines `ModelNew` or the problem's function, or a model's reply that contains one.
+
+    It may be left out if `entry_point` names one of the `files`.
+    """
+    files: Files = {}
+    """More files, as the text of each by its path. They are in the folder in which the submission runs."""
+    entry_point: EntryPointText | None = None
+    """The file and the function to judge, such as `kernel.cu::forward`. By default, `source` is judged.
+
+    If the file is not among the `files`, then `source` is its text.
     """
     problem: Label | None = None
     """The name of the problem to judge against. Give either this or `reference`."""
     reference: Source | None = None
-    """The text of a KernelBench problem to judge against. Such results are not ranked."""
+    """The text of a problem to judge against, with or without a `PROBLEM`. Such results are not ranked."""
     entry: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w{0,99}$")
     """The name of the class in `reference`, if not `Model`. The submission defines that name plus `New`."""
     mode: Literal["score", "verify"] = "score"
@@ -121,8 +131,28 @@ class SubmissionRequest(Model):
         if self.entry is not None and self.reference is None:
             raise ValueError("'entry' goes with 'reference'; a named problem has its own")
         if self.sweep and self.problem is None:
-            raise ValueError("'sweep' goes with 'problem'; a 'reference' has only one size")
+            raise ValueError("'sweep' goes with 'problem'; a 'reference' runs only its own cases")
         return self
+
+    @model_validator(mode="after")
+    def _has_code(self) -> Self:
+        named = self.entry_point and EntryPoint.parse(self.entry_point).path
+        if self.source is None and named is None:
+            raise ValueError("send 'source', or else 'files' and an 'entry_point' that names one of them")
+        if self.source is None and named not in self.files:
+            raise ValueError(f"'entry_point' names {named}, which is not among the 'files'")
+        place = self.source_path
+        if place and any(f"{place}/".startswith(f"{p}/") or p.startswith(f"{place}/") for p in self.files):
+            raise ValueError(f"'source' is saved as {place}, which is taken by one of the 'files'")
+        return self
+
+    @property
+    def source_path(self) -> str | None:
+        """The path that `source` has among the submission's files, or None if there is no `source`."""
+        if self.source is None:
+            return None
+        named = self.entry_point and EntryPoint.parse(self.entry_point).path
+        return named if named and named not in self.files else SUBMISSION_FILE
 
 
 class Status(StrEnum):
@@ -163,14 +193,17 @@ class Submission(Model):
     disqualified: str | None = None
     """The reason why a maintainer took the submission off the leaderboards. Null if none did."""
     source: str | None = None
-    """The text that was submitted. Present only if it was asked for and the caller may see it."""
+    """The request's `source`, if it has one. Present only with `request`."""
     code: str | None = None
     """The code that was judged, after extraction from a model's reply.
 
-    Present only with `source`, and null if no code was judged.
+    Present only with `request`, and null if no code from `source` was judged.
     """
     request: dict[str, JsonValue] | None = None
-    """The other fields of the request. Present only with `source`."""
+    """The other fields of the request, such as its `files`.
+
+    Present only if the source was asked for and the caller may see it.
+    """
 
     def as_line(self) -> str:
         """Returns the submission as a line of JSON Lines.

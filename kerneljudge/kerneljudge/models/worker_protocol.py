@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.evaluations import Priority, WorkerReport
+from kerneljudge.models.evaluations import BackendNames, Priority, WorkerReport
 from kerneljudge.models.results import Result, Verdict
 from kerneljudge.models.submissions import SubmissionRequest
 
@@ -49,6 +49,8 @@ class WorkerResult(Result):
     """Whether the request's source was judged unchanged."""
     extracted_code: str | None = None
     """The code that was extracted from the source and judged instead, if any."""
+    missing_backends: BackendNames = []
+    """The back ends that the submission uses and the worker lacks. Another worker may have them."""
 
     @property
     def result(self) -> Result:

@@ -20,6 +20,7 @@ _TORCH = {
     ),
     "torch._ops": "OpOverload.redispatch OpOverloadPacket OperatorBase",
     "torch.cuda": "_exchange_device _lazy_init _maybe_exchange_device",
+    "torch.cuda._utils": "_nvrtc_compile",
     "torch.utils._device": "CURRENT_DEVICE _device_constructors",
     "torch.utils._python_dispatch": (
         "TorchDispatchMode._should_skip_dynamo TorchDispatchMode.ignore_compile_internals"

@@ -83,6 +83,13 @@ def flatten(values: object) -> list[Any]:
     return tree_leaves(values)
 
 
+def never_compile(function: _Function) -> None:
+    """Keep `torch.compile` from tracing a callback, or what it calls, when it runs inside compiled code."""
+    frames = torch._C._dynamo.eval_frame
+    skipped = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    frames.set_code_exec_strategy(function.__code__, skipped)
+
+
 class OperatorInterceptor(TorchDispatchMode):
     """A context manager whose `__torch_dispatch__` is called for each operator that runs inside it.
 
@@ -92,9 +99,7 @@ class OperatorInterceptor(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init_subclass__(cls) -> None:
-        frames = torch._C._dynamo.eval_frame
-        never_compiled = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        frames.set_code_exec_strategy(cls.__torch_dispatch__.__code__, never_compiled)
+        never_compile(cls.__torch_dispatch__)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

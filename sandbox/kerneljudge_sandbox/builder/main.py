@@ -11,13 +11,14 @@ from kerneljudge_sandbox.builder.thin.compile import SourceError, compile_thin
 from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
 from kerneljudge_sandbox.ipc.builder_messages import (
     BUILD_REQUEST,
+    INLINE_FILES,
     MAX_REASON_CHARS,
     BuildRequest,
     ExtensionBuilt,
 )
 from kerneljudge_sandbox.ipc.candidate_messages import Done
 from kerneljudge_sandbox.ipc.channel import Channel
-from kerneljudge_sandbox.runtime.compiler_log import COMPILED_FILES, describe_build_log
+from kerneljudge_sandbox.runtime.compiler_log import describe_build_log
 from kerneljudge_sandbox.runtime.tracebacks import printable
 
 
@@ -29,7 +30,7 @@ def main(channel: Channel) -> None:
         library = compiler.build().open("rb")
     except Exception as error:  # noqa: BLE001 - whatever fails in this phase is a compile error
         compiled = {
-            name: Path(name).read_text(errors="replace") for name in COMPILED_FILES if Path(name).exists()
+            name: Path(name).read_text(errors="replace") for name in INLINE_FILES if Path(name).exists()
         }
         log = describe_build_log(str(error).replace(f"{folder}/", ""))
         channel.send(compiler.report.model_copy(update={"error": log, "compiled": compiled}))
@@ -56,7 +57,7 @@ class _Compiler:
     def build(self) -> Path:
         """Compile the extension, and return the library's path."""
         build = self._request.build
-        build_without_loading(build.model_dump(exclude={"kind"}), self._folder, self._compile)
+        build_without_loading(build, self._folder, self._compile)
         return self._folder / f"{build.name}.so"
 
     def _compile(self, *args: Any, **kwargs: Any) -> None:

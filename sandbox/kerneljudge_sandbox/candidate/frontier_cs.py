@@ -12,9 +12,9 @@ import torch
 import triton
 from pydantic import JsonValue
 
+from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS
 from kerneljudge_sandbox.runtime.calls import SubmissionFault
-from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE
 
 SOLVED_FILE = f"solved_{SUBMISSION_FILE}"
 

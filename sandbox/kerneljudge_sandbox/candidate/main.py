@@ -11,13 +11,15 @@ import torch
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.adapters.triton_internals import compiler
-from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
-from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
-from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
-from kerneljudge_sandbox.candidate.backends.triton_cache import unpack_triton_cache
+from kerneljudge_sandbox.candidate.compilation.hooks import CompileHooks
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
+from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
+from kerneljudge_sandbox.candidate.compilation.reporter import BuildReporter
+from kerneljudge_sandbox.candidate.compilation.triton_cache import unpack_triton_cache
+from kerneljudge_sandbox.candidate.extraction import extract
 from kerneljudge_sandbox.candidate.failures import describe_failure
 from kerneljudge_sandbox.candidate.gpu_progress import GpuProgress
-from kerneljudge_sandbox.candidate.loading import extract, load_entry
+from kerneljudge_sandbox.candidate.loading import load_entry
 from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
@@ -82,13 +84,14 @@ class _Harness:
 
     def __init__(self, device: Device, channel: Channel) -> None:
         self._device = device
+        ownership = KernelOwnership(CodeOrigins())
         self._profiler: KernelProfiler
         if device == "cuda":
             self._gate = Gate(GpuStream())
             torch_internals.use_expandable_segments()
-            self._profiler = GpuProfiler(self._gate.stream)
+            self._profiler = GpuProfiler(self._gate.stream, ownership)
         else:
-            self._profiler = CpuProfiler()
+            self._profiler = CpuProfiler(ownership.origins)
         self.exporter = OutputExporter()
         self._reporter = BuildReporter(channel, device)
         self.reporting_progress: Callable[[], contextlib.AbstractContextManager[None]] = (
@@ -96,10 +99,8 @@ class _Harness:
         )
         if device == "cuda":
             self.reporting_progress = GpuProgress(self._gate.stream, self._reporter.report_progress).reporting
-        self._load_inline = LoadInlineHooks(self._reporter, self._profiler)
-        self._load_inline.install()
-        self._triton = TritonHooks(self._reporter, self._profiler, device)
-        self._triton.install()
+        self._hooks = CompileHooks(self._reporter, ownership, self._profiler.add_extension, device)
+        self._hooks.install()
         self._memory = GuardedMemory(device)
         compiler.wrap_benchmarks(self._memory.paused())  # Or it could change which configuration wins.
         self._arena: Arena
@@ -120,7 +121,7 @@ class _Harness:
             if files:
                 unpack_triton_cache(*files)
             with self._memory.guarding(NAN_BYTE if instruction.is_guarded else None):
-                self._entry = self._callee = load_entry(instruction, self._load_inline)
+                self._entry = self._callee = load_entry(instruction, self._hooks.locator)
             synchronise(self._device)
             return Done()
         if instruction.new_arena_bytes is not None:
@@ -131,7 +132,7 @@ class _Harness:
             return self._run_calls(instruction, files)
 
     def failure(self, error: BaseException) -> SubmissionFailed:
-        return describe_failure(error, self._device, self._load_inline, self._triton)
+        return describe_failure(error, self._device, self._hooks)
 
     def _construct(self, instruction: ConstructModule) -> ModuleConstructed:
         self._callee = None  # Frees the last case's weights.

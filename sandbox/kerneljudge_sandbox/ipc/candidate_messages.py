@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, TypeAdapter
 
 from kerneljudge.models.base import Model
+from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.channel import MAX_FILES
@@ -76,19 +77,34 @@ class ExtractCode(Model):
     """
 
     kind: Literal["extract_code"] = "extract_code"
-    source: str
+    source: str | None
+    source_path: str = SUBMISSION_FILE
+    """The path that the source has among the files."""
+    files: dict[str, str] = {}
+    entry_point: str | None = None
     entries: list[str]
     """The names that the code may give its entry point, the preferred one first."""
+
+
+class SubmissionCode(Model):
+    """The files that are judged."""
+
+    files: dict[str, str]
+    """The text of each, by its path. Python from a reply is padded, so that its lines keep their numbers."""
+    entry_point: str = SUBMISSION_FILE
 
 
 class CodeExtracted(Model):
     """The report for `ExtractCode`."""
 
     kind: Literal["code_extracted"] = "code_extracted"
-    code: str
-    """The code, padded so that each line has the number that it has in the source."""
+    code: SubmissionCode
     is_whole: bool
-    """Whether the code is all of the source."""
+    """Whether there is a source, and all of it is code."""
+    part: str | None = None
+    """If only a part of the source is code, that part."""
+    backends: dict[str, bool] = {}
+    """The names of the back ends that the code uses, each with whether it cannot do without it."""
 
 
 class LoadSubmission(Model):
@@ -98,8 +114,10 @@ class LoadSubmission(Model):
     """
 
     kind: Literal["load_submission"] = "load_submission"
-    code: str
+    code: SubmissionCode
     entries: list[str]
+    is_module: bool = True
+    """Whether the problem's entry is a module class, and not a function."""
     problem_code: str = ""
     """The problem's public code, for names that the submission uses without defining them."""
     default_dtype: str = "float32"
@@ -247,7 +265,7 @@ class ErrorRaised(Model):
 
 
 class Compiling(Model):
-    """A report that Triton's compiler has started or stopped.
+    """A report that a compiler in the candidate has started or stopped.
 
     The time between counts against the build limit.
     """

@@ -19,6 +19,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     Done,
     ErrorRaised,
     ExtractCode,
+    SubmissionCode,
     SubmissionFailed,
 )
 
@@ -30,13 +31,13 @@ class DryRun(Model):
 
     kind: Literal["dry_run"] = "dry_run"
     problem_code: str
-    """The problem's public code, or the text of a request's own reference."""
+    """The problem's public code, or the text of a request's own reference if that declares nothing."""
     problem: Problem
     """The problem's declaration, without its hidden cases."""
     parameters: Parameters
     """The parameters of the first case that the real run would call."""
     precision: Precision | None = None
-    code: str
+    code: SubmissionCode
     entries: list[str]
     spec: JsonValue = None
     """A Frontier-CS specification, as in `LoadSubmission`."""

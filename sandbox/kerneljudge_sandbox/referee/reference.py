@@ -30,7 +30,7 @@ from kerneljudge_sandbox.runtime.constant_weights import with_varied_constants
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
 from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, PoisonedMemory
-from kerneljudge_sandbox.runtime.importing import import_modules, import_source
+from kerneljudge_sandbox.runtime.importing import PROBLEM_MODULE, import_modules, import_source
 from kerneljudge_sandbox.runtime.tracebacks import (
     MAX_TEXT_CHARS,
     describe_exception,
@@ -105,7 +105,7 @@ class Reference:
             source = extract_code(problem_spec.source, [problem.entry])
             import_modules(problem.modules)
             filename = _FILENAME_BESIDE_MODULES if problem.modules else _FILENAME
-            self._names = vars(import_source(source, filename))
+            self._names = vars(import_source(source, filename, PROBLEM_MODULE))
             self.baselines = {make.__name__: make for make in self._names.get("BASELINES", [])}
             self.public_code = public_code(source)
             self.seeds = SecretSeeds([self._names, *(vars(sys.modules[name]) for name in problem.modules)])

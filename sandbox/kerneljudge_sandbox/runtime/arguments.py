@@ -1,10 +1,20 @@
 """Conversion of a call's arguments to and from JSON, so that nothing is pickled between processes."""
 
+import enum
+import pkgutil
 from typing import Any
 
 import numpy
 import torch
 from pydantic import JsonValue
+
+from kerneljudge_sandbox.runtime.config_objects import (
+    ObjectParts,
+    is_configuration,
+    parts_of,
+    path_of,
+    rebuild,
+)
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 """The type for each of a request's precisions."""
@@ -15,6 +25,8 @@ def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
     match value:
         case numpy.generic():
             return pack(value.item(), tensors)
+        case enum.Enum() if path_of(type(value)):
+            return {"member": [path_of(type(value)), pack(value.value, tensors)]}
         case None | bool() | int() | str():
             return value
         case float():
@@ -29,6 +41,8 @@ def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
             return {"size": list(value)}
         case numpy.ndarray():
             return {"array": pack([value.tolist(), value.dtype.str, value.shape], tensors)}
+        case _ if is_configuration(value):
+            return {"object": pack(list(parts_of(value)), tensors)}
         case list():
             return [pack(item, tensors) for item in value]
         case tuple():
@@ -40,6 +54,8 @@ def pack(value: object, tensors: list[torch.Tensor]) -> JsonValue:
         case torch.Tensor():
             tensors.append(value)
             return {"tensor": len(tensors) - 1}
+        case _ if callable(value) and path_of(value):
+            return {"definition": path_of(value)}
     raise TypeError(f"an argument of type {type(value).__name__} cannot be passed to a submission")
 
 
@@ -65,6 +81,12 @@ def unpack(packed: Any, tensors: list[torch.Tensor]) -> Any:
             return tuple(unpack(items, tensors))
         case {"dict": pairs}:
             return dict(unpack(pairs, tensors))
+        case {"member": [path, value]}:
+            return pkgutil.resolve_name(path)(unpack(value, tensors))
+        case {"object": parts}:
+            return rebuild(ObjectParts(*unpack(parts, tensors)))
+        case {"definition": path}:
+            return pkgutil.resolve_name(path)
         case {"dtype": name}:
             return getattr(torch, name)
         case {"tensor": index}:

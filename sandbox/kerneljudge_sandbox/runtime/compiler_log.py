@@ -1,14 +1,18 @@
 """Turning a compiler's log into a message for the submission's author. Nothing here decides a verdict."""
 
 import difflib
+import os
 import re
+from collections.abc import Callable, Mapping
 
-from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS, SUBMISSION_FILE, printable
-
-COMPILED_FILES = ("main.cpp", "cuda.cu")
+from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS, printable
 
 _ERROR = re.compile(r"(?:\berror|\bfatal)(?: #[\w-]+)? *:|undefined reference|cannot find -l")
-_LOCATION = re.compile(r"\b(main\.cpp|cuda\.cu)(?::(\d{1,7})(?::\d+)?|\((\d{1,7})\))")
+# A place in a file that is not installed, and so has a relative path. The last name is NVRTC's default.
+_LOCATION = re.compile(
+    r"(?<![\w./+-])([\w.][\w./+-]*\.(?:cu|cuh|c|cc|cpp|cxx|h|hh|hpp|inc|inl)|default_program)"
+    r"(?::(\d{1,7})(?::\d+)?|\((\d{1,7})\))"
+)
 _QUOTED_CODE = re.compile(r" *\d* \| | {2,}")
 _MAX_LINE_CHARS = 400
 _CONTEXT_LINES = 30
@@ -33,14 +37,27 @@ def first_error(log: str) -> list[str]:
     return [lines[first], *lines[first + 1 :][: _find_first_error(lines[first + 1 :])]]
 
 
-def locate_in_submission(log: str, compiled: dict[str, str], submission: str) -> str:
-    """The log, with the submission's line number put before each location in a compiled file."""
-    submitted = [line.strip() for line in submission.split("\n")]
+def locate_in_submission(log: str, text_of: Callable[[str], str | None], files: Mapping[str, str]) -> str:
+    """The log, with the submission's file and line for each location that comes from one of its `files`.
+
+    Text that was compiled from a string is looked for in the Python files. `text_of` gives it, by its path.
+    """
+    python = {
+        path: [line.strip() for line in text.split("\n")]
+        for path, text in files.items()
+        if path.endswith(".py")
+    }
 
     def relocate(location: re.Match[str]) -> str:
-        lines = [line.strip() for line in compiled.get(location[1], "").split("\n")]
-        found = _find_line(lines, int(location[2] or location[3]) - 1, submitted)
-        return location[0] if found is None else f"{SUBMISSION_FILE}, line {found + 1} ({location[0]})"
+        path, number = os.path.normpath(location[1]), int(location[2] or location[3])
+        if path in files:
+            return f"{path}, line {number}"
+        lines = [line.strip() for line in (text_of(path) or "").split("\n")]
+        shown, wanted = os.path.basename(location[0]), "".join(lines[number - 1 : number])
+        for name in sorted(python, key=lambda name: wanted not in files[name]):
+            if (found := _find_line(lines, number - 1, python[name])) is not None:
+                return f"{name}, line {found + 1} ({shown})"
+        return shown
 
     return _LOCATION.sub(relocate, log)
 

@@ -3,11 +3,37 @@
 import importlib
 import shutil
 import sys
+import tempfile
 import types
 from collections.abc import Mapping
 from pathlib import Path
 
 MODULES_FOLDER = "problem_modules"
+PROBLEM_MODULE = "problem_reference"
+"""The name under which every process imports the problem's file."""
+
+
+def scratch_folder() -> Path:
+    """The process's scratch folder, wherever it is working now."""
+    return Path(tempfile.gettempdir())
+
+
+def submission_folder() -> Path:
+    """The folder that holds the submission's files, and in which it runs."""
+    return scratch_folder() / "submission"
+
+
+def problem_folders() -> tuple[Path, Path]:
+    """The folders in which a candidate has the problem's public code, and its modules."""
+    return scratch_folder() / "problem", scratch_folder() / MODULES_FOLDER
+
+
+def make_problem_importable(code: str) -> None:
+    """Let the problem's public code be imported as `PROBLEM_MODULE`. Most submissions never need it."""
+    folder, _ = problem_folders()
+    folder.mkdir()
+    (folder / f"{PROBLEM_MODULE}.py").write_text(code, encoding="utf-8")
+    sys.path.append(str(folder))
 
 
 def import_modules(modules: Mapping[str, str]) -> None:
@@ -23,9 +49,8 @@ def import_modules(modules: Mapping[str, str]) -> None:
 
 
 def forget_modules(modules: Mapping[str, str]) -> None:
-    """Undo `import_modules`, and forget the files from `import_source`, so that all can be imported anew."""
-    for file in Path.cwd().glob("*.py"):
-        sys.modules.pop(file.stem, None)
+    """Undo `import_modules`, and forget the problem's file, so that all can be imported anew."""
+    sys.modules.pop(PROBLEM_MODULE, None)
     if modules:
         folder = Path.cwd() / MODULES_FOLDER
         shutil.rmtree(folder)
@@ -35,15 +60,17 @@ def forget_modules(modules: Mapping[str, str]) -> None:
         importlib.invalidate_caches()
 
 
-def import_source(source: str, filename: str, given: Mapping[str, object] | None = None) -> types.ModuleType:
-    """Run source text as a module, whose globals start out as `given`.
+def import_source(
+    source: str, filename: str, name: str, given: Mapping[str, object] | None = None
+) -> types.ModuleType:
+    """Run source text as the module `name`, whose globals start out as `given`.
 
-    The text is written to the scratch folder first, because Triton reads its kernels from disk.
+    The text is written to the working folder first, because Triton reads its kernels from disk.
     """
     path = Path.cwd() / filename
     path.write_text(source, encoding="utf-8")
-    module = types.ModuleType(path.stem)
-    vars(module).update(given or {}, __file__=str(path))
-    sys.modules[path.stem] = module
+    module = types.ModuleType(name)
+    vars(module).update(given or {}, __file__=str(path), __package__=name.rpartition(".")[0])
+    sys.modules[name] = module
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
     return module

@@ -7,15 +7,17 @@ from pathlib import Path
 
 import torch
 
-from kerneljudge_sandbox.runtime.importing import MODULES_FOLDER
+from kerneljudge_sandbox.runtime.importing import MODULES_FOLDER, submission_folder
 
-SUBMISSION_FILE = "submission.py"
 MAX_TEXT_CHARS = 1200
 _MAX_FRAMES = 6
 
 
-def describe_exception(error: BaseException, filename: str) -> str:
-    """The exception's text, after those of its frames that lie in `filename` or in the problem's modules."""
+def describe_exception(error: BaseException, filename: str, log: str | None = None) -> str:
+    """The exception's text, after its frames in `filename`, the submission's files or the problem's modules.
+
+    A compiler's `log` takes the place of the text.
+    """
     chain = cause_chain(error)
     frames = [
         frame
@@ -24,9 +26,11 @@ def describe_exception(error: BaseException, filename: str) -> str:
         if _is_user_file(Path(frame.filename), filename)
     ]
     lines = [
-        f"{Path(f.filename).name}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
+        f"{_shown_path(Path(f.filename))}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
         for f in frames[-_MAX_FRAMES:]
     ]
+    if log is not None:
+        return printable("\n".join([*lines, f"{type(error).__name__}:", log]))
     for link in chain[:1] + [cause for cause in chain[1:][-1:] if str(cause) not in str(error)]:
         text = "".join(traceback.format_exception_only(link)).strip()
         lines.append(_shorten(re.sub(r"^kerneljudge_[\w.]+\.(?=\w+:)", "", text)))
@@ -56,12 +60,17 @@ def printable(text: str) -> str:
 
 
 def _is_user_file(file: Path, filename: str) -> bool:
-    """Whether the file is `filename` or one of the problem's modules.
+    """Whether the file is `filename`, or one of the submission's files or of the problem's modules.
 
     A file inside a package is a library's or ours, even if it has the same name.
     """
     is_named = file.name.endswith(filename) and not (file.parent / "__init__.py").exists()
-    return is_named or file.parent.name == MODULES_FOLDER
+    return is_named or file.parent.name == MODULES_FOLDER or file.is_relative_to(submission_folder())
+
+
+def _shown_path(file: Path) -> Path | str:
+    folder = submission_folder()
+    return file.relative_to(folder) if file.is_relative_to(folder) else file.name
 
 
 def _shorten(text: str) -> str:

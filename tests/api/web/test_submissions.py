@@ -91,7 +91,7 @@ BAD_BODIES = {
     "lone surrogate": (body(source="\ud800"), 422, "source"),
     "long source": (body(source="#" * 1_000_001), 422, "at most 1000000 characters"),
     "huge body": (body(source="#" * (9 << 20)), 413, "8 MiB"),
-    "no source": (b'{"problem": "mixed_gemm"}', 422, "source: Field required"),
+    "no source": (b'{"problem": "mixed_gemm"}', 422, "send 'source', or else 'files'"),
     "no problem": (b'{"source": "x"}', 422, "exactly one of"),
     "two problems": (body(reference="x"), 422, "exactly one of"),
     "mistyped field": (body(submiter="a"), 422, "Did you mean 'submitter'?"),

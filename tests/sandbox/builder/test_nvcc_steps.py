@@ -45,7 +45,7 @@ def run(command, folder):
 )
 def test_the_script_gives_nvccs_messages_and_device_code(tmp_path, source, succeeds, message):
     (tmp_path / "cuda.cu").write_text(source)
-    outcome = run(parallel_script(nvcc(), tmp_path), tmp_path)
+    outcome = run(parallel_script(nvcc(), tmp_path, tmp_path), tmp_path)
     assert outcome == run(nvcc(), tmp_path)
     assert outcome[0] == succeeds
     assert re.search(message, outcome[1], re.DOTALL)
@@ -54,7 +54,7 @@ def test_the_script_gives_nvccs_messages_and_device_code(tmp_path, source, succe
 
 def test_nvcc_runs_after_all_if_a_step_fails_without_an_error(tmp_path):
     (tmp_path / "cuda.cu").write_text(KERNEL)
-    script = parallel_script(nvcc(), tmp_path)
+    script = parallel_script(nvcc(), tmp_path, tmp_path)
     assert "'cudafe++ " in script
     assert run(script.replace("'cudafe++ ", "'false "), tmp_path)[0]
 
@@ -62,4 +62,4 @@ def test_nvcc_runs_after_all_if_a_step_fails_without_an_error(tmp_path):
 @pytest.mark.parametrize("flags", ["--no-such-flag", "-O2 -O3", "--dryrun", "-E"])
 def test_an_unusual_command_is_left_to_nvcc(tmp_path, flags):
     (tmp_path / "cuda.cu").write_text(KERNEL)
-    assert parallel_script(nvcc(flags), tmp_path) is None
+    assert parallel_script(nvcc(flags), tmp_path, tmp_path) is None

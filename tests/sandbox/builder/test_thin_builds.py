@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.builder.thin.compile import SourceError, compile_thin
-from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code
 from kerneljudge_sandbox.builder.thin.eligibility import NeedsRealHeaders, substitute_facade
 from kerneljudge_sandbox.builder.thin.error_attribution import is_own_error
 from kerneljudge_sandbox.builder.thin.index import HeaderIndex
 from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
+from kerneljudge_sandbox.runtime.cpp_scanner import only_code
 from kerneljudge_worker.builds.support_library import SupportLibrary
 from tests.support.extensions import build, source
 from tests.support.harness import evaluate, judge_beside, run_command
@@ -39,7 +39,7 @@ def support():
 
 @pytest.fixture(scope="module")
 def index(support):
-    return HeaderIndex.load(support, "main.cpp")
+    return HeaderIndex.load(support, "cpp")
 
 
 @pytest.fixture
@@ -47,22 +47,25 @@ def try_thin(support, tmp_path, monkeypatch):
     """A function that tries a thin build, and returns "thin", "real" or "own error"."""
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0")
 
-    def try_thin(cpp, **arguments):
+    def try_thin(cpp="", **arguments):
         build_request = BuildExtension(name=tmp_path.name, cpp_sources=cpp, **arguments)
-        arguments = build_request.model_dump(exclude={"kind"})
         try:
             build_without_loading(
-                arguments, tmp_path, lambda *_, **__: compile_thin(build_request, tmp_path, support)
+                build_request, tmp_path, lambda *_, **__: compile_thin(build_request, tmp_path, support)
             )
         except SourceError:
             return "own error"
         except NeedsRealHeaders:
-            assert "facade" not in (tmp_path / "main.cpp").read_text()
+            assert not any("facade" in file.read_text() for file in tmp_path.rglob("*.cpp"))
             assert not list(tmp_path.glob("*.*o"))
             return "real"
         return "thin"
 
     return try_thin
+
+
+def with_facade(source, index):
+    return substitute_facade("cuda.cu", {"cuda.cu": source}, index)
 
 
 def f(body, before=""):
@@ -77,6 +80,8 @@ THIN = {
     "a member with a parameter named like another": f("x.view({1})"),
     "an open namespace": f("Tensor y = relu(x).to(kFloat)", "using namespace torch;"),
     "a standard header that it never included": f("std::unordered_map<int, int> m; std::cout << m.size()"),
+    "an aligned variable": f("alignas(16) float v[4] = {}"),
+    "an 8-bit float": f("x.data_ptr<at::Float8_e4m3fn>()"),
     "a macro of its own that torch has too": f("CHECK(x)", "#define CHECK(x) x.dim()"),
     "a device function named like one of torch's": f(
         "index(1)", "#define __device__\n__device__ void index(int) {}"
@@ -154,7 +159,7 @@ def test_the_facade_brings_no_header_that_the_real_ones_would_not(try_thin, inde
     )
     folders = [f"-I{folder}" for folder in index.include_folders]
     listed = subprocess.check_output(
-        ["c++", f"-std=c++{index.min_standard}", "-M", *folders, "main.cpp.facade.h"], cwd=tmp_path
+        ["c++", f"-std=c++{index.min_standard}", "-M", *folders, "thin/0/kerneljudge.facade.h"], cwd=tmp_path
     )
     found = re.findall(r"/c\+\+/[\w.]+/(\w+)\s|/include/(\w+\.h)\s", listed.decode())
     brought = set(map("".join, found))
@@ -163,7 +168,7 @@ def test_the_facade_brings_no_header_that_the_real_ones_would_not(try_thin, inde
 
 def test_a_source_that_uses_no_string_is_spared_its_header(index):
     def header_for(body):
-        thin = substitute_facade(f(body, "#include <torch/extension.h>"), "facade.h", index)
+        thin = with_facade(f(body, "#include <torch/extension.h>"), index)
         return thin.facade.write(thin.source, whole_standard_library=False)
 
     assert "#include <string>" not in header_for("torch::empty_like(x)")
@@ -176,12 +181,9 @@ def test_an_argument_that_the_binding_lacks_takes_the_real_headers(try_thin):
 
 def test_a_macro_that_would_rewrite_a_later_header_takes_the_real_ones(index):
     after, before = "#include <torch/extension.h>\n#define N 8", "#define N 8\n#include <torch/extension.h>"
-    assert (
-        substitute_facade(f"#include <torch/types.h>\n{after}", "facade.h", index).source.split("\n")[2]
-        == "#define N 8"
-    )
+    assert with_facade(f"#include <torch/types.h>\n{after}", index).source.split("\n")[2] == "#define N 8"
     with pytest.raises(NeedsRealHeaders, match="macro N"):
-        substitute_facade(f"#include <torch/types.h>\n{before}", "facade.h", index)
+        with_facade(f"#include <torch/types.h>\n{before}", index)
 
 
 NO_OVERLOAD = """cuda.cu(9): error: no instance of overloaded function "{}" matches the argument list
@@ -202,7 +204,7 @@ cuda.cu(9): error: more than one instance of overloaded function "tanh" matches 
         ('cuda.cu(9): error: class "at::Tensor" has no member "storage"', False),
         ('cuda.cu(9): error: no suitable conversion function from "at::Tensor" to "int" exists', False),
         ("cuda.cu(9): error: incomplete type is not allowed", False),
-        ('cuda.cu.facade.h(9): error: expected a ";"', False),
+        ('thin/1/kerneljudge.facade.h(9): error: expected a ";"', False),
         ("ptxas error   : Entry function 'k' uses too much shared data", True),
         (NO_OVERLOAD.format("atomicMax", "float *, float"), True),
         (NO_OVERLOAD.format("atomicAdd", "c10::Half *, c10::Half"), False),
@@ -213,8 +215,7 @@ cuda.cu(9): error: more than one instance of overloaded function "tanh" matches 
     ],
 )
 def test_errors_from_nvcc_are_attributed_too(index, error, is_own):
-    files = {"cuda.cu": substitute_facade("#include <torch/types.h>", "facade.h", index)}
-    assert is_own_error(error, files) == is_own
+    assert is_own_error(error, [with_facade("#include <torch/types.h>", index)]) == is_own
 
 
 @needs_nvcc
@@ -226,12 +227,36 @@ def test_errors_from_nvcc_are_attributed_too(index, error, is_own):
         ("__global__ void k(float* x) { __shared__ float s[99999]; x[0] = s[(int)x[1]]++; }", "own error"),
         ("__global__ void k(int* x) { x[0] = blockIdx.w; }", "own error"),
         ("#include <ATen/cuda/Atomic.cuh>", "real"),
+        (f("x = at::detail::empty_cuda({1}, x.options())", "#include <ATen/cuda/EmptyTensor.h>"), "thin"),
         ("__global__ void k(thrust::complex<float>* x) {}", "real"),
     ],
-    ids=["common", "syntax", "ptxas", "member", "header", "only under nvcc"],
+    ids=["common", "syntax", "ptxas", "member", "header", "empty_cuda", "only under nvcc"],
 )
 def test_cuda_sources_choose_their_headers_in_the_same_way(try_thin, cuda, expected):
     assert try_thin("", cuda_sources=cuda) == expected
+
+
+GUARDED = "#ifndef H\n#define H\n#include <torch/extension.h>\n{}\n#endif\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        (GUARDED.format("inline auto g(torch::Tensor x) { return x.relu(); }"), "thin"),
+        (GUARDED.format("inline void g() { torch::NoGradGuard guard; }"), "real"),
+        (GUARDED.format("inline int g() { return 1 }"), "own error"),
+        ("#ifdef FAST\n#include <torch/extension.h>\n#endif\n", "real"),
+    ],
+    ids=["guarded", "with more of torch", "with an error", "conditional"],
+)
+def test_a_header_of_the_builds_own_counts_as_part_of_each_file_that_includes_it(try_thin, header, expected):
+    files = {
+        "files/include/g.h": header,
+        "files/a.cpp": '#include "g.h"\n#include "include/g.h"\nint a() { return 1; }',
+        "files/src/b.cpp": '#include "../include/g.h"\nint b() { return 2; }',
+    }
+    sources = ["files/a.cpp", "files/src/b.cpp"]
+    assert try_thin(sources=sources, files=files, extra_include_paths=["files/include"]) == expected
 
 
 @given(

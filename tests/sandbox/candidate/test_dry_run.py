@@ -12,7 +12,7 @@ import pytest
 
 from kerneljudge_problems import Problem
 from kerneljudge_sandbox import toolchain
-from kerneljudge_sandbox.candidate.backends.triton_cache import unpack_triton_cache
+from kerneljudge_sandbox.candidate.compilation.triton_cache import unpack_triton_cache
 from kerneljudge_sandbox.ipc.builder_messages import ExtensionBuilt
 from kerneljudge_sandbox.ipc.candidate_messages import Done
 from kerneljudge_sandbox.ipc.channel import close_files

@@ -111,7 +111,7 @@ def test_what_is_built_in_a_hidden_case_is_neither_kept_nor_listed(judge):
 def test_asking_for_a_cached_build_again_and_again_has_an_end(judge):
     asking = """
 import gc
-compilers = next(found for found in gc.get_objects() if type(found).__name__ == "LoadInlineHooks")
+compilers = next(found for found in gc.get_objects() if type(found).__name__ == "ExtensionHooks")
 while True:
     build("0 * 774"), compilers._extensions.clear(), compilers._names.clear()
 """

@@ -123,7 +123,9 @@ def test_the_first_real_error_is_found_in_an_embedded_string_among_equal_lines(b
     embedded = kernels.replace("{", braces[: len(braces) // 2]).replace("}", braces[len(braces) // 2 :])
     compiled = {"cuda.cu": "#include <a>\n" * 4 + kernels}
     log = locate_in_submission(
-        describe_build_log(NVCC_LOG), compiled, f'import torch\nCUDA = """\n{embedded}"""'
+        describe_build_log(NVCC_LOG),
+        compiled.get,
+        {"submission.py": f'import torch\nCUDA = """\n{embedded}"""'},
     )
     assert log == 'submission.py, line 7 (cuda.cu(9)): error: identifier "j" is undefined\n      out[j] = 0;'
 

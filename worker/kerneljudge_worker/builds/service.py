@@ -1,4 +1,4 @@
-"""The build service, which answers a submission's `load_inline` call from the cache or from a builder."""
+"""The build service, which answers a call of `load_inline` or `load` from the cache or from a builder."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ import kerneljudge_sandbox
 from kerneljudge.models.results import Verdict
 from kerneljudge.settings import Settings
 from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.adapters.backends.registry import CUTLASS
 from kerneljudge_sandbox.ipc.builder_messages import (
     EXTENSION_BUILT,
     BuildExtension,
@@ -61,7 +62,9 @@ class BuildService:
             self._locks / f"slot-{number}" for number in range(settings.max_builds or _default_max_builds())
         ]
         # A builder runs code from all over the sandbox package, so the cache's key covers the whole of it.
-        self._fingerprint = toolchain.fingerprint(Path(kerneljudge_sandbox.__file__).parent)
+        self._fingerprint = cache_key(
+            toolchain.fingerprint(Path(kerneljudge_sandbox.__file__).parent), CUTLASS.version()
+        )
 
     def build(
         self, build: BuildExtension, budgets: TimeBudgets, team: str | None = "", *, keep: bool = True
@@ -142,7 +145,7 @@ def _missing_cuda_header(build: BuildExtension) -> str | None:
 
     A toolkit can be installed without its libraries, whose headers some of torch's include.
     """
-    sources = f"{build.cpp_sources}{build.cuda_sources}"
+    sources = build.text
     needs_all = any(header in sources for header in _INCLUDING_CUDA_LIBRARIES)
     return next((name for name in toolchain.missing_cuda_headers() if needs_all or name in sources), None)
 

@@ -10,6 +10,7 @@ from kerneljudge.models.results import Device, Environment
 from kerneljudge.settings import Layer, Settings
 from kerneljudge.version import EVALUATOR_VERSION, __version__
 from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.adapters.backends.registry import backend_environment
 from kerneljudge_sandbox.confinement.apply import landlock_abi
 from kerneljudge_sandbox.confinement.policy import Limits, Policy
 from kerneljudge_sandbox.confinement.seccomp import load_seccomp
@@ -18,6 +19,7 @@ from kerneljudge_sandbox.ipc.channel import ChannelClosed
 from kerneljudge_sandbox.ipc.probe_messages import DEVICE_PROBED, DeviceProbed
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, Launcher, SandboxFailure, deadline_after
 from kerneljudge_worker.builds.service import BuildService
+from kerneljudge_worker.device.backends import OfferedBackends
 from kerneljudge_worker.device.baseline_timer import BaselineTimer
 from kerneljudge_worker.device.contention import ContentionDetector
 from kerneljudge_worker.device.host_resources import cache_fault
@@ -33,13 +35,22 @@ _CANDIDATE = "kerneljudge_sandbox.candidate.main"
 _BUILDER = "kerneljudge_sandbox.builder.main"
 _DRY_RUN = "kerneljudge_sandbox.candidate.dry_run.main"
 _PROBE = "kerneljudge_sandbox.probe"
+_PROBLEM_READER = "kerneljudge_sandbox.problem_reader"
 _REFEREE = "kerneljudge_sandbox.referee.main"
 _NICENESS = 10
 
 
 def start_launcher(settings: Settings, gpu: Gpu | None) -> Launcher:
     """Start a launcher whose fork server has preloaded every kind of confined process for that device."""
-    modules = [_CANDIDATE, _BUILDER, _PROBE, _REFEREE, _BASELINE_TIMER, *([_DRY_RUN] if gpu else [])]
+    modules = [
+        _CANDIDATE,
+        _BUILDER,
+        _PROBE,
+        _PROBLEM_READER,
+        _REFEREE,
+        _BASELINE_TIMER,
+        *([_DRY_RUN] if gpu else []),
+    ]
     return Launcher(modules, _environment(gpu), settings.scratch_dir)
 
 
@@ -56,6 +67,7 @@ class ProcessFactory:
         self._launcher = launcher
         self._settings = settings
         self.builds = BuildService(settings, lambda: self.start_builder(), gpu.architecture if gpu else None)
+        self.backends = OfferedBackends(has_gpu=gpu is not None)
         self.baseline_timer = BaselineTimer(
             lambda: self._start_on_the_device(_BASELINE_TIMER, self._policy(self._layers))
         )
@@ -76,7 +88,7 @@ class ProcessFactory:
         self._layers, probed = self._find_layers()
         if not self.allows_ptrace:
             _log.warning(PTRACE_ADVICE)
-        self.peaks, versions = probed.peaks, probed.versions
+        self.peaks, versions = probed.peaks, probed.versions | self.backends.versions()
         driver = {"driver": gpu.driver} if gpu else {}
         self.environment = Environment(
             hardware=gpu.name if gpu else "cpu",
@@ -94,6 +106,9 @@ class ProcessFactory:
 
     def start_dry_run(self) -> ConfinedProcess:
         return self._start_without_the_device(_DRY_RUN)
+
+    def start_problem_reader(self) -> ConfinedProcess:
+        return self._start_without_the_device(_PROBLEM_READER)
 
     def start_referee(self) -> ConfinedProcess:
         # It holds several copies of the data, and on the CPU the arena counts as one of its files.
@@ -184,4 +199,5 @@ def _environment(gpu: Gpu | None) -> dict[str, str]:
         return environment | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
     # With this the driver makes and ends a context a third faster. The queues for kernels are not affected.
     environment["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "1"
+    environment |= backend_environment(gpu.architecture)
     return environment | {"CUDA_VISIBLE_DEVICES": gpu.uuid, "TORCH_CUDA_ARCH_LIST": gpu.architecture}

@@ -7,12 +7,14 @@ save the real run its compiling. Whatever else goes wrong in it is left for the 
 import logging
 
 from kerneljudge_problems.parser import public_code
-from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted
+from kerneljudge_sandbox.adapters.backends.registry import BACKENDS
+from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted, SubmissionCode
 from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_REPORT, DryRun, DryRunFinished
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.admission import SharedDevice
+from kerneljudge_worker.device.backends import OfferedBackends
 from kerneljudge_worker.evaluation.state import EvaluationState
 from kerneljudge_worker.evaluation.suspects import explain_refusal
 from kerneljudge_worker.exceptions import KilledByHost, Refusal
@@ -22,6 +24,7 @@ from kerneljudge_worker.rounds.reports import ReportHandler
 _log = logging.getLogger(__name__)
 
 _PATIENCE_S = 3  # Compiling is not counted.
+_COMPILING_ON_THE_GPU = {backend.name for backend in BACKENDS if backend.hooks}
 
 
 def dry_run(state: EvaluationState, device: SharedDevice) -> None:
@@ -37,7 +40,7 @@ def dry_run(state: EvaluationState, device: SharedDevice) -> None:
             await_ready(process, "dry run")
             reports = ReportHandler(process, device.processes, budgets, state.compiled)
             try:
-                received = _try_submission(state, process, reports, budgets)
+                received = _try_submission(state, process, reports, budgets, device.processes.backends)
             finally:
                 state.compiled.extensions = reports.artifacts
                 process.freeze()
@@ -59,25 +62,34 @@ def dry_run(state: EvaluationState, device: SharedDevice) -> None:
 
 
 def _try_submission(
-    state: EvaluationState, process: ConfinedProcess, reports: ReportHandler, budgets: TimeBudgets
+    state: EvaluationState,
+    process: ConfinedProcess,
+    reports: ReportHandler,
+    budgets: TimeBudgets,
+    backends: OfferedBackends,
 ) -> MessageWithFiles[DryRunFinished]:
     process.trace()
     with budgets.charging(budgets.running):
         process.channel.send(state.extraction, check_deadline=budgets.check)
         try:
-            state.extracted = reports.await_reply(DRY_RUN_REPORT, CodeExtracted, budgets.check).message
+            extracted = reports.await_reply(DRY_RUN_REPORT, CodeExtracted, budgets.check).message
         except Refusal:
             if reports.failure is None:
                 raise
             return MessageWithFiles(DryRunFinished(failure=reports.failure), [])
-        process.channel.send(_instruction(state, state.extracted.code), check_deadline=budgets.check)
+        state.record_code(extracted, backends)
+        if _COMPILING_ON_THE_GPU & extracted.backends.keys():
+            return MessageWithFiles(DryRunFinished(doubt="a back end that needs the GPU"), [])
+        process.channel.send(_instruction(state, extracted.code), check_deadline=budgets.check)
         return reports.await_reply(DRY_RUN_REPORT, DryRunFinished, budgets.check)
 
 
-def _instruction(state: EvaluationState, code: str) -> DryRun:
+def _instruction(state: EvaluationState, code: SubmissionCode) -> DryRun:
     problem, declaration = state.problem, state.problem.declaration
     return DryRun(
-        problem_code=problem.source if state.task.request.reference else public_code(problem.source),
+        problem_code=(problem.code or problem.source)
+        if state.task.request.reference
+        else public_code(problem.source),
         problem=declaration.model_copy(update={"hidden_cases": []}),
         parameters=[*declaration.untimed_cases, *state.scored_cases][0],
         precision=state.rules.precision,

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import threading
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Self
@@ -16,18 +17,18 @@ from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge_problems import Problem
 from kerneljudge_problems.check_report import ProblemCheck
-from kerneljudge_problems.declaration import MODULE_ENTRY
 from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_header
 from kerneljudge_problems.parser import InvalidProblem, ProblemFile, read_problem
 from kerneljudge_sandbox.supervisor.launcher import Launcher, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.admission import SharedDevice
 from kerneljudge_worker.device.nvml import Gpu
+from kerneljudge_worker.device.problem_reader import read_inline_problem
 from kerneljudge_worker.device.processes import ProcessFactory, start_launcher
 from kerneljudge_worker.device.requirements import gpu_obstacle
 from kerneljudge_worker.evaluation.dry_run import dry_run
 from kerneljudge_worker.evaluation.host_check import HostCheck
-from kerneljudge_worker.evaluation.known_kernels import KnownKernel, known_kernels
+from kerneljudge_worker.evaluation.known_kernels import KnownKernel, known_kernel_of, known_kernels
 from kerneljudge_worker.evaluation.problem_check import check_problem
 from kerneljudge_worker.evaluation.result import (
     ProvisionalResult,
@@ -82,6 +83,7 @@ class Judge:
             resources.callback(self._device.close)
             self._resources = resources.pop_all()
         self.environment = self._processes.environment
+        self.backends = self._processes.backends
         self.allows_ptrace = self._processes.allows_ptrace
 
     def evaluate(self, task: Task, progress: Progress = lambda _: None) -> ProvisionalResult:
@@ -92,7 +94,7 @@ class Judge:
         """
         request = task.request
         try:
-            problem = _problem_of(task)
+            problem = self._problem_of(task)
         except InvalidProblem as error:
             return error_result(Verdict.PROBLEM_ERROR, str(error), self.environment)
         rules = Rules.of(request, problem)
@@ -111,12 +113,13 @@ class Judge:
         self._under_way.append(state)
         try:
             self._check_request(request, problem.declaration)
-            state.source = _apply_header(request.source, problem.declaration)
+            state.source = request.source and _apply_header(request.source, problem.declaration)
             if self._is_worth_a_dry_run(task):
                 dry_run(state, self._device)
             records = retry_until_conclusive(state, self._device, self._calibrations)
         except Refusal as refusal:
-            return refused_result(state, refusal, self.environment, self._processes.private_folders)
+            confirmed = self._unless_a_backend_is_broken(state, refusal)
+            return refused_result(state, confirmed, self.environment, self._processes.private_folders)
         finally:
             self._under_way.remove(state)
             if state.compiled.triton_cache is not None:
@@ -152,6 +155,12 @@ class Judge:
         with ThreadPoolExecutor() as pool:
             return next(filter(None, pool.map(failure_of, known_kernels(self._processes, toolchain))), None)
 
+    def check_backends(self, names: Iterable[str]) -> list[str]:
+        """Try the known kernel of each back end, unless it has passed before. Returns those that fail."""
+        return self.backends.check(
+            names, lambda backend: self._failure_of(known_kernel_of(backend), only_build=False)
+        )
+
     def close(self) -> None:
         self._closing.set()
         self._resources.close()
@@ -161,6 +170,27 @@ class Judge:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _problem_of(self, task: Task) -> ProblemFile:
+        request = task.request
+        if request.reference is not None:
+            return read_inline_problem(request.reference, request.entry, self._processes.start_problem_reader)
+        if task.problem_source is None:
+            raise InvalidProblem(f"The problem {request.problem!r} is no longer in the catalogue.")
+        return read_problem(task.problem_source, str(request.problem))
+
+    def _unless_a_backend_is_broken(self, state: EvaluationState, refusal: Refusal) -> Refusal:
+        """Return the refusal, or `unsupported` if a back end that it uses fails its known kernel."""
+        if state.extracted is None or state.task.team is None or not refusal.verdict.blames_submission:
+            return refusal
+        broken = self.check_backends(state.extracted.backends)
+        try:
+            self.backends.require(dict.fromkeys(broken, True))
+        except Refusal as unsupported:
+            state.missing_backends += broken
+            state.suspects = frozenset({"triton"})  # Or the whole host may be at fault.
+            return unsupported
+        return refusal
 
     def _check_request(self, request: SubmissionRequest, problem: Problem) -> None:
         """Raise a refusal if the request asks for something that this worker or the problem lacks."""
@@ -212,12 +242,3 @@ def _apply_header(source: str, problem: Problem) -> str:
         message = f"The header is for the leaderboard {header.leaderboard[:200]!r}, not {names[0]!r}."
         raise Refusal(Verdict.INVALID_SUBMISSION, message)
     return header.source
-
-
-def _problem_of(task: Task) -> ProblemFile:
-    if task.request.reference is not None:
-        declaration = Problem(entry=task.request.entry or MODULE_ENTRY, entry_is_class=True)
-        return ProblemFile(task.request.reference, declaration)  # Untrusted text is not even parsed here.
-    if task.problem_source is None:
-        raise InvalidProblem(f"The problem {task.request.problem!r} is no longer in the catalogue.")
-    return read_problem(task.problem_source, str(task.request.problem))

@@ -6,7 +6,9 @@ A host that refuses one cannot be trusted to refuse others.
 from dataclasses import dataclass
 
 from kerneljudge.models.submissions import SubmissionRequest
+from kerneljudge_problems.catalogue import example
 from kerneljudge_sandbox import toolchain
+from kerneljudge_sandbox.adapters.backends.interface import Backend
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_worker.device.processes import ProcessFactory
 from kerneljudge_worker.evaluation.state import Toolchain
@@ -21,6 +23,19 @@ class Model(torch.nn.Module):
 
 def get_inputs():
     return [torch.randn(256)]
+"""
+_SMALL_SWIGLU = """
+import torch
+from kerneljudge_problems import Problem
+
+PROBLEM = Problem(entry="swiglu")
+
+def swiglu(x):
+    gate, up = x.float().chunk(2, dim=-1)
+    return (torch.nn.functional.silu(gate) * up).to(x.dtype)
+
+def get_inputs():
+    return [torch.randn(4, 512, dtype=torch.bfloat16)]
 """
 _MODULE = """
 import torch
@@ -113,6 +128,13 @@ def known_kernels(processes: ProcessFactory, wanted: Toolchain) -> list[KnownKer
         advice = f"If the support library is damaged, delete {support.folder}, and it is built again."
         kernels.append(KnownKernel(f"{language} kernel on the support library", thin, advice, build))
     return kernels
+
+
+def known_kernel_of(backend: Backend) -> KnownKernel:
+    """Return a back end's example, with a small problem for it."""
+    source = example("swiglu", str(backend.example))
+    request = SubmissionRequest(source=source, reference=_SMALL_SWIGLU, mode="verify", timeout_s=_TIMEOUT_S)
+    return KnownKernel(f"{backend.title} kernel", request)
 
 
 def _build(binding: str, *, in_cuda: bool, **arguments: object) -> BuildExtension:

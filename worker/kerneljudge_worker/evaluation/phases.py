@@ -85,9 +85,11 @@ def _load_submission(state: EvaluationState, rounds: RoundRunner, problem: Probl
     """Have the candidate extract the code from the source and import it, which builds its extensions."""
     state.progress("importing and compiling the submission")
     declaration = state.problem.declaration
-    state.extracted = rounds.candidate.extract(state.extraction)
+    extracted = rounds.candidate.extract(state.extraction)
+    state.record_code(extracted, rounds.processes.backends)
     load = LoadSubmission(
-        code=state.extracted.code,
+        code=extracted.code,
+        is_module=declaration.is_module,
         entries=declaration.submission_entries,
         problem_code=problem.public_code,
         default_dtype=problem.default_dtype,

@@ -104,8 +104,17 @@ def _common_fields(state: EvaluationState) -> dict[str, Any]:
         "extensions": state.extensions,
         "phases": state.budgets.phase_timer.read(),
         "code_is_source": code_is_source,
-        "extracted_code": None if extracted is None or code_is_source else extracted.code.lstrip("\n"),
+        "extracted_code": None if code_is_source else _judged_part(state),
+        "missing_backends": state.missing_backends,
     }
+
+
+def _judged_part(state: EvaluationState) -> str | None:
+    """Return the code that was taken from the request's source, if any was."""
+    if (extracted := state.extracted) is None:
+        return None
+    whole = extracted.code.files.get(state.task.request.source_path or "")
+    return extracted.part or (whole and whole.lstrip("\n"))
 
 
 def _describe(

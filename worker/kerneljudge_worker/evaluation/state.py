@@ -6,11 +6,13 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge.models.results import Device, Extension, Parameters
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, CodeExtracted, ExtractCode
 from kerneljudge_worker.budgets import TimeBudgets
+from kerneljudge_worker.device.backends import OfferedBackends
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.rounds.reports import Compiled
 from kerneljudge_worker.rounds.rules import Rules
@@ -31,7 +33,7 @@ class EvaluationState:
     budgets: TimeBudgets
     """The time limits. Each run gets a fresh copy, and all copies share the phase timer."""
     progress: Progress
-    source: str
+    source: str | None
     """The text to extract the code from: the request's source, once a GPU MODE header has been applied."""
     seed: str
     """The secret that the inputs are drawn from."""
@@ -42,6 +44,8 @@ class EvaluationState:
     was_gpu_busy: bool = False
     """Whether in an earlier run the GPU became busy while the submission was timed, and stayed so."""
     extracted: CodeExtracted | None = None
+    missing_backends: list[str] = field(default_factory=list)
+    """The back ends that the code uses and this worker does not offer."""
     is_loaded: bool = False
     """Whether the submission was imported and had its entry."""
     extensions: list[Extension] = field(default_factory=list)
@@ -66,5 +70,16 @@ class EvaluationState:
     @property
     def extraction(self) -> ExtractCode:
         """The instruction to take the code out of the source."""
-        entries = self.problem.declaration.submission_entries
-        return ExtractCode(source=self.source, entries=[SOLUTION_CLASS, *entries] if self.spec else entries)
+        request, entries = self.task.request, self.problem.declaration.submission_entries
+        return ExtractCode(
+            source=self.source,
+            source_path=request.source_path or SUBMISSION_FILE,
+            files=request.files,
+            entry_point=request.entry_point,
+            entries=[SOLUTION_CLASS, *entries] if self.spec else entries,
+        )
+
+    def record_code(self, extracted: CodeExtracted, backends: OfferedBackends) -> None:
+        """Keep the extracted code. Raises `Refusal` if it requires a back end that is not offered."""
+        self.extracted, self.missing_backends = extracted, backends.missing(extracted.backends)
+        backends.require(extracted.backends)

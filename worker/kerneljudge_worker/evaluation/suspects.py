@@ -18,7 +18,7 @@ _VERDICTS_OF_FINISHED_CALLS = (Verdict.WRONG_ANSWER, Verdict.RULE_VIOLATION)
 
 def explain_refusal(state: EvaluationState, reports: ReportHandler, refusal: Refusal) -> Refusal:
     """Return the refusal as it is to be reported, and record which toolchains could have caused it."""
-    code = state.extracted.code if state.extracted else ""
+    code = "\n".join(state.extracted.code.files.values()) if state.extracted else ""
     message = with_caught_error(str(refusal), reports.caught_error)
     if state.device == "cpu" and _needs_a_gpu(refusal, reports, code):
         refusal, message = Refusal(Verdict.UNSUPPORTED, ""), f"{_NEEDS_A_GPU}\n{message}"

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -60,10 +61,12 @@ class ApiClient:
         backoff = Backoff(lambda error: math.inf if _is_outage(error) else None, max_pause_s=2)
         return send_with_retries(greet, backoff, stopping.wait)
 
-    def claim_next(self, hardware: str, lowest: Priority, wait_s: float = 0) -> Job | None:
+    def claim_next(
+        self, hardware: str, lowest: Priority, wait_s: float = 0, backends: Sequence[str] = ()
+    ) -> Job | None:
         """Lease the next job of priority `lowest` or higher, waiting up to `wait_s` for one."""
         params = {"worker": self._worker_name, "hardware": hardware, "lowest": lowest.value}
-        body = self._call("POST", "next", params=params, wait_s=wait_s)
+        body = self._call("POST", "next", params=params | {"backends": list(backends)}, wait_s=wait_s)
         return Job.model_validate_json(body) if body else None
 
     def send_heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from redis import RedisError
@@ -47,6 +48,7 @@ class JobLoop:
         self._free_rescore_slots = threading.Semaphore(rescoring_slots(slots))
         self._executor = ThreadPoolExecutor(slots, "job")
         self._evaluator: JobEvaluator
+        self._backends: Callable[[], list[str]] = list
         self.health = HealthMonitor(settings, gpu, self._heartbeat.send_soon)
 
     def wait_for_api(self) -> str | None:
@@ -61,8 +63,18 @@ class JobLoop:
             while self.health.unhealthy_reason and not self._stopping.wait(_HEALTH_INTERVAL_S):
                 self.health.poll()
 
-    def run(self, evaluator: JobEvaluator, redis_url: str | None, fingerprint: str | None = None) -> None:
-        """Run jobs until the worker is stopped and every running job is finished or handed back."""
+    def run(
+        self,
+        evaluator: JobEvaluator,
+        redis_url: str | None,
+        fingerprint: str | None = None,
+        backends: Callable[[], list[str]] = list,
+    ) -> None:
+        """Run jobs until the worker is stopped and every running job is finished or handed back.
+
+        `backends` gives the names of the back ends that the worker offers at the moment.
+        """
+        self._backends = backends
         self._evaluator = evaluator
         self._heartbeat.fingerprint = fingerprint
         with (
@@ -108,7 +120,7 @@ class JobLoop:
         job, may_rescore = None, self._free_rescore_slots.acquire(blocking=False)
         try:
             lowest = Priority.RESCORE if may_rescore else Priority.BATCH
-            job = self._client.claim_next(self._identity.hardware, lowest, wait_s)
+            job = self._client.claim_next(self._identity.hardware, lowest, wait_s, self._backends())
         except (ServiceUnreachable, RequestRefused):  # The heartbeat meets the same error, and reports it.
             self._stopping.wait(0.5)
         finally:
@@ -176,6 +188,7 @@ class JobLoop:
         return self._identity.model_copy(
             update={
                 "state": WorkerState.DRAINING if self._stopping.is_set() else state,
+                "backends": self._backends(),
                 "detail": "".join(c if c.isprintable() else " " for c in (reason or "")[:1000]),
                 "gpu_utilisation": usage and usage.utilisation,
                 "gpu_memory_bytes": usage and usage.memory_bytes,

@@ -35,7 +35,8 @@ class GymRequest(Model):
     task_id: str = Field(min_length=1, max_length=100)
     reference_code: _Code
     kernel_code: _Code
-    backend: Literal["triton", "cuda"] = "triton"
+    backend: Literal["triton", "cuda", "load_inline", "cuda_agent", "tvm_ffi", "auto"] = "triton"
+    """It changes nothing, since the code itself shows which back end it uses."""
     entry_point: str = Field(default="Model", pattern=r"^[A-Za-z_]\w{0,99}$")
     workflow: Literal["kernelbench"] | None = None
     timeout: float = Field(default=300, ge=10, le=3600)

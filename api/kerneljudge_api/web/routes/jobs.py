@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
 
-from kerneljudge.models.evaluations import Priority
+from kerneljudge.models.evaluations import BackendNames, Priority
 from kerneljudge.models.submissions import Label
 from kerneljudge.models.worker_protocol import (
     RELEASE_HEADER,
@@ -82,10 +82,11 @@ async def lease_next_job(
     worker: _WorkerName,
     hardware: Label,
     lowest: Annotated[Priority, Query(description="The lowest priority to accept.")] = Priority.RESCORE,
+    backends: Annotated[BackendNames, Query(description="The worker's back ends.")] = [],  # noqa: B006
     wait: Wait = 0,
 ) -> Job | Response:
-    """Lease the next job that suits the worker's hardware."""
-    slot = FreeSlot(_holder(key, worker), hardware, lowest)
+    """Lease the next job that suits the worker's hardware and back ends."""
+    slot = FreeSlot(_holder(key, worker), hardware, lowest, backends)
     job = await coordinator_of(request).next_job(slot, wait, request.is_disconnected)
     return job or Response(status_code=204)
 

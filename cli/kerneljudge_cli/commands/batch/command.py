@@ -47,6 +47,13 @@ _Problem = Annotated[
     ),
 ]
 _Mode = Annotated[options.ModeChoice | None, _plain_batch_option(help=options.MODE_HELP)]
+_EntryPoint = Annotated[
+    str | None,
+    _plain_batch_option(
+        help="Send each folder that has this file as one submission, such as kernel.cu::forward.",
+        metavar="FILE::NAME",
+    ),
+]
 _Wait = Annotated[
     bool, _plain_batch_option(help="Wait for the results. Ctrl-C while waiting cancels the rest.")
 ]
@@ -76,6 +83,7 @@ def batch(
     precision: options.Precision = None,
     problem: _Problem = None,
     mode: _Mode = None,
+    entry_point: _EntryPoint = None,
     wait: _Wait = True,
     level: _Level = None,
     k: _K = None,
@@ -93,15 +101,21 @@ def batch(
     request_fields: dict[str, object] = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh or None}
     request_fields |= {"submitter": submitter, "tags": tag, "precision": precision and precision.value}
     if is_kernelbench_run(path) or level is not None or k:
-        if problem or mode or not wait:
-            raise KernelJudgeError("--problem, --mode and --no-wait do not go with a KernelBench run.")
+        if problem or mode or entry_point or not wait:
+            raise KernelJudgeError(
+                "--problem, --mode, --entry-point and --no-wait do not go with a KernelBench run."
+            )
         request_fields |= {"timeout_s": timeout or _KERNELBENCH_TIMEOUT_S, "compete": submitter is not None}
         samples, folder = find_samples(path, level), out_dir or path
         request_fields["precision"] = request_fields["precision"] or precision_of_run(path)
         summary = run.judge_run(settings, samples, folder, request_fields, jobs=jobs, ks=k or [])
         (print_json if as_json else run.print_summary)(summary)
         raise typer.Exit(1 if summary.without_verdict else 0)
-    request_fields |= {"mode": mode, **(problem_fields(problem) if problem else {})}
+    request_fields |= {
+        "mode": mode,
+        "entry_point": entry_point,
+        **(problem_fields(problem) if problem else {}),
+    }
     name = path.resolve().name.removesuffix(".jsonl").removesuffix(".parquet") + ".results.jsonl"
     _send_batch(
         settings,

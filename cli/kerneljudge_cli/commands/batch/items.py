@@ -5,16 +5,18 @@ An item that cannot be read is still sent, so that it keeps its position and is 
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kerneljudge import KernelJudgeError
-from kerneljudge._shared.files import read_lines, read_parquet, read_source
+from kerneljudge._shared.files import read_lines, read_parquet
 from kerneljudge_cli.display import note_skipped
+from kerneljudge_cli.submission_files import holds_entry_point, submission_fields
 
-_SUBMISSION_SUFFIXES = (".py", ".md", ".txt")
+_SUBMISSION_SUFFIXES = (".py", ".cu", ".cpp", ".md", ".txt")
+_LISTED_SUFFIXES = ".py, .cu, .cpp, .md or .txt"
 _IGNORED_NAMES = re.compile(r"__.*|readme\..*|requirements.*\.txt|(.*[_.])?prompt\.(txt|md)", re.IGNORECASE)
 
 
@@ -34,22 +36,25 @@ def read_items(path: Path, defaults: Mapping[str, Any]) -> list[InputItem]:
     """Returns the items at `path`. `defaults` are the request fields that the command's options give."""
     if path.is_dir():
         items = _read_folder(path, defaults)
-    elif path.suffix == ".py":
+    elif path.suffix in (".py", ".cu", ".cpp"):
         raise KernelJudgeError(f"{path} is one kernel. Send it with `submit`, or give its folder.")
     else:
         items = [InputItem(name, _request_from_line(line, defaults)) for name, line in _named_lines(path)]
     if not items:
-        raise KernelJudgeError(
-            f"{path} has no {'.py, .md or .txt file' if path.is_dir() else 'line'} to send."
-        )
+        wanted = defaults.get("entry_point") or f"{_LISTED_SUFFIXES} file"
+        raise KernelJudgeError(f"{path} has no {wanted if path.is_dir() else 'line'} to send.")
     return items
 
 
 def _read_folder(folder: Path, defaults: Mapping[str, Any]) -> list[InputItem]:
-    """Returns an item for each submission file. Unless `defaults` names the problem, its subfolder does."""
+    """Returns an item for each submission: a file or, with an entry point, a folder that has its file.
+
+    Unless `defaults` names the problem, the subfolder in which the submission lies does.
+    """
     has_problem = "problem" in defaults or "reference" in defaults
-    names = _submissions_in(folder)
-    if names and not has_problem and all(len(name.parts) == 1 for name in names):
+    entry_point = defaults.get("entry_point")
+    names = list(_folders_with(entry_point, folder, Path())) if entry_point else _submissions_in(folder)
+    if names and not has_problem and all(len(name.parts) <= 1 for name in names):
         raise KernelJudgeError(
             f"Name the problem with --problem, or put each file in a folder such as {folder / 'mixed_gemm'}. "
             "A KernelBench run has files named like level_1_problem_19_sample_0_kernel.py."
@@ -59,15 +64,25 @@ def _read_folder(folder: Path, defaults: Mapping[str, Any]) -> list[InputItem]:
         if not has_problem and len(name.parts) == 1:
             return InputItem(str(name), "null", "It is not in a folder that names its problem.")
         try:
-            source = read_source(folder / name)
+            code = submission_fields(folder / name, entry_point)
         except KernelJudgeError as error:
             return InputItem(str(name), "null", str(error))
         return InputItem(
             str(name),
-            {**({} if has_problem else {"problem": name.parent.as_posix()}), **defaults, "source": source},
+            {**({} if has_problem else {"problem": name.parent.as_posix()}), **defaults, **code},
         )
 
     return [item(name) for name in names]
+
+
+def _folders_with(entry_point: str, root: Path, name: Path) -> Iterator[Path]:
+    """Yields the outermost folders under `root / name` that have the entry point's file."""
+    if holds_entry_point(root / name, entry_point):
+        yield name
+        return
+    for inner in sorted((root / name).iterdir()):
+        if inner.is_dir() and not inner.is_symlink() and not inner.name.startswith("."):
+            yield from _folders_with(entry_point, root, name / inner.name)
 
 
 def _submissions_in(folder: Path) -> list[Path]:
@@ -80,7 +95,7 @@ def _submissions_in(folder: Path) -> list[Path]:
             map(_IGNORED_NAMES.fullmatch, name.parts)
         )
         (taken if is_taken else skipped).append(name)
-    note_skipped(skipped, "not a kernel or a reply in a .py, .md or .txt file")
+    note_skipped(skipped, f"not a kernel or a reply in a {_LISTED_SUFFIXES} file")
     return taken
 
 

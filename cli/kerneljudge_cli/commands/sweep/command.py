@@ -54,7 +54,7 @@ def sweep(
     settings = options.load_settings(url=url, device=device and device.value, problems_dir=problems)
     request_fields = {"problem": problem, "sweep": True, "hardware": hardware, "timeout_s": _TIMEOUT_S}
     requests = {
-        file: make_request(source=read_submission(problem, file), **request_fields) for file in files or []
+        file: make_request(**read_submission(problem, file), **request_fields) for file in files or []
     }
     if not options.has_service_url(settings):  # Check the problem before taking the time to start a service.
         Catalogue.of(settings).check_request(make_request(source="pass", **request_fields))

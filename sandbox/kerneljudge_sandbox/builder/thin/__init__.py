@@ -1,4 +1,4 @@
-"""Thin headers: building a `load_inline` extension without the slow parsing of torch's headers.
+"""Thin headers: building an extension without the slow parsing of torch's headers.
 
 A small generated header, the facade, repeats only those of torch's declarations that the source uses. The
 extension is linked to the support library, which holds their definitions. A source that the facade cannot

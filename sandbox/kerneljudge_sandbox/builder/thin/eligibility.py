@@ -1,12 +1,14 @@
 """The checks, made before any compiler runs, of whether the facade can replace torch's headers in a file."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneljudge_sandbox.builder.thin.cpp_scanner import DIRECTIVE, only_code, own_macros, words_of
-from kerneljudge_sandbox.builder.thin.facade import Facade, called_without_a_scope
+from kerneljudge_sandbox.builder.thin.facade import FACADE_FILE, Facade, called_without_a_scope
 from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, SUPPORTED_HEADERS, HeaderIndex
+from kerneljudge_sandbox.builder.thin.local_includes import included_header, includes_in, joined
+from kerneljudge_sandbox.runtime.cpp_scanner import DIRECTIVE, only_code, own_macros, words_of
 
 _LIBRARY_NAME = re.compile(r"(?<![\w:])(?:::)?(?:at|c10|torch|caffe2|py|pybind11)((?:\s*::\s*\w+)+)")
 # Other flags of these kinds can change how headers are read, or the layout of what they declare.
@@ -29,7 +31,9 @@ class ThinSource:
     """A source file that has been rewritten to use the facade."""
 
     source: str
-    """The text, in which the first include of a torch header names the facade and the others are blank."""
+    """The text, joined with that of the build's own files that it includes."""
+    files: dict[str, str]
+    """The text of each of those files, by its path, with the facade in place of torch's headers."""
     index: HeaderIndex
     facade: Facade | None
     """The file's facade, or None if it includes no header of torch's."""
@@ -48,49 +52,67 @@ def check_flags(flags: list[str], index: HeaderIndex) -> None:
     _check_definitions(set(re.findall(r"(?:^| )-D ?(\w+)", " ".join(parts))), index)
 
 
-def substitute_facade(source: str, facade_file: str, index: HeaderIndex) -> ThinSource:
-    """Rewrite a source to include `facade_file`. Raises `NeedsRealHeaders` if it needs the real headers."""
-    code = only_code(source)
-    layers, places = _read_includes(source, code, index)
-    if not places:
-        return ThinSource(source, index, None)
+def substitute_facade(path: str, files: Mapping[str, str], index: HeaderIndex) -> ThinSource:
+    """Rewrite a source, and those of `files` that it includes, to include the facade.
+
+    Raises `NeedsRealHeaders` if it needs the real headers.
+    """
+    source, parts = joined(path, files)
+    rewritten = {part: _with_facade(files[part], index) for part in parts}
+    if (layers := _included_layers(source, index)) is None:
+        return ThinSource(source, rewritten, index, None)
     if "aten" not in layers or not layers <= set(index.layers):
         raise NeedsRealHeaders("its choice of torch's headers")
-    for number, (start, end) in reversed(list(enumerate(places))):
-        blank = "\n" * source.count("\n", start, end)
-        source = source[:start] + ("" if number else f'#include "{facade_file}"') + blank + source[end:]
     thin_source = ThinSource(
-        source, index, Facade(index, layers), uses_cuda_headers=not layers.isdisjoint(CUDA_LAYERS)
+        _with_facade(source, index),
+        rewritten,
+        index,
+        Facade(index, layers),
+        uses_cuda_headers=not layers.isdisjoint(CUDA_LAYERS),
     )
     _check_names(thin_source)
     return thin_source
 
 
-def _read_includes(source: str, code: str, index: HeaderIndex) -> tuple[set[str], list[tuple[int, int]]]:
-    """The header layers that the file includes, and the span of each include of a torch or Python header."""
+def _with_facade(source: str, index: HeaderIndex) -> str:
+    """The text with the facade in each include of a torch or Python header. Every line keeps its number."""
+    for header, start, end in reversed(list(includes_in(source))):
+        if _is_replaced(header, index):
+            blank = "\n" * source.count("\n", start, end)
+            source = f"{source[:start]}#include <{FACADE_FILE}>{blank}{source[end:]}"
+    return source
+
+
+def _is_replaced(header: str, index: HeaderIndex) -> bool:
+    return header in SUPPORTED_HEADERS or any(
+        Path(folder, header).is_file() for folder in index.include_folders
+    )
+
+
+def _included_layers(source: str, index: HeaderIndex) -> set[str] | None:
+    """The header layers that the text includes, or None if it includes no torch or Python header."""
     layers: set[str] = set()
-    places, defined, depth = [], set[str](), 0
-    for directive in DIRECTIVE.finditer(code):
+    defined, depth = set[str](), 0
+    for directive in DIRECTIVE.finditer(only_code(source)):
         depth += directive[1].startswith("if") - (directive[1] == "endif")
         if directive[1] == "define":
             defined.update(re.findall(r"^\s*(\w+)", directive[2]))
         if not directive[1].startswith("include"):
             continue
-        named = re.match(r'\s*[<"]([^>"\n]+)[>"]', source[directive.start(2) :])
-        if named is None:
+        if (named := included_header(source, directive)) is None:
             raise NeedsRealHeaders("an #include of a macro")
-        header = named[1]
-        if not SUPPORTED_HEADERS.get(header, set()) <= layers:
+        if not SUPPORTED_HEADERS.get(header := named[1], set()) <= layers:
             if depth:
                 raise NeedsRealHeaders(f"a conditional #include of {header}")
             _check_definitions(defined, index)
             layers |= SUPPORTED_HEADERS[header]
-        elif not any(Path(folder, header).is_file() for folder in index.include_folders):
-            continue
-        elif header not in SUPPORTED_HEADERS and index.files.get(header) not in layers:
+        elif (
+            header not in SUPPORTED_HEADERS
+            and _is_replaced(header, index)
+            and index.files.get(header) not in layers
+        ):
             raise NeedsRealHeaders(header)
-        places.append((directive.start(), directive.start(2) + named.end()))
-    return layers, places
+    return layers or None
 
 
 def _check_definitions(macros: set[str], index: HeaderIndex) -> None:

@@ -4,12 +4,13 @@ A doubtful error is tried again with the real headers. Wrongly blaming the facad
 blaming the submission gives a wrong verdict.
 """
 
+import os
 import re
 
-from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code, words_of
 from kerneljudge_sandbox.builder.thin.eligibility import ThinSource
 from kerneljudge_sandbox.builder.thin.facade import USES_A_NAMESPACE, called_without_a_scope
 from kerneljudge_sandbox.runtime.compiler_log import first_error
+from kerneljudge_sandbox.runtime.cpp_scanner import only_code, words_of
 
 # These patterns follow the wording of nvcc and of GCC.
 _QUOTED = "[\"'\u2018](\\w+)[\"'\u2019]"
@@ -37,16 +38,29 @@ _DECLARATION_ERROR = re.compile("incomplete|ambiguous|constant|overload")
 _LIBRARY = re.compile(
     r"\b(?:at|c10|torch|caffe2|py|pybind11|kerneljudge|std|thrust|cuda|detail)(?:::|[\"'\u2019])"
 )
-_LOCATION = re.compile(r"(?:\S*/)?(main\.cpp|cuda\.cu)[:(](\d+).*?error[^:]*:(.*)")
+_LOCATION = re.compile(r"([^\s:(]+)[:(](\d+).*?error[^:]*:(.*)")
 _AFTER_THE_HEADERS = re.compile(r"(?:ptxas|nvcc fatal|nvlink)\b")
 
 
-def is_own_error(log: str, files: dict[str, ThinSource], *, whole_standard_library: bool = False) -> bool:
-    """Whether the log's first error is certain to occur with the real headers too."""
+def is_own_error(log: str, sources: list[ThinSource], *, whole_standard_library: bool = False) -> bool:
+    """Whether the log's first error is certain to occur with the real headers too.
+
+    The paths in the log must be relative to the build's folder.
+    """
     lines = first_error(log) or [""]
-    if not (place := _LOCATION.match(lines[0])) or place[1] not in files:
+    place = _LOCATION.match(lines[0])
+    path = os.path.normpath(place[1]) if place else ""
+    if not place or not (including := [source for source in sources if path in source.files]):
         return bool(_AFTER_THE_HEADERS.match(lines[0]))
-    thin_source, number, message = files[place[1]], int(place[2]), place[3]
+    number = int(place[2])
+    nearby = " ".join(only_code(including[0].files[path]).split("\n")[max(number - 2, 0) : number])
+    return all(_is_own_in(source, place[3], lines, nearby, whole_standard_library) for source in including)
+
+
+def _is_own_in(
+    thin_source: ThinSource, message: str, lines: list[str], nearby: str, whole_standard_library: bool
+) -> bool:
+    """Whether the error is certain if it arose in that source. `nearby` is the code at its place."""
     if thin_source.facade is None or "No such file" in message:
         return True
     code = only_code(thin_source.source)
@@ -62,7 +76,6 @@ def is_own_error(log: str, files: dict[str, ThinSource], *, whole_standard_libra
     if _no_overload_could_help(" ".join(lines)):
         return True
     # An undeclared type can cause almost any error, and the message may not name it.
-    nearby = " ".join(code.split("\n")[max(number - 2, 0) : number])
     if USES_A_NAMESPACE.search(code) or ("std::" in nearby and not whole_standard_library):
         return False
     return not any(map(thin_source.index.is_only_in_real_headers, words_of(nearby))) and _is_plain(

@@ -9,9 +9,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code, own_macros, words_of
 from kerneljudge_sandbox.builder.thin.index import Declaration, HeaderIndex
+from kerneljudge_sandbox.runtime.cpp_scanner import only_code, own_macros, words_of
 
+FACADE_FILE = "kerneljudge.facade.h"
 USES_A_NAMESPACE = re.compile(r"\bnamespace\s+(?:::)?(?:at|c10|torch|caffe2|std|py|pybind11)\b")
 
 _MEMBER = re.compile(r"(?:\.|->|::)\s*(?:template\s+)?(\w+)")
@@ -99,7 +100,7 @@ class Facade:
                 copied[scope or "macros"].append(text)
         real = self._real_headers(words)
         accessors = ["accessors"] if any("TensorAccessor" in header for header in real) else []
-        lines = ["#pragma GCC system_header"]
+        lines = ["#pragma once", "#pragma GCC system_header"]
         lines += (
             f"#define KERNELJUDGE_HAS_{name}" for name in (*sorted(self._layers), *standard, *accessors)
         )
@@ -163,6 +164,8 @@ class Facade:
         headers: list[str] = []
         if _any_is(_HALF_TYPES, words):
             headers += filter(_REAL_HALF_HEADERS.fullmatch, self._index.files)
+        float8 = (f"c10/util/{word}.h" for word in sorted(words) if word.startswith("Float8_"))
+        headers += (header for header in float8 if header in self._index.files)
         if _any_is(r"\w*[aA]ccessor\d*|\w+PtrTraits", words):
             headers.append("torch/headeronly/core/TensorAccessor.h")
         if "check" in self._layers:

@@ -22,10 +22,11 @@ LAYER_HEADERS = {
     "check": "c10/cuda/CUDAException.h",
     "stream": "c10/cuda/CUDAStream.h",
     "guard": "c10/cuda/CUDAGuard.h",
+    "empty": "ATen/cuda/EmptyTensor.h",
     "libraries": "ATen/cuda/Exceptions.h",
     "context": "ATen/cuda/CUDAContext.h",
 }
-CUDA_LAYERS = ("check", "stream", "guard", "libraries", "context")
+CUDA_LAYERS = ("check", "stream", "guard", "empty", "libraries", "context")
 SUPPORTED_HEADERS = {
     "ATen/ATen.h": {"aten"},
     "torch/types.h": {"aten", "types"},
@@ -35,6 +36,7 @@ SUPPORTED_HEADERS = {
     "c10/cuda/CUDAException.h": {"check"},
     "c10/cuda/CUDAStream.h": {"check", "stream"},
     "c10/cuda/CUDAGuard.h": {"check", "stream", "guard"},
+    "ATen/cuda/EmptyTensor.h": {"empty"},
     "ATen/cuda/Exceptions.h": {"check", "libraries"},
     "ATen/cuda/CUDAContext.h": {"check", "stream", "libraries", "context"},
 }
@@ -60,7 +62,7 @@ class Declaration(NamedTuple):
 
 @dataclass
 class HeaderIndex:
-    """The index for one of an extension's two files, main.cpp or cuda.cu.
+    """The index for one of the two compilers, which goes by the suffix of its files, `cpp` or `cu`.
 
     Each has its own, because nvcc reads more headers than the C++ compiler.
     """
@@ -100,10 +102,10 @@ class HeaderIndex:
     def is_only_in_real_headers(self, word: str) -> bool:
         return self.is_global(word) and f" {word} " not in self.facade_words
 
-    def save(self, folder: Path, compiled_file: str) -> None:
-        (folder / f"{compiled_file}.json").write_text(json.dumps(asdict(self)))
+    def save(self, folder: Path, suffix: str) -> None:
+        (folder / f"{suffix}.json").write_text(json.dumps(asdict(self)))
 
     @classmethod
-    def load(cls, folder: Path, compiled_file: str) -> Self:
-        fields = json.loads((folder / f"{compiled_file}.json").read_text())
+    def load(cls, folder: Path, suffix: str) -> Self:
+        fields = json.loads((folder / f"{suffix}.json").read_text())
         return cls(**fields | {"declarations": [Declaration(*row) for row in fields["declarations"]]})

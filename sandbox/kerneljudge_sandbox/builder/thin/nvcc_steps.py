@@ -22,8 +22,9 @@ _NEEDLESS_STEPS = ("rm ", "-- Filter Dependencies --")
 # The log ends with the first step that fails in nvcc's order. If that step reports no error, as when it
 # crashes, nvcc runs after all.
 _SCRIPT = """\
-trap 'rm -f tmpxft_*' EXIT
-step() {{ eval "$2" > "tmpxft_$1.log" 2>&1 && : > "tmpxft_$1.done"; }}
+files={temporary}/tmpxft_
+trap 'rm -f "$files"*' EXIT
+step() {{ eval "$2" > "$files$1.log" 2>&1 && : > "$files$1.done"; }}
 printf %s {module_id} > {id_file}
 (
 {variables}
@@ -33,23 +34,23 @@ device=$?
 wait $! && [ $device = 0 ] && {last_step}
 )
 for number in {numbers}; do
-    logs="$logs tmpxft_$number.log"
-    if [ ! -e "tmpxft_$number.done" ]; then
-        grep -qE 'error|fatal' "tmpxft_$number.log" && cat $logs && exit 1
+    set -- "$@" "$files$number.log"
+    if [ ! -e "$files$number.done" ]; then
+        grep -qE 'error|fatal' "$files$number.log" && cat "$@" && exit 1
         {nvcc_command}
         exit
     fi
 done
-cat $logs
+cat "$@"
 """
 
 
-def parallel_script(nvcc_command: str, folder: Path) -> str | None:
-    """The script for a shell command that runs nvcc in `folder`.
+def parallel_script(nvcc_command: str, folder: Path, temporary: Path) -> str | None:
+    """The script for a shell command that runs nvcc in `folder`. It needs the folder `temporary` to itself.
 
     None means that nvcc must run as it is, because it has a message of its own or lists an unfamiliar step.
     """
-    if "dryrun" in nvcc_command or not (lines := _dry_run(nvcc_command, folder)):
+    if "dryrun" in nvcc_command or not (lines := _dry_run(nvcc_command, folder, temporary)):
         return None
     variables = [found for found in map(_VARIABLE.fullmatch, lines) if found]
     steps = [
@@ -62,9 +63,10 @@ def parallel_script(nvcc_command: str, folder: Path) -> str | None:
     if len(id_files) != 1 or len(host) != 2 or not all(_DEVICE_STEP.match(steps[n]) for n in device):
         return None
     calls = [f"step {number} {shlex.quote(step)}" for number, step in enumerate(steps)]
-    digest = hashlib.sha256(bytes(folder)).hexdigest()
+    digest = hashlib.sha256(bytes(temporary)).hexdigest()
     return _SCRIPT.format(
         module_id=f"_{digest[:8]}_7_cuda_cu_{digest[8:16]}",  # The form that nvcc gives it for cuda.cu.
+        temporary=shlex.quote(str(temporary)),
         id_file=id_files.pop(),
         variables="\n".join(f"export {found[1]}={shlex.quote(found[2])}" for found in variables),
         host_steps=" && ".join(calls[number] for number in host),
@@ -75,13 +77,13 @@ def parallel_script(nvcc_command: str, folder: Path) -> str | None:
     )
 
 
-def _dry_run(nvcc_command: str, folder: Path) -> list[str]:
+def _dry_run(nvcc_command: str, folder: Path, temporary: Path) -> list[str]:
     """The variables and commands that nvcc lists. Empty if it fails or prints anything else."""
     listed = subprocess.run(
         f"{nvcc_command} --dryrun",
         shell=True,
         cwd=folder,
-        env=os.environ | {"TMPDIR": str(folder)},
+        env=os.environ | {"TMPDIR": str(temporary)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         check=False,

@@ -1,20 +1,25 @@
-"""Using torch to write the source files and the ninja file of a `load_inline` call."""
+"""Using torch to write the source files and the ninja file of an extension."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from torch.utils import cpp_extension
 
 from kerneljudge_sandbox.adapters import torch_internals
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 
 
-def build_without_loading(
-    arguments: Mapping[str, Any], folder: Path, compile_files: Callable[..., object]
-) -> None:
-    """Run `load_inline` in `folder`, with `compile_files` in place of torch's call of ninja.
+def build_without_loading(build: BuildExtension, folder: Path, compile_files: Callable[..., object]) -> None:
+    """Run `load` or `load_inline` in `folder`, with `compile_files` in place of torch's call of ninja.
 
     The library is not loaded, since that would run its code.
     """
+    for path, text in build.files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8")
+    arguments = build.arguments
+    for name in arguments.keys() & {"sources", "extra_include_paths"}:
+        arguments[name] = [str(folder / path) for path in arguments[name] or []]
     with torch_internals.building_without_loading(compile_files):
-        cpp_extension.load_inline(**arguments, build_directory=str(folder))
+        load = cpp_extension.load if build.sources else cpp_extension.load_inline
+        load(**arguments, build_directory=str(folder))

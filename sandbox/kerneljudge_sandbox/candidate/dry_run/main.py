@@ -12,21 +12,26 @@ from kerneljudge_sandbox.adapters.fake_gpu.doubt import Doubt
 from kerneljudge_sandbox.adapters.fake_gpu.tensors import FakeTensors, preload_meta_kernels
 from kerneljudge_sandbox.adapters.fake_gpu.triton_driver import replace_driver
 from kerneljudge_sandbox.adapters.triton_internals.preload import capability_of
-from kerneljudge_sandbox.candidate.backends.load_inline import LoadInlineHooks
-from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
-from kerneljudge_sandbox.candidate.backends.triton import TritonHooks
-from kerneljudge_sandbox.candidate.backends.triton_cache import pack_triton_cache
+from kerneljudge_sandbox.candidate.compilation.compile_errors import BuildError
+from kerneljudge_sandbox.candidate.compilation.compiled_files import MODULE_NAMES
+from kerneljudge_sandbox.candidate.compilation.hooks import CompileHooks
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
+from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
+from kerneljudge_sandbox.candidate.compilation.reporter import BuildReporter
+from kerneljudge_sandbox.candidate.compilation.triton_cache import pack_triton_cache
 from kerneljudge_sandbox.candidate.dry_run.problem import ProblemFindings, examine_problem
 from kerneljudge_sandbox.candidate.dry_run.watching import Watcher
 from kerneljudge_sandbox.candidate.error_causes import cause_of
+from kerneljudge_sandbox.candidate.extraction import extract
 from kerneljudge_sandbox.candidate.failures import describe_failure
-from kerneljudge_sandbox.candidate.loading import extract, load_entry
+from kerneljudge_sandbox.candidate.loading import load_entry
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension, ExtensionBuilt
 from kerneljudge_sandbox.ipc.candidate_messages import (
     MAX_NAME_CHARS,
     Done,
     ExtractCode,
     LoadSubmission,
+    SubmissionFailed,
 )
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_INSTRUCTION, DryRun, DryRunFinished
@@ -51,7 +56,7 @@ def main(channel: Channel) -> None:
         try:
             channel.send(extract(instruction))
         except SubmissionFault as error:
-            channel.send(describe_failure(error, "cuda"))
+            channel.send(SubmissionFailed(fault=error.fault, message=str(error)))
     findings = examine_problem(instruction, channel)
     finished = trial.run(instruction, findings) if findings else DryRunFinished(doubt="the problem's inputs")
     archive = pack_triton_cache()
@@ -78,9 +83,6 @@ class _Builds(BuildReporter):
         self.unloaded += reply.message.error is None
         return reply
 
-    def add_triton_kernel(self, source: object, name: str) -> None:
-        """A dry run has no use for whose kernel it is."""
-
     def add_extension(self, path: Path, module: object) -> None:
         self.unloaded -= 1
         for name, value in list(getattr(module, "__dict__", {}).items()):
@@ -97,25 +99,26 @@ class _Trial:
         self._doubt = doubt
         self._watcher = Watcher(doubt)
         self._builds = _Builds(channel, doubt, self._watcher)
-        self._load_inline = LoadInlineHooks(self._builds, self._builds)
-        self._triton = TritonHooks(self._builds, self._builds, "cuda")
+        ownership = KernelOwnership(CodeOrigins())
+        self._hooks = CompileHooks(self._builds, ownership, self._builds.add_extension, "cuda")
         self._tensors = FakeTensors(doubt)
         self._is_loaded = False
         replace_driver(capability, doubt, self._builds.compiling)
 
     def run(self, run: DryRun, findings: ProblemFindings) -> DryRunFinished:
-        self._load_inline.install()
-        self._triton.install()
+        self._hooks.install_torch_and_triton()
+        own_modules = (Path(path).parts[0].removesuffix(".py") for path in run.code.files)
+        modules = [*run.problem.modules, *own_modules, *MODULE_NAMES]
         self._tensors.valid_layers = findings.layers
         if findings.call_bytes is None:
             self._doubt.add("the reference")
         failure = None
         try:
-            with self._tensors, self._watcher.watching(run.problem.modules, self._is_certain):
+            with self._tensors, self._watcher.watching(modules, self._is_certain):
                 self._load_and_call(run, findings)
         except BaseException as error:  # noqa: BLE001 - a submission may raise anything, SystemExit too
             if self._is_certain(error):
-                failure = describe_failure(error, "cuda", self._load_inline, self._triton)
+                failure = describe_failure(error, "cuda", self._hooks)
             else:
                 self._doubt.add(f"a {type(error).__name__}")
         # The size of the GPU is unknown, but the referee holds several copies of the reference's tensors.
@@ -135,12 +138,13 @@ class _Trial:
         load = LoadSubmission(
             code=run.code,
             entries=run.entries,
+            is_module=run.problem.is_module,
             problem_code=findings.public_code,
             default_dtype=findings.default_dtype,
             modules=run.problem.modules,
             spec=run.spec,
         )
-        callee = load_entry(load, self._load_inline)
+        callee = load_entry(load, self._hooks.locator)
         self._is_loaded = True
         if not findings.has_exact_arguments:
             self._doubt.add("the problem's inputs")
@@ -153,7 +157,7 @@ class _Trial:
 
     def _is_certain(self, error: BaseException) -> bool:
         """Whether a candidate that had come as far would get the same error."""
-        if isinstance(error, SubmissionFault) or self._load_inline.raised(error):
+        if isinstance(error, SubmissionFault | BuildError):
             return True
-        is_from_code = self._triton.raised(error) or self._watcher.is_from_plain_python(error)
+        is_from_code = self._hooks.triton.raised(error) or self._watcher.is_from_plain_python(error)
         return is_from_code and cause_of(error, "cuda") == "code"

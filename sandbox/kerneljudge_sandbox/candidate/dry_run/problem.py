@@ -23,7 +23,7 @@ from kerneljudge_sandbox.ipc.dry_run_messages import DryRun
 from kerneljudge_sandbox.runtime.arguments import DTYPES, dtype_name, leaves, pack, unpack
 from kerneljudge_sandbox.runtime.calls import call_with_parameters, construct
 from kerneljudge_sandbox.runtime.extraction.code import extract_code
-from kerneljudge_sandbox.runtime.importing import import_modules, import_source
+from kerneljudge_sandbox.runtime.importing import PROBLEM_MODULE, import_modules, import_source
 from kerneljudge_sandbox.runtime.weights import weight_bytes_of
 from kerneljudge_sandbox.supervisor.keeper import fork
 
@@ -96,7 +96,7 @@ def _examine(run: DryRun) -> ProblemFindings:
     with FakeTensors(doubt) as tensors:
         with watcher.watching(modules, lambda _: False):
             import_modules(problem.modules)
-            names = vars(import_source(source, "problem_reference.py"))
+            names = vars(import_source(source, f"{PROBLEM_MODULE}.py", PROBLEM_MODULE))
             given = []
             if problem.is_module and "get_init_inputs" in names:
                 given = list(call_with_parameters(names["get_init_inputs"], run.parameters) or [])

@@ -17,7 +17,7 @@ import torch
 
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.adapters.triton_internals import interpreter
-from kerneljudge_sandbox.candidate.backends.ownership import is_own_function
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
 from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
 
@@ -33,7 +33,8 @@ _SETUP_OPERATORS = frozenset(
 class CpuProfiler:
     """The kernel profiler for the CPU, which wraps the interpreter and the functions of each extension."""
 
-    def __init__(self) -> None:
+    def __init__(self, origins: CodeOrigins) -> None:
+        self._is_own_function = origins.is_own_function
         self._launches: list[KernelLaunch] | None = None
         self._overhead_us = 0.0
         self._writers: set[str] = set()
@@ -50,9 +51,6 @@ class CpuProfiler:
         rest_us = max(total_us - sum(launch.time_us for launch in launches), 0)
         return returned, summarise_launches([*launches, KernelLaunch("PyTorch and Python", False, rest_us)])
 
-    def add_triton_kernel(self, source: object, name: str) -> None:
-        """Do nothing, since nothing is compiled for the interpreter."""
-
     def add_extension(self, path: Path, module: object) -> None:
         members = vars(module).values() if isinstance(module, types.ModuleType) else []
         for owner in (module, *(member for member in members if isinstance(member, type))):
@@ -65,7 +63,7 @@ class CpuProfiler:
     def skip_own_kernels(self) -> None:
         """Skip the Triton kernels, and the extensions' functions as a whole, which then return None."""
         self._skips_own = True
-        interpreter.skip_launches(is_own_function)
+        interpreter.skip_launches(self._is_own_function)
 
     def _profile_operators(self, path: Path) -> None:
         """Wrap the operators that a library has registered with torch: those whose names it contains."""
@@ -108,7 +106,8 @@ class CpuProfiler:
 
     def _record_interpreted(self, kernel: Callable[..., object], started: float) -> None:
         if self._launches is not None:
-            self._launches.append(KernelLaunch(kernel.__name__, is_own_function(kernel), _us_since(started)))
+            is_own = self._is_own_function(kernel)
+            self._launches.append(KernelLaunch(kernel.__name__, is_own, _us_since(started)))
 
 
 class _WriteDetector(torch_internals.OperatorInterceptor):

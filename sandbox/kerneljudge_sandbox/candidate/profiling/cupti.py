@@ -1,4 +1,4 @@
-"""A binding to CUPTI's activity API, which records what runs on the GPU.
+"""A binding to CUPTI, which records what runs on the GPU, and calls us when the driver is called.
 
 It is used directly because `torch.profiler` takes seconds to start.
 """
@@ -7,14 +7,18 @@ import contextlib
 import ctypes
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 
+from kerneljudge_sandbox.adapters import torch_internals
+
 _KERNEL = 10
 _TRANSFERS = {1: "memcpy", 2: "memset"}
 _FORCED = 1
+_DRIVER_API = 1
+_ENTERING = 0
 _BUFFER_BYTES = 8 << 20
 # Every version of the record structs has the kind, the start, the end and a kernel's name at these offsets.
 _HEAD = struct.Struct("I12xQQ")
@@ -23,6 +27,21 @@ _NAME_OFFSET = 104
 _Size = ctypes.c_size_t
 _Requested = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), *[ctypes.POINTER(_Size)] * 2)
 _Completed = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p, _Size, _Size)
+
+
+class DriverCall(ctypes.Structure):
+    """The start of CUPTI's description of a call of the driver."""
+
+    _fields_ = (
+        ("site", ctypes.c_uint),
+        ("function_name", ctypes.c_char_p),
+        ("arguments", ctypes.c_void_p),
+        ("returned", ctypes.c_void_p),
+        ("symbol", ctypes.c_char_p),
+    )
+
+
+_Called = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.POINTER(DriverCall))
 
 
 class Activity(NamedTuple):
@@ -43,6 +62,18 @@ class Cupti:
         self._callbacks = (_Requested(self._provide_buffer), _Completed(self._read))
         self._buffers: dict[int, ctypes.Array[ctypes.c_char]] = {}
         self._seen: list[Activity] = []
+        self._handlers: dict[int, Callable[[int, DriverCall], None]] = {}
+        self._subscriber = ctypes.c_void_p()
+        self._called = _Called(self._on_driver_call)
+        torch_internals.never_compile(self._on_driver_call)
+
+    def before_driver_calls(self, numbers: Iterable[int], handle: Callable[[int, DriverCall], None]) -> None:
+        """From now on, call `handle` as each of the driver's functions with those numbers begins."""
+        if not self._subscriber:  # A process can have only one.
+            self.call("cuptiSubscribe", ctypes.byref(self._subscriber), self._called, None)
+        for number in numbers:
+            self._handlers[number] = handle
+            self.call("cuptiEnableCallback", 1, self._subscriber, _DRIVER_API, number)
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[Activity]]:
@@ -62,6 +93,12 @@ class Cupti:
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
             raise RuntimeError(f"{name} failed with status {status}")
+
+    def _on_driver_call(
+        self, _user: int, _domain: int, number: int, call: "ctypes._Pointer[DriverCall]"
+    ) -> None:
+        if call.contents.site == _ENTERING:
+            self._handlers[number](number, call.contents)
 
     def _provide_buffer(self, *places: "ctypes._Pointer[ctypes.c_size_t]") -> None:
         # Unlike a buffer from ctypes, its pages cost nothing until they are used.

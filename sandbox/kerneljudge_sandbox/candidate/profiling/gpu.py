@@ -8,8 +8,9 @@ from typing import TypeVar
 import torch
 
 from kerneljudge_sandbox.adapters import torch_internals
-from kerneljudge_sandbox.candidate.backends.ownership import KernelOwnership
+from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
 from kerneljudge_sandbox.candidate.profiling.cupti import Cupti
+from kerneljudge_sandbox.candidate.profiling.kernel_lookups import KernelLookups
 from kerneljudge_sandbox.candidate.profiling.launch_skipping import LaunchSkipper
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
 from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
@@ -24,16 +25,16 @@ _KERNELS_BEFORE_A_CALL = 2  # The cache flush and the delay.
 class GpuProfiler:
     """The kernel profiler for a GPU, which reads CUPTI's records."""
 
-    def __init__(self, stream: GpuStream) -> None:
+    def __init__(self, stream: GpuStream, ownership: KernelOwnership) -> None:
         self._stream = stream
-        self._ownership = KernelOwnership()
-        self._ownership.install()
+        self._ownership = ownership
         self._cupti = Cupti()
         # CUPTI must see a CUDA graph being created, so it starts before the submission does. This call also
         # loads the kernel that calibration uses.
         _, kernels = self.profile(lambda: -torch.ones(1, device="cuda"))
         if not kernels:
             raise RuntimeError("CUPTI sees no kernels")
+        KernelLookups(self._cupti, ownership)
 
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
         """Make the call, and return its result and its kernels.
@@ -54,14 +55,11 @@ class GpuProfiler:
             KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched
         )
 
-    def add_triton_kernel(self, source: object, name: str) -> None:
-        self._ownership.add_triton_kernel(source, name)
-
     def add_extension(self, path: Path, module: object) -> None:
-        self._ownership.add_library(path)
+        """Do nothing, since a library's kernels are known by their names."""
 
     def skip_own_kernels(self) -> None:
-        self._skipper = LaunchSkipper(self._cupti, self._stream, functools.cache(self._ownership.owns))
+        LaunchSkipper(self._cupti, self._stream, functools.cache(self._ownership.owns))
 
     def _describe(self, symbol: bytes | str) -> tuple[str, bool]:
         """An activity's readable name, and whether it is one of the submission's own kernels."""

@@ -19,17 +19,11 @@ class KernelLaunch(NamedTuple):
     time_us: float
 
 
-class BuildListener(Protocol):
-    """The interface through which the back ends say what has been compiled."""
-
-    def add_triton_kernel(self, source: object, name: str) -> None: ...
+class KernelProfiler(Protocol):
+    """The interface of a device's kernel profiler."""
 
     def add_extension(self, path: Path, module: object) -> None:
         """Record a library that the submission has had built, and that has just been loaded."""
-
-
-class KernelProfiler(BuildListener, Protocol):
-    """The interface of a device's kernel profiler."""
 
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]: ...
 

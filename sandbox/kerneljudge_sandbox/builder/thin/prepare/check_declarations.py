@@ -4,10 +4,10 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from kerneljudge_sandbox.builder.thin.cpp_scanner import only_code, words_of
 from kerneljudge_sandbox.builder.thin.facade import Facade
 from kerneljudge_sandbox.builder.thin.index import CXX, Declaration, HeaderIndex
 from kerneljudge_sandbox.builder.thin.prepare.extract_declarations import ParsedHeaders
+from kerneljudge_sandbox.runtime.cpp_scanner import only_code, words_of
 
 _PARTS = ("bridge.h", "names.h", "arrays.h", "checks.h", "classes.h", "binding.h")
 _MAX_ROUNDS = 12
@@ -37,7 +37,8 @@ def keep_compilable(headers: ParsedHeaders, index: HeaderIndex, compiler: list[s
         raise RuntimeError(f"The facade does not compile:\n{ran.stderr[:3000]}")
     index.declarations = kept
     functions = {d.name for d in extracted if d.kind == "late" and _family(d)[0] == "at"}
-    index.withheld = sorted(functions - {d.name for d in kept if _family(d)[0] == "at"} - {""})
+    not_functions = {"", "alignas"}  # The scanner takes the keyword for one.
+    index.withheld = sorted(functions - {d.name for d in kept if _family(d)[0] == "at"} - not_functions)
 
 
 def add_macros(headers: ParsedHeaders, index: HeaderIndex, preprocess: Callable[[str], str]) -> None:

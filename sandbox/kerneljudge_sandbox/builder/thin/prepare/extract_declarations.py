@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from kerneljudge_sandbox.builder.thin.cpp_scanner import (
+from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, Declaration, DeclarationKind, HeaderIndex
+from kerneljudge_sandbox.runtime.cpp_scanner import (
     WORD,
     Statement,
     StatementScanner,
     after_template_header,
     words_of,
 )
-from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, Declaration, DeclarationKind, HeaderIndex
 
 LAYER_MARK = "#pragma kerneljudge layer "
 NAMESPACES = (
-    "at c10 torch caffe2 detail at::cuda c10::cuda torch::cuda c10::detail torch::headeronly"
+    "at c10 torch caffe2 detail at::cuda c10::cuda torch::cuda at::detail c10::detail torch::headeronly"
 ).split()
 CLASSES = (
     "caffe2::TypeMeta c10::Device c10::Stream c10::Scalar c10::TensorOptions at::DeprecatedTypeProperties "
@@ -128,8 +128,15 @@ class ParsedHeaders:
                 self._walk(scope, statement.body)
             elif not scope:
                 self._note_globals(statement)
-            elif scope in NAMESPACES and not _INCLUDED.search(self._origin(statement)[0]):
+            elif self._is_copied(scope, *self._origin(statement)):
                 self._read_in_namespace(scope, statement)
+
+    @staticmethod
+    def _is_copied(scope: str, file: str, layer: str) -> bool:
+        """Whether a facade has what that file declares in the scope. Of `at::detail`, it has one header."""
+        return (
+            scope in NAMESPACES and not _INCLUDED.search(file) and (scope != "at::detail" or layer == "empty")
+        )
 
     def _enter(self, scope: str, name: str, statement: Statement) -> None:
         assert statement.body

@@ -38,6 +38,7 @@ from kerneljudge_sandbox.builder.thin.prepare.extract_declarations import (
     ParsedHeaders,
 )
 from kerneljudge_sandbox.builder.thin.torch_build_files import build_without_loading
+from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 
 _TORCH = Path(torch.__file__).parent
 
@@ -67,14 +68,14 @@ def _build(folder: Path, scratch: Path) -> None:
         index = headers.fill_index(_blank_index(layers))
         keep_compilable(headers, index, compiler)
         add_macros(headers, index, preprocess)
-        index.save(folder, "main.cpp")
+        index.save(folder, "cpp")
         if has_cuda:
             nvcc = shlex.split(f"{commands['nvcc']} {commands['cuda_cflags']} -Xcompiler")
             preprocess = partial(_preprocess, nvcc, scratch / "cuda.cu")
             layers, headers = _parse_headers(layers, preprocess)
             for_nvcc = headers.fill_index(replace(index, layers=layers))
             add_macros(headers, for_nvcc, preprocess)
-            for_nvcc.save(folder, "cuda.cu")
+            for_nvcc.save(folder, "cu")
         compiled = [future.result() for future in objects]
     _link(compiled, shlex.split(commands["ldflags"]), index, folder / LIBRARY_FILE)
     ctypes.CDLL(str(folder / LIBRARY_FILE), os.RTLD_NOW)
@@ -89,9 +90,9 @@ def _build(folder: Path, scratch: Path) -> None:
 
 def _commands_of_load_inline(scratch: Path, *, with_cuda: bool) -> dict[str, str]:
     """The compilers and flags that torch would use, by their names in its ninja file."""
-    arguments = {"name": "support", "cpp_sources": "", "with_cuda": with_cuda}
+    build = BuildExtension(name="support", with_cuda=with_cuda)
     with torch_internals.building_without_a_gpu(toolchain.cuda_home()):
-        build_without_loading(arguments, scratch, lambda *_args, **_kwargs: None)
+        build_without_loading(build, scratch, lambda *_args, **_kwargs: None)
     return dict(re.findall(r"^(\w+) = (.*)", (scratch / "build.ninja").read_text(), re.MULTILINE))
 
 

@@ -1,4 +1,4 @@
-"""The Triton back end. Triton compiles inside the candidate, or on a CPU worker is interpreted there."""
+"""Hooks for Triton. Triton compiles inside the candidate, or on a CPU worker is interpreted there."""
 
 import functools
 from collections.abc import Callable
@@ -6,17 +6,16 @@ from typing import Any
 
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.adapters.triton_internals import compiler, errors, interpreter
-from kerneljudge_sandbox.candidate.backends.ownership import is_own_module
-from kerneljudge_sandbox.candidate.backends.reporter import BuildReporter
-from kerneljudge_sandbox.candidate.profiling.profiler import BuildListener
+from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
+from kerneljudge_sandbox.candidate.compilation.reporter import BuildReporter
 
 
 class TritonHooks:
-    """Hooks that report Triton's compile time and failed launches, and name its kernels to the profiler."""
+    """Hooks that report Triton's compile time and failed launches, and record whose its kernels are."""
 
-    def __init__(self, reporter: BuildReporter, profiler: BuildListener, device: Device) -> None:
+    def __init__(self, reporter: BuildReporter, ownership: KernelOwnership, device: Device) -> None:
         self._reporter = reporter
-        self._profiler = profiler
+        self._ownership = ownership
         self._device = device
         self._compile_errors: list[BaseException] = []
 
@@ -24,7 +23,9 @@ class TritonHooks:
         compiler.wrap_compile(self._reporting_compiles)
         compiler.wrap_launches(self._reporter.reporting_errors)
         if self._device == "cpu":
-            interpreter.adapt_interpreter(is_own_module)
+            interpreter.adapt_interpreter(self._ownership.origins.is_own_module)
+        else:
+            compiler.after_each_jit_function(self._ownership.add_triton_function)
 
     def raised(self, error: BaseException) -> bool:
         """Whether the compiler raised the error. On a CPU the interpreter counts as the compiler."""
@@ -40,7 +41,7 @@ class TritonHooks:
                 except Exception as error:
                     self._compile_errors.append(error)  # Not wrapped: the autotuner catches some by type.
                     raise
-            self._profiler.add_triton_kernel(src, kernel.name)
+            self._ownership.add_triton_kernel(src, kernel.name)
             return kernel
 
         return reporting

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.candidate.error_causes import cause_of
 from kerneljudge_sandbox.ipc.builder_messages import EXTENSION_BUILT, BuildExtension, ExtensionBuilt
 from kerneljudge_sandbox.ipc.candidate_messages import Cause, Compiling, ErrorRaised, GpuCaughtUp
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
-from kerneljudge_sandbox.runtime.tracebacks import SUBMISSION_FILE, describe_exception
+from kerneljudge_sandbox.runtime.tracebacks import describe_exception
 
 
 class BuildReporter:
@@ -22,6 +23,7 @@ class BuildReporter:
         self._reported_causes: set[Cause] = set()
         self.lock = threading.RLock()
         """The lock on the channel, since a submission may compile from several threads."""
+        self._compilers = 0
 
     def request_build(self, build: BuildExtension) -> MessageWithFiles[ExtensionBuilt]:
         """Ask the worker to have an extension built, and wait for the result."""
@@ -31,28 +33,30 @@ class BuildReporter:
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        """Have the worker charge the block's time to the build limit instead of the run limit."""
-        with self.lock:
-            self._channel.send(Compiling(active=True))
-            try:
-                yield
-            finally:
-                self._channel.send(Compiling(active=False))
+        """Have the worker charge the block's time to the build limit instead of the run limit.
+
+        Blocks may be nested, and those of several threads may overlap.
+        """
+        self._count_compilers(+1)
+        try:
+            yield
+        finally:
+            self._count_compilers(-1)
 
     def report_progress(self, has_more_work: bool) -> None:
         """Report that the GPU has caught up, unless something is being compiled."""
-        if self.lock.acquire(blocking=False):
+        if not self._compilers and self.lock.acquire(blocking=False):
             try:
                 self._channel.send(GpuCaughtUp(has_more_work=has_more_work))
             finally:
                 self.lock.release()
 
-    def report_error(self, error: Exception) -> None:
+    def report_error(self, error: Exception, message: str | None = None) -> None:
         """Report a failed build or launch, which the submission may catch. Each cause is reported once."""
         with self.lock:
             if (cause := cause_of(error, self._device)) not in self._reported_causes:
                 self._reported_causes.add(cause)
-                message = describe_exception(error, SUBMISSION_FILE)
+                message = message or describe_exception(error, SUBMISSION_FILE)
                 self._channel.send(ErrorRaised(message=message, cause=cause))
 
     def reporting_errors(self, step: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,3 +70,9 @@ class BuildReporter:
                 raise
 
         return reporting
+
+    def _count_compilers(self, change: int) -> None:
+        with self.lock:
+            was_active, self._compilers = bool(self._compilers), self._compilers + change
+            if was_active != bool(self._compilers):
+                self._channel.send(Compiling(active=not was_active))

@@ -1,5 +1,0 @@
-"""The candidate's hooks into the ways of compiling a kernel: Triton and `load_inline`.
-
-They tell the worker and the kernel profiler what is built. They confine nothing and can be bypassed: a
-submission that does so is still in its sandbox, and has no kernel that counts as its own.
-"""

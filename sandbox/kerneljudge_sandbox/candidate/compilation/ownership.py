@@ -1,0 +1,57 @@
+"""Deciding which kernels on a GPU are the submission's own, by where their code came from.
+
+This runs in the candidate, so it holds against any use of a library, but not against a submission that forges
+a kernel's name or rewrites the harness.
+"""
+
+import ast
+from typing import Any
+
+from kerneljudge_sandbox.adapters.triton_internals import compiler
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
+
+
+class KernelOwnership:
+    """A record of what has been compiled for the GPU, which says whose each kernel is."""
+
+    def __init__(self, origins: CodeOrigins) -> None:
+        self.origins = origins
+        self._triton_functions: list[Any] = []
+        self._names: dict[bytes, bool] = {}
+
+    def add_kernel(self, name: str, *, is_own: bool) -> None:
+        """Record whose a kernel is. A library's does not become own by sharing a name with one that is."""
+        self._names[name.encode()] = is_own and self._names.get(name.encode(), True)
+
+    def add_triton_function(self, kernel: Any) -> None:
+        """Record an object that `triton.jit` has made."""
+        if self.origins.is_own_function(compiler.python_function(kernel)):
+            self._triton_functions.append(kernel)
+
+    def add_triton_kernel(self, source: Any, name: str) -> None:
+        """Record a kernel that Triton has compiled.
+
+        `torch.compile` copies the submission's kernels into its own files, so they are also recognised by
+        their bodies. A kernel compiled from Triton's intermediate code belongs to whoever compiles it.
+        """
+        if (kernel := compiler.jit_function_of(source)) is None:
+            is_own = self.origins.is_own_caller()
+        else:
+            is_own = self.origins.is_own_function(compiler.python_function(kernel))
+            is_own = is_own or _body(kernel) in map(_body, self._triton_functions)
+        self.add_kernel(name, is_own=is_own)
+
+    def owns(self, symbol: bytes) -> bool:
+        """Whether the kernel with that symbol is the submission's.
+
+        A shared library contains the name of each of its kernels, to register it with CUDA.
+        """
+        if symbol in self._names:
+            return self._names[symbol]
+        return any(symbol + b"\0" in library for library in self.origins.libraries.values())
+
+
+def _body(kernel: Any) -> list[str]:
+    """The statements of a `triton.jit` function, in a form that can be compared."""
+    function = compiler.source_text(kernel)
+    return [ast.dump(statement) for statement in getattr(ast.parse(function).body[0], "body", [])]

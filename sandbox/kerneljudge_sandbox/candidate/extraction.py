@@ -1,0 +1,49 @@
+"""The answer to `ExtractCode`: the files that a request's texts stand for. None of them runs here."""
+
+import re
+
+from kerneljudge.models.files import SUBMISSION_FILE, EntryPoint
+from kerneljudge_sandbox.candidate.used_backends import used_backends
+from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted, ExtractCode, SubmissionCode
+from kerneljudge_sandbox.runtime.calls import SubmissionFault
+from kerneljudge_sandbox.runtime.extraction.code import NoCode, extract_code, normalise_text
+from kerneljudge_sandbox.runtime.extraction.cuda_agent import compiled_sections, with_headings
+from kerneljudge_sandbox.runtime.global_names import is_python
+
+# After any comments, such a text starts with an #include.
+_CPP_FILE = re.compile(r'(?:\s|//[^\n]*+|/\*(?s:.*?)\*/|#pragma[^\n]*+)*+#include *[<"]')
+_PYTHON_LINE = re.compile(r"^(?:import torch|class \w+\(|def \w+\(|```)", re.MULTILINE)
+
+
+def extract(instruction: ExtractCode) -> CodeExtracted:
+    files = {path: normalise_text(text) for path, text in instruction.files.items()}
+    entry_point, judged = instruction.entry_point or SUBMISSION_FILE, None
+    if instruction.source is not None:
+        source = judged = normalise_text(instruction.source)
+        entry = EntryPoint.parse(entry_point)
+        if instruction.source_path == entry.path and not entry.is_compiled:
+            code = judged = _python_in(source, [entry.name] if entry.name else instruction.entries)
+            if code != source and (sections := compiled_sections(source)):
+                files, judged = sections | files, with_headings(sections, code)
+            files[entry.path] = code
+        else:
+            files[instruction.source_path] = source
+    is_whole = judged is not None and judged == source
+    return CodeExtracted(
+        code=SubmissionCode(files=files, entry_point=entry_point),
+        is_whole=is_whole,
+        part=None if judged is None or is_whole else judged.lstrip("\n"),
+        backends=used_backends(files),
+    )
+
+
+def _python_in(source: str, entries: list[str]) -> str:
+    if _CPP_FILE.match(source) and not _PYTHON_LINE.search(source) and not is_python(source):
+        raise SubmissionFault(
+            "invalid_submission",
+            "The source is C++ or CUDA. Send it with an entry_point, such as kernel.cu::forward.",
+        )
+    try:
+        return extract_code(source, entries)
+    except NoCode as error:
+        raise SubmissionFault("invalid_submission", str(error)) from error
