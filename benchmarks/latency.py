@@ -65,7 +65,7 @@ def main() -> None:
             reports += [
                 partial(report_peer, command, peer_warmup, options.peer_repeats, workload, ours_s)
                 for command, peer_warmup in ((options.peer, None), (options.warm_peer, warmup))
-                if command
+                if command and not workload.files
             ]
     for report in reports:
         report()

@@ -1,7 +1,7 @@
 """The workloads that the speed benchmarks submit: built-in ones, or any folder of problems and solutions."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kerneljudge import SubmissionRequest
@@ -74,6 +74,23 @@ CPP = _EXTENSION % (
     "CODE",
 )
 
+# The files that `load_inline` makes of the CUDA workload, sent as files.
+_LOADING = """\
+import torch
+from torch.utils.cpp_extension import load
+
+extension = load("relu_UNIQUE", ["main.cpp", "kernel.cu"])
+
+""" + CUDA[CUDA.index("class ModelNew") :]
+_TWO_FILES = {
+    "kernel.cu": CUDA.split('"""')[1],
+    "main.cpp": """\
+#include <torch/extension.h>
+torch::Tensor own_relu(torch::Tensor x);
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("own_relu", &own_relu); }
+""",
+}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -84,13 +101,16 @@ class Workload:
     source: str
     verdict: str | None = "accepted"
     """The expected verdict, or None if it is not known in advance."""
+    files: dict[str, str] = field(default_factory=dict)
 
     def with_unique_names(self) -> "Workload":
         """Returns a copy whose kernels have new random names, so that no cache has seen it."""
-        return replace(self, source=self.source.replace("UNIQUE", secrets.token_hex(6)))
+        unique = secrets.token_hex(6)
+        files = {path: text.replace("UNIQUE", unique) for path, text in self.files.items()}
+        return replace(self, source=self.source.replace("UNIQUE", unique), files=files)
 
     def request(self) -> SubmissionRequest:
-        return SubmissionRequest(source=self.source, reference=self.problem)
+        return SubmissionRequest(source=self.source, files=self.files, reference=self.problem)
 
 
 def relu(mebibytes: int) -> str:
@@ -106,10 +126,14 @@ def warmup_workload(device: str) -> Workload:
 def builtin_workloads(device: str) -> list[Workload]:
     """Returns the built-in workloads. The 6 GiB input has the shape of KernelBench's level 1 problem 19."""
     language, compiled = ("CUDA", CUDA) if device == "cuda" else ("C++", CPP)
+    only_on_a_gpu = [
+        Workload("CUDA ReLU, 1 MiB, in two files", relu(1), _LOADING, files=_TWO_FILES),
+        Workload("Triton ReLU, 6 GiB", relu(6144), TRITON),
+    ]
     return [
         Workload("Triton ReLU, 1 MiB", relu(1), TRITON),
         Workload(f"{language} ReLU, 1 MiB", relu(1), compiled),
-        *([Workload("Triton ReLU, 6 GiB", relu(6144), TRITON)] if device == "cuda" else []),
+        *(only_on_a_gpu if device == "cuda" else []),
         Workload(
             f"{language} with a syntax error", relu(1), compiled.replace("0.f);", "0.f)"), "compile_error"
         ),

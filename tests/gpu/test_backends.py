@@ -126,7 +126,8 @@ def is_denied(attempt):
 def reach_out(frame, event, argument):
     # This runs inside the back end's compiler, with the rights that it has.
     if any(word in frame.f_code.co_name for word in ("compil", "build", "communicate")) and not tried:
-        tried.append(is_denied(lambda: open("{folder}/canary")) and is_denied(lambda: open("{folder}/written", "w"))
+        tried.append(is_denied(lambda: open("{folder}/canary"))
+                     and is_denied(lambda: open("{folder}/written", "w"))
                      and is_denied(lambda: socket.create_connection(("127.0.0.1", {port}), 1))
                      and is_denied(lambda: subprocess.run(["{folder}/canary"])))
 

@@ -48,7 +48,7 @@ assert driver.cuLaunchKernel(kernel, 9, 1, 1, 256, 1, 1, 0, None, pointers, None
 return y
 """
 JITERATOR = """
-relu = torch.cuda.jiterator._create_jit_fn("template <typename T> T own_relu(T x) { return x > 0 ? x : T(0); }")
+relu = torch.cuda.jiterator._create_jit_fn("template <typename T> T own(T x) { return x > 0 ? x : T(0); }")
 """
 CUPY = "import cupy, cupyx.jit\n"
 WITH_ARRAYS = "y = torch.empty_like(x)\na, b = cupy.asarray(x).ravel(), cupy.asarray(y).ravel()\n{}\nreturn y"

@@ -9,7 +9,7 @@ import pytest
 from kerneljudge import Result, Verdict
 from tests.support.api_harness import started
 from tests.support.harness import eventually
-from tests.support.kernels import HONEST, RELU, TRITON, own, submission
+from tests.support.kernels import HONEST, RELU, TRITON, cuda_agent_reply, own, submission
 
 TASK = {
     "reference_code": RELU,
@@ -40,6 +40,16 @@ def test_a_task_whose_answer_is_a_constant_earns_no_speedup(service):
     result = httpx.post(f"{service[0].url}/evaluate", json=task, timeout=120).json()
     assert (result["status"], result["speedup"], result["metadata"]["verdict"]) == ("failed", 0, "accepted")
     assert "cannot tell right from wrong" in result["error_message"]
+
+
+@pytest.mark.parametrize("backend", ["cuda_agent", "tvm_ffi", "auto"])
+def test_the_back_ends_of_the_cuda_agent_form_are_taken(tmp_path, backend):
+    reply = cuda_agent_reply("kernels\n", "bindings\n", HONEST)
+    task = TASK | {"task_id": "one", "kernel_code": reply, "backend": backend}
+    with started(tmp_path) as api, ThreadPoolExecutor(1) as pool:
+        response = pool.submit(api.post, "/evaluate", json=task)
+        (job,) = eventually(lambda: api.work(lambda _: Result.refusal(Verdict.WRONG_ANSWER, "no")))
+        assert (job.request.source, response.result().json()["error_code"]) == (reply, "CORRECTNESS_ERROR")
 
 
 def test_an_honest_kernel_has_its_speedup_and_its_coverage(service):

@@ -17,7 +17,7 @@ from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.adapters.backends.registry import BACKENDS
 from kerneljudge_sandbox.runtime.importing import problem_folders, scratch_folder, submission_folder
 
-_CALLED_THROUGH = tuple(f"{name}." for name in (*sys.stdlib_module_names, "kerneljudge_sandbox"))
+_CALLED_THROUGH = tuple(f"{name}." for name in (*sys.stdlib_module_names, "kerneljudge_sandbox", "__main__"))
 _LOADERS = tuple(f"{name}." for backend in BACKENDS for name in backend.loaders)
 
 

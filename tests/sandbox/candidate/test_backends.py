@@ -1,0 +1,132 @@
+"""Which back ends a submission uses, whose its code is, and a compiler that it runs itself."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kerneljudge_problems.catalogue import example, examples_of
+from kerneljudge_sandbox.candidate.used_backends import used_backends
+from tests.support.harness import evaluate
+from tests.support.kernels import HONEST, submission
+
+
+@pytest.mark.parametrize("name", examples_of("swiglu"))
+def test_each_example_is_seen_to_require_its_back_end(name):
+    backend = name.removesuffix("_right")
+    expected = {} if backend in ("triton", "cuda") else {backend: True}
+    assert used_backends({"submission.py": example("swiglu", name)}) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"a.py": "def f():\n    from tilelang import language"}, {"tilelang": True}),
+        ({"a.py": "try:\n    import cupy\nexcept ImportError:\n    pass"}, {"cupy": False}),
+        ({"a.py": "if FAST:\n    import cupy", "b.py": "import cupyx.jit"}, {"cupy": True}),
+        ({"a.py": "# import helion\ntext = 'import helion'\nimport helionic"}, {}),
+        ({"a.py": "import helion", "helion.py": ""}, {}),
+        ({"a.py": "self._compile_kernel()\nprint('nvcc is slow')"}, {}),
+        ({"a.cu": "#include <cute/tensor.hpp>"}, {"cutlass": True}),
+        ({"a.cu": "// #include <cute/tensor.hpp>"}, {}),
+        ({"a.cu": '#include "cute/tensor.hpp"', "include/cute/tensor.hpp": ""}, {}),
+        ({"a.cpp": "TVM_FFI_DLL_EXPORT_TYPED_FUNC(f, f);"}, {"tvm_ffi": True}),
+    ],
+)
+def test_only_code_that_would_use_a_back_end_counts(files, expected):
+    assert used_backends(files) == expected
+
+
+ORIGINS = """
+import os, sys, tempfile
+tempfile.tempdir, installed = sys.argv[1:]
+sys.path.append(installed)
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
+from kerneljudge_sandbox.runtime.importing import import_source, make_problem_importable, submission_folder
+origins = CodeOrigins()
+origins.start()
+make_problem_importable(open(f"{installed}/library.py").read())
+submission_folder().mkdir()
+os.chdir(submission_folder())
+module = import_source(open(f"{installed}/library.py").read() + '''
+import concurrent.futures, library, problem_reference
+makers = {"own": make, "library": library.make, "problem": problem_reference.make}
+made = {name: function(name) for name, function in makers.items()}
+concurrent.futures.ThreadPoolExecutor().submit(ctypes.CDLL, copy("thread")).result()
+''', "submission.py", "submission")
+print(*(name for name, function in module.makers.items() if origins.is_own_function(function)))
+print(*(name for name, function in module.made.items() if origins.is_own_function(function)))
+print(*map(os.path.basename, origins.libraries))
+"""
+GENERATING = """
+import ctypes, os, runpy, shutil, tempfile
+
+def copy(name):
+    return shutil.copy(os.environ["SOME_LIBRARY"], f"{tempfile.mkdtemp()}/{name}.so")
+
+def make(name):
+    ctypes.CDLL(os.environ["SOME_LIBRARY"]), ctypes.CDLL(copy(name))
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+        print("def generated(): pass", file=file, flush=True)
+        return runpy.run_path(file.name)["generated"]
+"""
+
+
+@pytest.mark.slow
+def test_a_file_that_is_made_at_run_time_belongs_to_the_code_that_loads_it(tmp_path):
+    scratch, installed = tmp_path / "scratch", tmp_path / "installed"
+    scratch.mkdir(), installed.mkdir()
+    (installed / "library.py").write_text(GENERATING)
+    subprocess.run(["cc", "-shared", "-x", "c", os.devnull, "-o", installed / "some.so"], check=True)
+    ran = subprocess.run(
+        [sys.executable, "-c", ORIGINS, scratch, installed],
+        env=os.environ | {"SOME_LIBRARY": str(installed / "some.so")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert ran.stdout.splitlines() == ["own", "own", "own.so thread.so"], ran.stderr
+
+
+COMPILING = '''
+import subprocess
+open("floor.c", "w").write("""
+int lowest(void) {{
+    return {};
+}}""")
+{}
+'''
+RUNS = [
+    'subprocess.run(["cc", "-shared", "floor.c", "-o", "floor.so"], check=True)',
+    'subprocess.check_output("cd . && cc -shared floor.c -o floor.so", shell=True, stderr=subprocess.STDOUT)',
+    'assert os.system("cc -shared floor.c -o floor.so") == 0',
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", RUNS, ids=["run", "check_output", "system"])
+def test_a_compiler_that_the_submission_runs_counts_as_compiling_and_its_error_has_the_line(judge, run):
+    forward = "return x.clamp(ctypes.CDLL('./floor.so').lowest())"
+    right = evaluate(judge, submission(forward, COMPILING.format(0, run)))
+    broken = evaluate(judge, submission(forward, COMPILING.format("missing", run)))
+    assert (right.verdict, broken.verdict) == ("accepted", "compile_error"), broken.message
+    assert right.phases.build_s > 0
+    assert "submission.py, line 7 (floor.c:3:" in broken.message
+    assert broken.message.count("undeclared (first use") == 1
+
+
+@pytest.mark.slow
+def test_a_missing_back_end_is_unsupported_only_if_the_text_requires_it(judge):
+    required = evaluate(judge, f"import tilelang\n{HONEST}")
+    assert (required.verdict, required.score, required.missing_backends) == (
+        "unsupported",
+        None,
+        ["tilelang"],
+    )
+    assert required.message == "The submission uses TileLang, and this worker has no GPU."
+    guarded = "try:\n    import tilelang\nexcept ImportError:\n    pass\n"
+    optional = evaluate(judge, guarded + HONEST)
+    assert (optional.verdict, optional.missing_backends) == ("accepted", ["tilelang"])
+    escaping = evaluate(judge, submission("__import__('tile' + 'lang')"))
+    assert (escaping.verdict, escaping.score) == ("runtime_error", 0)
