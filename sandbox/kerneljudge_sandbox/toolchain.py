@@ -67,13 +67,13 @@ def has_cutlass() -> bool:
     return any(Path(folder, "cutlass/cutlass.h").exists() for folder in folders)
 
 
-def fingerprint(*folders: Path) -> str:
-    """A hash that changes with torch, Python, a compiler, or a source file in one of the folders."""
+def fingerprint(*sources: Path) -> str:
+    """A hash that changes with torch, Python, a compiler, or one of the source files or folders."""
     home, torch = cuda_home(), importlib.util.find_spec("torch")
     programs = [*map(find_tool, ("c++", "gcc")), home and home / "bin/nvcc"]
     facts: list[object] = [sys.version, torch and torch.origin, importlib.metadata.version("torch")]
     facts += ((str(path.resolve()), _version_of(path)) for path in programs if path)
-    files = (file for folder in folders for file in sorted(folder.rglob("*")))
+    files = (file for source in sources for file in (source, *sorted(source.rglob("*"))))
     facts += (file.read_bytes() for file in files if file.suffix in (".py", ".h", ".cpp"))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 

@@ -95,9 +95,7 @@ LIBRARIES = {
         "h = x.half()\nh @ h.T, torch.conv2d(h[None, None], h[None, None, :3, :3])\nreturn x.relu()"
     ),
     "CuPy's operator": submission(WITH_ARRAYS.format("cupy.maximum(a, 0, out=b)"), CUPY),
-    "CuPy's fusion": submission(
-        WITH_ARRAYS.format("b[:] = cupy.fuse(lambda v: cupy.maximum(v, 0))(a)"), CUPY
-    ),
+    "CuPy's fusion": submission(WITH_ARRAYS.format("b[:] = cupy.fuse(lambda v: v + abs(v))(a) / 2"), CUPY),
 }
 
 

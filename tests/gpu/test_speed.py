@@ -46,7 +46,11 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
         ThreadPoolExecutor(4) as pool,
     ):
         options = {"mode": "score", "require_own_kernel": True}
-        results = list(pool.map(lambda work: evaluate(judge, work.source, work.problem, **options), works))
+        results = list(
+            pool.map(
+                lambda work: evaluate(judge, work.source, work.problem, files=work.files, **options), works
+            )
+        )
     assert [result.verdict for result in results] == [work.verdict for work in works]
     assert {built.headers for result in results for built in result.extensions} == {"thin"}
 

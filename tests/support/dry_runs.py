@@ -8,8 +8,9 @@ from kerneljudge_sandbox.confinement.apply import landlock_abi
 from kerneljudge_sandbox.confinement.policy import Limits, Policy
 from kerneljudge_sandbox.confinement.seccomp import load_seccomp
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
-from kerneljudge_sandbox.ipc.candidate_messages import DONE, ExtractCode, SubmissionFailed
+from kerneljudge_sandbox.ipc.candidate_messages import DONE, SubmissionFailed
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_REPORT, DryRun, DryRunFinished
+from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
 from kerneljudge_sandbox.supervisor.launcher import deadline_after
 
 

@@ -4,7 +4,7 @@ import re
 
 from kerneljudge.models.files import SUBMISSION_FILE, EntryPoint
 from kerneljudge_sandbox.candidate.used_backends import used_backends
-from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted, ExtractCode, SubmissionCode
+from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode, SubmissionCode
 from kerneljudge_sandbox.runtime.calls import SubmissionFault
 from kerneljudge_sandbox.runtime.extraction.code import NoCode, extract_code, normalise_text
 from kerneljudge_sandbox.runtime.extraction.cuda_agent import compiled_sections, with_headings

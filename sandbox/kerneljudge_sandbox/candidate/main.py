@@ -33,7 +33,6 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     ConstructModule,
     Done,
     ExportOutputs,
-    ExtractCode,
     LoadSubmission,
     ModuleConstructed,
     RunCalls,
@@ -41,6 +40,7 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     SubmissionFailed,
 )
 from kerneljudge_sandbox.ipc.channel import Channel, close_files
+from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
 from kerneljudge_sandbox.runtime.arena import Arena
 from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.calls import (
@@ -112,6 +112,7 @@ class _Harness:
         instruction: ExtractCode | LoadSubmission | ConstructModule | RunCalls | SkipOwnKernels,
         files: list[int],
     ) -> CandidateReport:
+        self._hooks.forget_failure()
         if isinstance(instruction, SkipOwnKernels):
             self._profiler.skip_own_kernels()
             return Done()

@@ -14,14 +14,12 @@ from kerneljudge_problems import Problem
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.candidate_messages import (
     MAX_NAME_CHARS,
-    CodeExtracted,
     Compiling,
     Done,
     ErrorRaised,
-    ExtractCode,
-    SubmissionCode,
     SubmissionFailed,
 )
+from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode, SubmissionCode
 
 _Bytes = Annotated[int, Field(ge=0, lt=1 << 63)]
 

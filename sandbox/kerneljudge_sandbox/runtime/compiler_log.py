@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS, printable
 
-_ERROR = re.compile(r"(?:\berror|\bfatal)(?: #[\w-]+)? *:|undefined reference|cannot find -l")
+_ERROR = re.compile(r"(?:\berror|\bfatal)(?: #[\w-]+)? *:(?! *$)|undefined reference|cannot find -l")
 # A place in a file that is not installed, and so has a relative path. The last name is NVRTC's default.
 _LOCATION = re.compile(
     r"(?<![\w./+-])([\w.][\w./+-]*\.(?:cu|cuh|c|cc|cpp|cxx|h|hh|hpp|inc|inl)|default_program)"

@@ -13,10 +13,13 @@ MAX_TEXT_CHARS = 1200
 _MAX_FRAMES = 6
 
 
-def describe_exception(error: BaseException, filename: str, log: str | None = None) -> str:
+def describe_exception(
+    error: BaseException, filename: str, log: str | None = None, kernel_line: str | None = None
+) -> str:
     """The exception's text, after its frames in `filename`, the submission's files or the problem's modules.
 
-    A compiler's `log` takes the place of the text.
+    A compiler's `log` takes the place of the text. `kernel_line` is the place of the fault in a kernel that
+    was being compiled, and so has no frame.
     """
     chain = cause_chain(error)
     frames = [
@@ -29,6 +32,8 @@ def describe_exception(error: BaseException, filename: str, log: str | None = No
         f"{_shown_path(Path(f.filename))}, line {f.lineno}, in {f.name}: {(f.line or '')[:120]}"
         for f in frames[-_MAX_FRAMES:]
     ]
+    if kernel_line is not None:
+        lines.append(f"{kernel_line}, in a kernel:")
     if log is not None:
         return printable("\n".join([*lines, f"{type(error).__name__}:", log]))
     for link in chain[:1] + [cause for cause in chain[1:][-1:] if str(cause) not in str(error)]:

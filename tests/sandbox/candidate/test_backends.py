@@ -117,6 +117,18 @@ def test_a_compiler_that_the_submission_runs_counts_as_compiling_and_its_error_h
 
 
 @pytest.mark.slow
+def test_a_kernel_that_the_submission_generates_is_its_own(judge):
+    generating = f"""
+import runpy, tempfile
+with open(tempfile.mkdtemp() + "/made.py", "w") as file:
+    file.write({HONEST!r})
+ModelNew = runpy.run_path(file.name)["ModelNew"]
+"""
+    result = evaluate(judge, generating, require_own_kernel=True)
+    assert result.verdict == "accepted", result.message
+
+
+@pytest.mark.slow
 def test_a_missing_back_end_is_unsupported_only_if_the_text_requires_it(judge):
     required = evaluate(judge, f"import tilelang\n{HONEST}")
     assert (required.verdict, required.score, required.missing_backends) == (

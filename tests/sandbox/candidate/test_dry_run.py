@@ -108,6 +108,12 @@ def test_a_failure_that_needs_no_gpu_is_reported(dry_run, source, fault, is_load
     assert finished.failure.message.endswith(ending)
 
 
+def test_a_compile_error_has_the_line_in_the_kernel(dry_run):
+    message = dry_run(forward("copy[(1,)](x, x, 3)")).finished.failure.message
+    line = 1 + SUBMISSION[: SUBMISSION.index("tl.store")].count("\n")
+    assert f"submission.py, line {line}, in a kernel:" in message
+
+
 def test_the_submission_sees_what_a_candidate_would(dry_run):
     source = forward(
         "torch.manual_seed(0)\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from kerneljudge_sandbox.candidate.extraction import extract
-from kerneljudge_sandbox.ipc.candidate_messages import ExtractCode
+from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
 from tests.support.harness import evaluate, evaluate_files
 from tests.support.kernels import TRITON, cuda_agent_reply, fenced, submission
 
@@ -90,7 +90,9 @@ library = load("ext", "floor.cpp", extra_ldflags=[os.path.abspath("zero.o")], is
 
 
 def test_a_cpp_file_is_bound_and_judged_from_its_entry_point(judge):
-    result = evaluate(judge, KERNEL + FORWARD, entry_point="kernel.cpp", require_own_kernel=True)
+    result = evaluate(
+        judge, f"//!POPCORN gpu H100\n{KERNEL}{FORWARD}", entry_point="kernel.cpp", require_own_kernel=True
+    )
     assert result.verdict == "accepted", result.message
     assert (result.extensions[0].headers, result.code_is_source) == ("thin", True)
 

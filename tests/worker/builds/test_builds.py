@@ -130,6 +130,11 @@ def test_the_first_real_error_is_found_in_an_embedded_string_among_equal_lines(b
     assert log == 'submission.py, line 7 (cuda.cu(9)): error: identifier "j" is undefined\n      out[j] = 0;'
 
 
+def test_a_heading_that_only_announces_errors_is_not_the_first_of_them():
+    log = 'Compilation error:\na.h(1): warning: it is deprecated\nk.cu(2): error: expected a ";"'
+    assert describe_build_log(log) == 'k.cu(2): error: expected a ";"'
+
+
 def test_a_build_that_fails_in_every_call_is_asked_for_once_and_reported_once(judge):
     with mock.patch.object(
         judge._processes, "start_builder", wraps=judge._processes.start_builder

@@ -17,6 +17,7 @@ from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.builder import thin
 from kerneljudge_sandbox.builder.thin.index import LIBRARY_FILE
 from kerneljudge_sandbox.ipc.channel import DeadlineCheck
+from kerneljudge_sandbox.runtime import cpp_scanner
 from kerneljudge_worker.exceptions import MAX_RESTARTS_AFTER_KILL
 from kerneljudge_worker.file_locks import POLL_INTERVAL_S, try_lock
 
@@ -30,7 +31,9 @@ class SupportLibrary:
 
     def __init__(self, settings: Settings) -> None:
         self.root = (settings.support_dir or settings.cache_dir / "support").resolve()
-        self.folder = self.root / toolchain.fingerprint(Path(thin.__file__).parent)
+        self.folder = self.root / toolchain.fingerprint(
+            Path(thin.__file__).parent, Path(cpp_scanner.__file__)
+        )
         self.failure: str | None = None
         """Why it could not be built. Once this is set, it is not tried again."""
         self._builder: subprocess.Popen[bytes] | None = None

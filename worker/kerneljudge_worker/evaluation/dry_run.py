@@ -8,9 +8,9 @@ import logging
 
 from kerneljudge_problems.parser import public_code
 from kerneljudge_sandbox.adapters.backends.registry import BACKENDS
-from kerneljudge_sandbox.ipc.candidate_messages import CodeExtracted, SubmissionCode
 from kerneljudge_sandbox.ipc.channel import BadMessage, ChannelClosed, MessageWithFiles, close_files
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_REPORT, DryRun, DryRunFinished
+from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, SubmissionCode
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.admission import SharedDevice

@@ -113,7 +113,7 @@ class Judge:
         self._under_way.append(state)
         try:
             self._check_request(request, problem.declaration)
-            state.source = request.source and _apply_header(request.source, problem.declaration)
+            state.source = _apply_header(request, problem.declaration)
             if self._is_worth_a_dry_run(task):
                 dry_run(state, self._device)
             records = retry_until_conclusive(state, self._device, self._calibrations)
@@ -229,16 +229,16 @@ class Judge:
         return " ".join(filter(None, [f"This host fails a known {known.name}.", advice, failure]))
 
 
-def _apply_header(source: str, problem: Problem) -> str:
+def _apply_header(request: SubmissionRequest, problem: Problem) -> str | None:
     """Check the source's GPU MODE header against the problem, and return the source to evaluate.
 
     The GPUs that a header names are left for clients to act on: here they could turn a 0 into a null score.
     """
     try:
-        header = read_header(source)
+        header = read_header(request.source or "")
     except InvalidHeader as error:
         raise Refusal(Verdict.INVALID_SUBMISSION, str(error)) from None
     if header.leaderboard and (names := problem.leaderboards) and header.leaderboard not in names:
         message = f"The header is for the leaderboard {header.leaderboard[:200]!r}, not {names[0]!r}."
         raise Refusal(Verdict.INVALID_SUBMISSION, message)
-    return header.source
+    return header.source if str(request.source_path).endswith(".py") else request.source

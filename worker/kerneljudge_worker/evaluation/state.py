@@ -10,7 +10,8 @@ from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge.models.results import Device, Extension, Parameters
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
-from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, CodeExtracted, ExtractCode
+from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS
+from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.backends import OfferedBackends
 from kerneljudge_worker.evaluation.task import Task

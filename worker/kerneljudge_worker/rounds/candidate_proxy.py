@@ -10,11 +10,9 @@ from kerneljudge_sandbox.ipc.candidate_messages import (
     CANDIDATE_REPORT,
     CallsFinished,
     CandidateInstruction,
-    CodeExtracted,
     ConstructModule,
     Done,
     ExportOutputs,
-    ExtractCode,
     LoadSubmission,
     ModuleConstructed,
     OutputBlocks,
@@ -28,6 +26,7 @@ from kerneljudge_sandbox.ipc.channel import (
     MessageWithFiles,
     close_files,
 )
+from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode
 from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.device.processes import ProcessFactory

@@ -62,7 +62,7 @@ BACKEND = Backend(
     imports=("cuda.bindings.nvrtc",),
     pattern=r"\b(?:cuda\.|import )_compile_kernel\b",
     hooks={"torch.cuda._utils": _hook_torch, "cuda.bindings.nvrtc": _hook_bindings},
-    loaders=("cuda", "torch.cuda"),
+    loaders=("cuda.bindings", "cuda.core", "torch.cuda"),
     example="nvrtc_right",
 )
 CUDA_CORE = Backend(

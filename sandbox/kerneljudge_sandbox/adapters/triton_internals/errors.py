@@ -52,3 +52,12 @@ def _is_missing_feature(error: BaseException, origin: traceback.FrameSummary) ->
 
 def _is_in(frame: traceback.FrameSummary, patterns: tuple[str, ...]) -> bool:
     return any(map(PurePath(frame.filename).match, patterns))
+
+
+def failed_line(error: BaseException) -> tuple[str, int] | None:
+    """For a compile error, the text of the function that has the fault, and the number of the line in it."""
+    found = None
+    while isinstance(error, CompilationError):
+        found = (error.src, error.node.lineno) if error.src and hasattr(error.node, "lineno") else found
+        error = error.__cause__ or Exception()
+    return found

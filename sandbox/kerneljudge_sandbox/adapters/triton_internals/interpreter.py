@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from triton.runtime import interpreter
@@ -15,26 +15,26 @@ from kerneljudge_sandbox.adapters.triton_internals.narrow_floats import emulate_
 
 _PATCHED = "_kerneljudge_patched"
 
-_ModuleTest = Callable[[Mapping[str, object]], bool]
+_FileTest = Callable[[str], bool]
 
 
-def adapt_interpreter(is_own_module: _ModuleTest) -> None:
-    """Apply the patches. `is_own_module` tells from a module's globals whether it is the submission's."""
+def adapt_interpreter(is_own_file: _FileTest) -> None:
+    """Apply the patches. `is_own_file` tells whether a Python file is the submission's."""
     # There is no GPU to benchmark on, so every configuration ties and the first wins.
     Autotuner._bench = lambda *_args, **_kwargs: [0.0, 0.0, 0.0]
 
-    _patch_conversions(is_own_module)
+    _patch_conversions(is_own_file)
     _accept_lists_as_grids()
     emulate_narrow_floats()
     emulate_libdevice()
     _skip_needless_work()
 
 
-def _patch_conversions(is_own_module: _ModuleTest) -> None:
+def _patch_conversions(is_own_file: _FileTest) -> None:
     patch_tensor = interpreter._patch_lang_tensor
 
     def truth_of(tensor: Any) -> bool:
-        return _truth_of(tensor, is_own_module)
+        return _truth_of(tensor, is_own_file)
 
     def patch_more(tensor: type, scope: Any) -> None:
         patch_tensor(tensor, scope)
@@ -45,14 +45,14 @@ def _patch_conversions(is_own_module: _ModuleTest) -> None:
     interpreter._patch_lang_tensor = patch_more
 
 
-def _truth_of(tensor: Any, is_own_module: _ModuleTest) -> bool:
+def _truth_of(tensor: Any, is_own_file: _FileTest) -> bool:
     """The truth of a Triton tensor.
 
     The interpreter takes any block for true, and so would give `a and b` or `min(a, b)` wrong values.
     """
     if tensor.handle.data.size == 1:
         return bool(tensor.handle.data)
-    if is_own_module(sys._getframe(2).f_globals):  # The code that called `__bool__`.
+    if is_own_file(sys._getframe(2).f_code.co_filename):  # The code that called `__bool__`.
         raise NotImplementedError("the interpreter cannot apply Python's and, or, not, min or max to a block")
     return True
 

@@ -1,7 +1,8 @@
-"""A C++ compiler's errors, with the submission's files and lines in place of those that it compiled."""
+"""A compiler's errors, with the submission's files and lines in place of those that it compiled."""
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 
 from kerneljudge_sandbox.runtime.compiler_log import describe_build_log, first_error, locate_in_submission
@@ -41,6 +42,21 @@ class ErrorLocator:
 
         relative = log.replace(f"{self._folder}/", "").replace(f"{self._scratch}/", "../")
         return locate_in_submission(describe_build_log(relative), text_of, self.files)
+
+    def locate_function(self, function: str, number: int) -> str | None:
+        """The file and the line that a line of a Python function's text has, if it is the submission's."""
+        wanted = [line.strip() for line in function.split("\n")[:number]]
+        for path, text in self.files.items():
+            lines = [line.strip() for line in text.split("\n")]
+            for start, line in enumerate(lines):
+                if line == wanted[0] and lines[start : start + number] == wanted:
+                    return f"{path}, line {start + number}"
+        return None
+
+    def shorten_paths(self, message: str) -> str:
+        """The message with each of the submission's files named as it was sent."""
+        folder = re.escape(f"{self._folder}/")
+        return re.sub(folder, "", re.sub(rf'File "{folder}([^"]+)", line', r"\1, line", message))
 
     def locate_exception(self, error: Exception, source: str | None) -> str | None:
         """The located log in an exception's text, or None if that has no compiler's error."""

@@ -44,7 +44,8 @@ def portable_build(arguments: Mapping[str, Any]) -> PortableBuild | None:
     searched = [path for path in (*folders, *_INCLUDE_FLAG.findall(all_flags)) if _is_in(path, scratch)]
     others = " ".join([_INCLUDE_FLAG.sub("", all_flags), *_listed(arguments.get("extra_ldflags"))])
     is_text = all(path.endswith(COMPILED_SUFFIXES) for path in sources)
-    if arguments.get("is_standalone") or not is_text or scratch in others:
+    has_odd_name = bool(sources) and not str(arguments["name"]).isidentifier()
+    if arguments.get("is_standalone") or not is_text or has_odd_name or scratch in others:
         return None
     inline = [*_listed(arguments.get("cpp_sources")), *_listed(arguments.get("cuda_sources"))]
     if (files := _needed_files(sources, inline, searched, scratch)) is None:
@@ -66,7 +67,7 @@ def _needed_files(
 ) -> dict[str, str] | None:
     """The text of the sources and of all that they may include, if those are in the scratch folder.
 
-    None if they are too large for a request.
+    None if they are too large for a request, or one is not text.
     """
     waiting = [*sources, *(path for text in inline for path in _named_in(text, searched))]
     files, size_bytes = {}, 0
@@ -75,7 +76,10 @@ def _needed_files(
             continue
         if (size_bytes := size_bytes + os.path.getsize(path)) > _MAX_FILES_BYTES:
             return None
-        files[path] = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        try:
+            files[path] = Path(path).read_bytes().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            return None
         waiting += _named_in(files[path], [os.path.dirname(path), *searched])
     return dict(sorted(files.items()))
 

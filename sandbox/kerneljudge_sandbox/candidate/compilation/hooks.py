@@ -8,6 +8,7 @@ from functools import partial
 from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.adapters.backends.registry import BACKENDS
+from kerneljudge_sandbox.adapters.triton_internals.errors import failed_line
 from kerneljudge_sandbox.candidate.compilation.after_import import AfterImport
 from kerneljudge_sandbox.candidate.compilation.compile_errors import BuildError, ErrorLocator
 from kerneljudge_sandbox.candidate.compilation.compiler_programs import hook_compiler_programs
@@ -67,12 +68,13 @@ class CompileHooks:
     def describe(self, error: BaseException) -> str:
         """The error's message, with the submission's lines in a compiler's log."""
         log = next((log for raised, log in self._raised if error is raised), None)
-        message = describe_exception(error, SUBMISSION_FILE, log)
+        place = self.locator.locate_function(*line) if (line := failed_line(error)) else None
+        message = self.locator.shorten_paths(describe_exception(error, SUBMISSION_FILE, log, place))
         return f"{message}\n{self._failed_log}" if self._failed_log else message
 
     @contextlib.contextmanager
     def compiling(self, source: str | None = None) -> Iterator[None]:
-        self._failed_log = None
+        self.forget_failure()
         try:
             with self._reporter.compiling():
                 yield
@@ -85,6 +87,10 @@ class CompileHooks:
     def record_failure(self, log: str, source: str | None = None) -> None:
         self._failed_log = self.locator.locate(log, source=source)
         self._reporter.report_error(BuildError(self._failed_log))
+
+    def forget_failure(self) -> None:
+        """Take a compiler's failure as dealt with, since the submission has gone on without it."""
+        self._failed_log = None
 
     def add_kernel(self, name: str, *, is_own: bool) -> None:
         self._ownership.add_kernel(name, is_own=is_own)

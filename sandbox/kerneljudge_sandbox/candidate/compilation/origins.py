@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -38,11 +38,11 @@ class CodeOrigins:
         sys.addaudithook(self._audit)
 
     def is_own_function(self, function: Callable[..., object]) -> bool:
-        return self._is_own_file(function.__code__.co_filename)
+        return self.is_own_file(function.__code__.co_filename)
 
-    def is_own_module(self, names: Mapping[str, object]) -> bool:
-        """Whether the module with these globals is the submission's."""
-        return self._is_own_file(str(names.get("__file__")))
+    def is_own_file(self, file: str) -> bool:
+        """Whether the Python file of that name is the submission's."""
+        return file.startswith(self._own_folder) or self._generated.get(file, False)
 
     def is_own_library(self, path: str) -> bool:
         """Whether a loaded library is the submission's. One that Python never saw being loaded is."""
@@ -60,7 +60,7 @@ class CodeOrigins:
         passed = _CALLED_THROUGH + _LOADERS if through_loaders else _CALLED_THROUGH
         frame: FrameType | None = sys._getframe()
         while frame is not None:
-            if self._is_own_file(frame.f_code.co_filename):
+            if self.is_own_file(frame.f_code.co_filename):
                 return True
             if not f"{frame.f_globals.get('__name__')}.".startswith(passed):
                 return False
@@ -86,9 +86,6 @@ class CodeOrigins:
         if self._generated[real]:
             self.libraries[real] = Path(path).read_bytes()
 
-    def _is_own_file(self, file: str) -> bool:
-        return file.startswith(self._own_folder) or self._generated.get(file, False)
-
     def _is_installed(self, file: str) -> bool:
         return os.path.isabs(file) and not file.startswith(self._scratch) and os.path.exists(file)
 
@@ -96,7 +93,8 @@ class CodeOrigins:
         if event == "exec":
             file = getattr(arguments[0], "co_filename", self._own_folder)
             if not (file.startswith((self._own_folder, *self._problem_folders)) or self._is_installed(file)):
-                self._generated[file] = self.is_own_caller()
+                # A compiler may run a rewritten function again, under its file's name.
+                self._generated[file] = self._generated.get(file) or self.is_own_caller()
         elif event == "ctypes.dlopen" and arguments[0]:
             self.add_library(os.fsdecode(arguments[0]))
         elif event == "import" and arguments[1]:  # Only an extension module comes with its file.

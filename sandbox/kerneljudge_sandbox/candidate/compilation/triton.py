@@ -23,7 +23,7 @@ class TritonHooks:
         compiler.wrap_compile(self._reporting_compiles)
         compiler.wrap_launches(self._reporter.reporting_errors)
         if self._device == "cpu":
-            interpreter.adapt_interpreter(self._ownership.origins.is_own_module)
+            interpreter.adapt_interpreter(self._ownership.origins.is_own_file)
         else:
             compiler.after_each_jit_function(self._ownership.add_triton_function)
 

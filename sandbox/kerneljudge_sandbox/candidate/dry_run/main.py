@@ -26,15 +26,10 @@ from kerneljudge_sandbox.candidate.extraction import extract
 from kerneljudge_sandbox.candidate.failures import describe_failure
 from kerneljudge_sandbox.candidate.loading import load_entry
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension, ExtensionBuilt
-from kerneljudge_sandbox.ipc.candidate_messages import (
-    MAX_NAME_CHARS,
-    Done,
-    ExtractCode,
-    LoadSubmission,
-    SubmissionFailed,
-)
+from kerneljudge_sandbox.ipc.candidate_messages import MAX_NAME_CHARS, Done, LoadSubmission, SubmissionFailed
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles
 from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_INSTRUCTION, DryRun, DryRunFinished
+from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
 from kerneljudge_sandbox.runtime.arguments import DTYPES
 from kerneljudge_sandbox.runtime.calls import SubmissionFault, construct
 

@@ -1,0 +1,43 @@
+"""The messages with which a candidate or a dry run finds the code in a request's texts."""
+
+from typing import Literal
+
+from kerneljudge.models.base import Model
+from kerneljudge.models.files import SUBMISSION_FILE
+
+
+class ExtractCode(Model):
+    """An instruction to find the code in the submitted text.
+
+    None of that text has run yet, so the report can be trusted.
+    """
+
+    kind: Literal["extract_code"] = "extract_code"
+    source: str | None
+    source_path: str = SUBMISSION_FILE
+    """The path that the source has among the files."""
+    files: dict[str, str] = {}
+    entry_point: str | None = None
+    entries: list[str]
+    """The names that the code may give its entry point, the preferred one first."""
+
+
+class SubmissionCode(Model):
+    """The files that are judged."""
+
+    files: dict[str, str]
+    """The text of each, by its path. Python from a reply is padded, so that its lines keep their numbers."""
+    entry_point: str = SUBMISSION_FILE
+
+
+class CodeExtracted(Model):
+    """The report for `ExtractCode`."""
+
+    kind: Literal["code_extracted"] = "code_extracted"
+    code: SubmissionCode
+    is_whole: bool
+    """Whether there is a source, and all of it is code."""
+    part: str | None = None
+    """If only a part of the source is code, that part."""
+    backends: dict[str, bool] = {}
+    """The names of the back ends that the code uses, each with whether it cannot do without it."""
