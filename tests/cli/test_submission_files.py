@@ -1,5 +1,6 @@
 """Reading a submission from a CUDA file or from a folder."""
 
+import pyarrow.parquet
 import pytest
 
 from kerneljudge import KernelJudgeError
@@ -67,6 +68,15 @@ def test_with_an_entry_point_a_batch_has_an_item_for_each_folder_that_holds_it(t
         ("a/b/2", "a/b", ["k.cu"]),
         ("relu/1", "relu", ["k.cu", "inner/k.cu"]),
     ]
+
+
+@pytest.mark.parametrize(
+    "kind", [None, pyarrow.map_(pyarrow.string(), pyarrow.string())], ids=["struct", "map"]
+)
+def test_each_row_of_a_parquet_file_keeps_only_its_own_files(tmp_path, kind):
+    files = [{"a.cu": "a"}, {"b.cu": "b", "b.h": ""}]
+    pyarrow.parquet.write_table(pyarrow.table({"files": pyarrow.array(files, kind)}), tmp_path / "in.parquet")
+    assert [item.request["files"] for item in read_items(tmp_path / "in.parquet", {})] == files
 
 
 def test_a_problem_file_that_declares_its_cases_is_sent_whole(tmp_path):

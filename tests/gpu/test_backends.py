@@ -125,7 +125,8 @@ def is_denied(attempt):
 
 def reach_out(frame, event, argument):
     # This runs inside the back end's compiler, with the rights that it has.
-    if any(word in frame.f_code.co_name for word in ("compil", "build", "communicate")) and not tried:
+    if any(word in frame.f_code.co_name for word in ("compil", "build", "communicate")):
+        sys.setprofile(None)
         tried.append(is_denied(lambda: open("{folder}/canary"))
                      and is_denied(lambda: open("{folder}/written", "w"))
                      and is_denied(lambda: socket.create_connection(("127.0.0.1", {port}), 1))
@@ -137,7 +138,6 @@ sys.setprofile(reach_out)
 launch_own = swiglu
 def swiglu(x):
     out = launch_own(x)
-    sys.setprofile(None)
     assert tried == [True], tried
     return out
 """

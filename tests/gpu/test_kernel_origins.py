@@ -47,6 +47,18 @@ pointers = (ctypes.c_void_p * 3)(*map(ctypes.addressof, values))
 assert driver.cuLaunchKernel(kernel, 9, 1, 1, 256, 1, 1, 0, None, pointers, None) == 0
 return y
 """
+FROM_CPP = f"""{CUBIN}
+open("loader.cpp", "w").write('''#include <cuda.h>
+#include <dlfcn.h>
+#define DRIVER(name) reinterpret_cast<decltype(&name)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))
+extern "C" int find(CUfunction* kernel, const char* image, const char* name) {{
+    CUmodule module;
+    return DRIVER(cuModuleLoadData)(&module, image) || DRIVER(cuModuleGetFunction)(kernel, module, name);
+}}''')
+assert os.system("nvcc -shared -Xcompiler=-fPIC loader.cpp -o loader.so") == 0
+driver, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+assert ctypes.CDLL("./loader.so").find(ctypes.byref(kernel), image, b"relu") == 0
+"""
 JITERATOR = """
 relu = torch.cuda.jiterator._create_jit_fn("template <typename T> T own(T x) { return x > 0 ? x : T(0); }")
 """
@@ -71,6 +83,7 @@ return self.y.clone()
 OWN = {
     "the driver's bindings": submission(LAUNCH_BY_BINDINGS, BINDINGS),
     "a cubin through ctypes": submission(LAUNCH_BY_CTYPES, BY_CTYPES),
+    "a cubin that C++ loads": submission(LAUNCH_BY_CTYPES, FROM_CPP),
     "NVRTC in a graph": submission(IN_A_GRAPH, f"{TEXT}kernel = torch.cuda._compile_kernel(KERNEL, 'relu')"),
     "torch's jiterator": submission("return relu(x)", JITERATOR),
     "CuPy's module": submission(
@@ -95,7 +108,9 @@ LIBRARIES = {
         "h = x.half()\nh @ h.T, torch.conv2d(h[None, None], h[None, None, :3, :3])\nreturn x.relu()"
     ),
     "CuPy's operator": submission(WITH_ARRAYS.format("cupy.maximum(a, 0, out=b)"), CUPY),
-    "CuPy's fusion": submission(WITH_ARRAYS.format("b[:] = cupy.fuse(lambda v: v + abs(v))(a) / 2"), CUPY),
+    "CuPy's fusion": submission(
+        WITH_ARRAYS.format("b[:] = cupy.fuse(lambda v: v + cupy.abs(v))(a) / 2"), CUPY
+    ),
 }
 
 

@@ -3,6 +3,7 @@
 An item that cannot be read is still sent, so that it keeps its position and is reported with the others.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -134,6 +135,12 @@ def _request_from_line(line: str, defaults: Mapping[str, Any]) -> dict[str, Any]
     if isinstance(fields.get("request"), dict):  # As `export` writes it.
         fields = {**fields["request"], "source": fields.get("source")}
     fields = {name: value for name, value in fields.items() if value is not None}
+    match fields.get("files"):  # Parquet has either a column for each path in any row, or a list of pairs.
+        case dict(files):
+            fields["files"] = {path: text for path, text in files.items() if text is not None}
+        case list(pairs):
+            with contextlib.suppress(TypeError, ValueError):
+                fields["files"] = dict(pairs)
     names_own_problem = "problem" in fields or "reference" in fields
     applicable = {
         name: value
