@@ -59,7 +59,8 @@ def test_the_fingerprints_cover_the_code_that_makes_a_build_and_the_support_libr
     monkeypatch.setattr(toolchain, "fingerprint", fingerprint := mock.Mock(return_value="key"))
     BuildService(Settings(), None, None)
     sandbox = ROOT / "sandbox/kerneljudge_sandbox"
-    assert fingerprint.call_args_list == [mock.call(sandbox / "builder/thin"), mock.call(sandbox)]
+    thin = mock.call(sandbox / "builder/thin", sandbox / "runtime/cpp_scanner.py")
+    assert fingerprint.call_args_list == [thin, mock.call(sandbox)]
 
 
 def test_a_build_is_reused_only_within_its_team(judge):
