@@ -109,7 +109,7 @@ LIBRARIES = {
     ),
     "CuPy's operator": submission(WITH_ARRAYS.format("cupy.maximum(a, 0, out=b)"), CUPY),
     "CuPy's fusion": submission(
-        WITH_ARRAYS.format("b[:] = cupy.fuse(lambda v: v + cupy.abs(v))(a) / 2"), CUPY
+        WITH_ARRAYS.format("b[:] = cupy.fuse(kernel_name='fused')(lambda v: v + cupy.abs(v))(a) / 2"), CUPY
     ),
 }
 
