@@ -69,6 +69,16 @@ def test_files_reach_the_worker_the_page_and_an_export_that_can_be_sent_again(ap
     assert json.loads(job.request.model_dump_json(exclude_none=True)) == item.request
 
 
+def test_the_files_of_a_page_share_the_limit_on_highlighting(api):
+    def is_highlighted(lines):
+        submission = api.judged(
+            refused(), **ONLY_FILES | {"files": dict.fromkeys(["a.py", "main.py"], "pass\n" * lines)}
+        )
+        return ">pass</span>" in api.get(f"/submissions/{submission}").text
+
+    assert (is_highlighted(1), is_highlighted(7000)) == (True, False)
+
+
 def test_a_result_is_repeated_only_for_the_same_files_in_any_order(api):
     api.worker.heartbeat(fingerprint="one")
     files = FILES | {"other.h": "1"}

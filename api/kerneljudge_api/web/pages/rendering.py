@@ -45,9 +45,12 @@ def link(*parts: str, **query: object) -> str:
     return "/" + "/".join(map(quote, parts)) + (f"?{query_string}" if query_string else "")
 
 
-def highlighted(source: str) -> str:
-    """Returns the source as highlighted HTML or, if that would be slow, as text still to be escaped."""
-    if len(source) > _MAX_HIGHLIGHTED_CHARS or _SLOW_TO_LEX.search(source):
+def highlighted(source: str, total_chars: int = 0) -> str:
+    """Returns the source as highlighted HTML or, if that would be slow, as text still to be escaped.
+
+    For one of a submission's files, `total_chars` is the length of them all, since they share the limit.
+    """
+    if max(len(source), total_chars) > _MAX_HIGHLIGHTED_CHARS or _SLOW_TO_LEX.search(source):
         return source
     return Markup(highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)))
 
