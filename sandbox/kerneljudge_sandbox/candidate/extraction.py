@@ -17,22 +17,22 @@ _PYTHON_LINE = re.compile(r"^(?:import torch|class \w+\(|def \w+\(|```)", re.MUL
 
 def extract(instruction: ExtractCode) -> CodeExtracted:
     files = {path: normalise_text(text) for path, text in instruction.files.items()}
-    entry_point, judged = instruction.entry_point or SUBMISSION_FILE, None
+    entry_point, part = instruction.entry_point or SUBMISSION_FILE, None
     if instruction.source is not None:
-        source = judged = normalise_text(instruction.source)
+        source = normalise_text(instruction.source)
         entry = EntryPoint.parse(entry_point)
         if instruction.source_path == entry.path and not entry.is_compiled:
-            code = judged = _python_in(source, [entry.name] if entry.name else instruction.entries)
-            if code != source and (sections := compiled_sections(source)):
-                files, judged = sections | files, with_headings(sections, code)
+            code = _python_in(source, [entry.name] if entry.name else instruction.entries)
+            if code != source:
+                sections = compiled_sections(source)
+                files = sections | files
+                part = (with_headings(sections, code) if sections else code).lstrip("\n")
             files[entry.path] = code
         else:
             files[instruction.source_path] = source
-    is_whole = judged is not None and judged == source
     return CodeExtracted(
         code=SubmissionCode(files=files, entry_point=entry_point),
-        is_whole=is_whole,
-        part=None if judged is None or is_whole else judged.lstrip("\n"),
+        part=part,
         backends=used_backends(files),
     )
 

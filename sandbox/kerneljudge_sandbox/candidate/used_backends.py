@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from kerneljudge_sandbox.adapters.backends.interface import Backend
 from kerneljudge_sandbox.adapters.backends.registry import BACKENDS, CUTLASS
+from kerneljudge_sandbox.runtime.importing import top_level_modules
 
 _COMMENT = re.compile(r"(?m)^[ \t]*(?://|#(?![ \t]*include)).*")
 _BRANCHES = (ast.If, ast.Try)
@@ -21,7 +22,7 @@ def used_backends(files: Mapping[str, str]) -> dict[str, bool]:
     One that is imported only under `try` or `if` is not required, since there may be a way to do without it.
     """
     imports = [found for path, text in files.items() if path.endswith(".py") for found in _imports_in(text)]
-    own_modules = {path.partition("/")[0].removesuffix(".py") for path in files if path.endswith(".py")}
+    own_modules = top_level_modules(files)
     imports = [(name, is_sure) for name, is_sure in imports if name.partition(".")[0] not in own_modules]
     code = _COMMENT.sub("", "\n".join(files.values()))
     used = {}

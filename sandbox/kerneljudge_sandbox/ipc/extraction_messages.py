@@ -35,8 +35,6 @@ class CodeExtracted(Model):
 
     kind: Literal["code_extracted"] = "code_extracted"
     code: SubmissionCode
-    is_whole: bool
-    """Whether there is a source, and all of it is code."""
     part: str | None = None
     """If only a part of the source is code, that part."""
     backends: dict[str, bool] = {}

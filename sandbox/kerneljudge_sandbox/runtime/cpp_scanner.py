@@ -13,6 +13,7 @@ _LITERAL = (
 _NOT_CODE = re.compile(rf"//(?:\\\n|[^\n])*|/\*(?s:.*?)(?:\*/|\Z)|{_LITERAL}")
 _BRACKET = re.compile(rf"{_LITERAL}|[(){{}}]")
 _STOP = re.compile(rf"{_LITERAL}|[({{;]")
+_HEADER = re.compile(r'\s*[<"]([^>"\n]+)[>"]')
 _NEXT = re.compile(r"\s*(.?)")
 _OPENS_A_SCOPE = re.compile(r'\s*(?:(?:inline\s+)?namespace\b|extern\s*"C(?:\+\+)?"\s*$)')
 
@@ -24,6 +25,18 @@ def words_of(text: str) -> set[str]:
 def only_code(text: str) -> str:
     """The text with its comments and literals blanked out. Every line and column stays where it was."""
     return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
+
+
+def included_header(source: str, directive: re.Match[str]) -> re.Match[str] | None:
+    """The match of the name in an `#include`, or None if a macro gives it. Group 1 is the name."""
+    return _HEADER.match(source, directive.start(2))
+
+
+def includes_in(source: str) -> Iterator[tuple[str, int, int]]:
+    """The name and the span of each `#include` that has a name."""
+    for directive in DIRECTIVE.finditer(only_code(source)):
+        if directive[1].startswith("include") and (named := included_header(source, directive)):
+            yield named[1], directive.start(), named.end()
 
 
 def own_macros(code: str) -> set[str]:

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 MODULES_FOLDER = "problem_modules"
@@ -14,7 +14,7 @@ PROBLEM_MODULE = "problem_reference"
 
 
 def scratch_folder() -> Path:
-    """The process's scratch folder, wherever it is working now."""
+    """The process's scratch folder. Ask before a submission runs, as it may choose another temporary one."""
     return Path(tempfile.gettempdir())
 
 
@@ -26,6 +26,11 @@ def submission_folder() -> Path:
 def problem_folders() -> tuple[Path, Path]:
     """The folders in which a candidate has the problem's public code, and its modules."""
     return scratch_folder() / "problem", scratch_folder() / MODULES_FOLDER
+
+
+def top_level_modules(paths: Iterable[str]) -> set[str]:
+    """The names under which the Python files among these paths, or their folders, are imported."""
+    return {path.partition("/")[0].removesuffix(".py") for path in paths if path.endswith(".py")}
 
 
 def make_problem_importable(code: str) -> None:

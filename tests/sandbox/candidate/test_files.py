@@ -1,7 +1,12 @@
 """Submissions of several files, entry points, and the CUDA-Agent form."""
 
+import os
+import types
+from unittest import mock
+
 import pytest
 
+from kerneljudge_sandbox.candidate.compilation.compiled_files import CompiledFiles
 from kerneljudge_sandbox.candidate.extraction import extract
 from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
 from tests.support.harness import evaluate, evaluate_files
@@ -36,6 +41,7 @@ import shutil, tempfile
 from torch.utils.cpp_extension import load
 with tempfile.TemporaryDirectory() as folder:
     shutil.copytree(os.path.dirname(__file__), folder, dirs_exist_ok=True)
+    tempfile.tempdir = tempfile.mkdtemp()  # The sources are now outside the temporary folder.
     sources = [f"{folder}/main.cpp", f"{folder}/kernel.cpp"]
     ext = load("ext", sources, extra_include_paths=[f"{folder}/include"])
 """
@@ -95,6 +101,17 @@ def test_a_cpp_file_is_bound_and_judged_from_its_entry_point(judge):
     )
     assert result.verdict == "accepted", result.message
     assert (result.extensions[0].headers, result.code_is_source) == ("thin", True)
+
+
+def test_a_source_is_compiled_unless_another_really_includes_it(judge):
+    files = {
+        "kernel.cpp": KERNEL,
+        "forward.cpp": FORWARD,
+        "main.cpp": f'{HEADER}/*\n#include "kernel.cpp"\n*/\n#include "forward.cpp"\n',
+    }
+    with mock.patch("torch.utils.cpp_extension.load") as load:
+        CompiledFiles(files).exec_module(types.ModuleType("cuda_extension"))
+    assert [os.path.basename(path) for path in load.call_args.args[1]] == ["kernel.cpp", "main.cpp"]
 
 
 def test_an_error_in_a_header_names_that_header(judge):

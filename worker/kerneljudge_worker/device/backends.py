@@ -45,9 +45,15 @@ class OfferedBackends:
     def require(self, used: Mapping[str, bool]) -> None:
         """Raise a refusal if a back end is missing whose value is true."""
         for name, is_required in used.items():
-            if is_required and (obstacle := self.obstacle(name)):
-                title = self._backends[name].title
-                raise Refusal(Verdict.UNSUPPORTED, f"The submission uses {title}, and this worker {obstacle}")
+            if is_required and (refusal := self.refusal_for(name)):
+                raise refusal
+
+    def refusal_for(self, name: str) -> Refusal | None:
+        """Return the refusal of a submission that needs the back end, or None if it is offered."""
+        if (obstacle := self.obstacle(name)) is None:
+            return None
+        title = self._backends[name].title
+        return Refusal(Verdict.UNSUPPORTED, f"The submission uses {title}, and this worker {obstacle}")
 
     def check(self, used: Iterable[str], try_known_kernel: Callable[[Backend], str | None]) -> list[str]:
         """Try the known kernel of each offered back end that has yet to pass it. Returns those that fail."""

@@ -184,9 +184,7 @@ class Judge:
         if state.extracted is None or state.task.team is None or not refusal.verdict.blames_submission:
             return refusal
         broken = self.check_backends(state.extracted.backends)
-        try:
-            self.backends.require(dict.fromkeys(broken, True))
-        except Refusal as unsupported:
+        if broken and (unsupported := self.backends.refusal_for(broken[0])):
             state.missing_backends += broken
             state.suspects = frozenset({"triton"})  # Or the whole host may be at fault.
             return unsupported

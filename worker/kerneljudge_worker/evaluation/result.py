@@ -93,28 +93,26 @@ def _with_fields(result: R, **fields: object) -> R:
 
 def _common_fields(state: EvaluationState) -> dict[str, Any]:
     """Return the fields that a result has whatever its verdict."""
-    extracted = state.extracted
-    # Applying a GPU MODE header may have changed the source before the extraction.
-    code_is_source = (
-        extracted is not None and extracted.is_whole and state.source == state.task.request.source
-    )
     return {
         "problem_version": state.problem.version,
         "loaded": state.is_loaded,
         "extensions": state.extensions,
         "phases": state.budgets.phase_timer.read(),
-        "code_is_source": code_is_source,
-        "extracted_code": None if code_is_source else _judged_part(state),
         "missing_backends": state.missing_backends,
+        **_judged_code(state),
     }
 
 
-def _judged_part(state: EvaluationState) -> str | None:
-    """Return the code that was taken from the request's source, if any was."""
-    if (extracted := state.extracted) is None:
-        return None
-    whole = extracted.code.files.get(state.task.request.source_path or "")
-    return extracted.part or (whole and whole.lstrip("\n"))
+def _judged_code(state: EvaluationState) -> dict[str, Any]:
+    """Return the fields that say which code was taken from the request's source."""
+    request, extracted = state.task.request, state.extracted
+    if extracted is None or request.source_path is None:
+        return {}
+    if extracted.part is not None:
+        return {"extracted_code": extracted.part}
+    if state.source != request.source:  # A GPU MODE header has changed it.
+        return {"extracted_code": extracted.code.files[request.source_path].lstrip("\n")}
+    return {"code_is_source": True}
 
 
 def _describe(

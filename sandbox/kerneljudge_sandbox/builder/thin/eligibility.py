@@ -7,8 +7,15 @@ from pathlib import Path
 
 from kerneljudge_sandbox.builder.thin.facade import FACADE_FILE, Facade, called_without_a_scope
 from kerneljudge_sandbox.builder.thin.index import CUDA_LAYERS, SUPPORTED_HEADERS, HeaderIndex
-from kerneljudge_sandbox.builder.thin.local_includes import included_header, includes_in, joined
-from kerneljudge_sandbox.runtime.cpp_scanner import DIRECTIVE, only_code, own_macros, words_of
+from kerneljudge_sandbox.builder.thin.local_includes import joined
+from kerneljudge_sandbox.runtime.cpp_scanner import (
+    DIRECTIVE,
+    included_header,
+    includes_in,
+    only_code,
+    own_macros,
+    words_of,
+)
 
 _LIBRARY_NAME = re.compile(r"(?<![\w:])(?:::)?(?:at|c10|torch|caffe2|py|pybind11)((?:\s*::\s*\w+)+)")
 # Other flags of these kinds can change how headers are read, or the layout of what they declare.

@@ -2,23 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from kerneljudge_sandbox.runtime.cpp_scanner import DIRECTIVE, only_code
-
-_HEADER = re.compile(r'\s*[<"]([^>"\n]+)[>"]')
-
-
-def included_header(source: str, directive: re.Match[str]) -> re.Match[str] | None:
-    """The match of the name in an `#include`, or None if a macro gives it. Group 1 is the name."""
-    return _HEADER.match(source, directive.start(2))
-
-
-def includes_in(source: str) -> Iterator[tuple[str, int, int]]:
-    """The name and the span of each `#include` that has a name."""
-    for directive in DIRECTIVE.finditer(only_code(source)):
-        if directive[1].startswith("include") and (named := included_header(source, directive)):
-            yield named[1], directive.start(), named.end()
+from kerneljudge_sandbox.runtime.cpp_scanner import DIRECTIVE, includes_in, only_code
 
 
 def joined(path: str, files: Mapping[str, str]) -> tuple[str, list[str]]:

@@ -19,7 +19,7 @@ from kerneljudge.models.files import COMPILED_SUFFIXES
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.adapters.backends.tvm_ffi import EXPORT_MACRO
 from kerneljudge_sandbox.runtime.calls import SubmissionFault
-from kerneljudge_sandbox.runtime.cpp_scanner import only_code
+from kerneljudge_sandbox.runtime.cpp_scanner import includes_in, only_code
 from kerneljudge_sandbox.runtime.importing import submission_folder
 
 MODULE_NAMES = ("cuda_extension", "tvm_ffi_extension")
@@ -47,7 +47,6 @@ _BINDING = """\
 #include "{file}"
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {{ {body} }}
 """
-_INCLUDED = re.compile(r'^\s*#\s*include\s*"([^"\n]+)"', re.MULTILINE)
 _DRIVER_CALL = re.compile(r"\bcu[A-Z]\w+\s*\(")
 
 
@@ -58,7 +57,7 @@ class CompiledFiles:
         self._folder = submission_folder()
         self._files = {path: text for path, text in files.items() if not path.endswith(".py")}
         included = {
-            os.path.basename(name) for text in self._files.values() for name in _INCLUDED.findall(text)
+            os.path.basename(name) for text in self._files.values() for name, _, _ in includes_in(text)
         }
         self._sources = [
             path

@@ -32,6 +32,7 @@ from kerneljudge_sandbox.ipc.dry_run_messages import DRY_RUN_INSTRUCTION, DryRun
 from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
 from kerneljudge_sandbox.runtime.arguments import DTYPES
 from kerneljudge_sandbox.runtime.calls import SubmissionFault, construct
+from kerneljudge_sandbox.runtime.importing import top_level_modules
 
 _SPARE_BYTES = 1 << 30
 
@@ -102,8 +103,7 @@ class _Trial:
 
     def run(self, run: DryRun, findings: ProblemFindings) -> DryRunFinished:
         self._hooks.install_torch_and_triton()
-        own_modules = (Path(path).parts[0].removesuffix(".py") for path in run.code.files)
-        modules = [*run.problem.modules, *own_modules, *MODULE_NAMES]
+        modules = [*run.problem.modules, *top_level_modules(run.code.files), *MODULE_NAMES]
         self._tensors.valid_layers = findings.layers
         if findings.call_bytes is None:
             self._doubt.add("the reference")
