@@ -25,6 +25,10 @@ class NoOwnKernel(Refusal):
     """The refusal of a call that gave the right outputs without a kernel of the submission's own."""
 
 
+class OwnShareTooSmall(Refusal):
+    """The refusal of right calls in which the submission's own kernels took too little of the time."""
+
+
 class WeightsNeedCopying(Exception):
     """A wrong first call by a module that has the reference's parameters, but with other values.
 

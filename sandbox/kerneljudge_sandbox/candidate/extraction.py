@@ -3,6 +3,7 @@
 import re
 
 from kerneljudge.models.files import SUBMISSION_FILE, EntryPoint
+from kerneljudge_sandbox.adapters.backends.registry import BACKENDS, UNSUPPORTED_COMPILERS
 from kerneljudge_sandbox.candidate.used_backends import used_backends
 from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode, SubmissionCode
 from kerneljudge_sandbox.runtime.calls import SubmissionFault
@@ -30,10 +31,13 @@ def extract(instruction: ExtractCode) -> CodeExtracted:
             files[entry.path] = code
         else:
             files[instruction.source_path] = source
+    used = used_backends(files, (*BACKENDS, *UNSUPPORTED_COMPILERS))
+    unsupported = {compiler.name for compiler in UNSUPPORTED_COMPILERS}
     return CodeExtracted(
         code=SubmissionCode(files=files, entry_point=entry_point),
         part=part,
-        backends=used_backends(files),
+        backends={name: used[name] for name in used if name not in unsupported},
+        unsupported_compilers=[name for name in used if name in unsupported],
     )
 
 

@@ -6,7 +6,7 @@ None of it has run at that point, so it cannot choose to be `unsupported` once i
 import ast
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from kerneljudge_sandbox.adapters.backends.interface import Backend
 from kerneljudge_sandbox.adapters.backends.registry import BACKENDS, CUTLASS
@@ -16,7 +16,7 @@ _COMMENT = re.compile(r"(?m)^[ \t]*(?://|#(?![ \t]*include)).*")
 _BRANCHES = (ast.If, ast.Try)
 
 
-def used_backends(files: Mapping[str, str]) -> dict[str, bool]:
+def used_backends(files: Mapping[str, str], among: Iterable[Backend] = BACKENDS) -> dict[str, bool]:
     """The name of each back end that the files use, and whether they require it.
 
     One that is imported only under `try` or `if` is not required, since there may be a way to do without it.
@@ -26,7 +26,7 @@ def used_backends(files: Mapping[str, str]) -> dict[str, bool]:
     imports = [(name, is_sure) for name, is_sure in imports if name.partition(".")[0] not in own_modules]
     code = _COMMENT.sub("", "\n".join(files.values()))
     used = {}
-    for backend in BACKENDS:
+    for backend in among:
         modules = tuple(f"{module}." for module in backend.imports)
         uses = [is_sure for name, is_sure in imports if f"{name}.".startswith(modules)]
         if backend.pattern and re.search(backend.pattern, code) and not _is_among(backend, files):

@@ -183,6 +183,8 @@ class KernelSummary(Model):
     """Whether it is the submission's own kernel, and not a library's."""
     count: int = Field(ge=1, le=10**9)
     time_us: float = Field(ge=0, lt=1e12)
+    has_shared_name: bool = False
+    """Whether it is not own because both the submission and a library have a kernel of that name."""
 
 
 class CallsFinished(Model):

@@ -39,3 +39,5 @@ class CodeExtracted(Model):
     """If only a part of the source is code, that part."""
     backends: dict[str, bool] = {}
     """The names of the back ends that the code uses, each with whether it cannot do without it."""
+    unsupported_compilers: list[str] = []
+    """The names of the compilers that the code imports and that are not back ends."""

@@ -7,9 +7,15 @@ import sys
 import pytest
 
 from kerneljudge_problems.catalogue import example, examples_of
+from kerneljudge_sandbox.adapters.backends.interface import Backend
+from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
+from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
+from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
 from kerneljudge_sandbox.candidate.used_backends import used_backends
+from kerneljudge_worker.exceptions import NoOwnKernel
+from kerneljudge_worker.rounds.own_kernels import check_own_kernel_ran
 from tests.support.harness import evaluate
-from tests.support.kernels import HONEST, submission
+from tests.support.kernels import HONEST, TRITON, submission
 
 
 @pytest.mark.parametrize("name", examples_of("swiglu"))
@@ -142,3 +148,32 @@ def test_a_missing_back_end_is_unsupported_only_if_the_text_requires_it(judge):
     assert (optional.verdict, optional.missing_backends) == ("accepted", ["tilelang"])
     escaping = evaluate(judge, submission("__import__('tile' + 'lang')"))
     assert (escaping.verdict, escaping.score) == ("runtime_error", 0)
+
+
+@pytest.mark.slow
+def test_a_right_answer_is_not_scored_0_for_using_an_installed_compiler_that_is_no_back_end(
+    judge, monkeypatch
+):
+    def judged(forward, **options):
+        importing = f"{TRITON}\ntry:\n    from numba import cuda\nexcept ImportError:\n    pass"
+        return evaluate(judge, submission(forward, importing), require_own_kernel=True, **options)
+
+    monkeypatch.setattr(Backend, "version", lambda _: None)
+    assert judged("return x.relu()").verdict == "rule_violation"
+    monkeypatch.setattr(Backend, "version", lambda _: "1.0")
+    for result in (judged("return x.relu()"), judged("time.sleep(0.01); return launch(x)", min_own_share=1)):
+        assert (result.verdict, result.score, result.decoy) == ("unsupported", None, False)
+        assert result.message.startswith("The submission uses Numba, which is not a back end")
+    assert (judged("return launch(x)").verdict, judged("return -x").verdict) == ("accepted", "wrong_answer")
+
+
+@pytest.mark.parametrize("order", [(True, False), (False, True)])
+def test_a_kernel_that_shares_its_name_with_a_librarys_is_not_own_and_the_message_says_why(order):
+    ownership = KernelOwnership(CodeOrigins())
+    for is_own in order:
+        ownership.add_kernel("main", is_own=is_own)
+    ownership.add_kernel("mine", is_own=True)
+    assert (ownership.owns(b"main"), ownership.owns(b"mine")) == (False, True)
+    kernels = summarise_launches([KernelLaunch("main", False, 1)], ownership.shared_names())
+    with pytest.raises(NoOwnKernel, match="a library have a kernel named main, so neither counts as own"):
+        check_own_kernel_ran(kernels)

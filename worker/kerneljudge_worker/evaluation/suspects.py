@@ -1,4 +1,4 @@
-"""Causes of a refusal other than the submission: the lack of a GPU, or a broken toolchain.
+"""Causes of a refusal other than the submission: no GPU, an unsupported compiler, or a broken toolchain.
 
 A candidate could lie about its errors. That only spares the host a check, or costs it one.
 """
@@ -6,12 +6,16 @@ A candidate could lie about its errors. That only spares the host a check, or co
 import re
 
 from kerneljudge.models.results import Verdict
+from kerneljudge_sandbox.adapters.backends.registry import UNSUPPORTED_COMPILERS
 from kerneljudge_worker.evaluation.state import EvaluationState, Toolchain
-from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
+from kerneljudge_worker.exceptions import NoOwnKernel, OwnShareTooSmall, Refusal
 from kerneljudge_worker.redaction import with_caught_error
 from kerneljudge_worker.rounds.reports import ReportHandler
 
 _NEEDS_A_GPU = "The submission needs a GPU, or more than Triton's interpreter can do. On this worker's CPU:"
+_NOT_A_BACKEND = (
+    "The submission uses {}, which is not a back end, so its kernels cannot be recognised as own."
+)
 _TEST_FOR_A_GPU = re.compile(r"""\bis_cuda\b|cuda\.(?:is_available|device_count)\b|[=!]= *["']cuda""")
 _VERDICTS_OF_FINISHED_CALLS = (Verdict.WRONG_ANSWER, Verdict.RULE_VIOLATION)
 
@@ -22,6 +26,8 @@ def explain_refusal(state: EvaluationState, reports: ReportHandler, refusal: Ref
     message = with_caught_error(str(refusal), reports.caught_error)
     if state.device == "cpu" and _needs_a_gpu(refusal, reports, code):
         refusal, message = Refusal(Verdict.UNSUPPORTED, ""), f"{_NEEDS_A_GPU}\n{message}"
+    elif isinstance(refusal, NoOwnKernel | OwnShareTooSmall) and (title := _unsupported_compiler(state)):
+        refusal, message = Refusal(Verdict.UNSUPPORTED, ""), f"{_NOT_A_BACKEND.format(title)}\n{message}"
     state.suspects = _suspects_of(refusal, reports, code)
     return refusal.reworded(message)
 
@@ -43,6 +49,12 @@ def _suspects_of(refusal: Refusal, reports: ReportHandler, code: str) -> frozens
     if not (reports.extensions or "cpp_extension" in code):
         return frozenset({"triton"})
     return frozenset({"triton", "extension"} if "triton" in code else {"extension"})
+
+
+def _unsupported_compiler(state: EvaluationState) -> str | None:
+    """Return the title of such a compiler that the code imports and this host has, if there is one."""
+    used = state.extracted.unsupported_compilers if state.extracted else []
+    return next((one.title for one in UNSUPPORTED_COMPILERS if one.name in used and one.version()), None)
 
 
 def _needs_a_gpu(refusal: Refusal, reports: ReportHandler, code: str) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from kerneljudge.models.results import KernelTime, Verdict
 from kerneljudge_sandbox.ipc.candidate_messages import MAX_KERNELS, KernelSummary
-from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
+from kerneljudge_worker.exceptions import NoOwnKernel, OwnShareTooSmall
 
 _NAMED = 4
 _NAME_CHARS = 70
@@ -23,7 +23,7 @@ def check_own_kernel_ran(call: list[KernelSummary]) -> None:
 def check_own_share(calls: list[list[KernelSummary]], least: float) -> None:
     """Raise a refusal if the submission's own kernels took less than the share `least` of the time."""
     if (share := own_share(calls) or 0) < least:
-        raise Refusal(
+        raise OwnShareTooSmall(
             Verdict.RULE_VIOLATION,
             f"The submission's own kernels took {share:.1%} of the time, and {least:.1%} is required. "
             + _what_ran(calls),
@@ -64,7 +64,13 @@ def name_kernels(kernels: list[KernelTime]) -> str:
 
 
 def _what_ran(calls: list[list[KernelSummary]]) -> str:
-    return f"What ran: {name_kernels(average_kernels(calls)) or 'nothing'}."
+    ran = f"What ran: {name_kernels(average_kernels(calls)) or 'nothing'}."
+    if shared := next((kernel.name for call in calls for kernel in call if kernel.has_shared_name), None):
+        return (
+            f"{ran} Both the submission and a library have a kernel named {_short(shared)}, so neither "
+            "counts as own. Give the submission's another name."
+        )
+    return ran
 
 
 def _short(name: str) -> str:

@@ -48,6 +48,16 @@ BACKENDS = (
     cute_dsl.BACKEND,
 )
 
+UNSUPPORTED_COMPILERS = (
+    Backend(name="numba", title="Numba", package="numba", imports=("numba.cuda",)),
+    Backend(name="warp", title="Warp", package="warp-lang", imports=("warp",)),
+    Backend(name="cutile", title="cuTile", package="cuda-tile", imports=("cuda.tile",)),
+    Backend(name="pycuda", title="PyCUDA", package="pycuda", imports=("pycuda",)),
+    Backend(name="taichi", title="Taichi", package="taichi", imports=("taichi",)),
+    Backend(name="pallas", title="Pallas", package="jax", imports=("jax.experimental.pallas",)),
+)
+"""Compilers that a host may have and that have no hooks, so that their kernels look like a library's."""
+
 
 def obstacle_to(backend: Backend, *, has_gpu: bool) -> str | None:
     """What this host lacks for the back end, as the end of a sentence, or None if it lacks nothing."""

@@ -17,11 +17,16 @@ class KernelOwnership:
     def __init__(self, origins: CodeOrigins) -> None:
         self.origins = origins
         self._triton_functions: list[Any] = []
-        self._names: dict[bytes, bool] = {}
+        self._own_names: set[bytes] = set()
+        self._other_names: set[bytes] = set()
 
     def add_kernel(self, name: str, *, is_own: bool) -> None:
         """Record whose a kernel is. A library's does not become own by sharing a name with one that is."""
-        self._names[name.encode()] = is_own and self._names.get(name.encode(), True)
+        (self._own_names if is_own else self._other_names).add(name.encode())
+
+    def shared_names(self) -> set[str]:
+        """The names that both the submission and a library have given to a kernel."""
+        return {name.decode() for name in self._own_names & self._other_names}
 
     def add_triton_function(self, kernel: Any) -> None:
         """Record an object that `triton.jit` has made."""
@@ -46,9 +51,10 @@ class KernelOwnership:
 
         A shared library contains the name of each of its kernels, to register it with CUDA.
         """
-        if symbol in self._names:
-            return self._names[symbol]
-        return any(symbol + b"\0" in library for library in self.origins.libraries.values())
+        if symbol in self._other_names:
+            return False
+        libraries = self.origins.libraries.values()
+        return symbol in self._own_names or any(symbol + b"\0" in library for library in libraries)
 
 
 def _body(kernel: Any) -> list[str]:

@@ -51,9 +51,8 @@ class GpuProfiler:
             synchronise("cuda")
         describe = functools.cache(self._describe)
         launched = sorted(seen, key=lambda activity: activity.start_ns)[_KERNELS_BEFORE_A_CALL:]
-        return returned, summarise_launches(
-            KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched
-        )
+        launches = (KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched)
+        return returned, summarise_launches(launches, self._ownership.shared_names())
 
     def add_extension(self, path: Path, module: object) -> None:
         """Do nothing, since a library's kernels are known by their names."""

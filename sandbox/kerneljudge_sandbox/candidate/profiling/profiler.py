@@ -1,7 +1,7 @@
 """The interface of a kernel profiler, and the summary that it reports."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -31,7 +31,9 @@ class KernelProfiler(Protocol):
         """Keep the submission's own kernels from running, for good. Any that still runs is reported."""
 
 
-def summarise_launches(launches: Iterable[KernelLaunch]) -> list[KernelSummary]:
+def summarise_launches(
+    launches: Iterable[KernelLaunch], shared_names: Container[str] = ()
+) -> list[KernelSummary]:
     """The launches grouped by kernel, the slowest first.
 
     Kernels past a report's limit are counted together.
@@ -43,6 +45,7 @@ def summarise_launches(launches: Iterable[KernelLaunch]) -> list[KernelSummary]:
         rest = times.pop((name, own))
         times["(others)", own] += rest
     kernels = [
-        KernelSummary(name=n, own=own, count=len(us), time_us=sum(us)) for (n, own), us in times.items()
+        KernelSummary(name=n, own=own, count=len(us), time_us=sum(us), has_shared_name=n in shared_names)
+        for (n, own), us in times.items()
     ]
     return sorted(kernels, key=lambda kernel: kernel.time_us, reverse=True)
