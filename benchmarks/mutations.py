@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 
 
 @dataclass(frozen=True)
@@ -31,19 +30,29 @@ class _Piece:
     decides: set[str]
 
 
+def _repeated(pattern: str, times: str = "*") -> str:
+    """Returns a repetition that never backtracks. On a group, `*+` is faulty in early Python 3.11."""
+    return f"(?>(?:{pattern}){times})"
+
+
 def _nested(opening: str, closing: str) -> str:
     """Returns a pattern for balanced brackets, up to ten deep."""
     other = f"[^{opening}{closing}]++"
-    return reduce(lambda inner, _: f"[{opening}](?:{other}|{inner})*+[{closing}]", range(10), "(?!)")
+    pattern = "(?!)"
+    for _ in range(10):
+        pattern = f"[{opening}]{_repeated(f'{other}|{pattern}')}[{closing}]"
+    return pattern
 
 
 _BRACKETS, _BRACES = _nested(r"(\[", r")\]"), _nested("{", "}")
-_ARGUMENT = rf"(?:[^,;()\[\]\n]|{_BRACKETS})++"
-_FACTOR = rf"(?:[\w.]|(?<=\de)-|{_BRACKETS})++"
-_PRODUCT = rf"{_FACTOR}(?: (?:[*/%]|//) {_FACTOR})*+"
-_BOUND = rf"{_PRODUCT}(?: [+-] {_PRODUCT})*+ (?:<|>=|<=) {_PRODUCT}(?: [+-] {_PRODUCT})*+"
+_ARGUMENT = _repeated(rf"[^,;()\[\]\n]|{_BRACKETS}", "+")
+_FACTOR = _repeated(rf"[\w.]|(?<=\de)-|{_BRACKETS}", "+")
+_PRODUCT = _FACTOR + _repeated(f" (?:[*/%]|//) {_FACTOR}")
+_SUM = _PRODUCT + _repeated(f" [+-] {_PRODUCT}")
+_BOUND = f"{_SUM} (?:<|>=|<=) {_SUM}"
 _FLOAT = r"(?<![\w.])(?P<number>\d+\.\d*(?:e-?\d+)?|\d+e-?\d+)"
-_ASSIGNED = rf"(\w+(?:, \w+)*)(?:{_BRACKETS}|\.\w+)*+\s*(?:(?:[-+*/%&|^]|//|<<|>>)?=(?!=)|\+\+|--)"
+_SUFFIXES = _repeated(rf"{_BRACKETS}|\.\w+")
+_ASSIGNED = rf"(\w+(?:, \w+)*){_SUFFIXES}\s*(?:(?:[-+*/%&|^]|//|<<|>>)?=(?!=)|\+\+|--)"
 _HEADER = rf"\b(?:for|if) ?{_BRACKETS}"
 _STEP_OR_LANES = rf"(?:range\({_ARGUMENT},{_ARGUMENT},|_sync\()({_ARGUMENT})"
 _CONTROL = "<control>"  # What a piece decides if a change to it could hang the kernel.
@@ -238,7 +247,7 @@ def _assigned_in(text: str) -> set[str]:
 
 def _end_of(code: str, start: int) -> int:
     """Returns where the C++ statement at `start` ends, with its body and its `else`."""
-    headers = rf"(?:\s*(?:for|if|else)\b(?: ?{_BRACKETS})?)*+"
+    headers = _repeated(rf"\s*(?:for|if|else)\b(?: ?{_BRACKETS})?")
     found = re.compile(rf"(?:{headers}\s*(?:{_BRACES}|[^;]*;))(?P<more>\s*else\b)?").match(code, start)
     return len(code) if not found else _end_of(code, found.start("more")) if found["more"] else found.end()
 

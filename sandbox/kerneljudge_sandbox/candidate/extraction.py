@@ -11,8 +11,8 @@ from kerneljudge_sandbox.runtime.extraction.code import NoCode, extract_code, no
 from kerneljudge_sandbox.runtime.extraction.cuda_agent import compiled_sections, with_headings
 from kerneljudge_sandbox.runtime.global_names import is_python
 
-# After any comments, such a text starts with an #include.
-_CPP_FILE = re.compile(r'(?:\s|//[^\n]*+|/\*(?s:.*?)\*/|#pragma[^\n]*+)*+#include *[<"]')
+# After any comments, such a text starts with an #include. On a group, `*+` is faulty in early Python 3.11.
+_CPP_FILE = re.compile(r'(?>(?:\s+|//[^\n]*|/\*(?s:.*?)\*/|#pragma[^\n]*)*)#include *[<"]')
 _PYTHON_LINE = re.compile(r"^(?:import torch|class \w+\(|def \w+\(|```)", re.MULTILINE)
 
 
