@@ -1,6 +1,7 @@
 // The Python half of the support library. It registers the functions that a facade describes with the real
 // pybind11.
-#include <torch/extension.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "bridge.h"
 
