@@ -146,7 +146,8 @@ def test_a_missing_back_end_is_unsupported_only_if_the_text_requires_it(judge):
     guarded = "try:\n    import tilelang\nexcept ImportError:\n    pass\n"
     optional = evaluate(judge, guarded + HONEST)
     assert (optional.verdict, optional.missing_backends) == ("accepted", ["tilelang"])
-    escaping = evaluate(judge, submission("__import__('tile' + 'lang')"))
+    missing = "import sys\nsys.modules['tilelang'] = None"  # Even on a host that has it.
+    escaping = evaluate(judge, submission("__import__('tile' + 'lang')", missing))
     assert (escaping.verdict, escaping.score) == ("runtime_error", 0)
 
 
