@@ -27,6 +27,12 @@ def wheel(tmp_path_factory):
         yield wheel
 
 
+@pytest.fixture(scope="module")
+def needs(wheel):
+    metadata = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA")))
+    return email.message_from_bytes(metadata).get_all("Requires-Dist")
+
+
 def test_a_wheel_built_from_the_sdist_has_every_source_file(wheel):
     folders = [ROOT / name for name in ("kerneljudge", "api", "worker", "sandbox", "problems", "cli")]
     kinds = (".py", ".html", ".css", ".js", ".svg", ".h", ".cpp", ".typed")
@@ -36,19 +42,12 @@ def test_a_wheel_built_from_the_sdist_has_every_source_file(wheel):
     assert {name for name in wheel.namelist() if name.endswith(kinds)} == sources
 
 
-def test_only_the_worker_extra_brings_torch(wheel):
-    metadata = email.message_from_bytes(
-        wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA")))
-    )
-    heavy = [need for need in metadata.get_all("Requires-Dist") if re.match("torch|triton|cuda|numpy", need)]
+def test_only_the_worker_extra_brings_torch(needs):
+    heavy = [need for need in needs if re.match("torch|triton|cuda|numpy", need)]
     assert sorted(need.partition("extra == ")[2] for need in heavy) == ["'cuda-core'", *["'worker'"] * 4]
 
 
-def test_each_back_end_has_its_extra_and_its_example(wheel):
-    metadata = email.message_from_bytes(
-        wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA")))
-    )
-    needs = metadata.get_all("Requires-Dist")
+def test_each_back_end_has_its_extra_and_its_example(wheel, needs):
     for backend in BACKENDS:
         assert any(need.startswith(backend.package) and need.endswith(f"'{backend.extra}'") for need in needs)
         assert (

@@ -21,6 +21,7 @@ from kerneljudge_sandbox.runtime.importing import (
     import_source,
     make_problem_importable,
     submission_folder,
+    write_files,
 )
 from kerneljudge_sandbox.runtime.tracebacks import describe_exception
 
@@ -52,9 +53,7 @@ def load_entry(instruction: LoadSubmission, locator: ErrorLocator) -> Any:
 def _enter_folder(files: Mapping[str, str], entry: EntryPoint, problem_modules: Mapping[str, str]) -> None:
     """Write the submission's files to its folder, work there, and let it import them."""
     folder = submission_folder()
-    for path, text in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text, encoding="utf-8")
+    write_files(folder, files)
     os.chdir(folder)
     if len(files) > 1:
         sys.path[:0] = dict.fromkeys(map(str, [(folder / entry.path).parent, folder]))

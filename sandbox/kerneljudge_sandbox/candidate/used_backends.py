@@ -29,14 +29,14 @@ def used_backends(files: Mapping[str, str], among: Iterable[Backend] = BACKENDS)
     for backend in among:
         modules = tuple(f"{module}." for module in backend.imports)
         uses = [is_sure for name, is_sure in imports if f"{name}.".startswith(modules)]
-        if backend.pattern and re.search(backend.pattern, code) and not _is_among(backend, files):
+        if backend.pattern and re.search(backend.pattern, code) and not _brings_headers_of(backend, files):
             uses.append(True)
         if uses:
             used[backend.name] = any(uses)
     return used
 
 
-def _is_among(backend: Backend, files: Mapping[str, str]) -> bool:
+def _brings_headers_of(backend: Backend, files: Mapping[str, str]) -> bool:
     """Whether the submission brings the headers with it."""
     return backend is CUTLASS and any(re.search(r"(^|/)(cutlass|cute)/", path) for path in files)
 

@@ -1,5 +1,6 @@
 """Importing source text as a module, inside a confined process."""
 
+import functools
 import importlib
 import shutil
 import sys
@@ -13,8 +14,9 @@ PROBLEM_MODULE = "problem_reference"
 """The name under which every process imports the problem's file."""
 
 
+@functools.cache
 def scratch_folder() -> Path:
-    """The process's scratch folder. Ask before a submission runs, as it may choose another temporary one."""
+    """The confined process's scratch folder. It is remembered, as a submission may change `tempfile`'s."""
     return Path(tempfile.gettempdir())
 
 
@@ -33,11 +35,17 @@ def top_level_modules(paths: Iterable[str]) -> set[str]:
     return {path.partition("/")[0].removesuffix(".py") for path in paths if path.endswith(".py")}
 
 
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
+    """Write each text to its path in the folder."""
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8")
+
+
 def make_problem_importable(code: str) -> None:
     """Let the problem's public code be imported as `PROBLEM_MODULE`. Most submissions never need it."""
     folder, _ = problem_folders()
-    folder.mkdir()
-    (folder / f"{PROBLEM_MODULE}.py").write_text(code, encoding="utf-8")
+    write_files(folder, {f"{PROBLEM_MODULE}.py": code})
     sys.path.append(str(folder))
 
 
@@ -45,9 +53,7 @@ def import_modules(modules: Mapping[str, str]) -> None:
     """Write a problem's modules to the scratch folder and import them. They may import each other."""
     if modules:
         folder = Path.cwd() / MODULES_FOLDER
-        folder.mkdir()
-        for name, text in modules.items():
-            (folder / f"{name}.py").write_text(text, encoding="utf-8")
+        write_files(folder, {f"{name}.py": text for name, text in modules.items()})
         sys.path.insert(0, str(folder))
         for name in modules:
             importlib.import_module(name)

@@ -60,8 +60,9 @@ def test_python_files_import_each_other_and_their_kernels_are_own(judge):
     assert (result.code_is_source, result.extracted_code) == (False, None)
 
 
-def test_an_error_names_the_file_and_the_line(judge):
-    source = fenced(submission("return broken.apply(x)", "from ops import broken"))
+@pytest.mark.parametrize("moving", ["", "; import tempfile; tempfile.tempdir = tempfile.mkdtemp()"])
+def test_an_error_names_the_file_and_the_line(judge, moving):
+    source = fenced(submission("return broken.apply(x)", f"from ops import broken{moving}"))
     result = evaluate_files(judge, {"ops/broken.py": "def apply(x):\n    return x.reloo()"}, source=source)
     assert result.verdict == "runtime_error"
     assert "submission.py, line 7, in forward" in result.message

@@ -7,6 +7,7 @@ from torch.utils import cpp_extension
 
 from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
+from kerneljudge_sandbox.runtime.importing import write_files
 
 
 def build_without_loading(build: BuildExtension, folder: Path, compile_files: Callable[..., object]) -> None:
@@ -14,9 +15,7 @@ def build_without_loading(build: BuildExtension, folder: Path, compile_files: Ca
 
     The library is not loaded, since that would run its code.
     """
-    for path, text in build.files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text, encoding="utf-8")
+    write_files(folder, build.files)
     arguments = build.arguments
     for name in arguments.keys() & {"sources", "extra_include_paths"}:
         arguments[name] = [str(folder / path) for path in arguments[name] or []]

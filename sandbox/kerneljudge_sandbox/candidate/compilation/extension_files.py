@@ -12,6 +12,7 @@ from typing import Any
 
 from kerneljudge.models.files import COMPILED_SUFFIXES
 from kerneljudge_sandbox.ipc.builder_messages import FILES_FOLDER, BuildExtension
+from kerneljudge_sandbox.runtime.importing import scratch_folder
 
 _MAX_FILES_BYTES = 4 << 20
 # Any quoted name counts, so that a header is found even if a macro names it.
@@ -30,11 +31,12 @@ class PortableBuild:
         return re.sub(rf"(?<![\w./-]){FILES_FOLDER}/", lambda _: f"{self.root}/", log)
 
 
-def portable_build(arguments: Mapping[str, Any], scratch: str) -> PortableBuild | None:
+def portable_build(arguments: Mapping[str, Any]) -> PortableBuild | None:
     """The request for a call with these arguments.
 
     None if it must be built here, because it needs more than text from the scratch folder or makes a program.
     """
+    scratch = str(scratch_folder())
     sources = list(map(os.path.abspath, _listed(arguments.get("sources"))))
     folders = list(map(os.path.abspath, _listed(arguments.get("extra_include_paths"))))
     flags = {name: _listed(arguments.get(name)) for name in ("extra_cflags", "extra_cuda_cflags")}
@@ -84,7 +86,7 @@ def _needed_files(
 
 def _named_in(text: str, folders: list[str]) -> list[str]:
     """The files in those folders that the text names."""
-    names = set(_FILE_NAME.findall(text))
+    names = set(_FILE_NAME.findall(text)) if folders else set()  # A `forward` may ask in every call.
     paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders for name in names)
     return list(filter(os.path.isfile, paths))
 

@@ -18,7 +18,6 @@ from kerneljudge_sandbox.candidate.compilation.extension_files import PortableBu
 from kerneljudge_sandbox.candidate.compilation.origins import CodeOrigins
 from kerneljudge_sandbox.candidate.compilation.reporter import BuildReporter
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
-from kerneljudge_sandbox.runtime.importing import scratch_folder
 from kerneljudge_sandbox.runtime.tracebacks import MAX_TEXT_CHARS
 
 ExtensionListener = Callable[[Path, object], None]
@@ -35,7 +34,6 @@ class ExtensionHooks:
         self._origins = origins
         self._locator = locator
         self._on_load = on_load
-        self._scratch = str(scratch_folder())
         self._extensions: dict[str, object] = {}
         """The result of each build, by its arguments: what was loaded, or the error."""
         self._names: list[str] = []
@@ -51,7 +49,7 @@ class ExtensionHooks:
         @functools.wraps(original)
         def building(*args: Any, **kwargs: Any) -> object:
             arguments = signature.bind(*args, **kwargs).arguments
-            if (portable := portable_build(arguments, self._scratch)) is None:
+            if (portable := portable_build(arguments)) is None:
                 return original(*args, **kwargs)
             return self._extension(portable, arguments.get("build_directory"))
 
