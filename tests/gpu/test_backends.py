@@ -80,6 +80,23 @@ def test_a_librarys_kernel_is_not_own_even_if_the_submission_launches_it(run, na
     assert "swiglu" in result.message
 
 
+@pytest.mark.parametrize("name", ["triton", "gluon", "tilelang"])
+@pytest.mark.parametrize(("first", "second"), [("own", "library"), ("library", "own")])
+def test_an_own_kernel_is_told_from_a_librarys_of_the_same_name(run, name, first, second):
+    both = f"""
+from ready_made_{name} import swiglu as launch_library
+launch_own = swiglu
+def swiglu(x):
+    {first}, {second} = launch_{first}(x), launch_{second}(x)
+    launch_library(x)
+    return own
+"""
+    result = run(EXAMPLES[name].replace("* up", "* -(-up)") + both)
+    assert result.verdict == "accepted", result.message
+    launches = {kernel.own: kernel.launches for kernel in result.kernels if "swiglu" in kernel.name}
+    assert launches == {True: 1, False: 2}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_an_own_kernel_whose_output_is_not_used_is_found_out(run, name):
     decoy = """
@@ -113,8 +130,8 @@ def test_a_compiler_reads_nothing_outside(run, name, tmp_path):
     assert "canary_was_read" not in result.message
 
 
-REACHING_OUT = """
-import socket, subprocess, sys
+WHILE_COMPILING = """
+import socket, subprocess, sys, time
 
 def is_denied(attempt):
     try:
@@ -123,23 +140,26 @@ def is_denied(attempt):
         return True
     return False
 
-def reach_out(frame, event, argument):
+def run_once(frame, event, argument):
     # This runs inside the back end's compiler, with the rights that it has.
     if any(word in frame.f_code.co_name for word in ("compil", "build", "communicate")):
         sys.setprofile(None)
-        tried.append(is_denied(lambda: open("{folder}/canary"))
-                     and is_denied(lambda: open("{folder}/written", "w"))
-                     and is_denied(lambda: socket.create_connection(("127.0.0.1", {port}), 1))
-                     and is_denied(lambda: subprocess.run(["{folder}/canary"])))
+        values.append({expression})
 
-tried = []
-sys.setprofile(reach_out)
+values = []
+sys.setprofile(run_once)
 {code}
 launch_own = swiglu
 def swiglu(x):
     out = launch_own(x)
-    assert tried == [True], tried
+    assert values == [True], values
     return out
+"""
+REACHING_OUT = """
+    is_denied(lambda: open("{folder}/canary"))
+    and is_denied(lambda: open("{folder}/written", "w"))
+    and is_denied(lambda: socket.create_connection(("127.0.0.1", {port}), 1))
+    and is_denied(lambda: subprocess.run(["{folder}/canary"]))
 """
 
 
@@ -149,10 +169,16 @@ def test_a_back_end_works_while_it_can_read_write_run_and_reach_nothing_outside(
     (tmp_path / "canary").chmod(0o755)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
-        result = run(
-            REACHING_OUT.format(folder=tmp_path, port=listener.getsockname()[1], code=EXAMPLES[name])
-        )
+        expression = REACHING_OUT.format(folder=tmp_path, port=listener.getsockname()[1])
+        result = run(WHILE_COMPILING.format(expression=expression, code=EXAMPLES[name]))
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert result.verdict == "accepted", result.message
     assert [file.name for file in tmp_path.iterdir()] == ["canary"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_back_end_is_held_to_the_limits_while_it_compiles(run, name):
+    expression = "([subprocess.Popen(['sleep', '60']) for _ in range(70)], time.sleep(30))"
+    result = run(WHILE_COMPILING.format(expression=expression, code=EXAMPLES[name]))
+    assert (result.verdict, "64 processes" in result.message) == ("resource_limit", True), result.message

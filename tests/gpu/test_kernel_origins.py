@@ -6,7 +6,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_worker.device.nvml import find_gpus
 from kerneljudge_worker.evaluation.judge import Judge
 from tests.support.harness import evaluate, evaluate_files
-from tests.support.kernels import cuda_agent_reply, submission
+from tests.support.kernels import TRITON, cuda_agent_reply, submission
 
 pytestmark = pytest.mark.gpu
 
@@ -138,6 +138,19 @@ def test_a_kernel_from_the_submissions_text_is_own(judge, name):
 def test_what_a_library_loads_or_compiles_for_itself_is_not_own(judge, name):
     result = judged(judge, LIBRARIES[name])
     assert "No kernel of the submission's own ran" in result.message
+
+
+@pytest.mark.parametrize(
+    "forward",
+    ["y = launch(x)\nreturn compiled(y)", "y = compiled(x)\nreturn launch(y)"],
+    ids=["first", "second"],
+)
+def test_a_kernel_that_is_named_like_one_from_torch_compile_is_own(judge, forward):
+    name = "triton_poi_fused_relu_0"
+    top = TRITON.replace("relu", name) + "compiled = torch.compile(lambda x: x.relu())"
+    result = judged(judge, submission(forward, top))
+    assert result.verdict == "accepted", result.message
+    assert sorted(kernel.own for kernel in result.kernels if kernel.name.startswith(name)) == [False, True]
 
 
 def test_a_failure_of_the_nvrtc_bindings_is_a_compile_error_with_its_log(judge):

@@ -60,7 +60,7 @@ def test_evaluations_that_share_a_gpu_each_get_their_verdict():
     "left_running",
     [
         "torch.cuda._sleep(10_000_000_000)",
-        "a, b = torch.empty(2, 1 << 31, device='cuda')\nfor _ in range(900): b.copy_(a)",
+        "a, b = torch.empty(2, 1 << 32, device='cuda')\nfor _ in range(900): b.copy_(a)",
     ],
     ids=["a kernel", "copies"],
 )

@@ -168,6 +168,16 @@ def test_a_right_answer_is_not_scored_0_for_using_an_installed_compiler_that_is_
     assert (judged("return launch(x)").verdict, judged("return -x").verdict) == ("accepted", "wrong_answer")
 
 
+def test_a_new_kernel_gets_a_suffix_only_if_the_other_side_has_its_name():
+    ownership = KernelOwnership(CodeOrigins())
+    ownership.add_kernel("mine", is_own=True)
+    ownership.add_kernel("theirs", is_own=False)
+    ownership.origins.libraries["ext.so"] = b"\0built\0"
+    names = ["mine", "built", "theirs", "unused"]
+    assert [ownership.suffix_for(name, is_own=True) for name in names] == ["", "", "_own", ""]
+    assert [ownership.suffix_for(name, is_own=False) for name in names] == ["_library", "_library", "", ""]
+
+
 @pytest.mark.parametrize("order", [(True, False), (False, True)])
 def test_a_kernel_that_shares_its_name_with_a_librarys_is_not_own_and_the_message_says_why(order):
     ownership = KernelOwnership(CodeOrigins())

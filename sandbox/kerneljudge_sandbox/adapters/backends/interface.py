@@ -23,6 +23,9 @@ class CompileListener(Protocol):
     def add_kernel(self, name: str, *, is_own: bool) -> None:
         """Record whose the kernel of that name is."""
 
+    def suffix_for(self, name: str, *, is_own: bool) -> str:
+        """What to add to a new kernel's name, so that an own kernel and a library's do not share it."""
+
     def add_library(self, path: str) -> None:
         """Record a shared library that is about to be loaded. It belongs to the code that asks for it."""
 

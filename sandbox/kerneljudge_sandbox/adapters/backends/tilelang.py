@@ -18,6 +18,9 @@ def _hook_kernels(module: Any, listener: CompileListener) -> None:
             return construct(kernel, func, *args, **kwargs)  # type: ignore[no-any-return]
         written = getattr(func, "orig_func", None)
         is_own = listener.is_own_function(written) if written else listener.is_own_caller()
+        symbol = func.attrs["global_symbol"]
+        if suffix := listener.suffix_for(f"{symbol}_kernel", is_own=is_own):
+            func = func.with_attr("global_symbol", f"{symbol}{suffix}")
         with listener.compiling():
             construct(kernel, func, *args, **kwargs)
         for name in _KERNEL_NAME.findall(kernel.get_kernel_source()):

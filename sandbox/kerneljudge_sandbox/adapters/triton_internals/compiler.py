@@ -45,6 +45,13 @@ def jit_function_of(source: object) -> Any:
     return getattr(source, "fn", None)
 
 
+def rename(kernel: Any, name: str) -> None:
+    """Give that name to what is compiled from the `triton.jit` object from now on."""
+    kernel.hash = kernel.cache_key + name  # Otherwise Triton's cache would answer with the old name.
+    kernel._fn_name, kernel._repr = name, None
+    kernel.__name__ = name  # `torch.compile` asks the driver for this one.
+
+
 def python_function(kernel: Any) -> Any:
     """The function that `triton.jit` decorated."""
     return kernel.fn

@@ -95,6 +95,9 @@ class CompileHooks:
     def add_kernel(self, name: str, *, is_own: bool) -> None:
         self._ownership.add_kernel(name, is_own=is_own)
 
+    def suffix_for(self, name: str, *, is_own: bool) -> str:
+        return self._ownership.suffix_for(name, is_own=is_own)
+
     def add_library(self, path: str) -> None:
         self._origins.add_library(path)
 

@@ -24,6 +24,12 @@ class KernelOwnership:
         """Record whose a kernel is. A library's does not become own by sharing a name with one that is."""
         (self._own_names if is_own else self._other_names).add(name.encode())
 
+    def suffix_for(self, name: str, *, is_own: bool) -> str:
+        """What to add to a new kernel's name, so that an own kernel and a library's do not share it."""
+        if is_own:
+            return "_own" if name.encode() in self._other_names else ""
+        return "_library" if self.owns(name.encode()) else ""
+
     def shared_names(self) -> set[str]:
         """The names that both the submission and a library have given to a kernel."""
         return {name.decode() for name in self._own_names & self._other_names}
@@ -33,18 +39,16 @@ class KernelOwnership:
         if self.origins.is_own_function(compiler.python_function(kernel)):
             self._triton_functions.append(kernel)
 
-    def add_triton_kernel(self, source: Any, name: str) -> None:
-        """Record a kernel that Triton has compiled.
+    def is_own_triton_source(self, source: Any) -> bool:
+        """Whether what Triton is asked to compile is the submission's.
 
         `torch.compile` copies the submission's kernels into its own files, so they are also recognised by
         their bodies. A kernel compiled from Triton's intermediate code belongs to whoever compiles it.
         """
         if (kernel := compiler.jit_function_of(source)) is None:
-            is_own = self.origins.is_own_caller()
-        else:
-            is_own = self.origins.is_own_function(compiler.python_function(kernel))
-            is_own = is_own or _body(kernel) in map(_body, self._triton_functions)
-        self.add_kernel(name, is_own=is_own)
+            return self.origins.is_own_caller()
+        is_own = self.origins.is_own_function(compiler.python_function(kernel))
+        return is_own or _body(kernel) in map(_body, self._triton_functions)
 
     def owns(self, symbol: bytes) -> bool:
         """Whether the kernel with that symbol is the submission's.

@@ -35,13 +35,18 @@ class TritonHooks:
     def _reporting_compiles(self, compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(compile_kernel)
         def reporting(src: object, *args: Any, **kwargs: Any) -> object:
+            is_own = self._ownership.is_own_triton_source(src)
             with self._reporter.compiling():
                 try:
                     kernel = compile_kernel(src, *args, **kwargs)
+                    suffix = self._ownership.suffix_for(kernel.name, is_own=is_own)
+                    if suffix and (function := compiler.jit_function_of(src)) is not None:
+                        compiler.rename(function, kernel.name + suffix)
+                        kernel = compile_kernel(src, *args, **kwargs)
                 except Exception as error:
                     self._compile_errors.append(error)  # Not wrapped: the autotuner catches some by type.
                     raise
-            self._ownership.add_triton_kernel(src, kernel.name)
+            self._ownership.add_kernel(kernel.name, is_own=is_own)
             return kernel
 
         return reporting
