@@ -65,6 +65,24 @@ def test_a_right_kernel_is_timed(run, name):
     assert result.time_us > 0
 
 
+TUNED = {
+    "helion": EXAMPLES["helion"].replace(
+        "config=helion.Config(block_sizes=[1, 1024])",
+        "configs=[helion.Config(block_sizes=[1, size]) for size in (256, 1024)]",
+    ),
+    "tilelang": EXAMPLES["tilelang"]
+    .replace("@tilelang.jit", "@tilelang.autotune(configs=[{'BLOCK': 128}, {'BLOCK': 256}])\n@tilelang.jit")
+    .replace("def kernel_for(tokens, width)", "def kernel_for(tokens, width, BLOCK=64)"),
+}
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_a_kernel_that_its_back_end_tunes_is_own(run, name):
+    assert TUNED[name] != EXAMPLES[name]
+    result = run(TUNED[name])
+    assert (result.verdict, result.own_share) == ("accepted", 1), result.message
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_wrong_kernel_is_refused(run, name):
     result = run(EXAMPLES[name].replace("* up", "+ up"))

@@ -24,8 +24,12 @@ BACKEND = Backend(
     package="helion",
     extra="helion",
     imports=("helion",),
-    # A kernel without a configuration would be tuned for minutes.
-    environment={"HELION_AUTOTUNE_EFFORT": "none"},
+    environment={
+        "HELION_AUTOTUNE_EFFORT": "none",  # A kernel without a configuration would be tuned for minutes.
+        # The tuner's child processes do not work in the sandbox, so it compiles and times in the candidate.
+        "HELION_AUTOTUNE_BENCHMARK_SUBPROCESS": "0",
+        "HELION_AUTOTUNE_PRECOMPILE": "0",
+    },
     hooks={"helion.runtime.kernel": _hook_kernels},
     front_end=("helion._compiler",),
     example="helion_right",
