@@ -66,6 +66,10 @@ def one_line(text: str, chars: int = 300) -> str:
     return printable(text).replace("\n", " ")[:chars]
 
 
+def warn(text: str) -> None:
+    notes.print(printable(text), style="yellow", soft_wrap=True)
+
+
 def note_skipped(files: Sequence[Path], reason: str) -> None:
     """Tells the user which files were skipped, if any, and why."""
     if files:
@@ -145,6 +149,8 @@ def _print_cases(cases: list[CaseResult]) -> None:
     columns = {
         "Case": [describe_case(parameters) for parameters in varied],
         "Time, µs": [f"{case.time_us:,.1f}" for case in cases],
+        "Forward": [f"{case.passes.forward_us:,.1f}" if case.passes else "" for case in cases],
+        "Backward": [f"{case.passes.backward_us:,.1f}" if case.passes else "" for case in cases],
         "Baseline, µs": [f"{case.baseline_us:,.1f}" for case in cases],
         "Speed-up": list(map(_format_speedups, cases)),
         "TFLOPS": [_format_rate(case.tflops) for case in cases],

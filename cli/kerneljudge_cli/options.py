@@ -79,6 +79,13 @@ Hardware = Annotated[
 ]
 Submitter = Annotated[str | None, typer.Option(help="The name to show on the leaderboard.")]
 Tags = Annotated[list[str] | None, typer.Option(help="A label to store with a submission. May be repeated.")]
+Backward = Annotated[bool, typer.Option("--backward", help="Check and time the gradients too.")]
+Cases = Annotated[
+    list[int] | None,
+    typer.Option(
+        "--case", min=0, help="Run only this case or workload, from 0. May be repeated.", metavar="N"
+    ),
+]
 Offset = Annotated[int, typer.Option(min=0, help="The number of entries to skip.")]
 
 # Filters on stored submissions: the fields of a `Selection`.

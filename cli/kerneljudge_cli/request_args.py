@@ -1,5 +1,6 @@
 """Turning the arguments that name a problem and a submission into a request."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,11 @@ from pydantic import ValidationError
 from kerneljudge import KernelJudgeError, SubmissionRequest
 from kerneljudge._shared.files import read_source
 from kerneljudge.models.submissions import describe_invalid
+from kerneljudge_cli.display import warn
 from kerneljudge_cli.submission_files import submission_fields
 from kerneljudge_problems.catalogue import example
+from kerneljudge_problems.formats import convert
+from kerneljudge_problems.formats.sol.datasets import DEFINITION_FILE
 
 _EXAMPLE_PREFIX = "example:"
 
@@ -20,9 +24,19 @@ def is_file(problem: str) -> bool:
     return is_path or problem.endswith(".py")
 
 
+def problem_text(problem: str) -> str | None:
+    """Returns the text of a problem's file or of a SOL-ExecBench problem's folder, or None for a name."""
+    path = Path(problem)
+    if path.name == DEFINITION_FILE or os.path.isfile(path / DEFINITION_FILE):
+        if len(texts := convert(path, note=warn)) > 1:
+            raise KernelJudgeError(f"{path} holds {len(texts)} problems. Import them, and name one.")
+        return next(iter(texts.values()))
+    return read_source(path) if is_file(problem) else None
+
+
 def problem_fields(problem: str) -> dict[str, str]:
-    """Returns the request field for a problem argument: `problem` for a name, or `reference` for a file."""
-    return {"reference": read_source(Path(problem))} if is_file(problem) else {"problem": problem}
+    """Returns the request field for a problem argument: `problem` for a name, or `reference` for a path."""
+    return {"problem": problem} if (text := problem_text(problem)) is None else {"reference": text}
 
 
 def check_not_an_input(output: Path | None, *inputs: str) -> None:

@@ -16,6 +16,7 @@ from kerneljudge.models.files import (
     EntryPoint,
 )
 from kerneljudge_cli.display import note_skipped
+from kerneljudge_problems.formats.sol.solutions import read_solution
 
 _SENT_SUFFIXES = (".py", *COMPILED_SUFFIXES, ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".ptx", ".json")
 _USUAL_NAMES = (SUBMISSION_FILE, "solution.py", "model_new.py")
@@ -24,10 +25,17 @@ _DEFINES_A_MODULE = re.compile(r"\b(?:PYBIND11_MODULE|TVM_FFI_DLL_EXPORT\w*)\s*\
 
 
 def submission_fields(path: Path, entry_point: str | None = None) -> dict[str, Any]:
-    """Returns the `source`, or the `files`, of the submission at `path`, with its `entry_point` if any."""
+    """Returns the `source`, or the `files`, of the submission at `path`, with its `entry_point` if any.
+
+    A JSON file is a Solution of SOL-ExecBench or flashinfer-bench, which also says how it is called.
+    """
     if path.is_dir():
         files = _read_folder(path)
         return {"files": files, "entry_point": entry_point or _entry_file(path, files)}
+    if path.suffix.lower() == ".json":
+        return read_solution(path).request_fields(path.parent) | (
+            {"entry_point": entry_point} if entry_point else {}
+        )
     if entry_point is None and path.suffix.lower() in COMPILED_SUFFIXES:
         entry_point = re.sub(r"\W", "_", path.stem, flags=re.ASCII) + path.suffix.lower()
     return {"source": read_source(path)} | ({"entry_point": entry_point} if entry_point else {})

@@ -18,14 +18,18 @@ from kerneljudge.models.boards import (
     OverallEntry,
 )
 from kerneljudge.models.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
+from kerneljudge.models.files import CompileOptions
 from kerneljudge.models.keys import Action, Key, NewKey, Role
-from kerneljudge.models.problems import ProblemDetail, ProblemSummary, Series
+from kerneljudge.models.problems import Origin, ProblemDetail, ProblemSummary, Series
 from kerneljudge.models.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
 from kerneljudge.models.results import (
     CaseResult,
     Environment,
     Extension,
+    FailedCase,
     KernelTime,
+    Mismatch,
+    Passes,
     Phases,
     Result,
     Spread,
@@ -48,17 +52,22 @@ __all__ = [
     "Change",
     "ChangeKind",
     "Client",
+    "CompileOptions",
     "Environment",
     "Evaluation",
     "Extension",
+    "FailedCase",
     "KernelJudgeError",
     "KernelTime",
     "Key",
     "Leaderboard",
     "LeaderboardEntry",
+    "Mismatch",
     "NewKey",
+    "Origin",
     "Overall",
     "OverallEntry",
+    "Passes",
     "Phases",
     "ProblemDetail",
     "ProblemSummary",

@@ -14,6 +14,17 @@ from kerneljudge_problems.declaration import (
     Speedup,
     Sweep,
     Tolerance,
+    WorkloadTolerance,
 )
 
-__all__ = ["Between", "HiddenCase", "Points", "Problem", "Range", "Speedup", "Sweep", "Tolerance"]
+__all__ = [
+    "Between",
+    "HiddenCase",
+    "Points",
+    "Problem",
+    "Range",
+    "Speedup",
+    "Sweep",
+    "Tolerance",
+    "WorkloadTolerance",
+]

@@ -8,9 +8,10 @@ from typing import Self
 from kerneljudge._shared.files import read_source
 from kerneljudge.errors import KernelJudgeError, suggestion
 from kerneljudge.models.problems import ProblemDetail, ProblemSummary
+from kerneljudge.models.results import Device
 from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge.settings import Settings
-from kerneljudge_problems.parser import InvalidProblem, ProblemFile, declares_problem, read_problem
+from kerneljudge_problems.parser import CHECKER, InvalidProblem, ProblemFile, declares_problem, read_problem
 from kerneljudge_problems.statement import signature_of, write_statement
 
 _BUNDLED = Path(__file__).parent / "bundled"
@@ -64,11 +65,15 @@ class Catalogue:
         return {name: problem.version for name, problem in self._problems.items()}
 
     def check_request(self, request: SubmissionRequest) -> None:
-        """Raises if a request names an unknown problem, or asks for the sweep of a problem that has none."""
-        if request.problem is None or self.get(request.problem).declaration.sweep or not request.sweep:
+        """Raises if a request names an unknown problem, or asks for something that the problem lacks."""
+        if request.problem is None:
             return
-        with_sweep = ", ".join(name for name in self.names() if self._problems[name].declaration.sweep)
-        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. These have one: {with_sweep}.")
+        problem = self.get(request.problem)
+        if request.sweep and not problem.declaration.sweep:
+            others = ", ".join(name for name in self.names() if self._problems[name].declaration.sweep)
+            raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. These have one: {others}.")
+        if objection := objection_to(request, problem, ["cuda", "cpu"]):
+            raise KernelJudgeError(objection)
 
     def summaries(self) -> list[ProblemSummary]:
         return [self._summary(name) for name in self.names()]
@@ -84,6 +89,7 @@ class Catalogue:
             signature=signature_of(problem),
             hardware=list(hardware),
             sweep=problem.declaration.series(),
+            origin=problem.declaration.origin,
         )
 
     def _summary(self, name: str) -> ProblemSummary:
@@ -94,6 +100,20 @@ class Catalogue:
             summary=problem.description.partition("\n")[0],
             entry=problem.declaration.submission_entries[0],
         )
+
+
+def objection_to(request: SubmissionRequest, problem: ProblemFile, devices: Sequence[Device]) -> str | None:
+    """Returns why the problem cannot be judged as the request asks on any of the devices, or None."""
+    declaration = problem.declaration
+    has_backward = request.backward or declaration.backward
+    if request.destination_passing and (declaration.is_module or has_backward):
+        return "Destination passing is only for a problem whose entry is a function, and not with backward."
+    if has_backward and problem.has_checker:
+        return f"The problem has its own {CHECKER}, which cannot judge gradients."
+    count = max(len((declaration.sweep_on if request.sweep else declaration.cases_on)(d)) for d in devices)
+    if request.cases and max(request.cases) >= count:
+        return f"There is no case {max(request.cases)}. The problem's cases are 0 to {count - 1}."
+    return None
 
 
 def check_name(name: str, where: object) -> None:

@@ -7,10 +7,14 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.problems import GemmLayout, Series
+from kerneljudge.models.problems import GemmLayout, Origin, Series
 from kerneljudge.models.results import Device, GpuBaseline, Parameters
 
 MODULE_ENTRY = "Model"
+WORKLOAD = "workload"
+"""The parameter that gives a case's position among a problem's `workload_tolerances`."""
+MAX_STORED_CHARS = 64 << 20
+"""The limit on the text of a problem's `stored_tensors`."""
 
 Arrangement = Literal["given", "transposed", "padded", "misaligned"]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
@@ -34,6 +38,23 @@ class Tolerance(_DeclarationModel):
     """The relative tolerance."""
     atol: NonNegativeFloat
     """The absolute tolerance."""
+
+
+class WorkloadTolerance(_DeclarationModel):
+    """A tolerance that most elements must meet, as SOL-ExecBench and flashinfer-bench give to a workload."""
+
+    rtol: NonNegativeFloat = 0.01
+    """The relative tolerance."""
+    atol: NonNegativeFloat = 0.01
+    """The absolute tolerance."""
+    matched_share: float = Field(default=0.99, ge=0, le=1)
+    """The share of each output's elements that must be within the tolerance."""
+    max_error: NonNegativeFloat | None = None
+    """The limit on any element's error."""
+    allows_minus_infinity: bool = False
+    """Whether an element may be minus infinity where the reference's is. No other may be infinite, or NaN."""
+    rule: Literal["sol", "flashinfer"] = "sol"
+    """Whose rule it is. SOL-ExecBench adds atol and rtol * |expected|. flashinfer-bench takes the larger."""
 
 
 class Speedup(_DeclarationModel):
@@ -178,6 +199,10 @@ class Problem(_DeclarationModel):
     """The baseline to score against. By default, the first in the file's `BASELINES`, or else `eager`."""
     tolerance: Tolerance | list[Tolerance | None] | None = None
     """The tolerance of all outputs, or of each in turn. By default, it follows an output's type and scale."""
+    workload_tolerances: list[WorkloadTolerance] = []
+    """A benchmark's tolerance for each value, from 0, of the cases' parameter `workload`."""
+    backward: bool = False
+    """Whether the gradients of the inputs and the parameters are checked and timed too."""
     scoring: Speedup | Points = Speedup()
     """The rule that turns a speed-up into a score."""
     hidden_cases: list[HiddenCase] = []
@@ -192,10 +217,27 @@ class Problem(_DeclarationModel):
     """The positions of arguments whose signs and scale matter to their meaning, and so are never varied."""
     writable_arguments: list[NonNegativeInt] = []
     """The positions of arguments that a submission may overwrite. They are not checked."""
+    output_names: list[str] = []
+    """The name of each output that the call returns. A dictionary with those keys will then do as well."""
+    zeroed_destinations: bool = False
+    """Whether, with destination passing, the tensors to write start as zeros, and not as poison."""
+    stored_tensors: dict[str, str] = {}
+    """Data for `get_inputs`, as text by name. Neither the statement nor a submission gets it."""
+    origin: Origin | None = None
+    """The Definition and Workloads that the problem was imported from, which its Traces repeat."""
     modules: dict[Identifier, str] = {}
     """The text of Python modules, by name, that the problem and its submissions can import."""
     leaderboards: list[str] = []
     """The names that a submission's `#!POPCORN leaderboard` line may give. If empty, any name is allowed."""
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        if sum(map(len, self.stored_tensors.values())) > MAX_STORED_CHARS:
+            raise ValueError(f"the stored tensors can take at most {MAX_STORED_CHARS >> 20} MiB as text")
+        known = range(len(self.workload_tolerances))
+        if known and any(case.get(WORKLOAD) not in known for case in self.cases + self.cpu_cases):
+            raise ValueError(f"with workload_tolerances, each case needs a {WORKLOAD} from 0 to {known[-1]}")
+        return self
 
     @property
     def is_module(self) -> bool:
@@ -212,6 +254,10 @@ class Problem(_DeclarationModel):
         if isinstance(self.tolerance, list):
             return self.tolerance[output] if output < len(self.tolerance) else None
         return self.tolerance
+
+    def workload_tolerance(self, case: Parameters) -> WorkloadTolerance | None:
+        """Returns the tolerance of a case's workload, or None if it has none."""
+        return next((one for n, one in enumerate(self.workload_tolerances) if n == case.get(WORKLOAD)), None)
 
     def cases_on(self, device: Device) -> list[Parameters]:
         """Returns the scored cases for that kind of device."""

@@ -19,10 +19,12 @@ from kerneljudge_problems.declaration import (
     Speedup,
     Sweep,
     Tolerance,
+    WorkloadTolerance,
 )
 
 _CONSTRUCTORS: dict[str, type[BaseModel]] = {
-    c.__name__: c for c in (Problem, Tolerance, Speedup, Points, HiddenCase, Between, Sweep, Range)
+    c.__name__: c
+    for c in (Problem, Tolerance, WorkloadTolerance, Speedup, Points, HiddenCase, Between, Sweep, Range)
 }
 
 CHECKER = "check_outputs"

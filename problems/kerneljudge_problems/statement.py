@@ -20,6 +20,17 @@ _DEFAULT_TOLERANCE = (
     "An element's tolerance is {share} * (|expected| + the RMS of its row). No error may exceed {worst}. "
     "The errors' RMS must be under half of it, and they must have no bias. Integers must be equal."
 )
+_BACKWARD_RULE = (
+    "The backward pass is checked and timed too: autograd is given random gradients of the outputs, and must "
+    "find those of the parameters and of the inputs that require one. So put your kernels in a "
+    "`torch.autograd.Function`. The kernel of your own must be in its `backward`. The time is that of both "
+    "passes."
+)
+_WORKLOAD_RULE = (
+    "A floating output also passes if it meets the tolerance of its workload, which is given with each case, "
+    "and no element is more than 4 times as far off as both tolerances together allow. That atol counts only "
+    "up to a quarter of the output's RMS."
+)
 _BASELINES = {
     "eager": "the reference in eager PyTorch",
     "tf32": "the reference with TF32 allowed",
@@ -47,9 +58,9 @@ def write_statement(name: str, problem: ProblemFile, hardware: Sequence[str] = (
         f"## Signature\n\n```python\n{signature_of(problem)}\n```",
         f"## Reference\n\n```python\n{problem.code}\n```",
         *_module_sections(problem),
-        _cases_section("Cases", declaration.cases),
-        _cases_section("Cases that are not timed", declaration.untimed_cases),
-        _cases_section("Cases without a GPU", declaration.cpu_cases),
+        _cases_section("Cases", declaration.cases, declaration),
+        _cases_section("Cases that are not timed", declaration.untimed_cases, declaration),
+        _cases_section("Cases without a GPU", declaration.cpu_cases, declaration),
         "## Judging\n\n" + " ".join(judging),
         f"## Hardware\n\n{_describe_hardware(hardware)}",
     ]
@@ -104,7 +115,7 @@ def _describe_task(declaration: Problem) -> str:
 
 def _extra_rules(declaration: Problem) -> list[str]:
     """Returns a sentence for each rule that this problem adds to the general ones."""
-    rules = []
+    rules = [_BACKWARD_RULE] if declaration.backward else []
     if positions := ", ".join(map(str, declaration.output_arguments)):
         rules.append(f"The arguments at these positions, from 0, are outputs to write: {positions}.")
     if positions := ", ".join(map(str, declaration.writable_arguments)):
@@ -131,9 +142,18 @@ def _module_sections(problem: ProblemFile) -> list[str]:
     ]
 
 
-def _cases_section(title: str, cases: list[Parameters]) -> str:
+def _cases_section(title: str, cases: list[Parameters], declaration: Problem) -> str:
     """Returns a section that lists the cases, or "" if none has parameters."""
-    lines = [f"- {describe_case(case)}" for case in cases if case]
+
+    def line(case: Parameters) -> str:
+        if (given := declaration.workload_tolerance(case)) is None:
+            return f"- {describe_case(case)}"
+        tolerance = (
+            f"rtol {given.rtol:g} and atol {given.atol:g} for {100 * given.matched_share:g}% of the elements"
+        )
+        return f"- {describe_case(case)} ({tolerance})"
+
+    lines = [line(case) for case in cases if case]
     return "\n".join([f"## {title}\n", *lines]) if lines else ""
 
 
@@ -150,6 +170,8 @@ def _describe_tolerance(problem: ProblemFile) -> str:
         rule = " ".join([*fixed, f"For any other output: {default}"])
     else:
         rule = _describe_fixed("", declared) if declared else default
+    if problem.declaration.workload_tolerances:
+        rule = f"{rule} {_WORKLOAD_RULE}"
     return f"{rule} Where rounding can change the reference's answer, as at a tie, any such answer will do."
 
 

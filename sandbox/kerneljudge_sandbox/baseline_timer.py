@@ -11,7 +11,7 @@ import os
 from kerneljudge_sandbox.ipc.baseline_timer_messages import TIMER_INSTRUCTION, CallsTimed, TimeCalls
 from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, Done
 from kerneljudge_sandbox.ipc.channel import Channel, close_files
-from kerneljudge_sandbox.runtime.timing.clock import Clock
+from kerneljudge_sandbox.runtime.timing.clock import Clock, TimedPass
 from kerneljudge_sandbox.runtime.timing.contention_probe import ContentionProbe
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
@@ -32,10 +32,11 @@ def main(channel: Channel) -> None:
             continue
         clock.flags = _open_flags(mapped, *received.files)
         close_files(received.files)
-        readings_us = []
-        for number in range(1, received.message.calls + 1):
-            readings_us.append(clock.read(number, inputs=[], outputs=list, expected=[]))
-            clock.flags.set(Flag.COLLECTED, number)
+        readings_us: list[float] = []
+        passes = [TimedPass(inputs=[], outputs=list, expected=[])] * received.message.passes
+        for _ in range(received.message.calls):
+            readings_us += clock.read(len(readings_us) + 1, passes)
+            clock.flags.set(Flag.COLLECTED, len(readings_us))
         channel.send(CallsTimed(readings_us=readings_us))
 
 

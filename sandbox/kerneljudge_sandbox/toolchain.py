@@ -55,6 +55,13 @@ def cutlass_folders() -> list[Path]:
     return [source / part for source in sources for part in ("include", "tools/util/include")]
 
 
+def cudnn_library() -> Path | None:
+    """The cuDNN that was installed with torch, if any. Its name has a version, so `-lcudnn` misses it."""
+    package = importlib.util.find_spec("nvidia")
+    folders = map(Path, (package and package.submodule_search_locations) or [])
+    return next((file for folder in folders for file in folder.glob("cudnn/lib/libcudnn.so.*")), None)
+
+
 def has_cutlass() -> bool:
     """Whether a compiler finds CUTLASS's headers, in that package or among the host's own."""
     home = cuda_home()

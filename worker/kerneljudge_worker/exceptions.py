@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from kerneljudge.models.results import Verdict
+from kerneljudge.models.results import Mismatch, Verdict
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 
 MAX_RESTARTS_AFTER_KILL = 2
@@ -12,13 +12,18 @@ MAX_RESTARTS_AFTER_KILL = 2
 class Refusal(Exception):
     """Any verdict but `accepted`, on its way from a phase to `Judge.evaluate`, which returns it as data."""
 
-    def __init__(self, verdict: Verdict, message: str) -> None:
+    def __init__(self, verdict: Verdict, message: str, mismatch: Mismatch | None = None) -> None:
         super().__init__(message)
         self.verdict = verdict
+        self.mismatch = mismatch
+        self.case: int | None = None
+        """The position of the scored case in which it arose, if any."""
 
     def reworded(self, message: str) -> Self:
         """Return the same kind of refusal with another message."""
-        return type(self)(self.verdict, message)
+        other = type(self)(self.verdict, message, self.mismatch)
+        other.case = self.case
+        return other
 
 
 class NoOwnKernel(Refusal):

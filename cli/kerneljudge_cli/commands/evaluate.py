@@ -3,180 +3,152 @@
 import contextlib
 import json
 import secrets
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kerneljudge import Client, KernelJudgeError, Result, Submission
-from kerneljudge._shared.files import read_source, write_atomically
+from kerneljudge import Client, KernelJudgeError, Origin, Result, Submission, SubmissionRequest
+from kerneljudge._shared.files import write_atomically
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge_cli import options
-from kerneljudge_cli.connection import why_no_worker
+from kerneljudge_cli.commands import evaluate_options as shared
+from kerneljudge_cli.connection import Connection, why_no_worker
 from kerneljudge_cli.display import notes, out, print_json, print_result, progress
 from kerneljudge_cli.request_args import (
     check_not_an_input,
-    is_file,
     make_request,
     problem_fields,
+    problem_text,
     read_submission,
 )
+from kerneljudge_cli.workloads import judge_workloads, print_outcomes, write_traces
 from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_problems.formats import frontier_cs
 from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_header
+from kerneljudge_problems.formats.sol.solutions import read_solution
+from kerneljudge_problems.formats.sol.traces import WorkloadOutcome
 from kerneljudge_problems.parser import declares_problem, read_problem
 
-
-class ChecksChoice(StrEnum):
-    """The values of `--checks`."""
-
-    STRICT = "strict"
-    KERNELBENCH = "kernelbench"
-
-
-_Problem = Annotated[str, typer.Argument(help="A problem's name, or the path of a problem's file.")]
-_File = Annotated[
-    str,
-    typer.Argument(
-        help="A Python, CUDA or C++ file, a folder, or a bundled example such as example:triton_right."
-    ),
-]
-_EntryPoint = Annotated[
-    str | None,
-    typer.Option(
-        help="The file and the function to judge, such as kernel.cu::forward.", metavar="FILE::NAME"
-    ),
-]
-_Mode = Annotated[options.ModeChoice, typer.Option(help=options.MODE_HELP)]
-_Checks = Annotated[
-    ChecksChoice,
-    typer.Option(help="strict applies all checks. kernelbench applies only that benchmark's looser rule."),
-]
-_Timeout = Annotated[
-    float | None, typer.Option(help="The limit on running time, in seconds. Compiling has its own limit.")
-]
-_OwnKernel = Annotated[
-    bool,
-    typer.Option(
-        "--require-own-kernel/--no-require-own-kernel",
-        help="Refuse a submission that runs no kernel of its own. Turn it off to accept plain PyTorch.",
-    ),
-]
-_OwnShare = Annotated[
-    float | None,
-    typer.Option(help="The least share of the time, 0 to 1, that the submission's own kernels must take."),
-]
-_Baseline = Annotated[
-    str | None,
-    typer.Option(
-        help="Score against this baseline: eager, tf32 or compile. The result is not ranked.", metavar="NAME"
-    ),
-]
-_ExtraBaselines = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--also",
-        help="Also time this baseline: eager, tf32, compile or cpu. May be repeated.",
-        metavar="NAME",
-    ),
-]
-_AllowTf32 = Annotated[
-    bool, typer.Option("--allow-tf32", help="Give fp32 outputs the looser tolerance of fp16.")
-]
-_ResultJson = Annotated[
-    Path | None,
-    typer.Option(help="Write Frontier-CS's result.json to this file, and print its score line last."),
-]
+_WORKLOADS_AT_ONCE = 16
 
 
 def evaluate(
-    problem: _Problem,
-    file: _File,
-    mode: _Mode = options.ModeChoice.SCORE,
-    checks: _Checks = ChecksChoice.STRICT,
-    timeout: _Timeout = None,
+    problem: shared.Problem,
+    file: shared.File,
+    mode: shared.Mode = options.ModeChoice.SCORE,
+    checks: shared.Checks = None,
+    timeout: shared.Timeout = None,
     device: options.Device = None,
     problems: options.Problems = None,
     as_json: options.AsJson = False,
-    require_own_kernel: _OwnKernel = True,
-    min_own_share: _OwnShare = None,
-    baseline: _Baseline = None,
-    extra_baselines: _ExtraBaselines = None,
-    allow_tf32: _AllowTf32 = False,
+    require_own_kernel: shared.OwnKernel = True,
+    min_own_share: shared.OwnShare = None,
+    baseline: shared.Baseline = None,
+    extra_baselines: shared.ExtraBaselines = None,
+    allow_tf32: shared.AllowTf32 = False,
     precision: options.Precision = None,
-    result_json: _ResultJson = None,
-    entry_point: _EntryPoint = None,
+    result_json: shared.ResultJson = None,
+    entry_point: shared.EntryPoint = None,
+    backward: options.Backward = False,
+    destination_passing: shared.DestinationPassing = False,
+    cases: options.Cases = None,
+    traces: shared.Traces = None,
 ) -> None:
     """Judge one kernel on this machine, with no server. Exits with 0 if it is accepted, and 1 if not."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
-    text = read_source(Path(problem)) if is_file(problem) else None
+    text = problem_text(problem)
     if text is None:
         problem_field, problem_source = {"problem": problem}, Catalogue.of(settings).get(problem).source
     elif declares_problem(text):
-        problem_field, problem_source = {"problem": Path(problem).stem}, read_problem(text, problem).source
+        problem_field, problem_source = (
+            {"problem": Path(problem).resolve().stem},
+            read_problem(text, problem).source,
+        )
     else:
         problem_field, problem_source = {"reference": text}, None
     kernel_rules = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
-    rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
+    rules = {
+        "mode": mode.value,
+        "checks": _checks(checks, traces, mode),
+        "allow_tf32": allow_tf32,
+        "timeout_s": timeout,
+    }
     rules["precision"] = precision and precision.value
-    check_not_an_input(result_json, problem, file)
-    code = read_submission(problem, file, entry_point)
+    for output in (result_json, traces):
+        check_not_an_input(output, problem, file)
+    code = {"backward": backward, "cases": cases, **read_submission(problem, file, entry_point)}
+    code |= {"destination_passing": True} if destination_passing else {}
     request = make_request(
         **code, **problem_field, **kernel_rules, **rules, baseline=baseline, baselines=extra_baselines
     )
 
+    origin = _origin_for(traces, problem_source)
     options.require_worker()
+    from kerneljudge_worker.device.admission import concurrency_of
     from kerneljudge_worker.device.nvml import choose_devices
     from kerneljudge_worker.evaluation.judge import Judge
     from kerneljudge_worker.evaluation.task import Task
 
-    with (
-        progress("starting the sandbox") as show,
-        Judge(settings, choose_devices(settings.device)[0]) as judge,
-    ):
-        result = judge.evaluate_with_retries(
-            Task(request, problem_source, secrets.token_hex(32)), show
-        ).result
+    gpu = choose_devices(settings.device)[0]
+    with progress("starting the sandbox") as show, Judge(settings, gpu) as judge:
+
+        def run(one: SubmissionRequest) -> Result:
+            return judge.evaluate_with_retries(Task(one, problem_source, secrets.token_hex(32)), show).result
+
+        result, at_once = run(request), concurrency_of(settings, gpu)
+        outcomes = judge_workloads(run, request, result, origin, at_once) if origin else []
     (print_json if as_json else print_result)(result)
+    _report_workloads(outcomes, origin, traces, file, quietly=as_json)
     _exit_with_verdict(result, result_json, quietly=as_json)
 
 
 def submit(
-    problem: _Problem,
-    file: _File,
+    problem: shared.Problem,
+    file: shared.File,
     submitter: options.Submitter = None,
     tag: options.Tags = None,
     hardware: options.Hardware = None,
-    mode: _Mode = options.ModeChoice.SCORE,
-    checks: _Checks = ChecksChoice.STRICT,
-    timeout: _Timeout = None,
+    mode: shared.Mode = options.ModeChoice.SCORE,
+    checks: shared.Checks = None,
+    timeout: shared.Timeout = None,
     wait: Annotated[
         bool, typer.Option(help="Wait for the verdict. Ctrl-C while waiting cancels the submission.")
     ] = True,
     url: options.Url = None,
     as_json: options.AsJson = False,
-    require_own_kernel: _OwnKernel = True,
-    min_own_share: _OwnShare = None,
+    require_own_kernel: shared.OwnKernel = True,
+    min_own_share: shared.OwnShare = None,
     fresh: Annotated[
         bool, typer.Option(help="Evaluate the kernel even if an identical submission has a cached result.")
     ] = False,
     compete: Annotated[bool, typer.Option(help="Let the result enter the leaderboard.")] = True,
-    baseline: _Baseline = None,
-    extra_baselines: _ExtraBaselines = None,
-    allow_tf32: _AllowTf32 = False,
+    baseline: shared.Baseline = None,
+    extra_baselines: shared.ExtraBaselines = None,
+    allow_tf32: shared.AllowTf32 = False,
     precision: options.Precision = None,
-    result_json: _ResultJson = None,
-    entry_point: _EntryPoint = None,
+    result_json: shared.ResultJson = None,
+    entry_point: shared.EntryPoint = None,
+    backward: options.Backward = False,
+    destination_passing: shared.DestinationPassing = False,
+    cases: options.Cases = None,
+    traces: shared.Traces = None,
 ) -> None:
     """Send one kernel to a service and show its verdict. Exits with 0 if it is accepted, and 1 if not."""
     problem_field = problem_fields(problem)
     labels = {"submitter": submitter, "tags": tag, "fresh": fresh, "compete": compete}
     kernel_rules = {"require_own_kernel": require_own_kernel, "min_own_share": min_own_share}
-    rules = {"mode": mode.value, "checks": checks.value, "allow_tf32": allow_tf32, "timeout_s": timeout}
+    rules = {
+        "mode": mode.value,
+        "checks": _checks(checks, traces, mode),
+        "allow_tf32": allow_tf32,
+        "timeout_s": timeout,
+    }
     rules["precision"] = precision and precision.value
-    check_not_an_input(result_json, problem, file)
-    code = read_submission(problem, file, entry_point)
+    for output in (result_json, traces):
+        check_not_an_input(output, problem, file)
+    code = {"backward": backward, "cases": cases, **read_submission(problem, file, entry_point)}
+    code |= {"destination_passing": True} if destination_passing else {}
     request = make_request(
         **code,
         **problem_field,
@@ -190,15 +162,26 @@ def submit(
     with options.make_client(url) as client:
         if hardware is None and (in_header := _hardware_in_header(client, request.source or "")):
             request = request.model_copy(update={"hardware": in_header})
-        submission = client.submit(request)
+        if traces and not wait:
+            raise KernelJudgeError("--traces does not go with --no-wait.")
+        origin = _origin_for(
+            traces, request.reference or (client.problem(problem).origin if traces else None)
+        )
+        submission, outcomes = client.submit(request), list[WorkloadOutcome]()
         if wait:
             submission = wait_with_progress(client, submission)
+        if origin and submission.result:
+            with progress("judging the other workloads"):
+                outcomes = judge_workloads(
+                    Connection(client).evaluate, request, submission.result, origin, _WORKLOADS_AT_ONCE
+                )
     if as_json:
         print_json(submission)
     elif submission.result is not None:
         print_result(submission.result)
     else:
         out.print(f"{submission.id} is {submission.status}")
+    _report_workloads(outcomes, origin, traces, file, quietly=as_json)
     if wait:
         _exit_with_verdict(submission.result, result_json, quietly=as_json)
 
@@ -216,6 +199,34 @@ def wait_with_progress(client: Client, submission: Submission) -> Submission:
             notes.print(f"{submission.id} is {client.cancel(submission.id).status}")
         raise
     return submission
+
+
+def _checks(checks: shared.ChecksChoice | None, traces: Path | None, mode: options.ModeChoice) -> str | None:
+    if traces and (checks not in (None, "sol") or mode != "score"):
+        raise KernelJudgeError("--traces goes only with --checks sol and --mode score.")
+    return "sol" if traces else checks and checks.value
+
+
+def _origin_for(traces: Path | None, problem: str | Origin | None) -> Origin | None:
+    """Returns the origin of a problem, given as such or by its text, if Traces are wanted."""
+    if traces is None:
+        return None
+    if origin := read_problem(problem, "").declaration.origin if isinstance(problem, str) else problem:
+        return origin
+    raise KernelJudgeError("--traces needs a problem of SOL-ExecBench or flashinfer-bench.")
+
+
+def _report_workloads(
+    outcomes: list[WorkloadOutcome], origin: Origin | None, traces: Path | None, file: str, *, quietly: bool
+) -> None:
+    """Writes the Traces if they were asked for. The outcomes are printed if the result did not show them."""
+    if origin is None or traces is None:
+        return
+    if not quietly and not all(outcome.case for outcome in outcomes):
+        print_outcomes(outcomes)
+    name = read_solution(Path(file)).name if file.lower().endswith(".json") else Path(file).resolve().stem
+    written = write_traces(traces, outcomes, origin, name)
+    notes.print(f"Wrote {written} of {len(outcomes)} Traces to {traces}.", soft_wrap=True)
 
 
 def _hardware_in_header(client: Client, source: str) -> str | None:

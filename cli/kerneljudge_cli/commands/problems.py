@@ -12,8 +12,8 @@ from kerneljudge._shared.files import read_source, write_atomically
 from kerneljudge.models.base import Model
 from kerneljudge.models.problems import ProblemDetail, ProblemList
 from kerneljudge_cli import options
-from kerneljudge_cli.display import notes, out, print_json, printable, progress, table
-from kerneljudge_cli.request_args import is_file
+from kerneljudge_cli.display import notes, out, print_json, printable, progress, table, warn
+from kerneljudge_cli.request_args import problem_text
 from kerneljudge_problems.catalogue import Catalogue
 from kerneljudge_problems.check_report import ProblemCheck, ShortcutOutcome
 from kerneljudge_problems.parser import read_problem
@@ -83,7 +83,11 @@ def show(
 @app.command("import")
 def import_problems(
     path: Annotated[
-        Path, typer.Argument(help="A KernelBench checkout, level or dataset, or a GPU MODE task's folder.")
+        Path,
+        typer.Argument(
+            help="A KernelBench checkout, level or dataset, a GPU MODE task's folder, "
+            "a folder of SOL-ExecBench problems, or a flashinfer-bench data set."
+        ),
     ],
     name: Annotated[
         str | None,
@@ -95,18 +99,24 @@ def import_problems(
             "--problems", help="The folder to import into. By default, one in the data folder.", metavar="DIR"
         ),
     ] = None,
+    tensors: Annotated[
+        Path | None,
+        typer.Option(
+            help="Another folder in which to look for the workloads' safetensors files.", metavar="DIR"
+        ),
+    ] = None,
     replace: Annotated[
         bool,
         typer.Option(help="Overwrite existing problems that differ. Each then starts a new leaderboard."),
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Import KernelBench or GPU MODE problems, under names such as kernelbench/1/19 and gpumode/vectoradd."""
+    """Import another benchmark's problems, under names such as kernelbench/1/19 and sol/rmsnorm_h4096."""
     from kerneljudge_problems.formats import convert
 
     settings = options.load_settings(problems_dir=problems)
     folder = settings.problems_dir or settings.imports_dir
-    sources = convert(path, name)
+    sources = convert(path, name, tensors, warn)
     files = {folder / f"{problem}.py": source for problem, source in sources.items()}
     if not replace and (
         edited := [f for f, source in files.items() if f.exists() and read_source(f) != source]
@@ -140,8 +150,8 @@ def check(
     catalogue, chosen = Catalogue.of(settings), {}
     known = catalogue.names()
     for name in names or known:
-        if is_file(name):
-            chosen[name] = read_problem(read_source(Path(name)), name)
+        if (text := problem_text(name)) is not None:
+            chosen[name] = read_problem(text, name)
         else:
             with_prefix = [other for other in known if other.startswith(f"{name.rstrip('/')}/")]
             chosen |= {other: catalogue.get(other) for other in with_prefix or [name]}

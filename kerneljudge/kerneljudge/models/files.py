@@ -4,7 +4,9 @@ import re
 from pathlib import PurePosixPath
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
+
+from kerneljudge.models.base import Model
 
 MAX_FILES = 100
 MAX_FILES_CHARS = 1_000_000
@@ -33,6 +35,22 @@ class EntryPoint(NamedTuple):
     @property
     def is_compiled(self) -> bool:
         return self.path.endswith(COMPILED_SUFFIXES)
+
+
+_Flags = Annotated[list[Annotated[str, Field(pattern=r"^[ -~]{1,500}$")]], Field(max_length=100)]
+
+
+class CompileOptions(Model):
+    """The flags with which a submission's C++ and CUDA files are built."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    cflags: _Flags = ["-O3"]
+    """The flags for the C++ compiler."""
+    cuda_cflags: _Flags = ["-O3"]
+    """The flags for nvcc."""
+    ld_flags: _Flags = []
+    """The flags for the linker, such as `-lcublas`."""
 
 
 def _checked_path(path: str) -> str:

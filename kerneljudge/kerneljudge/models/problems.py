@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from kerneljudge.models.base import Model
 from kerneljudge.models.results import Device, Parameters
 
@@ -44,6 +46,17 @@ class Series(Model):
         return self.cpu_cases if device == "cpu" else self.cases
 
 
+class Origin(Model):
+    """Where in SOL-ExecBench or flashinfer-bench a problem was imported from."""
+
+    benchmark: Literal["sol", "flashinfer"]
+    """The benchmark whose format the problem's files had."""
+    definition: str
+    """The name of its Definition there."""
+    workloads: list[dict[str, JsonValue]]
+    """The Workload of each case, as it was published."""
+
+
 class ProblemDetail(ProblemSummary):
     """A problem with its cases and its statement."""
 
@@ -59,6 +72,8 @@ class ProblemDetail(ProblemSummary):
     """The class or function that a submission must define, as Python without bodies."""
     hardware: list[str] = []
     """The hardware that the statement says a submission will run on."""
+    origin: Origin | None = None
+    """The Definition and Workloads that the problem was imported from, if any."""
 
 
 class ProblemList(Model):

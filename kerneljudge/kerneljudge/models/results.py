@@ -14,6 +14,8 @@ MIN_RELATIVE_MARGIN = 0.005
 
 Device = Literal["cuda", "cpu"]
 Precision = Literal["fp32", "fp16", "bf16"]
+Checks = Literal["strict", "kernelbench", "sol"]
+"""Whose rule decides a verdict: ours, KernelBench's, or that of SOL-ExecBench and flashinfer-bench."""
 Headers = Literal["thin", "real"]
 """What an extension was compiled against: our thin headers, or torch's real ones."""
 GpuBaseline = Literal["eager", "tf32", "compile"]
@@ -93,6 +95,8 @@ class KernelTime(Model):
     """The average number of launches in one call."""
     time_us: float
     """The total time of those launches, in microseconds."""
+    in_backward: bool = False
+    """Whether the launches were in the backward pass."""
 
 
 class Extension(Model):
@@ -135,6 +139,39 @@ class Spread(Model):
     """The time of the slowest call, in microseconds."""
 
 
+class Passes(Model):
+    """The median times of the forward and the backward pass, in microseconds."""
+
+    forward_us: PositiveFloat
+    """The time of the submission's forward pass."""
+    backward_us: PositiveFloat
+    """The time of the submission's backward pass."""
+    baseline_forward_us: PositiveFloat
+    """The time of the baseline's forward pass."""
+    baseline_backward_us: PositiveFloat
+    """The time of the baseline's backward pass."""
+
+
+class Mismatch(Model):
+    """How an output differed from the reference's."""
+
+    kind: Literal["values", "shape", "dtype"]
+    """What was wrong. The wrong number of outputs counts as `shape`."""
+    max_abs_error: float | None = None
+    """For wrong values, the largest absolute error among the finite ones."""
+    max_rel_error: float | None = None
+    """For wrong values under `checks: sol`, the largest relative error among the finite ones."""
+
+
+class FailedCase(Model):
+    """The scored case in which a submission was refused."""
+
+    index: int
+    """The case's position in the problem's list, from 0."""
+    mismatch: Mismatch | None = None
+    """How an output differed. Null for any other fault."""
+
+
 class CaseResult(Model):
     """The measurements for one case (one input size) that the submission passed.
 
@@ -147,12 +184,16 @@ class CaseResult(Model):
     """The number of calls whose outputs were checked."""
     max_abs_error: float
     """The largest absolute difference between an output element and the reference's."""
+    max_rel_error: float | None = None
+    """Under `checks: sol`, the largest relative error."""
     tolerance_used: float | None = None
     """The largest share, from 0 to 1, that was used of any of the tolerance's limits."""
     own_share: float | None = None
     """The share of the device's time, from 0 to 1, that the submission's own kernels took."""
     time_us: PositiveFloat | None = None
-    """The median time of one call, in microseconds."""
+    """The median time of one call, in microseconds. With `backward`, a call is both passes."""
+    passes: Passes | None = None
+    """With `backward`, the time of each pass."""
     interval_us: tuple[float, float] | None = None
     """The 95% confidence interval of `time_us`, or the range of the samples if there are fewer than six."""
     spread: Spread | None = None
@@ -214,7 +255,9 @@ class Result(Model):
     speedup: PositiveFloat | None = None
     """The baseline's time divided by the submission's. Above 1, the submission is faster."""
     time_us: PositiveFloat | None = None
-    """The time of one call of the submission, in microseconds."""
+    """The time of one call of the submission, in microseconds. With `backward`, a call is both passes."""
+    passes: Passes | None = None
+    """With `backward`, the time of each pass."""
     host_us: float | None = None
     """The time that the host spends in one call, in microseconds. It is for information, and never scored."""
     baseline_us: PositiveFloat | None = None
@@ -245,6 +288,8 @@ class Result(Model):
     """The version of the problem that the submission was judged on."""
     cases: list[CaseResult] = []
     """The measurements for each scored case, if the submission was accepted."""
+    failed_case: FailedCase | None = None
+    """The scored case in which the submission was refused. Null if it failed elsewhere, or not at all."""
     environment: Environment | None = None
     """The hardware and software that judged the submission. Null if no worker did."""
     extensions: list[Extension] = []

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, ConfigDict, Field, JsonValue, StringConstra
 
 from kerneljudge.errors import suggestion
 from kerneljudge.models.base import Model
-from kerneljudge.models.files import SUBMISSION_FILE, EntryPoint, EntryPointText, Files
-from kerneljudge.models.results import Baseline, GpuBaseline, Precision, Result
+from kerneljudge.models.files import SUBMISSION_FILE, CompileOptions, EntryPoint, EntryPointText, Files
+from kerneljudge.models.results import Baseline, Checks, GpuBaseline, Precision, Result
 
 MAX_SOURCE_CHARS = 1_000_000
 MAX_WAIT_S = 300
@@ -57,6 +57,10 @@ class SubmissionRequest(Model):
 
     If the file is not among the `files`, then `source` is its text.
     """
+    compile_options: CompileOptions | None = None
+    """The flags for C++ and CUDA files that the submission does not build itself."""
+    destination_passing: bool = False
+    """Whether the function gets tensors to write its outputs to, after its inputs. Its result is ignored."""
     problem: Label | None = None
     """The name of the problem to judge against. Give either this or `reference`."""
     reference: Source | None = None
@@ -65,8 +69,13 @@ class SubmissionRequest(Model):
     """The name of the class in `reference`, if not `Model`. The submission defines that name plus `New`."""
     mode: Literal["score", "verify"] = "score"
     """`score` checks the outputs and times the kernel. `verify` only checks the outputs."""
-    checks: Literal["strict", "kernelbench"] = "strict"
-    """`strict` applies all checks. `kernelbench` applies only that benchmark's rule, and is not ranked."""
+    checks: Checks = "strict"
+    """`strict` applies all checks. The others apply only a benchmark's own rule, and are not ranked.
+
+    `sol` is the rule of SOL-ExecBench, or of flashinfer-bench for a problem that was imported from it.
+    """
+    backward: bool = False
+    """Whether to check and time the gradients too. Unless the problem declares that, it is not ranked."""
     precision: Precision | None = None
     """The type to cast the floating-point inputs and both modules to.
 
@@ -96,6 +105,8 @@ class SubmissionRequest(Model):
 
     It is then not ranked.
     """
+    cases: list[Annotated[int, Field(ge=0)]] = Field(default=[], max_length=1024)
+    """The positions, from 0, of the only scored cases to run. By default all run. Only then is it ranked."""
     submitter: Label = "anonymous"
     """The name to show on the leaderboard. If the request is sent with a key, the key's name is used."""
     hardware: Label | None = None

@@ -190,3 +190,8 @@ def set_recompile_limit(limit: int) -> None:
     """Set how often `torch.compile` may compile a function again before it silently runs it eagerly."""
     config: Any = importlib.import_module("torch._dynamo").config
     config.recompile_limit = config.accumulated_recompile_limit = limit
+
+
+def without_compile(callee: object) -> object:
+    """The module that `torch.compile` has wrapped, if it has. Its parameters have their own names."""
+    return getattr(callee, "_orig_mod", callee)

@@ -34,7 +34,9 @@ def extract(instruction: ExtractCode) -> CodeExtracted:
     used = used_backends(files, (*BACKENDS, *UNSUPPORTED_COMPILERS))
     unsupported = {compiler.name for compiler in UNSUPPORTED_COMPILERS}
     return CodeExtracted(
-        code=SubmissionCode(files=files, entry_point=entry_point),
+        code=SubmissionCode(
+            files=files, entry_point=entry_point, compile_options=instruction.compile_options
+        ),
         part=part,
         backends={name: used[name] for name in used if name not in unsupported},
         unsupported_compilers=[name for name in used if name in unsupported],

@@ -11,7 +11,7 @@ from kerneljudge_sandbox.runtime.tracebacks import is_out_of_resources
 def describe_failure(error: BaseException, device: Device, hooks: CompileHooks) -> SubmissionFailed:
     """The report, with a verdict that is chosen by the exception's type and origin."""
     if isinstance(error, SubmissionFault):
-        return SubmissionFailed(fault=error.fault, message=str(error))
+        return SubmissionFailed(fault=error.fault, message=str(error), wrong_form=error.wrong_form)
     is_compile_error = hooks.is_compile_error(error) or isinstance(error, SyntaxError)
     fault: Fault = "compile_error" if is_compile_error else "runtime_error"
     return SubmissionFailed(

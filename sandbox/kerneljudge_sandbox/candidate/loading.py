@@ -38,7 +38,7 @@ def load_entry(instruction: LoadSubmission, locator: ErrorLocator) -> Any:
     make_problem_importable(instruction.problem_code)
     _enter_folder(files, entry, instruction.modules)
     locator.files = {entry.path: files[entry.path], **files}
-    compiled = CompiledFiles(files)
+    compiled = CompiledFiles(files, instruction.code.compile_options)
     compiled.install()
     found: Any
     if entry.is_compiled:

@@ -24,15 +24,16 @@ from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
 from kerneljudge_sandbox.candidate.timed_calls import TimedCalls
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, Pass
 from kerneljudge_sandbox.ipc.candidate_messages import (
     CANDIDATE_INSTRUCTION,
     SET_UP_DEVICE,
     CallsFinished,
-    CallSpec,
     CandidateReport,
     ConstructModule,
     Done,
     ExportOutputs,
+    KernelSummary,
     LoadSubmission,
     ModuleConstructed,
     RunCalls,
@@ -45,10 +46,12 @@ from kerneljudge_sandbox.runtime.arena import Arena
 from kerneljudge_sandbox.runtime.arguments import unpack
 from kerneljudge_sandbox.runtime.calls import (
     CALIBRATION_CALLEE,
+    PreparedCall,
     checked_outputs,
     construct,
     prepare_call,
     seed_generators,
+    writing_to,
 )
 from kerneljudge_sandbox.runtime.constant_weights import ConstantVariation
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
@@ -56,7 +59,7 @@ from kerneljudge_sandbox.runtime.guarded_memory import NAN_BYTE, GuardedMemory
 from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
-from kerneljudge_sandbox.runtime.weights import checksums_of, copy_weights, match_weights
+from kerneljudge_sandbox.runtime.weights import checksums_of, copy_weights, match_weights, renamed_parameters
 
 
 def main(channel: Channel) -> None:
@@ -106,6 +109,8 @@ class _Harness:
         self._arena: Arena
         self._entry: Any = None
         self._callee: Any = CALIBRATION_CALLEE
+        self._renamed: dict[str, str] = {}
+        self._is_before_backward = False
 
     def handle(
         self,
@@ -114,7 +119,7 @@ class _Harness:
     ) -> CandidateReport:
         self._hooks.forget_failure()
         if isinstance(instruction, SkipOwnKernels):
-            self._profiler.skip_own_kernels()
+            self._profiler.skip_own_kernels(lambda: not self._is_before_backward)
             return Done()
         if isinstance(instruction, ExtractCode):
             return extract(instruction)
@@ -147,8 +152,12 @@ class _Harness:
                 seed_generators(instruction.seed)
                 model = construct(self._entry, arguments)
             with self._memory.paused():
+                checksums = checksums_of(model)
+                self._renamed = (
+                    {} if instruction.weights else renamed_parameters(checksums, instruction.checksums)
+                )
                 constructed = ModuleConstructed(
-                    weights=match_weights(checksums_of(model), instruction.checksums),
+                    weights=match_weights(checksums, instruction.checksums),
                     has_same_constants=variation.matches(model),
                 )
             self._callee = model.to(self._device, dtype) if isinstance(model, torch.nn.Module) else model
@@ -167,40 +176,51 @@ class _Harness:
             for number, spec in enumerate(instruction.calls, 1):
                 timed_calls.run(number, spec, self._prepare(spec), finished)
         else:
-            self._run_call(instruction, finished)
+            finished = self._run_call(instruction)
         return finished.model_copy(update={"has_new_outputs": self.exporter.has_new_outputs})
 
-    def _run_call(self, instruction: RunCalls, finished: CallsFinished) -> None:
-        """Make one call, copy its outputs to the arena, and add what was measured to `finished`."""
+    def _run_call(self, instruction: RunCalls) -> CallsFinished:
+        """Make one call. The outputs of each pass are copied to the arena before the next pass begins."""
         (spec,), is_profiled = instruction.calls, instruction.run_mode == "profiled"
-        call = functools.partial(self._call_and_check, self._prepare(spec), spec, finished)
-        if instruction.poison is not None:
-            call = self._memory.guarding(instruction.poison)(call)
-        if is_profiled:
-            outputs, kernels = self._profiler.profile(call)
-            finished.kernels.append(kernels)
-        else:
-            if self._device == "cuda":  # The switch to this context is no part of the host's time.
-                self._gate.stream.delay(0)
-                synchronise("cuda")
-            outputs = call()
-            synchronise(self._device)
-        for output, slot in zip(outputs, spec.outputs, strict=True):
-            self._arena.tensor(slot).copy_(output)
-            if is_profiled and self._device == "cuda" and not self._arena.holds(output):
-                self.exporter.offset_of(output)  # Its memory can then be shared before the timing begins.
+        host_us, kernels = list[float](), list[KernelSummary]()
+        for number, (run, part) in enumerate(zip(self._prepare(spec).passes, spec.passes, strict=True)):
+            self._is_before_backward = number + 1 < len(spec.passes)
+            call = functools.partial(self._call_and_check, run, spec, part, host_us)
+            if instruction.poison is not None:
+                call = self._memory.guarding(instruction.poison)(call)
+            if is_profiled:
+                outputs, seen = self._profiler.profile(call)
+                kernels += [kernel.model_copy(update={"in_backward": number > 0}) for kernel in seen]
+            else:
+                if self._device == "cuda":  # The switch to this context is no part of the host's time.
+                    self._gate.stream.delay(0)
+                    synchronise("cuda")
+                outputs = call()
+                synchronise(self._device)
+            for output, slot in zip(outputs, spec.outputs[part.outputs], strict=True):
+                self._arena.tensor(slot).copy_(output)
+                if is_profiled and self._device == "cuda" and not self._arena.holds(output):
+                    self.exporter.offset_of(output)  # Its memory can then be shared before the timing begins.
         synchronise(self._device)
+        return CallsFinished(
+            host_us=[sum(host_us)],
+            kernels=[kernels] if is_profiled else [],
+            backward_share=host_us[-1] / sum(host_us) if spec.backward else None,
+        )
 
     def _call_and_check(
-        self, call: Callable[[], list[object]], spec: CallSpec, finished: CallsFinished
+        self, run: Callable[[], list[object]], spec: CallSpec, part: Pass, host_us: list[float]
     ) -> list[torch.Tensor]:
-        """Make the call, and check the form of its outputs without waiting for kernels that may be slow."""
+        """Run a pass, and check the form of its outputs without waiting for kernels that may be slow."""
         started = time.perf_counter()
-        returned = call()
-        finished.host_us.append((time.perf_counter() - started) * 1e6)
+        returned = run()
+        host_us.append((time.perf_counter() - started) * 1e6)
         if self._device == "cuda":  # Progress is measured on the default stream.
             self._gate.stream.join_other_streams()
-        return checked_outputs(returned, spec.outputs, self._device)
+        return checked_outputs(returned, spec, part, self._device)
 
-    def _prepare(self, spec: CallSpec) -> Callable[[], list[object]]:
-        return prepare_call(self._callee, spec, [self._arena.tensor(slot) for slot in spec.inputs])
+    def _prepare(self, spec: CallSpec) -> PreparedCall:
+        tensors, callee = [self._arena.tensor(slot) for slot in spec.inputs], self._callee
+        if spec.destinations:
+            callee = writing_to([tensors[index] for index in spec.destinations], callee)
+        return prepare_call(callee, spec, tensors, self._renamed)

@@ -1,18 +1,13 @@
 """The candidate's part in a timed call on a GPU: it makes the call, and says where the outputs are."""
 
 import time
-from collections.abc import Callable
 
 import torch
 
-from kerneljudge_sandbox.ipc.candidate_messages import (
-    SHARED_OUTPUTS_START,
-    CallsFinished,
-    CallSpec,
-    TensorSlot,
-)
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, CallsFinished
 from kerneljudge_sandbox.runtime.arena import Arena
-from kerneljudge_sandbox.runtime.calls import checked_outputs, dimension_order
+from kerneljudge_sandbox.runtime.calls import PreparedCall, checked_outputs, dimension_order
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, synchronise
 from kerneljudge_sandbox.runtime.output_sharing import OutputExporter
 from kerneljudge_sandbox.runtime.timing.gate import Gate
@@ -26,26 +21,27 @@ class TimedCalls:
         self._exporter = exporter
         self._arena = arena
 
-    def run(
-        self, number: int, spec: CallSpec, call: Callable[[], list[object]], finished: CallsFinished
-    ) -> None:
+    def run(self, number: int, spec: CallSpec, call: PreparedCall, finished: CallsFinished) -> None:
         """Make one call, and add what there is to report of it to `finished`."""
-        self._gate.begin_call(number, spec)
-        started = time.perf_counter()
-        returned = call()
-        host_us = (time.perf_counter() - started) * 1e6
-        # If the clock is running already, the signal goes first, so that our own steps are not timed.
-        if is_late := self._gate.is_open(number):
-            self._gate.signal_finished(number)
-        outputs = checked_outputs(returned, spec.outputs, "cuda")
-        positions = [
-            self._position_of(*pair, is_late=is_late) for pair in zip(outputs, spec.outputs, strict=True)
-        ]
-        self._gate.flags.write_positions(positions)
-        if not is_late:
-            self._gate.signal_finished(number)
-            finished.host_us.append(host_us)  # That of a late call could include waiting for the gate.
-        self._gate.end_call(number)
+        outputs, positions, host_us = list[torch.Tensor](), list[int](), list[float]()
+        passes = zip(self._gate.passes_of(number, spec), call.passes, spec.passes, strict=True)
+        for pass_number, run, part in passes:
+            started = time.perf_counter()
+            returned = run()
+            pass_us = (time.perf_counter() - started) * 1e6
+            # If the clock is running already, the signal goes first, so that our own steps are not timed.
+            if is_late := self._gate.is_open(pass_number):
+                self._gate.signal_finished(pass_number)
+            new = checked_outputs(returned, spec, part, "cuda")
+            outputs += new
+            slots = spec.outputs[part.outputs]
+            positions += [self._position_of(*pair, is_late=is_late) for pair in zip(new, slots, strict=True)]
+            self._gate.flags.write_positions(positions)
+            if not is_late:
+                self._gate.signal_finished(pass_number)
+                host_us.append(pass_us)  # That of a late pass could include waiting for the gate.
+        if len(host_us) == len(call.passes):
+            finished.host_us.append(sum(host_us))
         finished.dimension_orders.append(list(map(dimension_order, outputs)))
 
     def _position_of(self, output: torch.Tensor, slot: TensorSlot, *, is_late: bool) -> int:

@@ -12,13 +12,15 @@ class TimeCalls(Model):
 
     kind: Literal["time_calls"] = "time_calls"
     calls: int
+    passes: int = 1
+    """The number of passes in each call."""
 
 
 class CallsTimed(Model):
     """The reply to `TimeCalls`."""
 
     readings_us: list[float]
-    """The clock's reading for each call."""
+    """The clock's reading for each pass of each call."""
 
 
 class ProbeContention(Model):

@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue, TypeAdapter
 from kerneljudge.models.base import Model
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, TensorSlot
 from kerneljudge_sandbox.ipc.channel import MAX_FILES
 from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode, SubmissionCode
 
@@ -34,33 +35,9 @@ Fault = Literal[
 """The verdicts that a candidate can report. All of them score zero."""
 WeightMatch = Literal["same", "can_be_copied", "differ"]
 """How a module's weights compare with the reference's. They can be copied if only their values differ."""
+WrongForm = Literal["shape", "dtype"]
 Cause = Literal["code", "no_gpu", "unknown"]
 """An exception's cause, by its type: the submission's code, the lack of a GPU, or possibly the host."""
-
-
-class TensorSlot(Model):
-    """The position and layout of a tensor in the arena."""
-
-    offset: int
-    size_bytes: int
-    dtype: str
-    shape: list[int]
-    stride: list[int]
-
-
-class CallSpec(Model):
-    """One call of the submission: its arguments, and the arena slots of its inputs and outputs."""
-
-    arguments: JsonValue
-    """The packed arguments, in which a tensor is an index into `inputs`."""
-    inputs: list[TensorSlot]
-    outputs: list[TensorSlot]
-    seed: int
-    """The seed for randomness inside the call. It reveals nothing about the inputs."""
-    written: list[int] = []
-    """The indices of the inputs that count as outputs, after those that the call returns."""
-    any_precision: bool = False
-    """Whether an output is converted to its slot's dtype, where torch allows that cast."""
 
 
 class SetUpDevice(Model):
@@ -155,7 +132,10 @@ class ExportOutputs(Model):
 
 
 class SkipOwnKernels(Model):
-    """An instruction to keep the submission's own kernels from running in all later calls."""
+    """An instruction to keep the submission's own kernels from running in all later calls.
+
+    Where a call has a backward pass, they still run in its forward pass.
+    """
 
     kind: Literal["skip_own_kernels"] = "skip_own_kernels"
 
@@ -185,6 +165,7 @@ class KernelSummary(Model):
     time_us: float = Field(ge=0, lt=1e12)
     has_shared_name: bool = False
     """Whether it is not own because both the submission and a library have a kernel of that name."""
+    in_backward: bool = False
 
 
 class CallsFinished(Model):
@@ -193,12 +174,14 @@ class CallsFinished(Model):
     kind: Literal["calls_finished"] = "calls_finished"
     host_us: list[Annotated[float, Field(ge=0, lt=1e12)]] = Field(default=[], max_length=MAX_CALLS)
     """The host's time for each call that no gate has held up."""
-    kernels: list[Annotated[list[KernelSummary], Field(max_length=MAX_KERNELS)]] = []
+    kernels: list[Annotated[list[KernelSummary], Field(max_length=2 * MAX_KERNELS)]] = []
     """For profiled calls, the kernels of each."""
     dimension_orders: list[Annotated[list[DimensionOrder], Field(max_length=MAX_OUTPUTS)]] = Field(
         default=[], max_length=MAX_CALLS
     )
     """For timed calls on a GPU, the order in memory of each output's dimensions."""
+    backward_share: float | None = Field(default=None, gt=0, lt=1)
+    """The backward pass's share of `host_us`, by which a time on the CPU is divided between the passes."""
     has_new_outputs: bool = False
     """Whether an output was in memory that the referee could read after an `ExportOutputs`."""
 
@@ -219,6 +202,7 @@ class SubmissionFailed(Model):
     fault: Fault
     message: str
     cause: Cause = "code"
+    wrong_form: WrongForm | None = None
 
 
 class ErrorRaised(Model):

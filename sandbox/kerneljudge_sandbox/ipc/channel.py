@@ -65,12 +65,13 @@ class Channel:
         return received.message
 
     def receive_with_files(
-        self, schema: TypeAdapter[M], check_deadline: DeadlineCheck | None = None
+        self, schema: TypeAdapter[M], check_deadline: DeadlineCheck | None = None, extra_bytes: int = 0
     ) -> MessageWithFiles[M]:
+        """The next message, which may exceed the usual limit on its size by `extra_bytes`."""
         start, files, _, _ = self._retry(lambda: socket.recv_fds(self._socket, 1, MAX_FILES), check_deadline)
         try:
             (size,) = _HEADER.unpack(start + self._read(_HEADER.size - len(start), check_deadline))
-            if size > MAX_MESSAGE_BYTES:
+            if size > MAX_MESSAGE_BYTES + extra_bytes:
                 raise BadMessage(f"a message of {size} bytes")
             try:
                 return MessageWithFiles(schema.validate_json(self._read(size, check_deadline)), files)

@@ -31,10 +31,12 @@ class DryRun(Model):
     problem_code: str
     """The problem's public code, or the text of a request's own reference if that declares nothing."""
     problem: Problem
-    """The problem's declaration, without its hidden cases."""
+    """The problem's declaration, without its hidden cases and stored tensors."""
     parameters: Parameters
     """The parameters of the first case that the real run would call."""
     precision: Precision | None = None
+    backward: bool = False
+    destination_passing: bool = False
     code: SubmissionCode
     entries: list[str]
     spec: JsonValue = None

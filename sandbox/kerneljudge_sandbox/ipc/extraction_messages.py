@@ -3,7 +3,7 @@
 from typing import Literal
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.files import SUBMISSION_FILE
+from kerneljudge.models.files import SUBMISSION_FILE, CompileOptions
 
 
 class ExtractCode(Model):
@@ -18,6 +18,7 @@ class ExtractCode(Model):
     """The path that the source has among the files."""
     files: dict[str, str] = {}
     entry_point: str | None = None
+    compile_options: CompileOptions | None = None
     entries: list[str]
     """The names that the code may give its entry point, the preferred one first."""
 
@@ -28,6 +29,7 @@ class SubmissionCode(Model):
     files: dict[str, str]
     """The text of each, by its path. Python from a reply is padded, so that its lines keep their numbers."""
     entry_point: str = SUBMISSION_FILE
+    compile_options: CompileOptions | None = None
 
 
 class CodeExtracted(Model):

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, NonNegativeFloat, TypeAdapter
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.results import GpuBaseline, Parameters, Precision
+from kerneljudge.models.results import Checks, GpuBaseline, Mismatch, Parameters, Precision
 from kerneljudge_problems import Problem
 from kerneljudge_problems.check_report import CaseFindings
 from kerneljudge_problems.declaration import Arrangement
@@ -42,10 +42,12 @@ class LoadProblem(Model):
     kind: Literal["load_problem"] = "load_problem"
     source: str
     problem: Problem
-    checks: Literal["strict", "kernelbench"]
+    checks: Checks
     seed: str
     """The secret from which all other seeds are derived."""
     precision: Precision | None = None
+    backward: bool = False
+    destination_passing: bool = False
     baseline: GpuBaseline | None = None
     """The baseline to score against, if it is not the first of the problem's own."""
     other_baselines: list[GpuBaseline] = []
@@ -185,7 +187,7 @@ class BaselineRan(Model):
 
     kind: Literal["baseline_ran"] = "baseline_ran"
     times_us: list[Microseconds] = []
-    """The time of each call that ran on the CPU. On a GPU, the baseline timer has the times."""
+    """The time of each pass that ran on the CPU. On a GPU, the baseline timer has the times."""
 
 
 class ProblemLoaded(Model):
@@ -234,12 +236,13 @@ class CheckPassed(Model):
     kind: Literal["check_passed"] = "check_passed"
     max_abs_error: NonNegativeFloat
     """The largest error in the calls with the problem's own inputs."""
+    max_rel_error: NonNegativeFloat | None = None
     tolerance_used: NonNegativeFloat | None
     """The largest share that was used of a limit on the errors, or None if the problem's checker judged."""
     degenerate: bool
     """Whether a constant would have passed all of the case's calls so far with the problem's own inputs."""
     readings_us: list[Microseconds] = []
-    """For timed calls on a GPU, the clock's reading for each."""
+    """For timed calls on a GPU, the clock's reading for each pass of each."""
 
 
 class CheckFailed(Model):
@@ -248,6 +251,7 @@ class CheckFailed(Model):
     kind: Literal["check_failed"] = "check_failed"
     fault: Literal["wrong_answer", "rule_violation"]
     message: str
+    mismatch: Mismatch | None = None
 
 
 class InstructionFailed(Model):

@@ -8,9 +8,12 @@ from dataclasses import replace
 import torch
 
 from kerneljudge.models.results import Device
+from kerneljudge_problems import WorkloadTolerance
 from kerneljudge_sandbox.adapters.torch_internals import write_count
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
+from kerneljudge_sandbox.ipc.call_spec import CallSpec
 from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, BeginCase, CaseBegun, LoadProblem, Variant
+from kerneljudge_sandbox.referee.backward_plan import BackwardPlan
+from kerneljudge_sandbox.referee.check.benchmark_rule import compare_by_benchmark, has_forbidden_values
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
 from kerneljudge_sandbox.referee.check.constant_output import ConstantOutputDetector
 from kerneljudge_sandbox.referee.check.tolerance import EXACT, OutputTolerance, ToleranceRule, flat_tolerance
@@ -59,19 +62,22 @@ class CaseGenerator:
                     "new_arena_bytes": buffers.new_arena_bytes,
                 }
             )
+        # A problem that does not declare a backward pass has figures for its forward pass only.
+        has_figures = self.problem_spec.backward == self.problem_spec.problem.backward
         return CaseBegun(
             constructor=constructor,
             weight_bytes=weight_bytes_of(reference.callee),
-            flops=reference.declared_figure("flops"),
-            bytes_moved=reference.declared_figure("bytes_moved"),
+            flops=reference.declared_figure("flops") if has_figures else None,
+            bytes_moved=reference.declared_figure("bytes_moved") if has_figures else None,
         )
 
     def prepare_call(self, variant: Variant) -> ExpectedCall:
         """A new call with that input variant, and its expected outputs."""
         call = self._with_expected_outputs(variant)
-        layout = ArenaLayout(call.arena_bytes)
-        spec = call.spec.model_copy(update={"outputs": [layout.place(tensor) for tensor in call.expected]})
-        call = replace(call, spec=spec, arena_bytes=layout.used_bytes)
+        if self.problem_spec.destination_passing:
+            call = call.with_destinations(0 if self.problem_spec.problem.zeroed_destinations else NAN_BYTE)
+        call = call.with_output_slots()
+        self._validate_outputs(call)
         self._validate_checker(call)
         self.constant_output.observe(call)
         self._calls += 1
@@ -83,11 +89,19 @@ class CaseGenerator:
 
     def compare_outputs(self, call: ExpectedCall, outputs: list[torch.Tensor]) -> list[Comparison]:
         """A comparison for each output, or a single one if the problem's own checker judges."""
+        if rule := self._benchmark_rule:
+            return [compare_by_benchmark(*pair, rule) for pair in zip(outputs, call.expected, strict=True)]
         comparisons = list(map(compare, outputs, call.expected, call.tolerances))
         if not self.uses_checker:
             return comparisons
         largest = max(found.max_abs_error for found in comparisons)
         return [Comparison(largest, 0, self._mismatch(call, outputs))]
+
+    def _validate_outputs(self, call: ExpectedCall) -> None:
+        if (rule := self._benchmark_rule) and any(has_forbidden_values(one, rule) for one in call.expected):
+            raise ProblemFault(
+                "The reference gives NaN or infinity, so the benchmark's rule fails any answer."
+            )
 
     def _validate_checker(self, call: ExpectedCall) -> None:
         """Check, once for each case, that the problem's checker accepts the reference's outputs.
@@ -106,7 +120,12 @@ class CaseGenerator:
 
     def _begin(self, case: BeginCase) -> None:
         self._case = case
-        self._tolerance_rule = ToleranceRule(self.problem_spec.problem)
+        of_workload = self.problem_spec.problem.workload_tolerance(case.parameters)
+        self._tolerance_rule = ToleranceRule(self.problem_spec.problem, of_workload)
+        self._benchmark_rule = (
+            (of_workload or WorkloadTolerance()) if self.problem_spec.checks == "sol" else None
+        )
+        self._backward_plan: BackwardPlan | None = None
         self._not_finite = 0
         self._checker_is_validated = False
         self._unvaried: list[int] = []
@@ -118,18 +137,25 @@ class CaseGenerator:
     def _draw(self, seed: int) -> ExpectedCall:
         """A call that has its inputs, and no expected outputs yet."""
         draw, layout = self.reference.draw(seed), ArenaLayout()
-        tensors = [arranged(tensor, self._case.arrangement) for tensor in draw.tensors]
+        call_seed, upstream = self._next_seed(), []
+        if self.problem_spec.backward:
+            self._backward_plan = self._backward_plan or BackwardPlan.of(self.reference, draw, call_seed)
+            upstream = self._backward_plan.draw_upstream(seed ^ 1, self.reference.device)
+        tensors = [arranged(tensor, self._case.arrangement) for tensor in draw.tensors + upstream]
         slots = [layout.place(tensor) for tensor in tensors]
         # They are cloned, since a problem may return the same storage again or refill it.
         inputs = [bytes_of(tensor, slot).clone() for tensor, slot in zip(tensors, slots, strict=True)]
-        self._unvaried = draw.unvaried
+        self._unvaried = [*draw.unvaried, *range(len(draw.tensors), len(tensors))]
         spec = CallSpec(
             arguments=draw.arguments,
             inputs=slots,
             outputs=[],
-            seed=self._next_seed(),
+            seed=call_seed,
             written=[*draw.written, *(number for number in self.written_in_place if number < len(slots))],
             any_precision=self.uses_checker,
+            output_names=self.reference.output_names,
+            requires_grad=draw.requires_grad,
+            backward=self._backward_plan.backward if self._backward_plan else None,
         )
         state = save_state(self.reference.callee)
         return ExpectedCall(spec, "given", inputs, [], [], set(draw.writable), state, layout.used_bytes)
@@ -180,7 +206,8 @@ class CaseGenerator:
         compared = range(len(tensors)) if self._calls <= len(VARIANTS) else sorted(touched)
         changed = _changed_inputs(call, tensors, compared) if is_checked else []
         self.written_in_place += changed
-        outputs += [tensors[number] for number in changed]
+        first_gradient = len(outputs) - call.spec.gradients
+        outputs[first_gradient:first_gradient] = [tensors[number].detach() for number in changed]
         del tensors  # Their memory can then hold the outputs' copies.
         expected = [output.clone(memory_format=torch.contiguous_format) for output in outputs]
         del outputs

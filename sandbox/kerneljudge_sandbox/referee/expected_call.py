@@ -1,13 +1,13 @@
 """A call with its expected outputs, and the layout of its tensors in the arena."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from kerneljudge.models.results import Device
 from kerneljudge_problems.declaration import Arrangement
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, TensorSlot
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import Variant
 from kerneljudge_sandbox.referee.check.tolerance import EXACT, OutputTolerance
 from kerneljudge_sandbox.referee.module_state import ModuleState
@@ -42,6 +42,26 @@ class ExpectedCall:
         """New tensors with the inputs' values and strides, which the caller may change."""
         pairs = zip(self.inputs, self.spec.inputs, strict=True)
         return [as_tensor(data.clone(), slot) for data, slot in pairs]
+
+    def with_destinations(self, byte: int) -> "ExpectedCall":
+        """The call with one more input, filled with that byte, for each output that the reference returns."""
+        layout, returned = ArenaLayout(self.arena_bytes), len(self.expected) - len(self.spec.written)
+        slots = [layout.place(output) for output in self.expected[:returned]]
+        filled = [self.expected[0].new_full([slot.size_bytes], byte, dtype=torch.uint8) for slot in slots]
+        numbers = list(range(len(self.inputs), len(self.inputs) + returned))
+        return replace(
+            self,
+            spec=self.spec.model_copy(update={"inputs": self.spec.inputs + slots, "destinations": numbers}),
+            inputs=self.inputs + filled,
+            writable={*self.writable, *numbers},
+            arena_bytes=layout.used_bytes,
+        )
+
+    def with_output_slots(self) -> "ExpectedCall":
+        """The call with a slot for each expected output, after its inputs."""
+        layout = ArenaLayout(self.arena_bytes)
+        spec = self.spec.model_copy(update={"outputs": [layout.place(tensor) for tensor in self.expected]})
+        return replace(self, spec=spec, arena_bytes=layout.used_bytes)
 
     def has_shapes(self, outputs: list[torch.Tensor]) -> bool:
         """Whether the tensors have the shapes of the expected outputs."""

@@ -7,6 +7,7 @@ import traceback
 import torch
 
 from kerneljudge.models.results import Device
+from kerneljudge_problems.declaration import MAX_STORED_CHARS
 from kerneljudge_sandbox.ipc import referee_messages
 from kerneljudge_sandbox.ipc.candidate_messages import SET_UP_DEVICE, Done, RunCalls, RunMode
 from kerneljudge_sandbox.ipc.channel import Channel, MessageWithFiles, close_files
@@ -57,7 +58,7 @@ def main(channel: Channel) -> None:
     referee = _Referee(channel.receive(SET_UP_DEVICE).device, channel)
     channel.send(Done())
     while True:
-        received = channel.receive_with_files(REFEREE_INSTRUCTION)
+        received = channel.receive_with_files(REFEREE_INSTRUCTION, extra_bytes=MAX_STORED_CHARS)
         try:
             answer = referee.handle(received.message, received.files)
         except Exception as error:  # noqa: BLE001 - the process's boundary
@@ -208,7 +209,9 @@ class _Referee:
         if isinstance(run, referee_messages.TimeCpuBaseline):
             return self._baseline_calls.baselines.time_on_cpu(self._checker.calls[0])
         if self._device == "cpu":
-            return [self._baseline_calls.time_without_gpu(str(run.name)) for _ in range(run.calls)]
+            return [
+                us for _ in range(run.calls) for us in self._baseline_calls.time_without_gpu(str(run.name))
+            ]
         self._gate.flags.open(*files)
         if run.name is None:
             self._baseline_calls.calibrate_behind_gate(self._gate, run.calls)

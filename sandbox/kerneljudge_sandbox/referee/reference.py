@@ -11,7 +11,8 @@ from pydantic import JsonValue
 
 from kerneljudge.models.results import Device, Parameters
 from kerneljudge_problems.parser import CHECKER, public_code
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, ConstantWeight, ConstructModule
+from kerneljudge_sandbox.ipc.call_spec import CallSpec
+from kerneljudge_sandbox.ipc.candidate_messages import ConstantWeight, ConstructModule
 from kerneljudge_sandbox.ipc.referee_messages import BeginCase, LoadProblem
 from kerneljudge_sandbox.referee.large_modules import (
     LARGE_MODULE_SEED,
@@ -76,6 +77,7 @@ class DrawnInputs:
     """The tensors to which no input variant is applied."""
     writable: list[int]
     """The tensors that a submission may change."""
+    requires_grad: list[int]
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Reference:
         """Whether that cast has changed the type of an input or a weight."""
         self.device = device
         self._may_use_streams = may_use_streams(problem_spec.source, *problem.modules.values())
+        self._has_backward, self.output_names = problem_spec.backward, problem.output_names
         self.allows_tf32 = problem.allow_tf32
         self._is_strict = problem_spec.checks == "strict"
         with attributing_to_problem("its import"):
@@ -255,12 +258,18 @@ class Reference:
         named = problem.output_arguments + problem.unvaried_arguments + problem.writable_arguments
         if max(named, default=-1) >= len(arguments):
             raise IndexError("PROBLEM names the position of an argument that get_inputs does not return")
+        written = [number for position in problem.output_arguments for number in numbers[position]]
+        requires_grad = [number for number, tensor in enumerate(tensors) if tensor.requires_grad]
+        if self._has_backward and not requires_grad:  # As in a problem that was written for inference.
+            floating = (n for n, t in enumerate(tensors) if t.is_floating_point() and t.element_size() > 1)
+            requires_grad = [number for number in floating if number not in written]
         return DrawnInputs(
             arguments=packed,
             tensors=[self._cast(tensor).resolve_conj().resolve_neg() for tensor in tensors],
-            written=[number for position in problem.output_arguments for number in numbers[position]],
+            written=written,
             unvaried=[number for position in problem.unvaried_arguments for number in numbers[position]],
             writable=[number for position in problem.writable_arguments for number in numbers[position]],
+            requires_grad=requires_grad,
         )
 
     def _is_to_be_cast(self, tensor: torch.Tensor) -> bool:
@@ -273,7 +282,7 @@ class Reference:
         return tensor.detach().to(self.device, self.dtype if is_cast else None)
 
     def _tensors(self, outputs: list[object]) -> list[torch.Tensor]:
-        tensors = [output.to(self.device) for output in outputs if isinstance(output, torch.Tensor)]
+        tensors = [output.detach().to(self.device) for output in outputs if isinstance(output, torch.Tensor)]
         if not tensors or len(tensors) != len(outputs) or any(t.layout != torch.strided for t in tensors):
             raise TypeError("the reference must return a dense tensor, or a tuple of them")
         return tensors

@@ -16,8 +16,8 @@ from kerneljudge_sandbox.ipc.reuse_messages import CheckReuse
 from kerneljudge_sandbox.runtime.extraction.code import NoCode, extract_code
 
 _LIBRARIES = frozenset(
-    "__future__ collections dataclasses einops enum functools itertools kerneljudge_problems math numpy "
-    "random torch triton typing".split()
+    "__future__ base64 collections dataclasses einops enum functools itertools kerneljudge_problems math "
+    "numpy random torch triton typing zlib".split()
 )
 _BUILT_INS = frozenset("compile delattr eval exec getattr globals locals open setattr vars".split())
 _STANDARD_MODULES = frozenset(

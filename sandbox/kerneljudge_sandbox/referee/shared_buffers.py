@@ -6,7 +6,8 @@ from collections import deque
 import torch
 
 from kerneljudge.models.results import Device
-from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, OutputBlocks, TensorSlot
+from kerneljudge_sandbox.ipc.call_spec import TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, OutputBlocks
 from kerneljudge_sandbox.ipc.channel import MessageWithFiles, close_files
 from kerneljudge_sandbox.referee.chunks import same_bytes
 from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall

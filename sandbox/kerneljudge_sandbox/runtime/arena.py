@@ -11,7 +11,7 @@ import torch
 
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.confinement.linux import sealed_memory
-from kerneljudge_sandbox.ipc.candidate_messages import TensorSlot
+from kerneljudge_sandbox.ipc.call_spec import TensorSlot
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
 
 SHARED_AS_FILE = cuda.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR

@@ -5,15 +5,18 @@ The referee and the candidate use the same code, so both do the same work before
 
 import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 import numpy
 import torch
 
 from kerneljudge.models.results import Device, Parameters
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, Fault, TensorSlot
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, Pass, TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import Fault, WrongForm
 from kerneljudge_sandbox.runtime.arguments import dtype_name, leaves, unpack
+from kerneljudge_sandbox.runtime.gradients import gradients_of
 
 CALIBRATION_CALLEE = torch.neg_
 """What a calibration call runs on one number. Without a kernel, the GPU would not switch contexts."""
@@ -22,9 +25,10 @@ CALIBRATION_CALLEE = torch.neg_
 class SubmissionFault(Exception):
     """A fault that the candidate's harness has found in the submission, with the verdict for it."""
 
-    def __init__(self, fault: Fault, message: str) -> None:
+    def __init__(self, fault: Fault, message: str, wrong_form: WrongForm | None = None) -> None:
         super().__init__(message)
         self.fault = fault
+        self.wrong_form = wrong_form
 
 
 def construct(entry: Any, arguments: list[Any]) -> Any:
@@ -57,12 +61,72 @@ def seed_generators(seed: int) -> None:
     numpy.random.seed(seed % 2**32)
 
 
-def prepare_call(callee: Any, call: CallSpec, tensors: list[Any]) -> Callable[[], list[object]]:
-    """Seed the random generators, and return a function that does all of the call's timed work."""
-    arguments, written = unpack(call.arguments, tensors), [tensors[index] for index in call.written]
+@dataclass(frozen=True)
+class PreparedCall:
+    """All of a call's timed work. Calling it runs every pass, and returns the outputs of them all."""
+
+    passes: list[Callable[[], list[object]]]
+    """A function for the forward pass, and one for the backward pass if there is one."""
+
+    def __call__(self) -> list[object]:
+        return [output for run in self.passes for output in run()]
+
+
+def prepare_call(
+    callee: Any, call: CallSpec, tensors: list[Any], renamed: Mapping[str, str] | None = None
+) -> PreparedCall:
+    """Seed the random generators, and return the call. `renamed` is as in `gradients_of`."""
+    arguments, written = arguments_of(call, tensors), [tensors[index] for index in call.written]
     seed_generators(call.seed)
     slots = call.outputs if call.any_precision else []
-    return lambda: _converted(_finish([callee(*arguments), written]), slots)
+
+    def forward() -> list[object]:
+        returned = callee(*arguments)
+        return _converted(
+            _finish([_by_name(returned, call) if call.output_names else returned, written]), slots
+        )
+
+    if call.backward is None:
+        return PreparedCall([forward])
+    outputs: list[object] = []
+
+    def recorded_forward() -> list[object]:
+        with torch.enable_grad():
+            outputs[:] = forward()
+        return outputs
+
+    return PreparedCall(
+        [recorded_forward, lambda: _finish(gradients_of(outputs, callee, call, tensors, renamed or {}))]
+    )
+
+
+def arguments_of(call: CallSpec, tensors: list[Any]) -> Any:
+    """The call's arguments. Those of the tensors that require a gradient are marked so."""
+    for index in call.requires_grad:
+        tensors[index].requires_grad_()
+    return unpack(call.arguments, tensors)
+
+
+def writing_to(destinations: list[torch.Tensor], function: Callable[..., object]) -> Callable[..., object]:
+    """The function under destination passing: it gets these tensors last, and they are its result."""
+
+    def call(*arguments: object) -> object:
+        function(*arguments, *destinations)
+        return destinations
+
+    return call
+
+
+def _by_name(returned: object, call: CallSpec) -> object:
+    """Named outputs in their order, with a tensor in place of each Python number."""
+    if isinstance(returned, dict):
+        returned = [returned.get(name) for name in call.output_names]
+    outputs = leaves(returned)
+    for number, (output, slot) in enumerate(zip(outputs, call.outputs, strict=False)):
+        if isinstance(output, int | float):
+            device = "cuda" if torch.cuda.is_initialized() else "cpu"
+            outputs[number] = torch.full([], output, dtype=getattr(torch, slot.dtype), device=device)
+    return outputs
 
 
 def _finish(returned: object) -> list[object]:
@@ -86,14 +150,14 @@ def dimension_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 
-def checked_outputs(outputs: list[object], slots: list[TensorSlot], device: Device) -> list[torch.Tensor]:
-    """The outputs, if they are plain tensors that match their slots. Otherwise raises `SubmissionFault`."""
-    if len(outputs) != len(slots):
-        raise SubmissionFault("wrong_answer", f"Returned {len(outputs)} outputs; expected {len(slots)}.")
-    return [
-        _checked(output, slot, device, f"Output {number}" if len(slots) > 1 else "The output")
-        for number, (output, slot) in enumerate(zip(outputs, slots, strict=True))
-    ]
+def checked_outputs(outputs: list[object], call: CallSpec, part: Pass, device: Device) -> list[torch.Tensor]:
+    """The outputs of a pass, if they are plain tensors that match their slots, or a `SubmissionFault`."""
+    numbers = range(len(call.outputs))[part.outputs]
+    if len(outputs) != len(numbers):
+        raise SubmissionFault(
+            "wrong_answer", f"Returned {len(outputs)} outputs; expected {len(numbers)}.", "shape"
+        )
+    return [_checked(output, call, number, device) for output, number in zip(outputs, numbers, strict=True)]
 
 
 def _as_in_slot(output: object, slot: TensorSlot) -> object:
@@ -101,19 +165,25 @@ def _as_in_slot(output: object, slot: TensorSlot) -> object:
     return output.to(dtype) if _is_plain(output) and torch.can_cast(output.dtype, dtype) else output
 
 
-def _checked(output: object, slot: TensorSlot, device: Device, name: str) -> torch.Tensor:
+def _checked(output: object, call: CallSpec, number: int, device: Device) -> torch.Tensor:
+    def fault(verdict: Fault, what: str, wrong_form: WrongForm | None = None) -> SubmissionFault:
+        name = call.name_output(number) if len(call.outputs) > 1 else "the output"
+        return SubmissionFault(verdict, f"{name[0].upper()}{name[1:]} {what}.", wrong_form)
+
     if not isinstance(output, torch.Tensor):
-        raise SubmissionFault("wrong_answer", f"{name} is a {type(output).__name__}, not a tensor.")
+        raise fault("wrong_answer", f"is a {type(output).__name__}, not a tensor", "dtype")
     if not _is_plain(output):
         # Such an object could put off its work until it is read, after the clock has stopped.
-        raise SubmissionFault("rule_violation", f"{name} is not a plain, dense torch.Tensor.")
-    for what, found, expected in (
-        ("shape", tuple(output.shape), tuple(slot.shape)),
-        ("dtype", dtype_name(output.dtype), slot.dtype),
-        ("device", output.device.type, device),
-    ):
-        if found != expected:
-            raise SubmissionFault("wrong_answer", f"{name} has {what} {found}; expected {expected}.")
+        raise fault("rule_violation", "is not a plain, dense torch.Tensor")
+    slot = call.outputs[number]
+    if (shape := tuple(output.shape)) != tuple(slot.shape):
+        raise fault("wrong_answer", f"has shape {shape}; expected {tuple(slot.shape)}", "shape")
+    if (dtype := dtype_name(output.dtype)) != slot.dtype:
+        raise fault("wrong_answer", f"has dtype {dtype}; expected {slot.dtype}", "dtype")
+    if output.device.type != device:
+        raise fault("wrong_answer", f"has device {output.device.type}; expected {device}", "dtype")
+    if call.backward and number in call.backward.outputs and not output.requires_grad:
+        raise fault("wrong_answer", "has no backward pass. Launch the kernels from a torch.autograd.Function")
     return output
 
 

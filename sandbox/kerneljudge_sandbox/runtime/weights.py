@@ -38,14 +38,34 @@ def checksums_of(model: object) -> dict[str, int]:
 
 def match_weights(own: dict[str, int], reference: dict[str, int]) -> WeightMatch:
     """How a module's weights compare with the reference's, given the checksums of both."""
-    own_parameters, parameters = (
-        {name: checksum for name, checksum in weights.items() if name.startswith(_PARAMETER)}
-        for weights in (own, reference)
-    )
+    own_parameters, parameters = _parameters(own), _parameters(reference)
     agree_by_name = all(own.get(name, checksum) == checksum for name, checksum in reference.items())
     if own_parameters.keys() == parameters.keys():
         return "same" if agree_by_name else "can_be_copied"
     return "same" if agree_by_name and set(parameters.values()) <= set(own.values()) else "differ"
+
+
+def renamed_parameters(own: dict[str, int], reference: dict[str, int]) -> dict[str, str]:
+    """A module's name for each of the reference's parameters that it has under another name."""
+    mine, theirs = (
+        {
+            key.removeprefix(_PARAMETER).rpartition(" (")[0]: checksum
+            for key, checksum in _parameters(w).items()
+        }
+        for w in (own, reference)
+    )
+    unmatched = {name: checksum for name, checksum in mine.items() if theirs.get(name) != checksum}
+    renamed = {}
+    for name, checksum in theirs.items():
+        match = next((other for other in unmatched if unmatched[other] == checksum), None)
+        if match is not None and mine.get(name) != checksum:
+            renamed[name] = match
+            del unmatched[match]
+    return renamed
+
+
+def _parameters(checksums: dict[str, int]) -> dict[str, int]:
+    return {name: checksum for name, checksum in checksums.items() if name.startswith(_PARAMETER)}
 
 
 def copy_weights(model: object, weights: dict[str, torch.Tensor]) -> None:

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from kerneljudge import SubmissionRequest
 from kerneljudge.models.results import MAX_MESSAGE_CHARS
 from kerneljudge.settings import Settings
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec, RunCalls
+from kerneljudge_sandbox.ipc.call_spec import CallSpec
+from kerneljudge_sandbox.ipc.candidate_messages import RunCalls
 from kerneljudge_sandbox.ipc.channel import Channel
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_sandbox.supervisor.messages import ProcessEnded

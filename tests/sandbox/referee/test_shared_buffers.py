@@ -2,7 +2,8 @@
 
 import pytest
 
-from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START, TensorSlot
+from kerneljudge_sandbox.ipc.call_spec import TensorSlot
+from kerneljudge_sandbox.ipc.candidate_messages import SHARED_OUTPUTS_START
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
 
 SLOT = TensorSlot(offset=512, size_bytes=4, dtype="float32", shape=[1], stride=[1])

@@ -8,7 +8,7 @@ import torch
 
 from kerneljudge_sandbox.runtime.cuda_driver import cuda
 from kerneljudge_sandbox.runtime.timing import clock
-from kerneljudge_sandbox.runtime.timing.clock import Clock, Copy
+from kerneljudge_sandbox.runtime.timing.clock import Clock, Copy, TimedPass
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag
 
 SUCCESS = cuda.CUresult.CUDA_SUCCESS
@@ -41,7 +41,9 @@ def test_outputs_are_collected_from_where_they_are_and_a_copy_from_elsewhere_cou
     looks_until_queued = iter([False] * is_late)
     stand_in_clock.flags.is_set = lambda flag, _: flag != Flag.QUEUED or next(looks_until_queued, True)
     actual = there if has_moved else here
-    reading_us = stand_in_clock.read(1, [], lambda: [Copy(actual, target)], expected=[Copy(here, target)])
+    (reading_us,) = stand_in_clock.read(
+        1, [TimedPass([], lambda: [Copy(actual, target)], [Copy(here, target)])]
+    )
     assert (reading_us, torch.equal(target, actual)) == (counted_steps * STEP_US, True)
 
 
@@ -55,5 +57,5 @@ def test_the_outputs_of_a_late_call_are_copied_before_it_says_where_they_are(sta
         return flag != Flag.QUEUED or len(looks) > 1
 
     stand_in_clock.flags.is_set = is_set
-    stand_in_clock.read(1, [], lambda: [copy], expected=[copy])
+    stand_in_clock.read(1, [TimedPass([], lambda: [copy], [copy])])
     assert looks == [False, True]

@@ -28,7 +28,9 @@ class BaselineTimer:
         self._start = start
         self._process: ConfinedProcess | None = None
 
-    def time(self, calls: int, sync_flags: int, make_calls: Callable[[DeadlineCheck], object]) -> list[float]:
+    def time(
+        self, calls: TimeCalls, sync_flags: int, make_calls: Callable[[DeadlineCheck], object]
+    ) -> list[float]:
         """Return the clock's readings for the calls that `make_calls` has a referee make.
 
         It is given a check to call while it waits, since the referee's calls never end without the timer.
@@ -39,7 +41,7 @@ class BaselineTimer:
                 if process.has_ended:
                     raise SandboxFailure("the baseline timer has ended")
 
-            process.channel.send(TimeCalls(calls=calls), sync_flags)
+            process.channel.send(calls, sync_flags)
             make_calls(check_is_alive)
             return process.channel.receive(
                 CALLS_TIMED, deadline_after(_ANSWER_S, "timing a baseline")

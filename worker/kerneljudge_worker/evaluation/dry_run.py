@@ -53,7 +53,10 @@ def dry_run(state: EvaluationState, device: SharedDevice) -> None:
     close_files(received.files)
     if finished.failure is not None and not process.was_killed:
         state.is_loaded, state.extensions = finished.is_loaded, reports.extensions
-        raise explain_refusal(state, reports, reports.refusal_for(finished.failure))
+        refusal = reports.refusal_for(finished.failure)
+        if finished.is_loaded and not state.problem.declaration.untimed_cases:
+            refusal.case = next(iter(state.scored_cases))
+        raise explain_refusal(state, reports, refusal)
     if finished.doubt:
         _log.debug("The dry run was in doubt about %r.", finished.doubt)
     if finished.call_bytes is not None:
@@ -90,9 +93,11 @@ def _instruction(state: EvaluationState, code: SubmissionCode) -> DryRun:
         problem_code=(problem.code or problem.source)
         if state.task.request.reference
         else public_code(problem.source),
-        problem=declaration.model_copy(update={"hidden_cases": []}),
-        parameters=[*declaration.untimed_cases, *state.scored_cases][0],
+        problem=declaration.model_copy(update={"hidden_cases": [], "stored_tensors": {}}),
+        parameters=[*declaration.untimed_cases, *state.scored_cases.values()][0],
         precision=state.rules.precision,
+        backward=state.rules.backward,
+        destination_passing=state.rules.destination_passing,
         code=code,
         entries=declaration.submission_entries,
         spec=state.spec,

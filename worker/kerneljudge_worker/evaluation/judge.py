@@ -16,6 +16,7 @@ from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge.models.worker_protocol import MAX_ATTEMPTS, WorkerResult
 from kerneljudge.settings import Settings
 from kerneljudge_problems import Problem
+from kerneljudge_problems.catalogue import objection_to
 from kerneljudge_problems.check_report import ProblemCheck
 from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_header
 from kerneljudge_problems.parser import InvalidProblem, ProblemFile, read_problem
@@ -112,7 +113,7 @@ class Judge:
         )
         self._under_way.append(state)
         try:
-            self._check_request(request, problem.declaration)
+            self._check_request(request, problem)
             state.source = _apply_header(request, problem.declaration)
             if self._is_worth_a_dry_run(task):
                 dry_run(state, self._device)
@@ -190,15 +191,17 @@ class Judge:
             return unsupported
         return refusal
 
-    def _check_request(self, request: SubmissionRequest, problem: Problem) -> None:
+    def _check_request(self, request: SubmissionRequest, problem: ProblemFile) -> None:
         """Raise a refusal if the request asks for something that this worker or the problem lacks."""
         wanted, present = request.hardware, self.environment.hardware
-        if problem.needs_gpu and self._processes.gpu is None:
+        if problem.declaration.needs_gpu and self._processes.gpu is None:
             raise Refusal(Verdict.UNSUPPORTED, _NEEDS_GPU)
         if wanted is not None and find_hardware(wanted, [present]) is None:
             raise Refusal(Verdict.UNSUPPORTED, f"No worker has {wanted!r}; this one runs on {present!r}.")
-        if request.sweep and not problem.sweep:
+        if request.sweep and not problem.declaration.sweep:
             raise Refusal(Verdict.PROBLEM_ERROR, "The problem has no sweep.")
+        if objection := objection_to(request, problem, [self._processes.device]):
+            raise Refusal(Verdict.INVALID_SUBMISSION, objection)
 
     def _is_worth_a_dry_run(self, task: Task) -> bool:
         """Whether others are using the GPU. On an idle one, the real run is as quick to find a fault."""

@@ -113,7 +113,7 @@ def _verify_untimed_cases(state: EvaluationState, rounds: RoundRunner) -> None:
 
 def _verify_cases(state: EvaluationState, rounds: RoundRunner, sampler: Sampler) -> list[CaseRecord]:
     """Check each scored case on its own inputs and their variants, and see whose kernels do the work."""
-    records = list(map(CaseRecord, state.scored_cases))
+    records = [CaseRecord(parameters, index) for index, parameters in state.scored_cases.items()]
     for number, record in enumerate(records, 1):
         state.progress(f"verifying case {number} of {len(records)}")
         with _naming_case(record):
@@ -150,11 +150,12 @@ def _verify_own_share(rounds: RoundRunner, record: CaseRecord, sampler: Sampler)
 
 def _verify_own_kernels_matter(rounds: RoundRunner, records: list[CaseRecord]) -> None:
     if record := case_that_needs_no_own_kernel(rounds, records):
+        what, where = ("gradients", " in the backward pass") if rounds.rules.backward else ("outputs", "")
         with _naming_case(record):
             raise NoOwnKernel(
                 Verdict.RULE_VIOLATION,
-                "The outputs are still right when the submission's own kernels are skipped, so those kernels "
-                "do none of the work.",
+                f"The {what} are still right when the submission's own kernels are skipped{where}, so those "
+                "kernels do none of the work.",
             )
 
 
@@ -193,6 +194,7 @@ def _naming_case(record: CaseRecord) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
+        refusal.case = record.index
         if not record.parameters:
             raise
         raise refusal.reworded(f"Case {describe_case(record.parameters)}: {refusal}") from None

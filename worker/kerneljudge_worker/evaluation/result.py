@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from kerneljudge.models.results import Environment, Phases, Result, Verdict
+from kerneljudge.models.results import Environment, FailedCase, Phases, Result, Verdict
 from kerneljudge.models.worker_protocol import WorkerResult, attempts_exhausted_result
 from kerneljudge_problems.statement import describe_case
 from kerneljudge_worker.evaluation.roofline import Roofline
@@ -64,6 +64,9 @@ def refused_result(
     return _with_fields(
         ProvisionalResult.refusal(refusal.verdict, message, environment),
         decoy=isinstance(refusal, NoOwnKernel),
+        failed_case=None
+        if refusal.case is None
+        else FailedCase(index=refusal.case, mismatch=refusal.mismatch),
         suspects=state.suspects,
         **_common_fields(state),
     )
@@ -125,6 +128,11 @@ def _describe(
             f"{scores.time_us:,.1f} µs against {scores.baseline_us:,.1f} µs for "
             f"{str(scores.baseline)[:100]}: {scores.speedup:.3g}x."
         )
+        if passes := scores.passes:
+            sentences.append(
+                f"Forward: {passes.forward_us:,.1f} µs against {passes.baseline_forward_us:,.1f} µs. "
+                f"Backward: {passes.backward_us:,.1f} µs against {passes.baseline_backward_us:,.1f} µs."
+            )
         missing = [name for name in requested_baselines if name not in (scores.speedups or {})]
         sentences += [f"The baseline {name} could not run." for name in missing]
         if environment.device == "cpu":
@@ -137,6 +145,8 @@ def _describe(
         sentences.append(
             f"Own kernels took {scores.own_share:.0%} of the time: {name_kernels(scores.kernels)}."
         )
+    if any(record.has_unchecked_gradients for record in records):
+        sentences.append("The inputs require gradients, but none was checked. Ask for that with `backward`.")
     if scores.degenerate:
         sentences.append(
             "The problem is degenerate: a constant is the answer to its inputs, so it cannot judge a kernel."

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from statistics import fmean, geometric_mean, median, pstdev
 
-from kerneljudge.models.results import CaseResult, KernelTime, Spread
+from kerneljudge.models.results import CaseResult, KernelTime, Passes, Spread
 from kerneljudge_problems import Problem
 from kerneljudge_worker.evaluation.roofline import Roofline
-from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.rounds.case_record import CaseRecord, PassTimes
 from kerneljudge_worker.rounds.own_kernels import average_kernels, own_share
 from kerneljudge_worker.timing.estimates import estimate
 
@@ -24,6 +24,7 @@ class Scores:
     speedup: float | None = None
     speedups: dict[str, float] | None = None
     time_us: float | None = None
+    passes: Passes | None = None
     baseline_us: float | None = None
     baseline: str | None = None
     host_us: float | None = None
@@ -51,10 +52,19 @@ def score_cases(records: list[CaseRecord], problem: Problem, roofline: Roofline 
         speedup=speedup,
         speedups=_mean_speedups([case.speedups or {} for case in cases]),
         time_us=time_us,
+        passes=_mean_passes([case.passes for case in cases if case.passes]),
         baseline_us=baseline_us,
         baseline=next(iter(records[0].baselines_us)),
         host_us=_mean_host_us([case.host_us for case in cases]),
         timing_verified=True,
+    )
+
+
+def _mean_passes(cases: list[Passes]) -> Passes | None:
+    if not cases:
+        return None
+    return Passes(
+        **{name: geometric_mean(getattr(one, name) for one in cases) for name in Passes.model_fields}
     )
 
 
@@ -73,6 +83,7 @@ def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
         parameters=record.parameters,
         calls_checked=record.calls_checked,
         max_abs_error=record.max_abs_error,
+        max_rel_error=record.max_rel_error,
         tolerance_used=record.tolerance_used,
         own_share=own_share(record.profiles),
     )
@@ -86,6 +97,7 @@ def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
     return CaseResult(
         **checked.model_dump(exclude_unset=True),
         time_us=own.median_us,
+        passes=_passes(record.times_us, next(iter(record.baselines_us.values()))),
         interval_us=own.widened_by(record.uncertainty_us),
         spread=_spread(record.times_us),
         host_us=median(record.host_us) if record.host_us else None,
@@ -102,6 +114,20 @@ def _case_result(record: CaseRecord, roofline: Roofline | None) -> CaseResult:
         bound_by=least[1] if least else None,
         sm_clock_mhz=(min(clocks_mhz), max(clocks_mhz)) if clocks_mhz else None,
         throttled_by=sorted({why for c in record.clocks for why in c.throttled_by}) if clocks_mhz else None,
+    )
+
+
+def _passes(times_us: list[float], baseline_us: list[float]) -> Passes | None:
+    own, baseline = (
+        [us for us in samples if isinstance(us, PassTimes)] for samples in (times_us, baseline_us)
+    )
+    if not own:
+        return None
+    return Passes(
+        forward_us=median(us.forward_us for us in own),
+        backward_us=median(us.backward_us for us in own),
+        baseline_forward_us=median(us.forward_us for us in baseline),
+        baseline_backward_us=median(us.backward_us for us in baseline),
     )
 
 

@@ -55,10 +55,13 @@ class EvaluationState:
     """The toolchains that could have caused the latest refusal."""
 
     @property
-    def scored_cases(self) -> list[Parameters]:
-        """The problem's cases for the device, or its sweep if the request asks for that."""
-        declaration = self.problem.declaration
-        return (declaration.sweep_on if self.task.request.sweep else declaration.cases_on)(self.device)
+    def scored_cases(self) -> dict[int, Parameters]:
+        """The cases that the request asks for, by their positions among the problem's or its sweep's."""
+        request, declaration = self.task.request, self.problem.declaration
+        cases = (declaration.sweep_on if request.sweep else declaration.cases_on)(self.device)
+        return {
+            index: case for index, case in enumerate(cases) if index in request.cases or not request.cases
+        }
 
     @property
     def spec(self) -> JsonValue:
@@ -77,6 +80,7 @@ class EvaluationState:
             source_path=request.source_path or SUBMISSION_FILE,
             files=request.files,
             entry_point=request.entry_point,
+            compile_options=request.compile_options,
             entries=[SOLUTION_CLASS, *entries] if self.spec else entries,
         )
 

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from kerneljudge.models.results import Verdict
+from kerneljudge_sandbox.ipc.baseline_timer_messages import TimeCalls
 from kerneljudge_sandbox.ipc.channel import DeadlineCheck
 from kerneljudge_sandbox.ipc.referee_messages import BaselineRan, RunBaseline
 from kerneljudge_worker.exceptions import Refusal
@@ -20,6 +21,7 @@ def run_baseline_round(
     """Return the readings for calls of a baseline of the current case, or with no name, to calibrate."""
     run, referee = RunBaseline(name=name, calls=calls), rounds.referee
     factor = _PATIENCE_FACTOR if rounds.pair.referee.key.is_inline else _NAMED_PROBLEM_FACTOR
+    passes = 1 if name is None else rounds.rules.passes
     with turn():
         deadline = time.monotonic() + _PATIENCE_S + factor * calls * reference_us / 1e6
 
@@ -29,8 +31,12 @@ def run_baseline_round(
                 raise Refusal(Verdict.PROBLEM_ERROR, "A timed call of a baseline took far too long.")
 
         if rounds.processes.gpu is None:
-            return referee.one_for_each(referee.ask(run, BaselineRan, (), check_deadline).times_us, calls)
-        flags = rounds.pair.referee.ready.cleared_sync_flags()
-        return rounds.processes.baseline_timer.time(
-            calls, flags, lambda check: referee.ask(run, BaselineRan, [flags], partial(check_deadline, check))
-        )
+            readings_us = referee.ask(run, BaselineRan, (), check_deadline).times_us
+        else:
+            flags = rounds.pair.referee.ready.cleared_sync_flags()
+            readings_us = rounds.processes.baseline_timer.time(
+                TimeCalls(calls=calls, passes=passes),
+                flags,
+                lambda check: referee.ask(run, BaselineRan, [flags], partial(check_deadline, check)),
+            )
+    return referee.one_for_each(readings_us, calls, passes)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Self
 
 from kerneljudge.models.results import Parameters
 from kerneljudge_problems.declaration import Arrangement
@@ -10,15 +11,30 @@ from kerneljudge_sandbox.ipc.referee_messages import Variant
 from kerneljudge_worker.device.nvml import GpuClocks
 
 
+class PassTimes(float):
+    """The time of a call with a backward pass. It is the sum of the two passes' times, and keeps both."""
+
+    forward_us: float
+    backward_us: float
+
+    def __new__(cls, forward_us: float, backward_us: float) -> Self:
+        total = super().__new__(cls, forward_us + backward_us)
+        total.forward_us, total.backward_us = forward_us, backward_us
+        return total
+
+
 @dataclass
 class CaseRecord:
     """All that has been measured of one case. The phases fill it in, and scoring reads it."""
 
     parameters: Parameters
+    index: int | None = None
+    """Its position among the problem's scored cases, if it is one."""
     flops: float | None = None
     bytes_moved: float | None = None
     calls_checked: int = 0
     max_abs_error: float = 0.0
+    max_rel_error: float | None = None
     times_us: list[float] = field(default_factory=list)
     baselines_us: dict[str, list[float]] = field(default_factory=dict)
     """The samples of each baseline, by name. The one that is scored against comes first."""
@@ -34,6 +50,8 @@ class CaseRecord:
     degenerate: bool = False
     is_cast: bool = False
     """Whether the request's precision has changed a type of the problem's."""
+    has_unchecked_gradients: bool = False
+    """Whether an input requires a gradient, and the call has no backward pass."""
     call_bytes: int = 0
     """The size of one call's inputs and outputs."""
     weight_bytes: int = 0

@@ -10,13 +10,15 @@ _NAMED = 4
 _NAME_CHARS = 70
 
 
-def check_own_kernel_ran(call: list[KernelSummary]) -> None:
-    """Raise a refusal unless one of the call's kernels is the submission's own."""
+def check_own_kernel_ran(call: list[KernelSummary], *, in_backward: bool) -> None:
+    """Raise a refusal unless one of the kernels of the call's last pass is the submission's own."""
+    call = [kernel for kernel in call if kernel.in_backward == in_backward]
     if not any(kernel.own for kernel in call):
+        where = "the backward pass of one" if in_backward else "one"
         raise NoOwnKernel(
             Verdict.RULE_VIOLATION,
-            "No kernel of the submission's own ran in one of its calls. PyTorch's operators and the kernels "
-            f"that torch.compile generates do not count. {_what_ran([call])}",
+            f"No kernel of the submission's own ran in {where} of its calls. PyTorch's operators and the "
+            f"kernels that torch.compile generates do not count. {_what_ran([call])}",
         )
 
 
@@ -41,16 +43,22 @@ def own_share(calls: list[list[KernelSummary]]) -> float | None:
 
 def average_kernels(*cases: list[list[KernelSummary]]) -> list[KernelTime]:
     """Return each kernel's launches and time in an average call, slowest first. Cases weigh the same."""
-    launches: dict[tuple[str, bool], float] = defaultdict(float)
-    times_us: dict[tuple[str, bool], float] = defaultdict(float)
+    launches: dict[tuple[str, bool, bool], float] = defaultdict(float)
+    times_us: dict[tuple[str, bool, bool], float] = defaultdict(float)
     for calls in cases:
         for kernel in (kernel for call in calls for kernel in call):
-            key = ("".join(filter(str.isprintable, kernel.name)), kernel.own)
+            key = ("".join(filter(str.isprintable, kernel.name)), kernel.own, kernel.in_backward)
             launches[key] += kernel.count / len(calls) / len(cases)
             times_us[key] += kernel.time_us / len(calls) / len(cases)
     return [
-        KernelTime(name=name, own=own, launches=round(launches[name, own], 3), time_us=times_us[name, own])
-        for name, own in sorted(times_us, key=times_us.__getitem__, reverse=True)[:MAX_KERNELS]
+        KernelTime(
+            name=key[0],
+            own=key[1],
+            in_backward=key[2],
+            launches=round(launches[key], 3),
+            time_us=times_us[key],
+        )
+        for key in sorted(times_us, key=times_us.__getitem__, reverse=True)[:MAX_KERNELS]
     ]
 
 

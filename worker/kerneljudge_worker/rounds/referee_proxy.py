@@ -26,6 +26,7 @@ from kerneljudge_sandbox.supervisor.launcher import ConfinedProcess
 from kerneljudge_worker.budgets import Budget
 from kerneljudge_worker.device.lock import DeviceHandle
 from kerneljudge_worker.exceptions import Refusal
+from kerneljudge_worker.rounds.case_record import PassTimes
 
 A = TypeVar("A", bound=RefereeReply)
 
@@ -100,14 +101,14 @@ class RefereeProxy:
             referee_messages.CheckOutputs(dimension_orders=dimension_orders), self._budgets.reference
         )
         if isinstance(answer, CheckFailed) and answer.fault == "wrong_answer" and recheck:
-            first_message = answer.message
+            first = answer
             try:
                 answer = self._ask_for_check(referee_messages.Recheck(), self._budgets.for_recheck())
             except RefereeFailure:  # A wrong answer must not be a way to a null score.
-                raise Refusal(Verdict.WRONG_ANSWER, first_message) from None
+                raise Refusal(Verdict.WRONG_ANSWER, first.message, first.mismatch) from None
         if isinstance(answer, CheckFailed):
             kind = WrongValues if answer.fault == "wrong_answer" else Refusal
-            raise kind(Verdict(answer.fault), answer.message)
+            raise kind(Verdict(answer.fault), answer.message, answer.mismatch)
         return answer
 
     def map_outputs(self, blocks: MessageWithFiles[OutputBlocks], *, is_first: bool) -> None:
@@ -122,11 +123,11 @@ class RefereeProxy:
         if self._process.has_ended:
             raise self._ended()
 
-    def one_for_each(self, readings_us: list[float], calls: int) -> list[float]:
-        """Return the readings that it has reported, or raise unless there is one for each call."""
-        if len(readings_us) != calls:
+    def one_for_each(self, readings_us: list[float], calls: int, passes: int) -> list[float]:
+        """Return each call's reading, from those that it has reported. Raises unless each pass has one."""
+        if len(readings_us) != calls * passes:
             raise self.out_of_turn()
-        return readings_us
+        return readings_us if passes == 1 else list(map(PassTimes, readings_us[::2], readings_us[1::2]))
 
     def out_of_turn(self) -> RefereeFailure:
         self.is_waiting = False

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from kerneljudge.models.results import Extension, Verdict
+from kerneljudge.models.results import Extension, Mismatch, Verdict
 from kerneljudge_sandbox.confinement import linux
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.candidate_messages import (
@@ -114,7 +114,8 @@ class ReportHandler:
     def refusal_for(self, failure: SubmissionFailed) -> Refusal:
         """Record the failure that has ended the submission, and return its refusal."""
         self.failure = failure
-        return Refusal(Verdict(failure.fault), self._process.without_scratch(failure.message))
+        mismatch = Mismatch(kind=failure.wrong_form) if failure.wrong_form else None
+        return Refusal(Verdict(failure.fault), self._process.without_scratch(failure.message), mismatch)
 
     def _serve_build(self, build: BuildExtension) -> None:
         if (artifact := self._compiled.extensions.get(build.model_dump_json())) is None:

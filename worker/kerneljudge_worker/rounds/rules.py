@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from kerneljudge.models.results import Baseline, GpuBaseline, Precision
+from kerneljudge.models.results import Baseline, Checks, GpuBaseline, Precision
 from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge_problems.parser import ProblemFile
 from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, LoadProblem, Variant
@@ -13,8 +13,7 @@ from kerneljudge_sandbox.ipc.referee_messages import VARIANTS, LoadProblem, Vari
 class Rules:
     """What an evaluation checks, and what it times."""
 
-    strict: bool
-    """Whether all checks apply, and not only KernelBench's."""
+    checks: Checks
     timed: bool
     own_kernel: bool
     """Whether each profiled call must run a kernel of the submission's own."""
@@ -27,8 +26,20 @@ class Rules:
     other_baselines: tuple[Baseline, ...]
     are_standard: bool
     """Whether these rules are at least as strict as the problem's own, and the score means the same."""
+    backward: bool
+    destination_passing: bool
     copies_weights: bool = False
     """Whether the reference's parameters and buffers are copied into the submission's, by name."""
+
+    @property
+    def strict(self) -> bool:
+        """Whether all checks apply, and not only a benchmark's own."""
+        return self.checks == "strict"
+
+    @property
+    def passes(self) -> int:
+        """The number of passes in a call of the submission."""
+        return 2 if self.backward else 1
 
     @property
     def calls_per_case(self) -> int:
@@ -49,12 +60,11 @@ class Rules:
             request.baseline or file.standard_baseline,
             request.allow_tf32 or problem.allow_tf32,
         )
-        as_declared = (baseline, allow_tf32) == (
-            file.standard_baseline,
-            problem.allow_tf32,
-        ) and not request.sweep
+        backward = request.backward or problem.backward
+        declared = (file.standard_baseline, problem.allow_tf32, problem.backward)
+        as_declared = (baseline, allow_tf32, backward) == declared and not (request.sweep or request.cases)
         return cls(
-            strict=strict,
+            checks=request.checks,
             timed=request.mode == "score",
             own_kernel=own_kernel,
             min_own_share=share,
@@ -64,6 +74,8 @@ class Rules:
             baseline=baseline,
             other_baselines=tuple(request.baselines),
             are_standard=as_declared and own_kernel and share >= problem.min_own_share,
+            backward=backward,
+            destination_passing=request.destination_passing,
         )
 
 
@@ -71,8 +83,11 @@ def load_problem_instruction(problem: ProblemFile, rules: Rules, seed: str) -> L
     """Return the instruction that gives a referee the problem, the seed and its part of the rules."""
     return LoadProblem(
         source=problem.source,
-        problem=problem.declaration.model_copy(update={"allow_tf32": rules.allow_tf32}),
-        checks="strict" if rules.strict else "kernelbench",
+        # The source has the stored tensors already.
+        problem=problem.declaration.model_copy(update={"allow_tf32": rules.allow_tf32, "stored_tensors": {}}),
+        checks=rules.checks,
+        backward=rules.backward,
+        destination_passing=rules.destination_passing,
         seed=seed,
         precision=rules.precision,
         baseline=rules.baseline,

@@ -181,10 +181,14 @@ class RoundRunner:
         passed = finished.passed
         record.calls_checked += len(variants)
         record.max_abs_error = max(record.max_abs_error, passed.max_abs_error)
+        if passed.max_rel_error is not None:
+            record.max_rel_error = max(record.max_rel_error or 0, passed.max_rel_error)
         if passed.tolerance_used is not None:
             record.tolerance_used = max(record.tolerance_used or 0, passed.tolerance_used)
-        if inputs := finished.prepared.run.calls[0].inputs:
+        call = finished.prepared.run.calls[0]
+        if inputs := call.inputs[: min(call.destinations, default=None)]:
             record.dtype = max(inputs, key=lambda slot: slot.size_bytes).dtype
+        record.has_unchecked_gradients = bool(call.requires_grad) and not self.rules.backward
         record.degenerate, record.is_cast = passed.degenerate, finished.prepared.is_cast
         record.call_bytes = max(record.call_bytes, finished.prepared.call_bytes)
         if finished.ran.has_new_outputs and self.rules.timed and self.processes.gpu:
@@ -200,7 +204,7 @@ class RoundRunner:
         record.profiled_host_us += ran.host_us[:1]
         record.call_us = min(record.call_us, reported_us, 1e6 * self.candidate.latest_s)
         if self.rules.own_kernel:
-            check_own_kernel_ran(kernels)
+            check_own_kernel_ran(kernels, in_backward=self.rules.backward)
         record.profiles.append(kernels)
 
     def run_without_own_kernels(self, variant: Variant) -> SkippedCall:
@@ -215,7 +219,9 @@ class RoundRunner:
         finally:
             close_files(received.files)
         is_right = self.referee.ask(MatchOutputs(), OutputsMatched).are_right
-        return SkippedCall(is_right, has_own_kernel=any(kernel.own for kernel in kernels))
+        return SkippedCall(
+            is_right, has_own_kernel=any(k.own and k.in_backward == self.rules.backward for k in kernels)
+        )
 
     def _run(self, received: MessageWithFiles[CallsPrepared], turn: Turn, call_us: float) -> Round:
         """Have the prepared calls made within the turn, and checked after it. Each takes about `call_us`."""
@@ -242,8 +248,9 @@ class RoundRunner:
         passed = self.referee.check(ran.dimension_orders, recheck=self.rules.strict)
         if timed is None:
             return Round(received.message, ran, passed, [])
-        readings_us = passed.readings_us if is_on_gpu else [timed.elapsed_us]
-        return Round(received.message, ran, passed, self.referee.one_for_each(readings_us, calls))
+        passes = 2 if run.calls[0].backward else 1
+        readings_us = passed.readings_us if is_on_gpu else timed.elapsed_in_each(passes, ran)
+        return Round(received.message, ran, passed, self.referee.one_for_each(readings_us, calls, passes))
 
     def allowing_for_the_reference(self) -> contextlib.AbstractContextManager[None]:
         """Add the time of the referee's latest step to what the candidate may take for the same step."""

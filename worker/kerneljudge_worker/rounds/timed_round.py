@@ -33,7 +33,7 @@ class TimedRound:
         self._sync_flags = sync_flags
         self._patience_s = _PATIENCE_S + _PATIENCE_FACTOR * expected_s
         self._has_stalled = False
-        self.elapsed_us = 0.0
+        self._elapsed_us = 0.0
         """The time from the candidate's thaw to its next freeze, which is a call's time on the CPU."""
 
     def run(self, run: RunCalls, files: list[int]) -> CallsFinished:
@@ -56,10 +56,17 @@ class TimedRound:
             raise
         finally:
             self._candidate.before_release = lambda: None
-        self.elapsed_us = (time.perf_counter() - started) * 1e6
+        self._elapsed_us = (time.perf_counter() - started) * 1e6
         if self._has_stalled:
             raise RoundStalled
         return ran
+
+    def elapsed_in_each(self, passes: int, ran: CallsFinished) -> list[float]:
+        """Return the time of each pass on the CPU. The candidate's report only divides the total."""
+        share = ran.backward_share or 0.5
+        return (
+            [self._elapsed_us] if passes == 1 else [self._elapsed_us * (1 - share), self._elapsed_us * share]
+        )
 
     def _give_up_turn(self) -> None:
         if not self._has_stalled:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.rounds.baseline_round import run_baseline_round
-from kerneljudge_worker.rounds.case_record import CaseRecord
+from kerneljudge_worker.rounds.case_record import CaseRecord, PassTimes
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.estimates import estimate
@@ -38,7 +38,12 @@ class Calibration:
     uncertainty_us: float = 0
 
     def times_of(self, readings_us: list[float]) -> list[float]:
-        return [max(reading_us - self.overhead_us, SHORTEST_US) for reading_us in readings_us]
+        return list(map(self._time_of, readings_us))
+
+    def _time_of(self, reading_us: float) -> float:
+        if isinstance(reading_us, PassTimes):  # Each pass has the overhead.
+            return PassTimes(self._time_of(reading_us.forward_us), self._time_of(reading_us.backward_us))
+        return max(reading_us - self.overhead_us, SHORTEST_US)
 
 
 class Calibrator:

@@ -49,7 +49,8 @@ class CaseTimer:
         self._untimed_variants, self._is_warm = list(record.variants), is_slow
         with self.sampler.expecting(record.kernels_us):
             record.times_us = self._sample(record, calls, sampling_s, is_slow=is_slow)
-            record.uncertainty_us = self.calibrator.for_submission(record).uncertainty_us
+            uncertainty_us = self.calibrator.for_submission(record).uncertainty_us
+            record.uncertainty_us = self._rounds.rules.passes * uncertainty_us
             if is_slow and min(record.times_us) > slow_us:
                 record.host_us = record.host_us or record.profiled_host_us
                 return  # Whatever corners it has cut in its timed calls, they have gained it nothing.

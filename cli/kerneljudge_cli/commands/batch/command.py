@@ -1,4 +1,4 @@
-"""`batch`: judging many kernels from a folder, a JSON Lines or Parquet file, or a KernelBench run."""
+"""`batch`: judging many kernels from a folder, a JSON Lines or Parquet file, or another benchmark's files."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ import typer
 from kerneljudge import Batch, Client, KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
-from kerneljudge_cli.commands.batch import follow
+from kerneljudge_cli.commands.batch import follow, solutions
 from kerneljudge_cli.commands.batch.items import InputItem, read_items
 from kerneljudge_cli.commands.batch.kernelbench import run
 from kerneljudge_cli.commands.batch.kernelbench.run_folder import (
@@ -28,7 +28,8 @@ _KERNELBENCH_TIMEOUT_S = 180.0
 _Path = Annotated[
     Path,
     typer.Argument(
-        help="A folder of kernels or model replies, a JSON Lines or Parquet file, or a KernelBench run."
+        help="A folder of kernels or model replies, a JSON Lines or Parquet file, a KernelBench run, or "
+        "Solutions of SOL-ExecBench or flashinfer-bench."
     ),
 ]
 _Out = Annotated[
@@ -66,7 +67,7 @@ _K = Annotated[
     list[int] | None, _kernelbench_option("--k", min=1, help="A k to report pass@k for. May be repeated.")
 ]
 _Jobs = Annotated[
-    int, _kernelbench_option(min=1, max=96, help="The number of samples to have in progress at once.")
+    int, typer.Option(min=1, max=96, help="The number of KernelBench samples or Solutions to judge at once.")
 ]
 
 
@@ -81,6 +82,8 @@ def batch(
     submitter: options.Submitter = None,
     tag: options.Tags = None,
     precision: options.Precision = None,
+    backward: options.Backward = False,
+    cases: options.Cases = None,
     problem: _Problem = None,
     mode: _Mode = None,
     entry_point: _EntryPoint = None,
@@ -100,6 +103,7 @@ def batch(
     settings = options.load_settings(url=url, device=device and device.value, problems_dir=problems)
     request_fields: dict[str, object] = {"hardware": hardware, "timeout_s": timeout, "fresh": fresh or None}
     request_fields |= {"submitter": submitter, "tags": tag, "precision": precision and precision.value}
+    request_fields |= {"backward": backward or None, "cases": cases}
     if is_kernelbench_run(path) or level is not None or k:
         if problem or mode or entry_point or not wait:
             raise KernelJudgeError(
@@ -111,6 +115,15 @@ def batch(
         summary = run.judge_run(settings, samples, folder, request_fields, jobs=jobs, ks=k or [])
         (print_json if as_json else run.print_summary)(summary)
         raise typer.Exit(1 if summary.without_verdict else 0)
+    if not entry_point and (files := solutions.find_solutions(path)):
+        if not wait:
+            raise KernelJudgeError("--no-wait does not go with Solutions.")
+        request_fields |= {"mode": mode, "problem": problem, "compete": submitter is not None}
+        folder = out_dir or (path if path.is_dir() else path.parent)
+        judged = solutions.judge_solutions(settings, files, folder, request_fields, jobs=jobs)
+        (print_json if as_json else solutions.print_summary)(judged)
+        raise typer.Exit(0 if all(one.is_final for one in judged.solutions) and not judged.invalid else 1)
+
     request_fields |= {
         "mode": mode,
         "entry_point": entry_point,

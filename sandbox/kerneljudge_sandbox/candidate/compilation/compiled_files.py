@@ -15,7 +15,7 @@ from types import ModuleType
 
 from torch.utils import cpp_extension
 
-from kerneljudge.models.files import COMPILED_SUFFIXES
+from kerneljudge.models.files import COMPILED_SUFFIXES, CompileOptions
 from kerneljudge_sandbox import toolchain
 from kerneljudge_sandbox.adapters.backends.tvm_ffi import EXPORT_MACRO
 from kerneljudge_sandbox.runtime.calls import SubmissionFault
@@ -47,13 +47,16 @@ _BINDING = """\
 #include "{file}"
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {{ {body} }}
 """
+_CUDA_AGENT_OPTIONS = CompileOptions(cuda_cflags=["-O3", "--use_fast_math"])
+_MODULE_NAME = re.compile(r"\bPYBIND11_MODULE\s*\(\s*(?!TORCH_EXTENSION_NAME)([A-Za-z_]\w{0,99})\s*,")
 _DRIVER_CALL = re.compile(r"\bcu[A-Z]\w+\s*\(")
 
 
 class CompiledFiles:
     """The builder of a submission's files. It is also the finder that `sys.meta_path` asks for them."""
 
-    def __init__(self, files: Mapping[str, str]) -> None:
+    def __init__(self, files: Mapping[str, str], options: CompileOptions | None) -> None:
+        self._options = options
         self._folder = submission_folder()
         self._files = {path: text for path, text in files.items() if not path.endswith(".py")}
         included = {
@@ -76,7 +79,7 @@ class CompiledFiles:
         has_module = self._first_with("PYBIND11_MODULE", "REGISTER_BINDING", EXPORT_MACRO)
         if has_module or defined:
             binding = None if has_module else (path, f'module.def("{defined}", &{defined});')
-            module = self._build("submission", ["-O3"], binding)
+            module = self._build(self._module_name(), CompileOptions(), binding)
             if name := next((name for name in names if hasattr(module, name)), None):
                 return getattr(module, name)
         raise SubmissionFault(
@@ -92,25 +95,39 @@ class CompiledFiles:
         """Leave it to Python to make an empty module."""
 
     def exec_module(self, module: ModuleType) -> None:
-        built = self._build(module.__name__, ["-O3", "--use_fast_math"])  # The flags that CUDA-Agent uses.
+        built = self._build(module.__name__, _CUDA_AGENT_OPTIONS)
         names = getattr(built, "__dict__", {})
         vars(module).update({name: names[name] for name in names if not name.startswith("_")})
         vars(module)["__getattr__"] = partial(getattr, built)
 
-    def _build(self, name: str, cuda_flags: list[str], binding: tuple[str, str] | None = None) -> object:
+    def _build(self, name: str, defaults: CompileOptions, binding: tuple[str, str] | None = None) -> object:
         """Build and load the files. `binding` is a file, and the code that binds its function."""
-        options = {"extra_include_paths": [str(self._folder)], "extra_ldflags": self._driver_flags()}
+        flags = self._options or defaults
+        ld_flags, headers = self._libraries(flags.ld_flags)
+        options = {"extra_include_paths": [str(self._folder), *headers], "extra_ldflags": ld_flags or None}
         if self._first_with(EXPORT_MACRO):
             sources = [str(self._folder / path) for path in self._sources]
             load = importlib.import_module("tvm_ffi.cpp").load
-            return load(name, sources=sources, extra_cuda_cflags=cuda_flags[1:], **options)
+            cuda_flags = [flag for flag in flags.cuda_cflags if not flag.startswith("-O")]  # It sets its own.
+            return load(
+                name,
+                sources=sources,
+                extra_cflags=flags.cflags,
+                extra_cuda_cflags=cuda_flags,
+                **options,
+            )
         if registering := self._first_with("REGISTER_BINDING"):
             if _REGISTRY_FILE not in self._files:
                 (self._folder / _REGISTRY_FILE).write_text(_REGISTRY, encoding="utf-8")
             binding = None if self._first_with("PYBIND11_MODULE") else (registering, _DEFINE_REGISTERED)
         paths = self._sources if binding is None else self._with_binding(*binding)
         sources = [str(self._folder / path) for path in paths]
-        return cpp_extension.load(name, sources, ["-O3"], cuda_flags, **options)  # type: ignore[arg-type]
+        return cpp_extension.load(name, sources, flags.cflags, flags.cuda_cflags, **options)  # type: ignore[arg-type]
+
+    def _module_name(self) -> str:
+        """The name that the files give their module, without which Python could not import it."""
+        found = (_MODULE_NAME.search(only_code(text)) for text in self._files.values())
+        return next((match[1] for match in found if match), "submission")
 
     def _with_binding(self, path: str, body: str) -> list[str]:
         """The sources, with one of them replaced by a file that includes it and then defines the module."""
@@ -124,8 +141,15 @@ class CompiledFiles:
         compiled = (path for path in self._files if path.endswith(COMPILED_SUFFIXES))
         return next((path for path in compiled if used.search(only_code(self._files[path]))), None)
 
-    def _driver_flags(self) -> list[str] | None:
-        """The flags that link CUDA's driver, if the files call it, as they must to make a TMA descriptor."""
-        if not any(_DRIVER_CALL.search(only_code(text)) for text in self._files.values()):
-            return None
-        return [f"-L{toolchain.cuda_home()}/lib64/stubs", "-lcuda"]
+    def _libraries(self, given: list[str]) -> tuple[list[str], list[str]]:
+        """The linker's flags, with the places of the libraries that they name, and the folders of headers.
+
+        CUDA's driver is linked if the files call it, as they must to make a TMA descriptor.
+        """
+        flags, headers = [flag for flag in given if flag != "-lcuda"], []
+        if "-lcudnn" in flags and (library := toolchain.cudnn_library()):
+            flags = [str(library) if flag == "-lcudnn" else flag for flag in flags]
+            headers = [str(library.parent.parent / "include")]
+        if any(_DRIVER_CALL.search(only_code(text)) for text in self._files.values()):
+            flags += [f"-L{toolchain.cuda_home()}/lib64/stubs", "-lcuda"]
+        return flags, headers

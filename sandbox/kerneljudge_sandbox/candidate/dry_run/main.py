@@ -147,8 +147,10 @@ class _Trial:
             callee = construct(callee, findings.constructor.unpack())
             if isinstance(callee, torch.nn.Module):
                 callee = callee.to("cuda", DTYPES[run.precision] if run.precision else None)
+        if run.backward:  # The forward pass still compiles its kernels.
+            self._doubt.add("gradients")
         with torch.no_grad():
-            callee(*findings.call.unpack())
+            callee(*findings.call.unpack(), *findings.destinations.unpack())
 
     def _is_certain(self, error: BaseException) -> bool:
         """Whether a candidate that had come as far would get the same error."""

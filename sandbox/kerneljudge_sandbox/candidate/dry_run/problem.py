@@ -36,6 +36,7 @@ class _Layout(Model):
     stride: tuple[int, ...]
     offset: int
     """Its offset in its storage. Unless that is zero, the real argument may be misaligned."""
+    requires_grad: bool = False
 
 
 class Arguments(Model):
@@ -47,7 +48,9 @@ class Arguments(Model):
     def unpack(self) -> Any:
         """The arguments, with new tensors."""
         tensors = [
-            torch.empty_strided(each.shape, each.stride, dtype=getattr(torch, each.dtype), device=GPU)
+            torch.empty_strided(
+                each.shape, each.stride, dtype=getattr(torch, each.dtype), device=GPU
+            ).requires_grad_(each.requires_grad)
             for each in self.layouts
         ]
         return unpack(self.packed, tensors)
@@ -60,6 +63,8 @@ class ProblemFindings(Model):
     default_dtype: str
     constructor: Arguments
     call: Arguments
+    destinations: Arguments = Arguments()
+    """With destination passing, the tensors for the outputs."""
     has_exact_arguments: bool
     """Whether the referee's arguments can differ from these only in their tensors' values."""
     weight_bytes: int | None = None
@@ -105,18 +110,22 @@ def _examine(run: DryRun) -> ProblemFindings:
         is_exact = doubt.reason is None
         constructor, call = _described(given, dtype), _described(drawn, dtype)
         weight_bytes = call_bytes = None
+        destinations = Arguments()
         # If the reference fails, the arguments are still of use for compiling the submission's kernels.
         with contextlib.suppress(BaseException), watcher.watching(modules, lambda _: False):
             callee = names[problem.entry]
             if problem.is_module:
                 callee = construct(callee, constructor.unpack()).to(GPU, dtype)
             weight_bytes = weight_bytes_of(callee)
-            call_bytes = _call(callee, call.unpack(), problem.output_arguments)
+            call_bytes, returned = _call(callee, call.unpack(), problem.output_arguments)
+            if run.destination_passing:
+                destinations = _described([output.new_empty(output.shape) for output in returned], None)
     return ProblemFindings(
         public_code=public_code(source),
         default_dtype=dtype_name(torch.get_default_dtype()),
         constructor=constructor,
         call=call,
+        destinations=destinations,
         has_exact_arguments=is_exact and not any(t.offset for t in constructor.layouts + call.layouts),
         weight_bytes=weight_bytes,
         call_bytes=call_bytes,
@@ -125,13 +134,15 @@ def _examine(run: DryRun) -> ProblemFindings:
     )
 
 
-def _call(reference: Any, arguments: list[Any], written: list[int]) -> int:
-    """Call the reference, and return the size of its inputs and outputs."""
+def _call(reference: Any, arguments: list[Any], written: list[int]) -> tuple[int, list[Any]]:
+    """Call the reference, and return the size of its inputs and outputs, and the tensors that it returns."""
     with torch.no_grad():
-        outputs = leaves([reference(*arguments), [arguments[position] for position in written]])
+        returned = leaves(reference(*arguments))
+    outputs = leaves([returned, [arguments[position] for position in written]])
     if not outputs or not all(isinstance(output, torch.Tensor) for output in outputs):
         raise TypeError("the reference must return tensors")
-    return sum(value.nbytes for value in [*leaves(arguments), *outputs] if isinstance(value, torch.Tensor))
+    tensors = (value for value in [*leaves(arguments), *outputs] if isinstance(value, torch.Tensor))
+    return sum(tensor.nbytes for tensor in tensors), returned
 
 
 def _described(arguments: object, dtype: torch.dtype | None) -> Arguments:
@@ -140,8 +151,15 @@ def _described(arguments: object, dtype: torch.dtype | None) -> Arguments:
         raise TypeError("the arguments must be a list")
     tensors: list[torch.Tensor] = []
     packed = pack(list(arguments), tensors)
-    layouts = [
-        _Layout(dtype=dtype_name(t.dtype), shape=t.shape, stride=t.stride(), offset=int(t.storage_offset()))
-        for t in (tensor.to(GPU, dtype if tensor.is_floating_point() else None) for tensor in tensors)
-    ]
-    return Arguments(packed=packed, layouts=layouts)
+
+    def layout(given: torch.Tensor) -> _Layout:
+        tensor = given.to(GPU, dtype if given.is_floating_point() else None)
+        return _Layout(
+            dtype=dtype_name(tensor.dtype),
+            shape=tensor.shape,
+            stride=tensor.stride(),
+            offset=int(tensor.storage_offset()),
+            requires_grad=given.requires_grad,
+        )
+
+    return Arguments(packed=packed, layouts=list(map(layout, tensors)))

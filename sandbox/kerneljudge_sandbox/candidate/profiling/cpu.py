@@ -39,7 +39,7 @@ class CpuProfiler:
         self._overhead_us = 0.0
         self._writers: set[str] = set()
         self._operators: set[str] = set()
-        self._skips_own = False
+        self._skips_own: Callable[[], bool] = lambda: False
         interpreter.after_each_launch(self._record_interpreted)
 
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
@@ -60,10 +60,10 @@ class CpuProfiler:
                     setattr(owner, name, self._profiled(name, member))
         self._profile_operators(path)
 
-    def skip_own_kernels(self) -> None:
+    def skip_own_kernels(self, when: Callable[[], bool]) -> None:
         """Skip the Triton kernels, and the extensions' functions as a whole, which then return None."""
-        self._skips_own = True
-        interpreter.skip_launches(self._is_own_function)
+        self._skips_own = when
+        interpreter.skip_launches(lambda kernel: when() and self._is_own_function(kernel))
 
     def _profile_operators(self, path: Path) -> None:
         """Wrap the operators that a library has registered with torch: those whose names it contains."""
@@ -82,7 +82,7 @@ class CpuProfiler:
         """
 
         def profiled(*args: Any, **kwargs: Any) -> object:
-            if self._skips_own and name in self._writers:
+            if self._skips_own() and name in self._writers:
                 return None
             if self._launches is None:
                 return function(*args, **kwargs)

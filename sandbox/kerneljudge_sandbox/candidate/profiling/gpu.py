@@ -57,8 +57,9 @@ class GpuProfiler:
     def add_extension(self, path: Path, module: object) -> None:
         """Do nothing, since a library's kernels are known by their names."""
 
-    def skip_own_kernels(self) -> None:
-        LaunchSkipper(self._cupti, self._stream, functools.cache(self._ownership.owns))
+    def skip_own_kernels(self, when: Callable[[], bool]) -> None:
+        owns = functools.cache(self._ownership.owns)
+        LaunchSkipper(self._cupti, self._stream, lambda symbol: when() and owns(symbol))
 
     def _describe(self, symbol: bytes | str) -> tuple[str, bool]:
         """An activity's readable name, and whether it is one of the submission's own kernels."""

@@ -27,8 +27,8 @@ class KernelProfiler(Protocol):
 
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]: ...
 
-    def skip_own_kernels(self) -> None:
-        """Keep the submission's own kernels from running, for good. Any that still runs is reported."""
+    def skip_own_kernels(self, when: Callable[[], bool]) -> None:
+        """From now on, skip the own kernels whenever `when` says so. Any that still runs is reported."""
 
 
 def summarise_launches(

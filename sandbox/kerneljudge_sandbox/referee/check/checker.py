@@ -1,10 +1,12 @@
 """The check of a set of calls, after the candidate has made them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from kerneljudge_sandbox.ipc.candidate_messages import TensorSlot
+from kerneljudge.models.results import Mismatch
+from kerneljudge_sandbox.ipc.call_spec import TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import CheckFailed, CheckPassed
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.check.compare import Comparison, compare
@@ -19,6 +21,10 @@ _HUGE = 1000
 _POISON_NOTE = (
     " Such a value can come from an element that is never written, or from a read outside a tensor: that "
     "memory is filled with NaN or huge numbers."
+)
+_NO_GRADIENT_NOTE = (
+    " The gradient is missing: backward returns None for it, or no parameter has the reference's name or "
+    "initial values."
 )
 
 
@@ -57,7 +63,13 @@ class Checker:
             return CheckFailed(fault="rule_violation", message=message)
         poison = self.input_poison
         if poison is not None and (overrun := self._buffers.overrun_input(self.calls[0], poison)) is not None:
-            message = f"A kernel wrote outside input tensor {overrun}. Check its bounds and masks."
+            destinations = self.calls[0].spec.destinations
+            which = (
+                f"output {destinations.index(overrun)}"
+                if overrun in destinations
+                else f"input tensor {overrun}"
+            )
+            message = f"A kernel wrote outside {which}. Check its bounds and masks."
             return CheckFailed(fault="rule_violation", message=message)
         pairs = list(zip(self.calls, outputs, strict=True))
         self._checked = [
@@ -124,26 +136,41 @@ class Checker:
     def _outcome(self) -> CheckPassed | CheckFailed:
         for checked in self._checked:
             if mismatch := _mismatch(checked):
-                return CheckFailed(fault="wrong_answer", message=mismatch + self._poison_note(checked))
+                found = Mismatch(kind="values", **_largest_errors(checked.comparisons))
+                return CheckFailed(
+                    fault="wrong_answer", message=mismatch + self._poison_note(checked), mismatch=found
+                )
         given = [
             c for checked in self._checked if checked.call.variant == "given" for c in checked.comparisons
         ]
         used = [comparison.tolerance_used for checked in self._checked for comparison in checked.comparisons]
         constant_output = self._generator.constant_output if self._generator else None
         return CheckPassed(
-            max_abs_error=max((comparison.max_abs_error for comparison in given), default=0),
+            **_largest_errors(given),
             tolerance_used=None if self._generator and self._generator.uses_checker else min(max(used), 1),
             degenerate=bool(constant_output and constant_output.is_constant),
-            readings_us=[call.reading_us for call in self.timed or []],
+            readings_us=[reading_us for call in self.timed or [] for reading_us in call.readings_us],
         )
 
 
 def _mismatch(checked: _CheckedCall) -> str | None:
     for number, comparison in enumerate(checked.comparisons):
         if comparison.mismatch:
-            which = _name_output(checked.call, number) if len(checked.comparisons) > 1 else ""
-            return f"With {DESCRIPTIONS[checked.call.variant]}{which}: {comparison.mismatch}"
+            spec = checked.call.spec
+            which = f", in {spec.name_output(number)}" if len(checked.comparisons) > 1 else ""
+            is_gradient = number >= len(checked.outputs) - spec.gradients
+            is_missing = is_gradient and ValueStats(chunks(checked.outputs[number])).largest == 0
+            note = _NO_GRADIENT_NOTE if is_missing else ""
+            return f"With {DESCRIPTIONS[checked.call.variant]}{which}: {comparison.mismatch}{note}"
     return None
+
+
+def _largest_errors(comparisons: list[Comparison]) -> dict[str, Any]:
+    relative = (one.max_rel_error for one in comparisons if one.max_rel_error is not None)
+    return {
+        "max_abs_error": max((one.max_abs_error for one in comparisons), default=0),
+        "max_rel_error": max(relative, default=None),
+    }
 
 
 def _looks_poisoned(got: torch.Tensor, wanted: torch.Tensor) -> bool:
@@ -151,13 +178,6 @@ def _looks_poisoned(got: torch.Tensor, wanted: torch.Tensor) -> bool:
         return False
     is_huge = ValueStats(chunks(got)).largest > _HUGE * max(ValueStats(chunks(wanted)).largest, 1)
     return is_huge or bool(got.isnan().any() and not wanted.isnan().any())
-
-
-def _name_output(call: ExpectedCall, number: int) -> str:
-    returned = len(call.expected) - len(call.spec.written)
-    if number < returned:
-        return f", in output {number}"
-    return f", in input tensor {call.spec.written[number - returned]}, which the reference writes in place"
 
 
 def _in_order(data: torch.Tensor, slot: TensorSlot, order: list[int]) -> torch.Tensor:

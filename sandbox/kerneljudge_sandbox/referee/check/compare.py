@@ -7,17 +7,18 @@ the worst share, by their RMS, and by their bias.
 import math
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 
 from kerneljudge_sandbox.referee.check.local_scale import MIN_LINE_ELEMENTS, LocalScale
 from kerneljudge_sandbox.referee.check.mismatch_report import MismatchReport
-from kerneljudge_sandbox.referee.check.tolerance import OutputTolerance
+from kerneljudge_sandbox.referee.check.tolerance import Limits, OutputTolerance
 from kerneljudge_sandbox.referee.chunks import real, row_blocks
 
 _BIAS_BY_CHANCE = 4  # Standard errors of the mean.
+_OUTLIER_LIMITS = Limits(worst=4)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Comparison:
     """The largest share that was used of any of the limits."""
     mismatch: str | None
     """What is wrong, or None if the output passes."""
+    max_rel_error: float | None = None
+    """The largest relative error, which only a benchmark's own rule measures."""
 
 
 class ErrorBlock(NamedTuple):
@@ -53,10 +56,37 @@ def compare(
     for block in error_blocks(actual, expected, tolerance):
         stats.add(block, is_whole_needed=tolerance.is_default)
     used = stats.limits_used(tolerance)
+    if max(used.values()) > 1 and (by_workload := _used_of_workload(actual, expected, tolerance)) <= 1:
+        used = {"workload": by_workload}
     limit = next((name for name, share in used.items() if share > 1), None)
     mismatch = _describe(limit, actual, expected, tolerance) if limit and describe else limit
     highest = sys.float_info.max  # JSON has no infinity.
     return Comparison(min(stats.max_abs_error, highest), min(max(used.values()), highest), mismatch)
+
+
+def _used_of_workload(actual: torch.Tensor, expected: torch.Tensor, tolerance: OutputTolerance) -> float:
+    """The share that is used of the workload's tolerance, or infinity if there is none.
+
+    The benchmarks let the elements that miss it have any value, which would pass an unwritten tail. Here
+    they must be near enough for rounding.
+    """
+    if (rule := tolerance.of_workload) is None:
+        return math.inf
+    blocks = error_blocks(actual, expected, OutputTolerance(rule.rtol, rule.atol))
+    misses = sum(int((block.shares.abs() > 1).sum()) for block in blocks if block.shares is not None)
+    # As in the benchmarks, an output of few elements may have none that miss.
+    used = misses and misses / max(real(expected).numel() * (1 - rule.matched_share), 0.5)
+    if used > 1:
+        return used
+    rtol, atol = tolerance.rtol + rule.rtol, tolerance.atol + rule.atol
+    outliers = compare(
+        actual,
+        expected,
+        replace(tolerance, rtol=rtol, atol=atol, limits=_OUTLIER_LIMITS, of_workload=None),
+        describe=False,
+    )
+    is_capped = rule.max_error is not None and outliers.max_abs_error > rule.max_error
+    return math.inf if is_capped else max(used, outliers.tolerance_used)
 
 
 def error_blocks(

@@ -45,7 +45,7 @@ class Recheck:
 
     comparisons: list[Comparison]
     only_noise: bool
-    """Whether an output of the reference is nothing but its rounding error."""
+    """Whether every output of the reference is nothing but its rounding error."""
 
 
 @dataclass
@@ -96,19 +96,20 @@ def _try_higher_precision(
     repeated = reference.repeat(call.spec, call.copy_inputs(), call.state, precision)
     if repeated is None or not call.has_shapes(repeated.outputs):
         return False
-    only_noise = False
+    given, random = call.variant == "given", repeated.is_random
     for output in outputs:
         expected = call.expected[output.number]
         precise = repeated.outputs[output.number].to(expected.dtype)
-        given, random = call.variant == "given", repeated.is_random
-        has_cancelled = call.tolerances[output.number].least_scale > 0  # It is usually larger.
-        only_noise |= given and not random and not has_cancelled and is_only_noise(expected, precise)
         widened = allow_for_rounding(
             call.tolerances[output.number], expected, precise, given=given, random=random
         )
         output.tolerance = max(output.tolerance, widened, key=lambda found: (found.rtol, found.atol))
         output.compare_with(nearer_answer(output.actual, output.answer, precise))
-    return only_noise
+    return (given and not random) and all(
+        # An output with a least scale is usually larger, and has cancelled in this call.
+        tolerance.least_scale == 0 and is_only_noise(expected, precise.to(expected.dtype))
+        for expected, precise, tolerance in zip(call.expected, repeated.outputs, call.tolerances, strict=True)
+    )
 
 
 def _try_submitted_indices(reference: Reference, call: ExpectedCall, outputs: list[_FailedOutput]) -> None:

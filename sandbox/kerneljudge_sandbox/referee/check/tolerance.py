@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from kerneljudge_problems import Problem
+from kerneljudge_problems import Problem, WorkloadTolerance
 
 _SINGLE = 1e-4
 HALF = 1e-2
 _LARGEST = 1e300
+_MAX_WORKLOAD_ATOL = 0.25  # Of the output's RMS. Some workloads declare more than the outputs' whole size.
 # Formulas such as 1 + tanh(x) have an absolute error of this size, however small their result is.
 _SATURATION_ERROR = 1e-6
 
@@ -43,6 +44,8 @@ class OutputTolerance:
     scale_tol: float = 0
     least_scale: float = 0
     limits: Limits = Limits()
+    of_workload: WorkloadTolerance | None = None
+    """A second tolerance, by which an output that fails this one may still pass."""
 
     @property
     def is_default(self) -> bool:
@@ -94,8 +97,9 @@ class ToleranceRule:
     It remembers each output's usual scale, and uses that for an output that comes out small by cancellation.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, of_workload: WorkloadTolerance | None = None) -> None:
         self._problem = problem
+        self._of_workload = of_workload
         self._usual: dict[int, list[float]] = defaultdict(list)
 
     def tolerance(
@@ -111,12 +115,17 @@ class ToleranceRule:
         usual = statistics.median(self._usual[number] or [rms])
         # A variant can saturate whole rows, so there the scale is never less than the whole output's.
         least_scale = max(rms, usual) if not given or rms < usual / 2 else 0
-        default = default_tolerance(dtype, rms, least_scale=least_scale, allow_tf32=self._problem.allow_tf32)
+        # A workload's tolerance may allow TF32, and says nothing of how far that errs on a variant.
+        allow_tf32 = self._problem.allow_tf32 or (self._of_workload is not None and not given)
+        default = default_tolerance(dtype, rms, least_scale=least_scale, allow_tf32=allow_tf32)
+        # A declared one is for the problem's own inputs, so it grows with any that we have made larger.
+        growth = 1 if given or not usual or not dtype.is_floating_point else max(rms / usual, 1)
         if (declared := self._problem.tolerance_of(number)) is None or dtype == torch.bool:
-            return default
+            if self._of_workload is None or not dtype.is_floating_point:
+                return default
+            atol = min(self._of_workload.atol * growth, _MAX_WORKLOAD_ATOL * rms)
+            return replace(default, of_workload=self._of_workload.model_copy(update={"atol": atol}))
         rtol, atol = declared.rtol, declared.atol
         if is_cast:
             rtol, atol = max(rtol, default.rtol), max(atol, default.scale_tol * max(rms, usual))
-        # It was declared for the problem's own inputs, so it grows with any that we have made larger.
-        growth = 1 if given or not usual or not dtype.is_floating_point else max(rms / usual, 1)
         return OutputTolerance(rtol, min(atol * min(growth, _LARGEST), _LARGEST))

@@ -1,15 +1,13 @@
 """The referee's timed calls of a baseline. Like a submission's, they get new inputs at the same addresses."""
 
-from collections.abc import Callable
-
 import torch
 
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
+from kerneljudge_sandbox.ipc.call_spec import CallSpec
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall, calibration_call
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
 from kerneljudge_sandbox.referee.timing.baselines import Baselines, wall_time_us
-from kerneljudge_sandbox.runtime.calls import CALIBRATION_CALLEE, prepare_call
+from kerneljudge_sandbox.runtime.calls import CALIBRATION_CALLEE, PreparedCall, prepare_call
 from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 
@@ -31,10 +29,10 @@ class BaselineCalls:
             self._drawn = [self._generator.draw_inputs() for _ in range(calls)]
             synchronise(self._generator.reference.device)
 
-    def time_without_gpu(self, name: str) -> float:
-        """Make one call of a baseline on a worker that has no GPU, and return its time."""
+    def time_without_gpu(self, name: str) -> list[float]:
+        """Make one call of a baseline on a worker that has no GPU, and return the time of each pass."""
         with self.baselines.prepared_call(name, *self._new_inputs()) as call:
-            return wall_time_us(call)
+            return list(map(wall_time_us, call.passes))
 
     def run_behind_gate(self, gate: Gate, name: str, calls: int) -> None:
         """Make calls of a baseline for the baseline timer to time."""
@@ -55,9 +53,9 @@ class BaselineCalls:
         return call.spec, self._buffers.place_inputs(call)
 
 
-def _run_call(gate: Gate, number: int, spec: CallSpec, call: Callable[[], object]) -> None:
+def _run_call(gate: Gate, number: int, spec: CallSpec, call: PreparedCall) -> None:
     synchronise("cuda")  # The inputs must be complete before the baseline timer flushes the cache.
-    gate.begin_call(number, spec)
-    _outputs = call()  # They are kept until the clock stops, as a submission's are.
-    gate.signal_finished(number)
-    gate.end_call(number)
+    outputs = []  # They are kept until the clock stops, as a submission's are.
+    for pass_number, run in zip(gate.passes_of(number, spec), call.passes, strict=True):
+        outputs.append(run())
+        gate.signal_finished(pass_number)

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 
 from kerneljudge_sandbox.adapters import torch_internals
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
+from kerneljudge_sandbox.ipc.call_spec import CallSpec
 from kerneljudge_sandbox.ipc.referee_messages import LoadProblem
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.module_state import copy_model, copy_model_to_cpu, to_cpu
 from kerneljudge_sandbox.referee.reference import ProblemFault, Reference, attributing_to_problem
 from kerneljudge_sandbox.referee.torch_flags import fp32_precision
-from kerneljudge_sandbox.runtime.arguments import unpack
-from kerneljudge_sandbox.runtime.calls import prepare_call
+from kerneljudge_sandbox.runtime.calls import PreparedCall, arguments_of, prepare_call
 
 _CPU_CALLS = 10
 _CPU_US = 1_000_000
@@ -51,13 +50,13 @@ class Baselines:
         return names
 
     @contextlib.contextmanager
-    def prepared_call(
-        self, name: str, spec: CallSpec, tensors: list[torch.Tensor]
-    ) -> Iterator[Callable[[], object]]:
-        """Yield a function that does all of a call's timed work. Call it within the block."""
+    def prepared_call(self, name: str, spec: CallSpec, tensors: list[torch.Tensor]) -> Iterator[PreparedCall]:
+        """Yield a call of the baseline. Make it within the block."""
         with attributing_to_problem(f"its baseline {name}"):
             if make := self._reference.baselines.get(name):
-                yield self._reference.call_alone(lambda: make(*unpack(spec.arguments, tensors)))
+                with torch.set_grad_enabled(spec.backward is not None):
+                    run = self._reference.call_alone(lambda: make(*arguments_of(spec, tensors)))
+                yield prepare_call(lambda *_: run(), spec, tensors) if spec.backward else PreparedCall([run])
             else:
                 with fp32_precision("tf32") if name == "tf32" else contextlib.nullcontext():
                     yield prepare_call(self._callees[name], spec, tensors)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
+from kerneljudge_sandbox.ipc.call_spec import Pass
 from kerneljudge_sandbox.referee.chunks import as_words
 from kerneljudge_sandbox.referee.expected_call import ExpectedCall
 from kerneljudge_sandbox.referee.shared_buffers import SharedBuffers
-from kerneljudge_sandbox.runtime.timing.clock import CallAbandoned, Clock, Copy
+from kerneljudge_sandbox.runtime.timing.clock import CallAbandoned, Clock, Copy, TimedPass
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag
 
 
@@ -17,7 +18,8 @@ from kerneljudge_sandbox.runtime.timing.sync_flags import Flag
 class TimedCall:
     """One call that the clock has timed."""
 
-    reading_us: float
+    readings_us: list[float]
+    """The reading for each pass."""
     outputs: list[torch.Tensor]
     """The outputs' bytes, as they were when the clock stopped."""
     changed_input: int | None
@@ -38,28 +40,35 @@ class TimedRound:
 
     def run(self) -> list[TimedCall]:
         """Time the calls in turn. The list is short if the candidate has not made them all as it should."""
-        timed = []
+        timed, passes = [], len(self._calls[0].spec.passes)
         try:
-            for number, (call, outputs) in enumerate(zip(self._calls, self._outputs, strict=True), 1):
-                timed.append(self._time_call(number, call, outputs))
+            for number, (call, outputs) in enumerate(zip(self._calls, self._outputs, strict=True)):
+                timed.append(self._time_call(1 + number * passes, call, outputs))
         except CallAbandoned:
-            self._clock.release_all(len(self._calls))
+            self._clock.release_all(passes * len(self._calls))
         return timed
 
-    def _time_call(self, number: int, call: ExpectedCall, outputs: list[torch.Tensor]) -> TimedCall:
+    def _time_call(self, first: int, call: ExpectedCall, outputs: list[torch.Tensor]) -> TimedCall:
         inputs = [
             Copy(*as_words(data, self._buffers.bytes_at(slot.offset, slot.size_bytes)))
             for data, slot in zip(call.inputs, call.spec.inputs, strict=True)
         ]
         read_positions = functools.partial(self._clock.flags.read_positions, len(outputs))
-        expected = list(self._copies(self._buffers.expected_positions(call.spec.outputs), outputs))
-        reading_us = self._clock.read(
-            number, inputs, lambda: self._copies(read_positions(), outputs), expected
-        )
+        expected = self._buffers.expected_positions(call.spec.outputs)
+
+        def timed_pass(part: Pass) -> TimedPass:
+            targets = outputs[part.outputs]
+            return TimedPass(
+                inputs[part.inputs],
+                lambda: self._copies(read_positions()[part.outputs], targets),
+                list(self._copies(expected[part.outputs], targets)),
+            )
+
+        readings_us = self._clock.read(first, list(map(timed_pass, call.spec.passes)))
         self._buffers.record_positions(call.spec.outputs, read_positions())
         changed_input = self._buffers.changed_input(call)  # Before the next call's inputs replace these.
-        self._clock.flags.set(Flag.COLLECTED, number)
-        return TimedCall(reading_us, outputs, changed_input)
+        self._clock.flags.set(Flag.COLLECTED, first + len(readings_us) - 1)
+        return TimedCall(readings_us, outputs, changed_input)
 
     def _copies(self, positions: list[int], outputs: list[torch.Tensor]) -> Iterator[Copy]:
         for position, target in zip(positions, outputs, strict=False):

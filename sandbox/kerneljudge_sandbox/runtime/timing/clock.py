@@ -35,6 +35,17 @@ class Copy(NamedTuple):
     target: torch.Tensor
 
 
+class TimedPass(NamedTuple):
+    """The copies before and after one pass of a call."""
+
+    inputs: list[Copy]
+    """Those that put its inputs in place."""
+    outputs: Callable[[], Iterable[Copy]]
+    """Gives those that collect its outputs. It is called when the pass is queued."""
+    expected: list[Copy]
+    """What `outputs` will probably give, or else empty."""
+
+
 class CallAbandoned(Exception):
     """The end of a wait for a call that will not be made or finished."""
 
@@ -53,34 +64,35 @@ class Clock:
         self._limits_us: list[float] = []
         """For each step of the current call, the time above which it counts."""
 
-    def read(
-        self, number: int, inputs: list[Copy], outputs: Callable[[], Iterable[Copy]], expected: list[Copy]
-    ) -> float:
-        """Time a call, and return the reading in µs. It includes two context switches.
+    def read(self, first: int, passes: list[TimedPass]) -> list[float]:
+        """Time a call, and return the reading in µs for each pass. Each includes two context switches.
 
-        `inputs` put the call's inputs in place. `outputs` is called when the call is queued, and gives the
-        copies that collect its outputs. `expected` is what it will probably give, or else empty.
-        Afterwards set `Flag.COLLECTED`, to let the next call start.
+        `first` is the number of its first pass. The steps of all passes follow each other with no gap, so
+        there is no untimed moment between them. Afterwards set `Flag.COLLECTED`, to let the next call start.
         """
-        queueing_us = min(_QUEUEING_US + _QUEUEING_US_PER_COPY * len(inputs), _MAX_QUEUEING_US)
-        parts = list(self._steps_of(inputs))
+        copies = sum(len(part.inputs) for part in passes)
+        queueing_us = min(_QUEUEING_US + _QUEUEING_US_PER_COPY * copies, _MAX_QUEUEING_US) * len(passes)
+        inputs, ends = [list(self._steps_of(part.inputs)) for part in passes], [0]
         with self._stream.as_current():
-            self._await(lambda: self.flags.is_set(Flag.STARTED, number))
-            self.flags.wait_for(Flag.QUEUED, number, HOST_LEAD_US / 1e6)
+            self._await(lambda: self.flags.is_set(Flag.STARTED, first))
+            self.flags.wait_for(Flag.QUEUED, first + len(passes) - 1, len(passes) * HOST_LEAD_US / 1e6)
             self._start(queueing_us)
-            self._copy(parts)
-            self._flush_cache()
-            self._let_call_run(number)
-            self._collect(number, outputs, expected)
-        return self._counted_us()
+            for number, (part, steps) in enumerate(zip(passes, inputs, strict=True), first):
+                self._copy(steps)
+                self._flush_cache()
+                self._let_call_run(number)
+                self._collect(number, part.outputs, part.expected)
+                ends.append(len(self._limits_us))
+        counted_us = self._counted_us()
+        return [float(sum(counted_us[start:end])) for start, end in itertools.pairwise(ends)]
 
-    def release_all(self, calls: int) -> None:
-        """Set every flag for that many calls, so that nothing is left waiting in either process."""
+    def release_all(self, passes: int) -> None:
+        """Set every flag for that many passes, so that nothing is left waiting in either process."""
         is_idle = False
         while not is_idle:  # Until then, the steps that are queued may set the gate back.
             is_idle = cuda.cuStreamQuery(self._stream.handle)[0] != cuda.CUresult.CUDA_ERROR_NOT_READY
             for flag in Flag:
-                self.flags.set(flag, calls)
+                self.flags.set(flag, passes)
 
     def _start(self, queueing_us: float) -> None:
         cuda.cuCtxResetPersistingL2Cache()  # Persisting lines would outlast the flush. Older GPUs have none.
@@ -128,12 +140,12 @@ class Clock:
             self._events.append(checked(cuda.cuEventCreate(0)))
         checked(cuda.cuEventRecord(self._events[len(self._limits_us)], self._stream.handle))
 
-    def _counted_us(self) -> float:
-        """Wait for the last step, and add up those that count."""
+    def _counted_us(self) -> list[float]:
+        """Wait for the last step, and return the time of each, or 0 for one that does not count."""
         events = self._events[: len(self._limits_us) + 1]
         self._await(lambda: cuda.cuEventQuery(events[-1])[0] != cuda.CUresult.CUDA_ERROR_NOT_READY)
         steps_us = (1000 * checked(cuda.cuEventElapsedTime(*ends)) for ends in itertools.pairwise(events))
-        return float(sum(us for us, limit_us in zip(steps_us, self._limits_us, strict=True) if us > limit_us))
+        return [us * (us > limit_us) for us, limit_us in zip(steps_us, self._limits_us, strict=True)]
 
     def _limit_us(self, moved_bytes: int) -> float:
         return _INTERRUPTED_FACTOR * moved_bytes / self._bytes_per_us + _INTERRUPTED_US

@@ -6,8 +6,9 @@ The clock therefore sees the GPU's work, and not the time that Python takes to l
 import functools
 import math
 from collections import deque
+from collections.abc import Iterator
 
-from kerneljudge_sandbox.ipc.candidate_messages import CallSpec
+from kerneljudge_sandbox.ipc.call_spec import CallSpec
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, peak_bytes_per_us, synchronise
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
@@ -17,10 +18,7 @@ _HARDWARE_QUEUES = 8  # The default of CUDA_DEVICE_MAX_CONNECTIONS.
 
 
 class Gate:
-    """The gate in front of a process's timed calls.
-
-    For each, use `begin_call`, make the call, and then use `signal_finished` and `end_call`.
-    """
+    """The gate in front of a process's timed calls."""
 
     def __init__(self, stream: GpuStream) -> None:
         self.stream = stream
@@ -29,11 +27,31 @@ class Gate:
         self._were_late: deque[bool] = deque(maxlen=2)
         """For the latest calls, whether the host was still in the call when the gate opened."""
 
+    def passes_of(self, number: int, call: CallSpec) -> Iterator[int]:
+        """Yield the number of each pass of that call, from 1. For each, run it and use `signal_finished`."""
+        last = number * len(call.passes)
+        self.begin_call(last - 1 if call.backward else last, call)
+        if call.backward:
+            yield last - 1
+            self.begin_backward(last)
+        yield last
+        self.end_call(last)
+
     def begin_call(self, number: int, call: CallSpec) -> None:
         """Make all later work, on any stream, wait until the gate opens."""
         self.flags.set(Flag.STARTED, number)  # First, since any later step may wait for the GPU.
+        self._close(
+            number, in_each_queue=sum(slot.size_bytes for slot in call.inputs) > self._long_copy_bytes
+        )
+
+    def begin_backward(self, number: int) -> None:
+        """Have the forward pass's outputs collected, and make all later work wait for the next gate."""
+        self._signal_queued(number - 1)
+        self._close(number, in_each_queue=True)
+
+    def _close(self, number: int, *, in_each_queue: bool) -> None:
         self.flags.wait_on_stream(self.stream.handle, Flag.GATE, number)
-        if sum(slot.size_bytes for slot in call.inputs) > self._long_copy_bytes:
+        if in_each_queue:
             # A side stream that waits for another stream keeps the GPU, and would interrupt the copying of
             # the inputs. A wait for a flag does not, so one goes first in each hardware queue.
             for stream in self._stream_in_each_queue:
@@ -53,10 +71,13 @@ class Gate:
 
     def end_call(self, number: int) -> None:
         """Have the outputs collected, and wait for that."""
-        self.flags.set(Flag.QUEUED, number)
-        self._were_late.append(self.is_open(number))
+        self._signal_queued(number)
         synchronise("cuda")
         self.flags.wait_for(Flag.COLLECTED, number, math.inf)  # The worker enforces the time limit.
+
+    def _signal_queued(self, number: int) -> None:
+        self.flags.set(Flag.QUEUED, number)
+        self._were_late.append(self.is_open(number))
 
     @functools.cached_property
     def _stream_in_each_queue(self) -> list[object]:

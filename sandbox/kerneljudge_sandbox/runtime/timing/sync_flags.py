@@ -18,7 +18,8 @@ from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
 class Flag(IntEnum):
     """The stages of a timed call. Each value is the byte offset of a word in the shared memory.
 
-    That word holds the number, from 1, of the latest call to have reached the stage.
+    That word holds the number, from 1, of the latest call to have reached the stage. A call with a backward
+    pass takes two numbers.
     """
 
     STARTED = 0

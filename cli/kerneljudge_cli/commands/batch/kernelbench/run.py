@@ -13,9 +13,10 @@ from kerneljudge._shared.files import read_source
 from kerneljudge.models.base import Model
 from kerneljudge.settings import Settings
 from kerneljudge_cli import options
+from kerneljudge_cli.commands.batch.journal import Journal
 from kerneljudge_cli.commands.batch.kernelbench.metrics import RunMetrics, compute_metrics
 from kerneljudge_cli.commands.batch.kernelbench.result_files import write_results
-from kerneljudge_cli.commands.batch.kernelbench.run_folder import Journal, JudgedSample, Sample
+from kerneljudge_cli.commands.batch.kernelbench.run_folder import JudgedSample, Sample
 from kerneljudge_cli.connection import Connection, connect
 from kerneljudge_cli.display import notes, one_line, out, table
 from kerneljudge_cli.request_args import make_request
@@ -73,9 +74,10 @@ def judge_run(
     """
     versions = _versions_of_level(settings, samples)
     conditions = [request_fields[name] for name in ("hardware", "timeout_s", "precision")]
+    conditions += filter(None, [request_fields["backward"], request_fields["cases"]])
     keys = {sample: sample.key(versions[sample.problem], *conditions) for sample in samples}
-    journal = Journal(folder)
-    finished = {key for key, entry in journal.entries.items() if entry.is_final}
+    journal = Journal(folder, JudgedSample)
+    finished = journal.final_keys()
     if remaining := [sample for sample in samples if request_fields["fresh"] or keys[sample] not in finished]:
         done = len(samples) - len(remaining)
         with connect(settings) as service, progress_bar(len(samples), done) as show:

@@ -1,24 +1,20 @@
-"""A KernelBench run folder: its sample files, and the journal of those that have been judged."""
+"""A KernelBench run folder: its sample files, and their results."""
 
-import contextlib
 import hashlib
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 import yaml
-from pydantic import ValidationError
 
 from kerneljudge import KernelJudgeError, Result
 from kerneljudge._shared.files import read_source
-from kerneljudge.models.base import Model
 from kerneljudge.models.results import Precision
+from kerneljudge_cli.commands.batch.journal import JournalEntry
 from kerneljudge_cli.display import note_skipped
 from kerneljudge_problems.formats.kernelbench import name_of
 
-JOURNAL = "kerneljudge_results.jsonl"
 _SAMPLE_NAME = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")
 _OTHER_RUN_FILES = re.compile(
     r"\..*|__pycache__|.*_prompt\.txt|.*_config\.yaml|.*_results(\.earlier\d*)?\.jsonl?"
@@ -51,11 +47,9 @@ class Sample:
         return hashlib.sha256(repr((self.path.name, content, conditions)).encode()).hexdigest()
 
 
-class JudgedSample(Model):
+class JudgedSample(JournalEntry):
     """A sample's results under both rules, as one entry of the journal."""
 
-    file: str
-    key: str
     kernelbench: Result
     """The result under KernelBench's rule."""
     strict: Result
@@ -63,7 +57,6 @@ class JudgedSample(Model):
 
     @property
     def is_final(self) -> bool:
-        """Whether both results judge the sample itself. If not, the next run tries it again."""
         return all(result.verdict.judges_submission for result in (self.kernelbench, self.strict))
 
 
@@ -118,33 +111,3 @@ def precision_of_run(folder: Path) -> str | None:
             f"{file} has the precision {precision[:40]!r}. Give --precision fp32, fp16 or bf16."
         )
     return precision
-
-
-class Journal:
-    """An append-only file of the judged samples, from which an interrupted run resumes without loss."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / JOURNAL
-        self.entries: dict[str, JudgedSample] = {}
-        if self._path.is_file():
-            for line in self._path.read_bytes().splitlines():
-                with contextlib.suppress(ValidationError):  # A line that an interruption cut off.
-                    entry = JudgedSample.model_validate_json(line)
-                    self.entries[entry.key] = entry
-        self._append("")  # If the file is not writable, fail before anything is judged.
-
-    def add(self, entry: JudgedSample) -> None:
-        self._append(entry.model_dump_json() + "\n")
-        self.entries[entry.key] = entry
-
-    def _append(self, text: str) -> None:
-        """Appends text, on a new line if the file's last line was cut off."""
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("ab+") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-                file.write((b"" if file.read(1) in (b"", b"\n") else b"\n") + text.encode())
-        except OSError as error:
-            raise KernelJudgeError(
-                f"Cannot write {self._path}: {error.strerror}. Choose a folder with --out."
-            ) from error
