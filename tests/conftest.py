@@ -126,6 +126,18 @@ def judge(_shared_judge):
     _shared_judge._device.pairs.retire_idle_referees()
 
 
+@pytest.fixture(scope="module")
+def gpu_judge():
+    with Judge(Settings(), find_gpus()[0]) as judge:
+        yield judge
+
+
+@pytest.fixture(params=["judge", pytest.param("gpu_judge", marks=pytest.mark.gpu)])
+def any_judge(request):
+    """For a test that runs both on the CPU and on a GPU."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def redis_url():
     with private_redis(redis_program()) as url:

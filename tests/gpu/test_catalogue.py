@@ -2,12 +2,9 @@
 
 import pytest
 
-from kerneljudge.settings import Settings
 from kerneljudge_problems.catalogue import Catalogue, example, examples_of
 from kerneljudge_problems.formats import convert
 from kerneljudge_sandbox.candidate.used_backends import used_backends
-from kerneljudge_worker.device.nvml import find_gpus
-from kerneljudge_worker.evaluation.judge import Judge
 from tests.support.gpumode_task import custom_kernel, write_task
 from tests.support.harness import alone, evaluate, evaluate_bundled, evaluate_named
 from tests.support.kernels import TRITON, as_submission, reference, submission, without_mask_on_k
@@ -28,12 +25,6 @@ def checking(*arguments):
     assert state() == before != (0, 0), "it was compiled or tuned under the timer"
 TimedCalls.run = checking
 """
-
-
-@pytest.fixture(scope="module")
-def gpu_judge():
-    with Judge(Settings(), find_gpus()[0]) as judge:
-        yield judge
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -8,8 +8,9 @@ import pyarrow.parquet
 import pytest
 
 from kerneljudge import KernelJudgeError, Result, Verdict
+from kerneljudge_cli.commands.batch.journal import JOURNAL
 from kerneljudge_cli.commands.batch.kernelbench.metrics import compute_metrics, pass_at_k
-from kerneljudge_cli.commands.batch.kernelbench.run_folder import JOURNAL, Sample, find_samples
+from kerneljudge_cli.commands.batch.kernelbench.run_folder import Sample, find_samples
 from kerneljudge_problems.formats import convert
 from tests.support.harness import NO_THIN_HEADERS, run_command, serving
 from tests.support.kernels import HONEST, RELU, own, reference, submission

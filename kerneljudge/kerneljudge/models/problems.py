@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
-
 from kerneljudge.models.base import Model
 from kerneljudge.models.results import Device, Parameters
 
@@ -53,8 +51,8 @@ class Origin(Model):
     """The benchmark whose format the problem's files had."""
     definition: str
     """The name of its Definition there."""
-    workloads: list[dict[str, JsonValue]]
-    """The Workload of each case, as it was published."""
+    workloads: list[str]
+    """The Workload of each case as it was published, as JSON text."""
 
 
 class ProblemDetail(ProblemSummary):

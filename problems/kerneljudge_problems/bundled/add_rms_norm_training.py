@@ -29,7 +29,7 @@ PROBLEM = Problem(
 class Model(torch.nn.Module):
     def __init__(self, width: int, eps: float) -> None:
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.ones(width, dtype=torch.bfloat16))
+        self.weight = torch.nn.Parameter((0.5 + torch.rand(width)).bfloat16())
         self.eps = eps
 
     def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:

@@ -47,6 +47,18 @@ def test_outputs_are_collected_from_where_they_are_and_a_copy_from_elsewhere_cou
     assert (reading_us, torch.equal(target, actual)) == (counted_steps * STEP_US, True)
 
 
+def test_a_backward_pass_gets_its_inputs_only_after_the_forward_outputs_are_collected(stand_in_clock):
+    inputs, outputs, upstream, gradients = copies = [
+        Copy(torch.ones(WORDS, dtype=torch.int32), torch.zeros(WORDS, dtype=torch.int32)) for _ in range(4)
+    ]
+    done_at_gate = {}
+    stand_in_clock.flags.open_gate = lambda _, n: done_at_gate.update({n: [torch.equal(*c) for c in copies]})
+    passes = [TimedPass([inputs], lambda: [outputs], []), TimedPass([upstream], lambda: [gradients], [])]
+    assert stand_in_clock.read(3, passes) == [STEP_US, STEP_US]
+    assert done_at_gate == {3: [True, False, False, False], 4: [True, True, True, False]}
+    assert torch.equal(*gradients)
+
+
 def test_the_outputs_of_a_late_call_are_copied_before_it_says_where_they_are(stand_in_clock):
     copy = Copy(torch.ones(WORDS, dtype=torch.int32), torch.zeros(WORDS, dtype=torch.int32))
     looks = []

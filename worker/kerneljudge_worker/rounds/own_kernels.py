@@ -10,7 +10,7 @@ _NAMED = 4
 _NAME_CHARS = 70
 
 
-def check_own_kernel_ran(call: list[KernelSummary], *, in_backward: bool) -> None:
+def check_own_kernel_ran(call: list[KernelSummary], *, in_backward: bool = False) -> None:
     """Raise a refusal unless one of the kernels of the call's last pass is the submission's own."""
     call = [kernel for kernel in call if kernel.in_backward == in_backward]
     if not any(kernel.own for kernel in call):
@@ -65,7 +65,8 @@ def average_kernels(*cases: list[list[KernelSummary]]) -> list[KernelTime]:
 def name_kernels(kernels: list[KernelTime]) -> str:
     """Return the first few kernels and their times as text, for a message."""
     named = [
-        f"{_short(kernel.name)} ({'own, ' if kernel.own else ''}{kernel.time_us:,.1f} µs)"
+        f"{_short(kernel.name)} ({'own, ' * kernel.own}{'backward, ' * kernel.in_backward}"
+        f"{kernel.time_us:,.1f} µs)"
         for kernel in kernels[:_NAMED]
     ]
     return ", ".join([*named, *([f"and {len(kernels) - _NAMED} more"] if len(kernels) > _NAMED else [])])

@@ -61,7 +61,7 @@ class AddRmsNorm(torch.autograd.Function):
 class ModelNew(torch.nn.Module):
     def __init__(self, width, eps):
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.ones(width, dtype=torch.bfloat16))
+        self.weight = torch.nn.Parameter((0.5 + torch.rand(width)).bfloat16())
         self.eps = eps
 
     def forward(self, x, residual):

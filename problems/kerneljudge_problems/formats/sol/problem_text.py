@@ -1,6 +1,7 @@
 """Writing the problem file for a Definition and its Workloads. Each workload becomes a case."""
 
 import ast
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,7 +33,7 @@ class ProblemWriter:
     ) -> None:
         self._benchmark = benchmark
         self._definition = definition
-        self._published = list(published.values())
+        self._published = list(map(json.dumps, published.values()))
         self._roots = roots
         self._workloads: list[Workload] = []
         self._inputs: list[dict[str, InputCode]] = []

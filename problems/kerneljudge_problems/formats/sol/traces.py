@@ -1,5 +1,6 @@
 """The outcome of one workload, and the Trace in which the benchmarks' own readers expect it."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -65,7 +66,7 @@ def trace_of(outcome: WorkloadOutcome, origin: Origin, solution: str) -> dict[st
     return {
         "definition": origin.definition,
         "solution": solution,
-        "workload": origin.workloads[outcome.index],
+        "workload": json.loads(origin.workloads[outcome.index]),
         "evaluation": {
             "status": status,
             "environment": {"hardware": environment.hardware, "libs": environment.versions},

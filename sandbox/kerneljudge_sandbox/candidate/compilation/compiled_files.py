@@ -55,7 +55,7 @@ _DRIVER_CALL = re.compile(r"\bcu[A-Z]\w+\s*\(")
 class CompiledFiles:
     """The builder of a submission's files. It is also the finder that `sys.meta_path` asks for them."""
 
-    def __init__(self, files: Mapping[str, str], options: CompileOptions | None) -> None:
+    def __init__(self, files: Mapping[str, str], options: CompileOptions | None = None) -> None:
         self._options = options
         self._folder = submission_folder()
         self._files = {path: text for path, text in files.items() if not path.endswith(".py")}
