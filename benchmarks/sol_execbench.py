@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from kerneljudge import Result, SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_cli.connection import temporary_service
@@ -63,8 +65,11 @@ def solution_trials(checkout: Path, workloads: int) -> Iterator[list[Trial]]:
         if not (cases := sorted(order, key=lambda index: errors[index] is None)[:workloads]):
             order = quickest_first(checkout / "problems" / number)
             cases = [index for index in order if errors[index] == "COMPILE_ERROR"][:workloads]
-        if cases:
+        try:
             solution = Solution.model_validate(stored["submit"])
+        except ValidationError:  # SOL-ExecBench has refused these too.
+            continue
+        if cases and not solution.spec.entry_point.startswith("reference.py"):  # Those are the references.
             fields = {"problem": f"sol/{solution.definition}", **solution.request_fields(file.parent)}
             is_right = not any(errors[index] for index in cases)
             requests = (

@@ -191,6 +191,8 @@ def test_a_solution_has_its_benchmarks_defaults(tmp_path):
             "ld_flags": ["-lcuda"],
         },
     }
+    with pytest.raises(KernelJudgeError, match="languages: SOL-ExecBench refuses"):
+        read_solution(write(tmp_path / "mixed.json", solution(languages=["pytorch", "cuda_cpp"])))
     given["sources"][0]["path"] = "../main.py"
     with pytest.raises(KernelJudgeError, match="is not a file inside"):
         read_solution(write(tmp_path / "in/solution.json", given)).request_fields(tmp_path / "in")

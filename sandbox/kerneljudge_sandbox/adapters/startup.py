@@ -19,6 +19,7 @@ _TORCH = {
         "_dynamo.eval_frame.set_code_exec_strategy _dynamo.eval_frame._FrameExecStrategy"
     ),
     "torch._ops": "OpOverload.redispatch OpOverloadPacket OperatorBase",
+    "torch.autograd.graph": "_engine_run_backward",
     "torch.cuda": "_exchange_device _lazy_init _maybe_exchange_device",
     "torch.cuda._utils": "_nvrtc_compile",
     "torch.utils._device": "CURRENT_DEVICE _device_constructors",

@@ -195,3 +195,16 @@ def set_recompile_limit(limit: int) -> None:
 def without_compile(callee: object) -> object:
     """The module that `torch.compile` has wrapped, if it has. Its parameters have their own names."""
     return getattr(callee, "_orig_mod", callee)
+
+
+def run_backward(
+    outputs: list[torch.Tensor], upstream: list[torch.Tensor], targets: list[torch.Tensor]
+) -> list[torch.Tensor | None]:
+    """The gradients of the targets, as from `torch.autograd.grad` with `allow_unused`.
+
+    That function first checks the shapes with sympy, which takes longer than a small backward pass.
+    """
+    run: Any = torch.autograd.graph._engine_run_backward
+    return list(
+        run(tuple(outputs), tuple(upstream), False, False, tuple(targets), True, accumulate_grad=False)
+    )

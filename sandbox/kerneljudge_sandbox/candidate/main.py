@@ -175,15 +175,18 @@ class _Harness:
             timed_calls = TimedCalls(self._gate, self.exporter, self._arena)
             for number, spec in enumerate(instruction.calls, 1):
                 timed_calls.run(number, spec, self._prepare(spec), finished)
+        elif instruction.moves_inputs:
+            with self._arena.moved(instruction.calls[0].inputs) as tensors:
+                finished = self._run_call(instruction, self._prepare(instruction.calls[0], tensors))
         else:
-            finished = self._run_call(instruction)
+            finished = self._run_call(instruction, self._prepare(instruction.calls[0]))
         return finished.model_copy(update={"has_new_outputs": self.exporter.has_new_outputs})
 
-    def _run_call(self, instruction: RunCalls) -> CallsFinished:
+    def _run_call(self, instruction: RunCalls, prepared: PreparedCall) -> CallsFinished:
         """Make one call. The outputs of each pass are copied to the arena before the next pass begins."""
         (spec,), is_profiled = instruction.calls, instruction.run_mode == "profiled"
         host_us, kernels = list[float](), list[KernelSummary]()
-        for number, (run, part) in enumerate(zip(self._prepare(spec).passes, spec.passes, strict=True)):
+        for number, (run, part) in enumerate(zip(prepared.passes, spec.passes, strict=True)):
             self._is_before_backward = number + 1 < len(spec.passes)
             call = functools.partial(self._call_and_check, run, spec, part, host_us)
             if instruction.poison is not None:
@@ -219,8 +222,8 @@ class _Harness:
             self._gate.stream.join_other_streams()
         return checked_outputs(returned, spec, part, self._device)
 
-    def _prepare(self, spec: CallSpec) -> PreparedCall:
-        tensors, callee = [self._arena.tensor(slot) for slot in spec.inputs], self._callee
+    def _prepare(self, spec: CallSpec, moved: list[torch.Tensor] | None = None) -> PreparedCall:
+        tensors, callee = moved or [self._arena.tensor(slot) for slot in spec.inputs], self._callee
         if spec.destinations:
             callee = writing_to([tensors[index] for index in spec.destinations], callee)
         return prepare_call(callee, spec, tensors, self._renamed)

@@ -1,12 +1,13 @@
 """The backward pass of a call, which the referee and the candidate both leave to autograd."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from kerneljudge_sandbox.adapters import torch_internals
-from kerneljudge_sandbox.ipc.call_spec import CallSpec
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, TensorSlot
 
 
 def trainable_parameters(callee: object) -> dict[str, torch.Tensor]:
@@ -25,27 +26,28 @@ def gradients_of(
     autograd, a gradient that the pass does not give is zero.
     """
     assert call.backward is not None
-    own, slots = trainable_parameters(callee), call.outputs[-call.gradients :]
+    own, upstream = trainable_parameters(callee), tensors[call.passes[-1].inputs]
     targets = [tensors[index] for index in call.requires_grad]
     targets += [own.get(renamed.get(name, name)) for name in call.backward.parameters]
-    if slots:  # A baseline's call has none.
-        device = tensors[-1].device
-        targets = [
-            torch.empty(slot.shape, dtype=getattr(torch, slot.dtype), device=device, requires_grad=True)
-            if target is None
-            else target
-            for target, slot in zip(targets, slots, strict=True)
-        ]
+    present = [target for target in targets if target is not None]
     with torch.autograd.set_multithreading_enabled(False):  # Waking autograd's thread would be timed.
-        found = torch.autograd.grad(
-            [outputs[index] for index in call.backward.outputs],
-            [target for target in targets if target is not None],
-            tensors[call.passes[-1].inputs],
-            materialize_grads=True,
-        )
-    return [_in_shape(one, slot.shape) for one, slot in zip(found, slots, strict=True)] if slots else [*found]
+        differentiated = [outputs[index] for index in call.backward.outputs]
+        found = iter(torch_internals.run_backward(differentiated, upstream, present) if present else [])
+    gradients = [None if target is None else next(found) for target in targets]
+    if not call.outputs:  # The reference's first run and the baselines have no slots.
+        pairs = zip(gradients, targets, strict=True)
+        return [
+            torch.zeros_like(t) if gradient is None else gradient for gradient, t in pairs if t is not None
+        ]
+    slots = call.outputs[-call.gradients :]
+    return [
+        _fitted(gradient, slot, upstream[0].device) for gradient, slot in zip(gradients, slots, strict=True)
+    ]
 
 
-def _in_shape(gradient: torch.Tensor, shape: list[int]) -> torch.Tensor:
+def _fitted(gradient: torch.Tensor | None, slot: TensorSlot, device: torch.device) -> torch.Tensor:
     """The gradient in the reference's shape. A submission may keep a bias as (C,), say, and not (C, 1, 1)."""
-    return gradient.reshape(shape) if gradient.numel() == torch.Size(shape).numel() else gradient
+    if gradient is None:
+        return torch.zeros(slot.shape, dtype=getattr(torch, slot.dtype), device=device)
+    fits = list(gradient.shape) != slot.shape and gradient.numel() == math.prod(slot.shape)
+    return gradient.reshape(slot.shape) if fits else gradient

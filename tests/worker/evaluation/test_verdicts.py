@@ -147,7 +147,7 @@ def test_timed_calls_are_checked_too(judge):
 def test_verify_mode_measures_nothing(judge):
     result = evaluate(judge, HONEST)
     assert (result.score, result.time_us, result.speedup, result.timing_verified) == (None,) * 4
-    assert (result.cases[0].calls_checked, result.cases[0].outside_time_us) == (9, None)
+    assert (result.cases[0].calls_checked, result.cases[0].outside_time_us) == (10, None)
 
 
 def test_on_the_cpu_a_submission_cannot_shorten_its_time(judge):

@@ -14,7 +14,7 @@ from kerneljudge_worker.evaluation.state import EvaluationState
 from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.own_kernels import check_own_share, own_share
-from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
+from kerneljudge_worker.rounds.referee_proxy import RefereeFailure, WrongValues
 from kerneljudge_worker.rounds.rules import load_problem_instruction
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.history import CalibrationHistory
@@ -23,6 +23,7 @@ from kerneljudge_worker.timing.sampling import Sampler
 
 _PROFILED_CALLS = 2
 _SAMPLING_S = 0.5
+_MAX_MOVED_CALL_BYTES = 2 << 30
 _HIDDEN_CASE_MESSAGES = {
     Verdict.WRONG_ANSWER: "the output is wrong",
     Verdict.COMPILE_ERROR: "a kernel does not compile",
@@ -119,9 +120,13 @@ def _verify_cases(state: EvaluationState, rounds: RoundRunner, sampler: Sampler)
         with _naming_case(record):
             rounds.enter_case(record)
             _verify_variants(rounds, record)
+            for _ in range(rounds.rules.plain_calls):
+                rounds.run_round(record, ["given"], "plain")
             for _ in range(_PROFILED_CALLS):
                 rounds.profile_call(record)
             _verify_own_share(rounds, record, sampler)
+            if not rounds.rules.timed:
+                _verify_moved_inputs(rounds, record)
     return records
 
 
@@ -135,6 +140,19 @@ def _verify_variants(rounds: RoundRunner, record: CaseRecord) -> None:
     for variant in rounds.rules.variants:
         if rounds.run_round(record, [variant], run_mode, is_guarded=True).prepared.variants == [variant]:
             record.variants.append(variant)
+
+
+def _verify_moved_inputs(rounds: RoundRunner, record: CaseRecord) -> None:
+    """Check a call whose inputs are at new addresses. All others of the case have had the same ones.
+
+    It comes after the timing, so that no time depends on what a submission does about the move.
+    """
+    if record.call_bytes <= _MAX_MOVED_CALL_BYTES:
+        try:
+            rounds.run_round(record, ["given"], "plain", moves_inputs=True)
+        except WrongValues as refusal:
+            cause = "This call's inputs were at new addresses. A CUDA graph still reads the old ones."
+            raise refusal.reworded(f"{refusal} {cause}") from None
 
 
 def _verify_own_share(rounds: RoundRunner, record: CaseRecord, sampler: Sampler) -> None:
@@ -164,6 +182,7 @@ def _time_case(rounds: RoundRunner, timer: CaseTimer, record: CaseRecord, sampli
         rounds.enter_case(record)
         timer.time_case(record, sampling_s)
         _verify_own_share(rounds, record, timer.sampler)
+        _verify_moved_inputs(rounds, record)
 
 
 def _hidden_cases(state: EvaluationState, rounds: RoundRunner) -> list[HiddenCase]:

@@ -158,7 +158,8 @@ def _describe_host_bound(record: CaseRecord) -> str | None:
     """Return a sentence that says that the case's calls are bound by the host, if they are."""
     host_us = median(record.host_us or [0])
     kernels_us = sum(kernel.time_us for kernel in average_kernels(record.profiles))
-    if host_us <= _HOST_BOUND_FACTOR * kernels_us + _HOST_BOUND_US:
+    has_backward = any(kernel.in_backward for call in record.profiles for kernel in call)
+    if host_us <= _HOST_BOUND_FACTOR * kernels_us + _HOST_BOUND_US * (1 + has_backward):
         return None
     case = f" ({describe_case(record.parameters)[:100]})" if record.parameters else ""
     return (

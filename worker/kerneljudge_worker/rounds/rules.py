@@ -42,9 +42,15 @@ class Rules:
         return 2 if self.backward else 1
 
     @property
+    def plain_calls(self) -> int:
+        """The number of further calls in each case, which make up SOL-ExecBench's ten."""
+        return 6 if self.checks == "sol" else 0
+
+    @property
     def calls_per_case(self) -> int:
         """The usual number of calls of a case, when each is a round of its own."""
-        verifying = 3 + len(self.variants)  # A first call, the variants and two profiled calls.
+        # A first call, the variants, two profiled calls and one with moved inputs.
+        verifying = 4 + len(self.variants) + self.plain_calls
         timing = 5 + len(self.variants)  # A warm-up, three samples, a profiled call and the variants again.
         return verifying + self.timed * timing
 

@@ -166,6 +166,7 @@ class RoundRunner:
         run_mode: RunMode,
         *,
         is_guarded: bool = False,
+        moves_inputs: bool = False,
         turn: Turn = contextlib.nullcontext,
     ) -> Round:
         """Run and check one call for each of the variants, and add what was found to the record."""
@@ -177,6 +178,9 @@ class RoundRunner:
             raise self.referee.out_of_turn()
         self.call_bytes = prepared.message.call_bytes
         record.reference_us = min(record.reference_us, 1e6 * self.referee.latest_s / len(variants))
+        if moves_inputs:
+            run = prepared.message.run.model_copy(update={"moves_inputs": True})
+            prepared = MessageWithFiles(prepared.message.model_copy(update={"run": run}), prepared.files)
         finished = self._run(prepared, turn, record.call_us + record.reference_us)
         passed = finished.passed
         record.calls_checked += len(variants)

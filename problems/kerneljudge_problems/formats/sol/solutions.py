@@ -1,14 +1,22 @@
 """Reading a Solution's JSON, and turning it into the fields of a request."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from kerneljudge._shared.files import read_source
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
 from kerneljudge_problems.formats.sol.schema import Benchmark, parse_json, validate
+
+_CPP_LANGUAGES = {"cuda_cpp", "cutlass", "cudnn", "cublas"}
+
+
+def _check_languages(languages: list[str]) -> list[str]:
+    if len({language in _CPP_LANGUAGES for language in languages}) > 1:
+        raise ValueError("SOL-ExecBench refuses a Solution that names both C++ and Python languages")
+    return languages
 
 
 class _Source(Model):
@@ -25,6 +33,7 @@ class _CompileOptions(Model):
 
 
 class _Spec(Model):
+    languages: Annotated[list[str], AfterValidator(_check_languages)] = []
     language: str | None = None
     """flashinfer-bench's field. SOL-ExecBench has `languages`."""
     entry_point: str

@@ -1,0 +1,39 @@
+"""One call of each case has its inputs at new addresses, which a submission must follow."""
+
+import pytest
+
+from tests.support.harness import evaluate
+from tests.support.kernels import as_submission, reference, submission
+
+GRAPH = """
+if {key} not in graphs:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = x.relu()
+    graphs[{key}] = graph, out
+graph, out = graphs[{key}]
+graph.replay()
+return out.clone()
+"""
+
+
+@pytest.mark.parametrize("options", [{}, {"checks": "kernelbench"}, {"checks": "sol", "mode": "score"}])
+def test_reading_the_address_of_an_earlier_input_is_a_wrong_answer(judge, options):
+    result = evaluate(judge, submission("return first.setdefault('x', x).relu()", "first = {}"), **options)
+    assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True)
+
+
+def test_what_is_written_to_a_moved_input_is_still_checked(any_judge):
+    problem = reference("return x.mul_(2) + 1")
+    assert evaluate(any_judge, as_submission(problem), problem).verdict == "accepted"
+    source = submission(
+        "return x.relu() if seen.setdefault('x', x.data_ptr()) == x.data_ptr() else x.relu_()", "seen = {}"
+    )
+    assert "was changed" in evaluate(any_judge, source).message
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("key", "verdict"), [("x.shape", "wrong_answer"), ("x.data_ptr()", "accepted")])
+def test_a_cuda_graph_must_be_kept_by_its_inputs_address(gpu_judge, key, verdict):
+    result = evaluate(gpu_judge, submission(GRAPH.format(key=key), "graphs = {}"))
+    assert result.verdict == verdict, result.message
