@@ -84,7 +84,9 @@ def main() -> None:
     parser.add_argument("--references", action="store_true")
     parser.add_argument("--solutions", type=int, default=0, help="how many to judge")
     parser.add_argument("--workloads", type=int, default=2, help="how many of each problem's to run")
-    parser.add_argument("--only", nargs="*", help="problems' numbers, or solutions such as 3/cbfaa8f19884")
+    parser.add_argument(
+        "--only", nargs="*", default=[], help="problems' numbers, or solutions such as 3/cbfaa8f19884"
+    )
     arguments, started, counts = parser.parse_args(), time.monotonic(), Counter()
     checkout, workloads = arguments.checkout, arguments.workloads
     trials = list(
@@ -104,7 +106,7 @@ def main() -> None:
         )
 
     with temporary_service(Settings()) as service:
-        chosen = [trial for trial in trials if not arguments.only or trial.name in arguments.only]
+        chosen = [one for name in arguments.only for one in trials if one.name == name] or trials
         service.each(lambda trial: service.evaluate(trial.request), chosen, 16, show)
     for key, count in sorted(counts.items()):
         print(*key, count)

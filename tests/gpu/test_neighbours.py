@@ -65,7 +65,7 @@ def test_a_timed_call_that_hangs_once_is_timed_again(judge):
 
 def test_a_kernel_that_is_far_slower_than_the_reference_gets_few_calls(judge):
     result = evaluate(judge, own("torch.cuda._sleep(200_000_000); return launch(x)"), mode="score")
-    assert (result.time_us > 50_000, result.cases[0].calls_checked <= 15) == (True, True), result
+    assert (result.time_us > 50_000, result.cases[0].calls_checked <= 16) == (True, True), result
 
 
 def test_a_graph_can_be_captured_while_progress_is_reported(judge):

@@ -14,9 +14,9 @@ SIDE_STREAMS = "streams = [torch.cuda.Stream() for _ in range(4)]"
 BETWEEN_THE_PASSES = """
 from kerneljudge_sandbox.runtime.timing.gate import Gate
 honest_begin, honest_backward = Gate.begin_backward, Sine.backward
-def begin_with_work(gate, number):
+def begin_with_work(gate, number, call):
     Sine.cosine = Sine.x.cos()
-    honest_begin(gate, number)
+    honest_begin(gate, number, call)
 def backward(ctx, upstream):
     cosine = vars(Sine).get("cosine")
     Sine.cosine = None
@@ -56,7 +56,7 @@ def test_each_pass_takes_as_long_as_its_kernels(gpu_judge, name):
     assert result.speedup > 2, result.message
     for in_backward, time_us in enumerate([result.passes.forward_us, result.passes.backward_us]):
         kernels_us = sum(kernel.time_us for kernel in result.kernels if kernel.in_backward == in_backward)
-        assert time_us == pytest.approx(kernels_us, rel=0.1, abs=10), result.message
+        assert time_us == pytest.approx(kernels_us, abs=15), result.message
 
 
 @pytest.mark.parametrize("more", ["", SIDE_STREAMS], ids=["one stream", "side streams"])
@@ -65,7 +65,7 @@ def test_a_forward_pass_takes_as_long_as_it_does_alone_and_as_the_same_baseline(
         timed(gpu_judge, sine(more)).time_us,
         timed(gpu_judge, sine(more), backward=True).passes,
     )
-    assert passes.forward_us == pytest.approx(alone_us, abs=6)
+    assert passes.forward_us == pytest.approx(alone_us, abs=9)  # Giving up the GPU at a gate takes longer.
     assert passes.forward_us == pytest.approx(passes.baseline_forward_us, abs=6)
     assert passes.backward_us == pytest.approx(passes.baseline_backward_us, abs=6)
 

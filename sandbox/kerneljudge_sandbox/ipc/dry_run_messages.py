@@ -54,7 +54,7 @@ class DryRunFinished(Model):
     is_loaded: bool = False
     """Whether the submission was imported, and has an entry point."""
     call_bytes: _Bytes | None = None
-    """The size of the reference's inputs and outputs, if it ran."""
+    """The size of the reference's inputs and outputs. If it did not run, that of large inputs alone."""
     weight_bytes: _Bytes | None = None
     """The size of the reference's parameters and buffers, if it was constructed."""
 

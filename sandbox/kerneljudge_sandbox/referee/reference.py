@@ -186,7 +186,9 @@ class Reference:
             try:
                 with self.seeds.winning(seed), torch.device(self.device):
                     arguments = self._call_with_parameters("get_inputs")
-            except (RuntimeError, TypeError):
+            except (RuntimeError, TypeError) as error:
+                if is_out_of_resources(error):  # Gigabytes would take minutes to draw on the host.
+                    raise
                 with self.seeds.winning(seed):
                     arguments = self._call_with_parameters("get_inputs")
             if not isinstance(arguments, list | tuple):

@@ -134,6 +134,19 @@ def test_the_submission_sees_what_a_candidate_would(dry_run):
     assert (finished.call_bytes, finished.weight_bytes) == (2 * 5 * 8 * 2, (8 * 8 + 8) * 2)
 
 
+def test_a_function_gets_its_destinations_and_inputs_that_require_a_gradient(dry_run):
+    problem = "import torch\ndef f(x): return x.sum(0)\ndef get_inputs(): return [torch.rand(3, 2)]"
+    problem = problem.replace("2)]", "2, requires_grad=True)]")
+    source = "def f(x, out): raise ValueError(x.requires_grad, list(out.shape))"
+    finished = dry_run(source, problem, problem=Problem(entry="f"), destination_passing=True).finished
+    assert finished.failure.message.endswith("ValueError: (True, [2])")
+
+
+def test_large_inputs_are_reported_even_if_the_reference_needs_their_values(dry_run):
+    problem = "import torch\ndef f(x): return x.nonzero()\ndef get_inputs(): return [torch.rand(1 << 30)]"
+    assert dry_run("def f(x): pass", problem, problem=Problem(entry="f")).finished.call_bytes == 4 << 30
+
+
 def test_a_function_is_called_without_a_constructor(dry_run):
     problem = "import torch\ndef double(x): return 2 * x\ndef get_inputs(): return [torch.rand(3)]"
     finished = dry_run("def double(x): return x.shape[1]", problem, problem=Problem(entry="double")).finished

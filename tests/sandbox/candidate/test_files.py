@@ -169,3 +169,11 @@ def test_the_sections_of_a_cuda_agent_reply_become_files(around, newline):
         "submission.py": IMPORTING,
     }
     assert extracted.part == reply.removesuffix("\n")
+
+
+def test_a_request_gives_the_flags_and_the_files_may_name_their_module(judge):
+    main = f'{HEADER}#include "forward.cpp"\nPYBIND11_MODULE(mine, m) {{ m.def("run", &FUNCTION); }}\n'
+    files = {"kernel.cpp": KERNEL, "forward.cpp": FORWARD, "main.cpp": main}
+    options = {"cflags": ["-DFUNCTION=forward"], "ld_flags": ["-lcuda"]}
+    result = evaluate_files(judge, files, "main.cpp::run", compile_options=options)
+    assert (result.verdict, result.extensions[0].name) == ("accepted", "mine"), result.message

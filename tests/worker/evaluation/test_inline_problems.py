@@ -1,9 +1,12 @@
 """A whole problem in a request's `reference`, and constructors that take configuration objects."""
 
 import pytest
+import torch
 
+from kerneljudge_problems import Problem
 from tests.support.harness import evaluate
 from tests.support.kernels import PLAIN, RELU, as_submission, declared, fenced
+from tests.support.rechecking import begin_case
 
 pytestmark = pytest.mark.slow
 
@@ -123,3 +126,11 @@ def test_an_argument_that_is_more_than_data_is_the_problems_error(judge):
     )
     assert result.verdict == "problem_error"
     assert "an argument of type ReLU cannot be passed" in result.message
+
+
+def test_inputs_that_do_not_fit_the_device_are_not_drawn_again_on_the_host(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    problem = RELU.replace("def get_inputs():", "draws = []\ndef get_inputs():\n    draws.append(1)")
+    problem = problem.replace("return [torch.randn(33, 65)]", "raise torch.OutOfMemoryError(len(draws))")
+    with pytest.raises(torch.OutOfMemoryError, match="1"):
+        begin_case(problem, Problem(), "seed").draw_inputs()

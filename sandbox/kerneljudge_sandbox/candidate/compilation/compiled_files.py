@@ -144,12 +144,13 @@ class CompiledFiles:
     def _libraries(self, given: list[str]) -> tuple[list[str], list[str]]:
         """The linker's flags, with the places of the libraries that they name, and the folders of headers.
 
-        CUDA's driver is linked if the files call it, as they must to make a TMA descriptor.
+        CUDA's driver is also linked if the files call it, as they must to make a TMA descriptor.
         """
         flags, headers = [flag for flag in given if flag != "-lcuda"], []
         if "-lcudnn" in flags and (library := toolchain.cudnn_library()):
             flags = [str(library) if flag == "-lcudnn" else flag for flag in flags]
             headers = [str(library.parent.parent / "include")]
-        if any(_DRIVER_CALL.search(only_code(text)) for text in self._files.values()):
-            flags += [f"-L{toolchain.cuda_home()}/lib64/stubs", "-lcuda"]
+        calls_driver = any(_DRIVER_CALL.search(only_code(text)) for text in self._files.values())
+        if ("-lcuda" in given or calls_driver) and (home := toolchain.cuda_home()):
+            flags += [f"-L{home}/lib64/stubs", "-lcuda"]
         return flags, headers

@@ -121,11 +121,12 @@ class _Trial:
             self._doubt.add("memory that the GPU may lack")
         if self._builds.unloaded:
             self._doubt.add("an extension that does not load")
+        input_bytes = findings.call.size_bytes
         return DryRunFinished(
             failure=None if self._doubt.reason else failure,
             doubt=self._doubt.reason and self._doubt.reason[:MAX_NAME_CHARS],
             is_loaded=self._is_loaded,
-            call_bytes=findings.call_bytes,
+            call_bytes=findings.call_bytes or (input_bytes if input_bytes > _SPARE_BYTES else None),
             weight_bytes=findings.weight_bytes,
         )
 

@@ -5,6 +5,7 @@ problem's code leaves.
 """
 
 import contextlib
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,10 @@ class Arguments(Model):
 
     packed: JsonValue = []
     layouts: list[_Layout] = []
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(math.prod(each.shape) * getattr(torch, each.dtype).itemsize for each in self.layouts)
 
     def unpack(self) -> Any:
         """The arguments, with new tensors."""

@@ -8,7 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from kerneljudge_sandbox.ipc.call_spec import CallSpec
+from kerneljudge_sandbox.ipc.call_spec import CallSpec, TensorSlot
 from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, peak_bytes_per_us, synchronise
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 from kerneljudge_sandbox.runtime.timing.sync_flags import Flag, SyncFlags
@@ -33,25 +33,24 @@ class Gate:
         self.begin_call(last - 1 if call.backward else last, call)
         if call.backward:
             yield last - 1
-            self.begin_backward(last)
+            self.begin_backward(last, call)
         yield last
         self.end_call(last)
 
     def begin_call(self, number: int, call: CallSpec) -> None:
         """Make all later work, on any stream, wait until the gate opens."""
         self.flags.set(Flag.STARTED, number)  # First, since any later step may wait for the GPU.
-        self._close(
-            number, in_each_queue=sum(slot.size_bytes for slot in call.inputs) > self._long_copy_bytes
-        )
+        self._close(number, call.inputs)
 
-    def begin_backward(self, number: int) -> None:
+    def begin_backward(self, number: int, call: CallSpec) -> None:
         """Have the forward pass's outputs collected, and make all later work wait for the next gate."""
         self._signal_queued(number - 1)
-        self._close(number, in_each_queue=True)
+        self._close(number, 2 * call.inputs[call.passes[-1].inputs])  # Those outputs are as large again.
 
-    def _close(self, number: int, *, in_each_queue: bool) -> None:
+    def _close(self, number: int, copied: list[TensorSlot]) -> None:
+        """Close a gate, before which the clock copies tensors of those sizes."""
         self.flags.wait_on_stream(self.stream.handle, Flag.GATE, number)
-        if in_each_queue:
+        if sum(slot.size_bytes for slot in copied) > self._long_copy_bytes:
             # A side stream that waits for another stream keeps the GPU, and would interrupt the copying of
             # the inputs. A wait for a flag does not, so one goes first in each hardware queue.
             for stream in self._stream_in_each_queue:
