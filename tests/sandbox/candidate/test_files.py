@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from kerneljudge import CompileOptions
 from kerneljudge_sandbox.candidate.compilation.compiled_files import CompiledFiles
 from kerneljudge_sandbox.candidate.extraction import extract
 from kerneljudge_sandbox.ipc.extraction_messages import ExtractCode
@@ -171,9 +172,11 @@ def test_the_sections_of_a_cuda_agent_reply_become_files(around, newline):
     assert extracted.part == reply.removesuffix("\n")
 
 
-def test_a_request_gives_the_flags_and_the_files_may_name_their_module(judge):
-    main = f'{HEADER}#include "forward.cpp"\nPYBIND11_MODULE(mine, m) {{ m.def("run", &FUNCTION); }}\n'
-    files = {"kernel.cpp": KERNEL, "forward.cpp": FORWARD, "main.cpp": main}
-    options = {"cflags": ["-DFUNCTION=forward"], "ld_flags": ["-lcuda"]}
-    result = evaluate_files(judge, files, "main.cpp::run", compile_options=options)
-    assert (result.verdict, result.extensions[0].name) == ("accepted", "mine"), result.message
+def test_a_request_gives_the_flags_and_the_files_may_name_their_module():
+    files = {"main.cpp": 'PYBIND11_MODULE(mine, m) { m.def("run", &run); }'}
+    options = CompileOptions(cflags=["-DFAST"], ld_flags=["-lm", "-lcuda"])
+    with mock.patch("torch.utils.cpp_extension.load") as load, mock.patch("os.path.isfile", lambda _: False):
+        CompiledFiles(files, options).function("main.cpp", ["run"])
+    name, _, cflags, cuda_cflags = load.call_args.args
+    assert (name, cflags, cuda_cflags) == ("mine", ["-DFAST"], ["-O3"])
+    assert load.call_args.kwargs["extra_ldflags"] == ["-lm"]

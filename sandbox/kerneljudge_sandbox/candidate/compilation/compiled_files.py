@@ -144,13 +144,15 @@ class CompiledFiles:
     def _libraries(self, given: list[str]) -> tuple[list[str], list[str]]:
         """The linker's flags, with the places of the libraries that they name, and the folders of headers.
 
-        CUDA's driver is also linked if the files call it, as they must to make a TMA descriptor.
+        CUDA's driver is linked if the files call it, as they must to make a TMA descriptor. Some flags ask
+        for it by habit, so that fails no build where it is missing.
         """
         flags, headers = [flag for flag in given if flag != "-lcuda"], []
         if "-lcudnn" in flags and (library := toolchain.cudnn_library()):
             flags = [str(library) if flag == "-lcudnn" else flag for flag in flags]
             headers = [str(library.parent.parent / "include")]
         calls_driver = any(_DRIVER_CALL.search(only_code(text)) for text in self._files.values())
-        if ("-lcuda" in given or calls_driver) and (home := toolchain.cuda_home()):
-            flags += [f"-L{home}/lib64/stubs", "-lcuda"]
+        stubs = f"{toolchain.cuda_home()}/lib64/stubs"
+        if calls_driver or ("-lcuda" in given and os.path.isfile(f"{stubs}/libcuda.so")):
+            flags += [f"-L{stubs}", "-lcuda"]
         return flags, headers
