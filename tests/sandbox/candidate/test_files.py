@@ -175,7 +175,10 @@ def test_the_sections_of_a_cuda_agent_reply_become_files(around, newline):
 def test_a_request_gives_the_flags_and_the_files_may_name_their_module():
     files = {"main.cpp": 'PYBIND11_MODULE(mine, m) { m.def("run", &run); }'}
     options = CompileOptions(cflags=["-DFAST"], ld_flags=["-lm", "-lcuda"])
-    with mock.patch("torch.utils.cpp_extension.load") as load, mock.patch("os.path.isfile", lambda _: False):
+    with (
+        mock.patch("torch.utils.cpp_extension.load") as load,
+        mock.patch("os.path.isfile", return_value=False),
+    ):
         CompiledFiles(files, options).function("main.cpp", ["run"])
     name, _, cflags, cuda_cflags = load.call_args.args
     assert (name, cflags, cuda_cflags) == ("mine", ["-DFAST"], ["-O3"])
