@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from kerneljudge.models.boards import Leaderboard, Overall
-from kerneljudge.models.results import CaseResult, Result
+from kerneljudge.models.cases import CaseResult
+from kerneljudge.models.results import Result
 from kerneljudge_problems.statement import describe_case
 
 # Markup is off because names and messages are untrusted.

@@ -17,24 +17,13 @@ from kerneljudge.models.boards import (
     Overall,
     OverallEntry,
 )
+from kerneljudge.models.cases import CaseResult, FailedCase, Mismatch, Passes, Spread
 from kerneljudge.models.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
 from kerneljudge.models.files import CompileOptions
 from kerneljudge.models.keys import Action, Key, NewKey, Role
 from kerneljudge.models.problems import Origin, ProblemDetail, ProblemSummary, Series
 from kerneljudge.models.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
-from kerneljudge.models.results import (
-    CaseResult,
-    Environment,
-    Extension,
-    FailedCase,
-    KernelTime,
-    Mismatch,
-    Passes,
-    Phases,
-    Result,
-    Spread,
-    Verdict,
-)
+from kerneljudge.models.results import Environment, Extension, KernelTime, Phases, Result, Verdict
 from kerneljudge.models.selection import Selection
 from kerneljudge.models.submissions import Status, Submission, SubmissionPage, SubmissionRequest
 from kerneljudge.version import __version__

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from kerneljudge.models.base import Model
+from kerneljudge.models.cases import Parameters
 from kerneljudge.models.problems import GemmLayout, Origin, Series
-from kerneljudge.models.results import Device, GpuBaseline, Parameters
+from kerneljudge.models.results import Device, GpuBaseline
 
 MODULE_ENTRY = "Model"
 WORKLOAD = "workload"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from kerneljudge._shared.hardware import find_hardware
-from kerneljudge.models.results import Parameters
+from kerneljudge.models.cases import Parameters
 from kerneljudge_problems.declaration import Problem, Tolerance
 from kerneljudge_problems.parser import CHECKER, ProblemFile, parse
 

@@ -2,7 +2,8 @@
 
 from typing import Self
 
-from kerneljudge.models.results import Mismatch, Verdict
+from kerneljudge.models.cases import Mismatch
+from kerneljudge.models.results import Verdict
 from kerneljudge_sandbox.supervisor.launcher import SandboxFailure
 
 MAX_RESTARTS_AFTER_KILL = 2

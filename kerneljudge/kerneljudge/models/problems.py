@@ -3,7 +3,8 @@
 from typing import Literal
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.results import Device, Parameters
+from kerneljudge.models.cases import Parameters
+from kerneljudge.models.results import Device
 
 GemmLayout = Literal["nn", "nt", "tn", "tt"]
 """The memory layout of a matrix product's two operands: `n` is row-major, and `t` a transposed view."""

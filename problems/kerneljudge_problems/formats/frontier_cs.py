@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from kerneljudge.models.results import Parameters, Result
+from kerneljudge.models.cases import Parameters
+from kerneljudge.models.results import Result
 
 
 def spec_of(problem: str | None, cases: list[Parameters]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 from kerneljudge._shared.files import read_source
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
-from kerneljudge.models.results import Parameters
+from kerneljudge.models.cases import Parameters
 from kerneljudge_problems.declaration import distinct
 
 _SUBMISSION_PLACEHOLDER = "@SUBMISSION@"

@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, TypeAdapter
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.results import Parameters, Precision
+from kerneljudge.models.cases import Parameters
+from kerneljudge.models.results import Precision
 from kerneljudge_problems import Problem
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.candidate_messages import (

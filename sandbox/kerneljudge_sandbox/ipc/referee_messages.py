@@ -9,7 +9,8 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field, NonNegativeFloat, TypeAdapter
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.results import Checks, GpuBaseline, Mismatch, Parameters, Precision
+from kerneljudge.models.cases import Mismatch, Parameters
+from kerneljudge.models.results import Checks, GpuBaseline, Precision
 from kerneljudge_problems import Problem
 from kerneljudge_problems.check_report import CaseFindings
 from kerneljudge_problems.declaration import Arrangement

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar
 import torch
 from pydantic import JsonValue
 
-from kerneljudge.models.results import Device, Parameters
+from kerneljudge.models.cases import Parameters
+from kerneljudge.models.results import Device
 from kerneljudge_problems.parser import CHECKER, public_code
 from kerneljudge_sandbox.ipc.call_spec import CallSpec
 from kerneljudge_sandbox.ipc.candidate_messages import ConstantWeight, ConstructModule

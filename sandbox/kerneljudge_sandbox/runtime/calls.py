@@ -12,7 +12,8 @@ from typing import Any, TypeGuard
 import numpy
 import torch
 
-from kerneljudge.models.results import Device, Parameters
+from kerneljudge.models.cases import Parameters
+from kerneljudge.models.results import Device
 from kerneljudge_sandbox.ipc.call_spec import CallSpec, Pass, TensorSlot
 from kerneljudge_sandbox.ipc.candidate_messages import Fault, WrongForm
 from kerneljudge_sandbox.runtime.arguments import dtype_name, leaves, unpack

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from kerneljudge.models.results import Environment, FailedCase, Phases, Result, Verdict
+from kerneljudge.models.cases import FailedCase
+from kerneljudge.models.results import Environment, Phases, Result, Verdict
 from kerneljudge.models.worker_protocol import WorkerResult, attempts_exhausted_result
 from kerneljudge_problems.statement import describe_case
 from kerneljudge_worker.evaluation.roofline import Roofline

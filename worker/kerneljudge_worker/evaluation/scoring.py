@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from statistics import fmean, geometric_mean, median, pstdev
 
-from kerneljudge.models.results import CaseResult, KernelTime, Passes, Spread
+from kerneljudge.models.cases import CaseResult, Passes, Spread
+from kerneljudge.models.results import KernelTime
 from kerneljudge_problems import Problem
 from kerneljudge_worker.evaluation.roofline import Roofline
 from kerneljudge_worker.rounds.case_record import CaseRecord, PassTimes

@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from kerneljudge.models.cases import Parameters
 from kerneljudge.models.files import SUBMISSION_FILE
-from kerneljudge.models.results import Device, Extension, Parameters
+from kerneljudge.models.results import Device, Extension
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS

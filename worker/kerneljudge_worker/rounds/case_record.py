@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Self
 
-from kerneljudge.models.results import Parameters
+from kerneljudge.models.cases import Parameters
 from kerneljudge_problems.declaration import Arrangement
 from kerneljudge_sandbox.ipc.candidate_messages import KernelSummary
 from kerneljudge_sandbox.ipc.referee_messages import Variant

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from kerneljudge.models.results import Extension, Mismatch, Verdict
+from kerneljudge.models.cases import Mismatch
+from kerneljudge.models.results import Extension, Verdict
 from kerneljudge_sandbox.confinement import linux
 from kerneljudge_sandbox.ipc.builder_messages import BuildExtension
 from kerneljudge_sandbox.ipc.candidate_messages import (

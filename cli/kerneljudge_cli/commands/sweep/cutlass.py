@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kerneljudge.errors import KernelJudgeError
+from kerneljudge.models.cases import Parameters
 from kerneljudge.models.problems import GemmLayout, Series
-from kerneljudge.models.results import Device, Parameters
+from kerneljudge.models.results import Device
 from kerneljudge_cli.commands.sweep.report import Curve, Point
 from kerneljudge_problems.statement import describe_case
 

@@ -5,8 +5,9 @@ import math
 from dataclasses import dataclass
 
 from kerneljudge._shared.csv import Cell, as_csv
+from kerneljudge.models.cases import Parameters
 from kerneljudge.models.problems import Series
-from kerneljudge.models.results import Device, Parameters
+from kerneljudge.models.results import Device
 from kerneljudge_problems.statement import describe_case
 
 _COLUMNS = ("line", "series", "size", "case", "time_us", "tflops", "gb_per_s", "roofline_share", "hardware")

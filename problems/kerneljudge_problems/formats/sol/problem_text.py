@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kerneljudge.errors import KernelJudgeError
-from kerneljudge.models.results import Parameters
+from kerneljudge.models.cases import Parameters
 from kerneljudge_problems.declaration import WORKLOAD, WorkloadTolerance
 from kerneljudge_problems.formats.sol import input_rules, stored_tensors
 from kerneljudge_problems.formats.sol.input_rules import VARIED_NORMS, InputCode, random_input

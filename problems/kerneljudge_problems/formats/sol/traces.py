@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from kerneljudge.models.base import Model
+from kerneljudge.models.cases import CaseResult, Mismatch
 from kerneljudge.models.problems import Origin
-from kerneljudge.models.results import CaseResult, Environment, Mismatch, Verdict
+from kerneljudge.models.results import Environment, Verdict
 
 _STATUSES = {
     Verdict.ACCEPTED: "PASSED",

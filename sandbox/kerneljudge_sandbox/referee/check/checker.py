@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kerneljudge.models.results import Mismatch
+from kerneljudge.models.cases import Mismatch
 from kerneljudge_sandbox.ipc.call_spec import TensorSlot
 from kerneljudge_sandbox.ipc.referee_messages import CheckFailed, CheckPassed
 from kerneljudge_sandbox.referee.case_generator import CaseGenerator
