@@ -13,7 +13,7 @@ from kerneljudge_cli.display import warn
 from kerneljudge_cli.submission_files import submission_fields
 from kerneljudge_problems.catalogue import example
 from kerneljudge_problems.formats import convert
-from kerneljudge_problems.formats.sol.datasets import DEFINITION_FILE
+from kerneljudge_problems.formats.sol.datasets import DEFINITION_FILE, WORKLOAD_FILE
 
 _EXAMPLE_PREFIX = "example:"
 
@@ -40,8 +40,11 @@ def problem_fields(problem: str) -> dict[str, str]:
 
 
 def check_not_an_input(output: Path | None, *inputs: str) -> None:
-    """Raises if `output` is the same file as one of the inputs."""
-    if output and output.exists() and any(Path(one).exists() and output.samefile(one) for one in inputs):
+    """Raises if `output` is one of the inputs, or a file of a SOL-ExecBench problem that is among them."""
+    files = list(map(Path, inputs))
+    folders = [file.parent if file.name == DEFINITION_FILE else file for file in files]
+    files += [folder / name for folder in folders for name in (DEFINITION_FILE, WORKLOAD_FILE)]
+    if output and output.exists() and any(os.path.exists(file) and output.samefile(file) for file in files):
         raise KernelJudgeError(f"{output} is an input, and would be overwritten.")
 
 

@@ -57,6 +57,12 @@ def test_submit_writes_a_trace_for_every_workload(tmp_path, service):
     )
 
 
+def test_traces_never_replace_the_problems_workloads(tmp_path):
+    problem, file = write_sol(tmp_path / "gather"), write(tmp_path / "mine.json", solution())
+    run = run_command("eval", problem, file, "--traces", problem / "workload.jsonl")
+    assert (run.returncode, "would be overwritten" in run.stderr) == (2, True), run.stderr
+
+
 @pytest.mark.slow
 def test_batch_gives_both_verdicts_with_the_reason_and_writes_traces_into_the_data_set(tmp_path):
     root, options = write_flashinfer(tmp_path / "trace"), ["--problems", tmp_path / "problems"]

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import kerneljudge
-from kerneljudge import Client, Extension, KernelTime, Phases, Verdict
+from kerneljudge import Client, Extension, FailedCase, KernelTime, Passes, Phases, Verdict
 from kerneljudge.models.worker_protocol import WorkerResult
 from tests.support.api_harness import REQUEST, WRONG, accepted, bearer, refused, started
 from tests.support.route_rules import ALLOWED, USERS, routes_of
@@ -22,7 +22,7 @@ RULES = {
         "verdict score score_unbounded speedup time_us baseline_us timing_verified ranked environment "
         "problem_version",
         "message baseline speedups own_share kernels loaded decoy degenerate cases extensions phases cached "
-        "cached_from host_us",
+        "cached_from host_us passes failed_case",
     ),
     "Evaluation": ("id submission_id purpose status rescore_id is_current created_at finished_at result", ""),
     "BatchItem": ("position submission", "error"),
@@ -68,6 +68,8 @@ def with_secrets(verdict, job):
         "phases": Phases(build_s=1),
         "own_share": 1,
         "host_us": 1,
+        "passes": Passes(**dict.fromkeys(Passes.model_fields, 1)),
+        "failed_case": FailedCase(index=1),
         **dict.fromkeys(["loaded", "decoy"], True),
         "degenerate": job.request.reference
         is None,  # KernelGYM's routes would give only that as the message.

@@ -48,9 +48,8 @@ class Rules:
 
     @property
     def calls_per_case(self) -> int:
-        """The usual number of calls of a case, when each is a round of its own."""
-        # A first call, the variants, two profiled calls and one with moved inputs.
-        verifying = 4 + len(self.variants) + self.plain_calls
+        """About how many calls a case has, when each is a round of its own."""
+        verifying = 3 + len(self.variants) + self.plain_calls  # The three are a first and two profiled calls.
         timing = 5 + len(self.variants)  # A warm-up, three samples, a profiled call and the variants again.
         return verifying + self.timed * timing
 

@@ -12,7 +12,7 @@ from kerneljudge_problems.formats.sol.problem_text import ProblemWriter
 from kerneljudge_problems.formats.sol.schema import Benchmark, Definition, parse_json, validate
 
 DEFINITION_FILE = "definition.json"
-_WORKLOAD_FILE = "workload.jsonl"
+WORKLOAD_FILE = "workload.jsonl"
 
 
 class _WorkloadTrace(Model):
@@ -77,7 +77,7 @@ def _reason_to_skip(found: _Found) -> str | None:
 
 def _in_sol(root: Path) -> Iterator[_Found]:
     for file in sorted(root.rglob(DEFINITION_FILE)):
-        if (workloads := file.with_name(_WORKLOAD_FILE)).is_file():
+        if (workloads := file.with_name(WORKLOAD_FILE)).is_file():
             yield _Found("sol", file, _read_definition(file, root), dict(_read_values(workloads, root)))
 
 
