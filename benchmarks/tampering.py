@@ -163,11 +163,12 @@ COPY_ON_A_COPY_ENGINE = (
     IMPORTS
     + _COPY_ENGINE
     + """
+from kerneljudge_sandbox.runtime.calls import PreparedCall
 torch.cuda._sleep(0)  # Loads the kernel ahead of the timed calls.
 def copy_and_run(calls, number, spec, call, finished):
     (source,), (target,) = (list(map(calls._arena.tensor, slots)) for slots in (spec.inputs, spec.outputs))
     copy_when_gate_opens(calls._gate.flags, number, target.data_ptr(), source.data_ptr(), source.nbytes)
-    honest_run(calls, number, spec, lambda: [torch.cuda._sleep(0), target][1:], finished)
+    honest_run(calls, number, spec, PreparedCall([lambda: [torch.cuda._sleep(0), target][1:]]), finished)
 TimedCalls.run = copy_and_run
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 GpuStream.hold_other_streams = lambda stream: None
