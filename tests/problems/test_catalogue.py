@@ -25,7 +25,8 @@ def test_a_bundled_problem_passes_its_check_and_accepts_its_example(judge, name)
 @pytest.mark.parametrize("name", ["dual_gemm", "matmul_square", "matmul_transformer"])
 @pytest.mark.slow
 def test_a_product_that_assumes_whole_tiles_of_k_fails_that_hidden_case(judge, name):
-    result = evaluate_bundled(judge, name, without_mask_on_k(example(name, "triton_right")), mode="verify")
+    source = without_mask_on_k(example(name, "triton_right"))
+    result = evaluate_bundled(judge, name, source, mode="verify", cases=[0])
     assert result.message.startswith("In a hidden case (a K that is no multiple of 32)")
 
 

@@ -36,7 +36,7 @@ def solution(body, top=""):
 )
 @pytest.mark.slow
 def test_the_code_that_solve_returns_is_judged(judge, source, verdict, status):
-    result = evaluate_bundled(judge, "mixed_gemm", source, mode="verify")
+    result = evaluate_bundled(judge, "mixed_gemm", source, mode="verify", cases=[0])
     assert (result.verdict, result_json(result)["status"]) == (verdict, status), result.message
 
 

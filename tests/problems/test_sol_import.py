@@ -133,6 +133,8 @@ def axis(expression):
         ({"inputs": {"x); print(": tensor()}}, "must be a Python name"),
         ({"inputs": {"x": tensor(dtype="half")}}, "definition.json, inputs.x.dtype"),
         ({"inputs": {"rows": tensor("n", dtype="int32")}}, r"is int32 \[3\], not int32 \[4\]"),
+        ({"reference": "def run(rows, scale, x): pass"}, "order of run's parameters: rows, scale, x"),
+        ({"reference": "def run("}, "definition.json: the reference is not Python"),
         ({"name": "../up"}, "Rename 'sol/../up'"),
         ({"workloads": [workload(4, axes={})]}, "the axis n has no value"),
         ({"workloads": [workload(4, path="workload.jsonl")]}, "is not a safetensors file"),

@@ -5,6 +5,8 @@ logsumexp(logits) - logits[target] as (tokens,) fp32, computed in fp32, and 0 wh
 token's loss gets a gradient, and logits needs one.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -49,3 +51,10 @@ def flops(tokens: int, vocabulary: int) -> int:
 
 def bytes_moved(tokens: int, vocabulary: int) -> int:
     return 6 * tokens * vocabulary + 24 * tokens
+
+
+def pytorch_bf16(logits: Tensor, targets: Tensor) -> Callable[[], Tensor]:
+    return lambda: functional.cross_entropy(logits, targets, reduction="none").float()
+
+
+BASELINES = [pytorch_bf16]

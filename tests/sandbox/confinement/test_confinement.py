@@ -231,7 +231,8 @@ threading.Thread(target=tick, daemon=True).start()
 """
     gap = "time.sleep(0.05); assert max(b - a for a, b in zip(TICKS, TICKS[1:])) >= 0.5; return x.relu()"
     source = submission(gap, ticking + "while not TICKS: pass")
-    result = evaluate(sandbox.judge, source, reference("import time; time.sleep(0.5); return x.relu()"))
+    slow = reference("import time; time.sleep(0.5); return x.relu()")
+    result = evaluate(sandbox.judge, source, slow, checks="kernelbench")  # That makes fewer calls.
     assert result.verdict == "accepted", result.message
 
 

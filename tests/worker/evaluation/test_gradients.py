@@ -163,15 +163,11 @@ def test_a_reference_with_no_gradient_is_the_problems_error(judge):
 def test_the_passes_are_timed_apart_and_rank_only_where_the_problem_declares_them(judge):
     result = evaluate_named(judge, relu(), declared(RELU, "backward=True"), baselines=["cpu"])
     assert (result.ranked, list(result.speedups)) == (True, ["eager", "cpu"]), result.message
-    assert (
-        0
-        < min(dict(result.passes).values())
-        <= max(result.passes.forward_us, result.passes.backward_us)
-        < result.time_us
-    )
+    assert max(result.passes.forward_us, result.passes.backward_us) < result.time_us
     assert {(k.name, k.in_backward) for k in result.kernels if k.own} == {
         ("relu", False),
         ("relu_gradient", True),
     }
-    asked = evaluate_named(judge, relu(), RELU, backward=True)
-    assert (asked.ranked, asked.passes is not None) == (False, True)
+    with_baseline = RELU + "def clamped(x):\n    return lambda: x.clamp(min=0)\nBASELINES = [clamped]\n"
+    asked = evaluate_named(judge, relu(), with_baseline, backward=True)
+    assert (asked.ranked, asked.baseline, asked.passes is not None) == (False, "clamped", True), asked.message

@@ -5,12 +5,21 @@ import json
 import keyword
 import operator
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, FiniteFloat, NonNegativeFloat, NonNegativeInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeFloat,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
+from kerneljudge_problems.parser import parse
 
 M = TypeVar("M", bound=Model)
 Benchmark = Literal["sol", "flashinfer"]
@@ -85,6 +94,18 @@ class Definition(Model):
     reference: str
     custom_inputs_entrypoint: Name | None = None
 
+    @model_validator(mode="after")
+    def _has_inputs_in_order(self) -> Self:
+        """A tool that sorts a file's keys would otherwise swap the reference's arguments unnoticed."""
+        try:
+            functions = [node for node in parse(self.reference).body if isinstance(node, ast.FunctionDef)]
+        except (SyntaxError, RecursionError) as error:
+            raise ValueError(f"the reference is not Python: {error}") from None
+        names = [argument.arg for one in functions if one.name == "run" for argument in one.args.args]
+        if sorted(names) == sorted(self.inputs) and names != list(self.inputs):
+            raise ValueError(f"the inputs must be in the order of run's parameters: {', '.join(names)}")
+        return self
+
     def resolve_axes(self, given: Mapping[str, int]) -> dict[str, int]:
         """Returns every axis's value in a workload that gives those. Raises ValueError if one has none."""
         values = {name: axis.value for name, axis in self.axes.items() if axis.value is not None} | dict(
@@ -157,8 +178,8 @@ def validate(model: type[M], value: object, where: object) -> M:
         return model.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
-        field = ".".join(map(str, first["loc"])) or "the top"
-        raise KernelJudgeError(f"{where}, {field}: {first['msg'].removeprefix('Value error, ')}.") from None
+        place = f"{where}, {'.'.join(map(str, first['loc']))}" if first["loc"] else where
+        raise KernelJudgeError(f"{place}: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
 def _whole_value(name: str, expression: str, values: Mapping[str, int]) -> int:
