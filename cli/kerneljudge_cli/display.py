@@ -76,7 +76,7 @@ def note_skipped(files: Sequence[Path], reason: str) -> None:
     if files:
         more = f" and {len(files) - _MAX_SKIPPED_SHOWN} more" if len(files) > _MAX_SKIPPED_SHOWN else ""
         names = ", ".join(one_line(str(file)) for file in files[:_MAX_SKIPPED_SHOWN])
-        notes.print(f"Skipped, as {reason}: {names}{more}.", style="yellow", soft_wrap=True)
+        warn(f"Skipped, as {reason}: {names}{more}.")
 
 
 def print_result(result: Result) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import secrets
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -73,17 +73,16 @@ def evaluate(
         "checks": _checks(checks, traces, mode),
         "allow_tf32": allow_tf32,
         "timeout_s": timeout,
+        "precision": precision and precision.value,
+        "backward": backward,
+        "cases": cases,
     }
-    rules["precision"] = precision and precision.value
-    for output in (result_json, traces):
-        check_not_an_input(output, problem, file)
-    code = {"backward": backward, "cases": cases, **read_submission(problem, file, entry_point)}
-    code |= {"destination_passing": True} if destination_passing else {}
+    code = _read_code(problem, file, entry_point, destination_passing, outputs=[result_json, traces])
     request = make_request(
         **code, **problem_field, **kernel_rules, **rules, baseline=baseline, baselines=extra_baselines
     )
 
-    origin = _origin_for(traces, problem_source)
+    origin = _needed_for_traces(_origin_in(problem_source)) if traces else None
     options.require_worker()
     from kerneljudge_worker.device.admission import concurrency_of
     from kerneljudge_worker.device.nvml import choose_devices
@@ -143,12 +142,11 @@ def submit(
         "checks": _checks(checks, traces, mode),
         "allow_tf32": allow_tf32,
         "timeout_s": timeout,
+        "precision": precision and precision.value,
+        "backward": backward,
+        "cases": cases,
     }
-    rules["precision"] = precision and precision.value
-    for output in (result_json, traces):
-        check_not_an_input(output, problem, file)
-    code = {"backward": backward, "cases": cases, **read_submission(problem, file, entry_point)}
-    code |= {"destination_passing": True} if destination_passing else {}
+    code = _read_code(problem, file, entry_point, destination_passing, outputs=[result_json, traces])
     request = make_request(
         **code,
         **problem_field,
@@ -164,9 +162,10 @@ def submit(
             request = request.model_copy(update={"hardware": in_header})
         if traces and not wait:
             raise KernelJudgeError("--traces does not go with --no-wait.")
-        origin = _origin_for(
-            traces, request.reference or (client.problem(problem).origin if traces else None)
-        )
+        origin = None
+        if traces:
+            found = _origin_in(request.reference) if request.reference else client.problem(problem).origin
+            origin = _needed_for_traces(found)
         submission, outcomes = client.submit(request), list[WorkloadOutcome]()
         if wait:
             submission = wait_with_progress(client, submission)
@@ -207,13 +206,24 @@ def _checks(checks: shared.ChecksChoice | None, traces: Path | None, mode: optio
     return "sol" if traces else checks and checks.value
 
 
-def _origin_for(traces: Path | None, problem: str | Origin | None) -> Origin | None:
-    """Returns the origin of a problem, given as such or by its text, if Traces are wanted."""
-    if traces is None:
-        return None
-    if origin := read_problem(problem, "").declaration.origin if isinstance(problem, str) else problem:
-        return origin
-    raise KernelJudgeError("--traces needs a problem of SOL-ExecBench or flashinfer-bench.")
+def _read_code(
+    problem: str, file: str, entry_point: str | None, destination_passing: bool, *, outputs: list[Path | None]
+) -> dict[str, Any]:
+    """Returns the request's fields for the submission. Raises if one of `outputs` would replace an input."""
+    for output in outputs:
+        check_not_an_input(output, problem, file)
+    fields = read_submission(problem, file, entry_point)
+    return fields | {"destination_passing": True} if destination_passing else fields
+
+
+def _origin_in(problem_source: str | None) -> Origin | None:
+    return read_problem(problem_source, "").declaration.origin if problem_source else None
+
+
+def _needed_for_traces(origin: Origin | None) -> Origin:
+    if origin is None:
+        raise KernelJudgeError("--traces needs a problem of SOL-ExecBench or flashinfer-bench.")
+    return origin
 
 
 def _report_workloads(

@@ -14,7 +14,7 @@ from kerneljudge._shared.files import move_aside, open_atomically
 from kerneljudge_cli import options
 from kerneljudge_cli.commands.batch.items import InputItem
 from kerneljudge_cli.connection import Connection
-from kerneljudge_cli.display import notes, one_line, out, print_json, table
+from kerneljudge_cli.display import notes, one_line, out, print_json, table, warn
 
 app = typer.Typer(help="Show, cancel or resume a batch that was sent earlier.", no_args_is_help=True)
 
@@ -94,7 +94,7 @@ def _write_results(service: Connection, batch: Batch, items: Sequence[InputItem]
             errors += [f"{item.name}: {line['error']}"] if line["error"] else []
             has_verdict |= outcome.result is not None and outcome.result.verdict.judges_submission
         for error in errors[:_MAX_ERRORS_SHOWN]:
-            notes.print(one_line(error), style="yellow", soft_wrap=True)
+            warn(one_line(error))
         if not has_verdict and file.is_file():
             notes.print(f"The earlier results are now in {move_aside(file)}.", soft_wrap=True)
     notes.print(f"Wrote {file}.", soft_wrap=True)

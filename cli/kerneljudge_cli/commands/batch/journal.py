@@ -2,14 +2,18 @@
 
 import abc
 import contextlib
+import itertools
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
 from kerneljudge import KernelJudgeError
+from kerneljudge._client.progress import progress_bar
 from kerneljudge.models.base import Model
+from kerneljudge_cli.connection import Connection
 
 JOURNAL = "kerneljudge_results.jsonl"
 
@@ -28,6 +32,7 @@ class JournalEntry(Model):
 
 
 E = TypeVar("E", bound=JournalEntry)
+T = TypeVar("T")
 
 
 class Journal(Generic[E]):
@@ -47,9 +52,20 @@ class Journal(Generic[E]):
         """Returns the keys of the entries that need not be judged again."""
         return {key for key, entry in self.entries.items() if entry.is_final}
 
-    def add(self, entry: E) -> None:
-        self._append(entry.model_dump_json() + "\n")
-        self.entries[entry.key] = entry
+    def add_each(
+        self, service: Connection, judge: Callable[[T], E], remaining: Sequence[T], *, total: int, jobs: int
+    ) -> None:
+        """Judges the remaining files of a run of `total`, `jobs` at once, and adds each entry as it comes."""
+        done = total - len(remaining)
+        counted = itertools.count(done + 1)
+        with progress_bar(total, done) as show:
+
+            def add(_file: T, entry: E) -> None:
+                self._append(entry.model_dump_json() + "\n")
+                self.entries[entry.key] = entry
+                show(next(counted))
+
+            service.each(judge, remaining, jobs, add)
 
     def _append(self, text: str) -> None:
         """Appends text, on a new line if the file's last line was cut off."""

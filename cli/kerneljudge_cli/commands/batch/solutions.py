@@ -1,7 +1,6 @@
 """Judging Solutions of SOL-ExecBench or flashinfer-bench: each under its benchmark's rule, and under ours."""
 
 import hashlib
-import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -11,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from kerneljudge import KernelJudgeError, Origin, ProblemDetail, Result, SubmissionRequest, Verdict
-from kerneljudge._client.progress import progress_bar
 from kerneljudge._shared.files import read_source
 from kerneljudge.models.base import Model
 from kerneljudge.models.files import MAX_FILES_CHARS
 from kerneljudge.settings import Settings
 from kerneljudge_cli.commands.batch.journal import Journal, JournalEntry
 from kerneljudge_cli.connection import Connection, connect
-from kerneljudge_cli.display import note_skipped, notes, one_line, out, table
+from kerneljudge_cli.display import note_skipped, one_line, out, table, warn
 from kerneljudge_cli.request_args import make_request
 from kerneljudge_cli.workloads import judge_workloads, write_traces
 from kerneljudge_problems.formats.sol.datasets import DEFINITION_FILE, name_of
@@ -97,14 +95,7 @@ def judge_solutions(
         items = list(_read_items(service, files, request_fields, invalid))
         finished = set() if request_fields["fresh"] else journal.final_keys()
         remaining = [item for item in items if item.key not in finished]
-        with progress_bar(len(items), len(items) - len(remaining)) as show:
-            counted = itertools.count(len(items) - len(remaining) + 1)
-
-            def record(_item: _Item, judged: JudgedSolution) -> None:
-                journal.add(judged)
-                show(next(counted))
-
-            service.each(partial(_judge, service), remaining, jobs, record)
+        journal.add_each(service, partial(_judge, service), remaining, total=len(items), jobs=jobs)
     judged = [journal.entries[item.key].model_copy(update={"file": item.file}) for item in items]
     for item, entry in zip(items, judged, strict=True):
         write_traces(folder / _traces_file(item), entry.workloads, item.origin, item.name)
@@ -127,7 +118,7 @@ def print_summary(summary: SolutionsSummary) -> None:
             verdicts = f"{one.benchmark.verdict} by its rule, {one.strict.verdict} by ours"
             out.print(one_line(f"{one.file}: {verdicts}. {one.difference}", 600), soft_wrap=True)
     for file, reason in summary.invalid.items():
-        notes.print(one_line(f"{file}: {reason}", 600), style="yellow", soft_wrap=True)
+        warn(one_line(f"{file}: {reason}", 600))
     if unjudged := sum(not one.is_final for one in summary.solutions):
         out.print(
             f"{unjudged} got no verdict on some workload. Run this again to retry them.", style="yellow"

@@ -1,14 +1,11 @@
 """Judging a KernelBench run: each sample under KernelBench's rule, and under our strict checks."""
 
-import itertools
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kerneljudge import Client, KernelJudgeError, ProblemSummary, Result, Verdict
-from kerneljudge._client.progress import progress_bar
 from kerneljudge._shared.files import read_source
 from kerneljudge.models.base import Model
 from kerneljudge.settings import Settings
@@ -79,19 +76,15 @@ def judge_run(
     journal = Journal(folder, JudgedSample)
     finished = journal.final_keys()
     if remaining := [sample for sample in samples if request_fields["fresh"] or keys[sample] not in finished]:
-        done = len(samples) - len(remaining)
-        with connect(settings) as service, progress_bar(len(samples), done) as show:
-            counted = itertools.count(done + 1)
+        with connect(settings) as service:
 
-            def record(sample: Sample, results: tuple[Result, Result]) -> None:
-                lenient, strict = results
-                entry = JudgedSample(
+            def judge(sample: Sample) -> JudgedSample:
+                lenient, strict = _judge_sample(service, request_fields, sample)
+                return JudgedSample(
                     file=sample.path.name, key=keys[sample], kernelbench=lenient, strict=strict
                 )
-                journal.add(entry)
-                show(next(counted))
 
-            service.each(partial(_judge_sample, service, request_fields), remaining, jobs, record)
+            journal.add_each(service, judge, remaining, total=len(samples), jobs=jobs)
     judged = {sample: journal.entries[keys[sample]] for sample in samples}
     ks = sorted(set(ks or [1, max(Counter(sample.problem for sample in samples).values())]))
     for moved in write_results(folder, judged, ks):
