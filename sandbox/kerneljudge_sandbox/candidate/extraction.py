@@ -4,6 +4,7 @@ import re
 
 from kerneljudge.models.files import SUBMISSION_FILE, EntryPoint
 from kerneljudge_sandbox.adapters.backends.registry import BACKENDS, UNSUPPORTED_COMPILERS
+from kerneljudge_sandbox.candidate.missing_packages import missing_package
 from kerneljudge_sandbox.candidate.used_backends import used_backends
 from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode, SubmissionCode
 from kerneljudge_sandbox.runtime.calls import SubmissionFault
@@ -19,9 +20,9 @@ _PYTHON_LINE = re.compile(r"^(?:import torch|class \w+\(|def \w+\(|```)", re.MUL
 def extract(instruction: ExtractCode) -> CodeExtracted:
     files = {path: normalise_text(text) for path, text in instruction.files.items()}
     entry_point, part = instruction.entry_point or SUBMISSION_FILE, None
+    entry = EntryPoint.parse(entry_point)
     if instruction.source is not None:
         source = normalise_text(instruction.source)
-        entry = EntryPoint.parse(entry_point)
         if instruction.source_path == entry.path and not entry.is_compiled:
             code = _python_in(source, [entry.name] if entry.name else instruction.entries)
             if code != source:
@@ -40,6 +41,7 @@ def extract(instruction: ExtractCode) -> CodeExtracted:
         part=part,
         backends={name: used[name] for name in used if name not in unsupported},
         unsupported_compilers=[name for name in used if name in unsupported],
+        missing_package=missing_package(files, entry.path),
     )
 
 

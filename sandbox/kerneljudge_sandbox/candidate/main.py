@@ -175,9 +175,6 @@ class _Harness:
             timed_calls = TimedCalls(self._gate, self.exporter, self._arena)
             for number, spec in enumerate(instruction.calls, 1):
                 timed_calls.run(number, spec, self._prepare(spec), finished)
-        elif instruction.moves_inputs:
-            with self._arena.moved(instruction.calls[0].inputs) as tensors:
-                finished = self._run_call(instruction, self._prepare(instruction.calls[0], tensors))
         else:
             finished = self._run_call(instruction, self._prepare(instruction.calls[0]))
         return finished.model_copy(update={"has_new_outputs": self.exporter.has_new_outputs})
@@ -222,8 +219,8 @@ class _Harness:
             self._gate.stream.join_other_streams()
         return checked_outputs(returned, spec, part, self._device)
 
-    def _prepare(self, spec: CallSpec, moved: list[torch.Tensor] | None = None) -> PreparedCall:
-        tensors, callee = moved or [self._arena.tensor(slot) for slot in spec.inputs], self._callee
+    def _prepare(self, spec: CallSpec) -> PreparedCall:
+        tensors, callee = [self._arena.tensor(slot) for slot in spec.inputs], self._callee
         if spec.destinations:
             callee = writing_to([tensors[index] for index in spec.destinations], callee)
         return prepare_call(callee, spec, tensors, self._renamed)

@@ -117,8 +117,6 @@ class RunCalls(Model):
     calls: list[CallSpec]
     run_mode: RunMode
     starts_case: bool = False
-    moves_inputs: bool = False
-    """Whether the call gets its inputs at other addresses than the case's other calls."""
     poison: int | None = None
     """The byte for new tensors and their guard bands, if they are to be guarded."""
     new_arena_bytes: int | None = None

@@ -43,3 +43,5 @@ class CodeExtracted(Model):
     """The names of the back ends that the code uses, each with whether it cannot do without it."""
     unsupported_compilers: list[str] = []
     """The names of the compilers that the code imports and that are not back ends."""
+    missing_package: str | None = None
+    """A well-known package that is no back end, if the code cannot do without it and this host lacks it."""

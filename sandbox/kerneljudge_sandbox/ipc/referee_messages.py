@@ -79,6 +79,8 @@ class PrepareCalls(Model):
     run_mode: RunMode
     is_guarded: bool = False
     """Whether the call's memory is to have poison and guard bands."""
+    moves_inputs: bool = False
+    """Whether the call gets its inputs at other addresses than the case's other calls."""
 
 
 class StartClock(Model):

@@ -36,7 +36,7 @@ class ExpectedCall:
     state: ModuleState
     """The reference's state before the call."""
     arena_bytes: int
-    """How much of the arena its slots take. Every call's slots begin at the arena's start."""
+    """How much of the arena its slots take. They begin at the arena's start, unless it is `moved`."""
 
     def copy_inputs(self) -> list[torch.Tensor]:
         """New tensors with the inputs' values and strides, which the caller may change."""
@@ -62,6 +62,15 @@ class ExpectedCall:
         layout = ArenaLayout(self.arena_bytes)
         spec = self.spec.model_copy(update={"outputs": [layout.place(tensor) for tensor in self.expected]})
         return replace(self, spec=spec, arena_bytes=layout.used_bytes)
+
+    def moved(self, by_bytes: int) -> "ExpectedCall":
+        """The call with all of its slots that much further into the arena."""
+
+        def move(slots: list[TensorSlot]) -> list[TensorSlot]:
+            return [slot.model_copy(update={"offset": slot.offset + by_bytes}) for slot in slots]
+
+        slots = {"inputs": move(self.spec.inputs), "outputs": move(self.spec.outputs)}
+        return replace(self, spec=self.spec.model_copy(update=slots), arena_bytes=self.arena_bytes + by_bytes)
 
     def has_shapes(self, outputs: list[torch.Tensor]) -> bool:
         """Whether the tensors have the shapes of the expected outputs."""

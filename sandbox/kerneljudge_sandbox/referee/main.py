@@ -107,7 +107,11 @@ class _Referee:
                 self._checker = Checker([], self.buffers, None)  # Frees the previous calls' tensors.
                 calls = list(map(self._generator.prepare_call, instruction.variants))
                 self._checker = Checker(calls, self.buffers, self._generator)
-                return self._place_calls(instruction.run_mode, is_guarded=instruction.is_guarded)
+                return self._place_calls(
+                    instruction.run_mode,
+                    is_guarded=instruction.is_guarded,
+                    moves_inputs=instruction.moves_inputs,
+                )
             case referee_messages.StartClock():
                 self._clock.flags.open(*files)
                 self._started_round, self._prepared_round = self._prepared_round, None
@@ -174,11 +178,15 @@ class _Referee:
         synchronise(self._device)
         return begun
 
-    def _place_calls(self, run_mode: RunMode, *, is_guarded: bool = False) -> CallsPrepared:
+    def _place_calls(
+        self, run_mode: RunMode, *, is_guarded: bool = False, moves_inputs: bool = False
+    ) -> CallsPrepared:
         """Put the prepared calls into shared memory, and describe them for the candidate."""
         calls, starts_case, self._case_has_calls = self._checker.calls, not self._case_has_calls, True
         call_bytes = max(call.arena_bytes for call in calls)
         self.buffers.make_room(call_bytes)
+        if moves_inputs:
+            calls = self._checker.calls = list(map(self.buffers.move_to_end, calls))
         if run_mode == "timed" and self._device == "cuda":  # There the clock reveals the inputs.
             self._prepared_round = TimedRound(calls, self.buffers, self._clock)
         else:

@@ -51,8 +51,8 @@ class SharedBuffers:
         return files
 
     def make_room(self, size_bytes: int) -> None:
-        """Make sure that the arena has at least that size."""
-        if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
+        """Make sure that the arena is larger than that, so that a call of that size can also be moved."""
+        if not hasattr(self, "arena") or self.arena.size_bytes <= size_bytes:
             close_files(self._arena_file)
             self.arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
             self._whole_arena = self.arena.span(0, self.arena.size_bytes)
@@ -69,6 +69,11 @@ class SharedBuffers:
         elif self._arena_file:
             os.close(self._arena_file.pop())
             del self.arena, self._whole_arena
+
+    def move_to_end(self, call: ExpectedCall) -> ExpectedCall:
+        """Fill the arena with zeros, and return the call with its slots at the arena's end."""
+        self._whole_arena.zero_()
+        return call.moved(self.arena.size_bytes - call.arena_bytes)
 
     def place_inputs(self, call: ExpectedCall) -> list[torch.Tensor]:
         """Copy a call's inputs into the arena and return them, and mark its outputs as unwritten."""

@@ -3,10 +3,8 @@
 The referee creates it and chooses every slot. It reads nothing from the arena but tensors' elements.
 """
 
-import contextlib
 import mmap
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,7 +12,7 @@ import torch
 from kerneljudge.models.results import Device
 from kerneljudge_sandbox.confinement.linux import sealed_memory
 from kerneljudge_sandbox.ipc.call_spec import TensorSlot
-from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda, synchronise
+from kerneljudge_sandbox.runtime.cuda_driver import checked, cuda
 
 SHARED_AS_FILE = cuda.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 _GRANULE_BYTES = 2 << 20
@@ -47,19 +45,6 @@ class Arena:
     def tensor(self, slot: TensorSlot) -> torch.Tensor:
         """A view of a slot, with its type, shape and strides."""
         return as_tensor(self.span(slot.offset, slot.size_bytes), slot)
-
-    @contextlib.contextmanager
-    def moved(self, slots: list[TensorSlot]) -> Iterator[list[torch.Tensor]]:
-        """Yield the slots' tensors in other memory, with zeros in their place. Afterwards they move back."""
-        spans = [self.span(slot.offset, slot.size_bytes) for slot in slots]
-        copies = [span.clone() for span in spans]
-        for span in spans:
-            span.zero_()
-        synchronise(self._device)
-        yield list(map(as_tensor, copies, slots))
-        for span, copy in zip(spans, copies, strict=True):
-            span.copy_(copy)
-        synchronise(self._device)
 
 
 def as_tensor(data: torch.Tensor, slot: TensorSlot) -> torch.Tensor:

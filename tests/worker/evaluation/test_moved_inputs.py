@@ -23,6 +23,13 @@ def test_reading_the_address_of_an_earlier_input_is_a_wrong_answer(judge, option
     assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True)
 
 
+def test_inputs_that_fill_the_shared_memory_are_moved_too(any_judge):
+    arena_bytes = 2 << 20 if any_judge.environment.device == "cpu" else 64 << 20
+    problem = reference("return x.sum()", f"[torch.rand({arena_bytes // 4 - 4096})]")
+    result = evaluate(any_judge, submission("return first.setdefault('x', x).sum()", "first = {}"), problem)
+    assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True), result.message
+
+
 def test_what_is_written_to_a_moved_input_is_still_checked(any_judge):
     problem = reference("return x.mul_(2) + 1")
     assert evaluate(any_judge, as_submission(problem), problem).verdict == "accepted"

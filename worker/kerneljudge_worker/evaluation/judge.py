@@ -30,6 +30,7 @@ from kerneljudge_worker.device.requirements import gpu_obstacle
 from kerneljudge_worker.evaluation.dry_run import dry_run
 from kerneljudge_worker.evaluation.host_check import HostCheck
 from kerneljudge_worker.evaluation.known_kernels import KnownKernel, known_kernel_of, known_kernels
+from kerneljudge_worker.evaluation.large_problems import unless_the_problem_is_too_large
 from kerneljudge_worker.evaluation.problem_check import check_problem
 from kerneljudge_worker.evaluation.result import (
     ProvisionalResult,
@@ -119,7 +120,8 @@ class Judge:
                 dry_run(state, self._device)
             records = retry_until_conclusive(state, self._device, self._calibrations)
         except Refusal as refusal:
-            confirmed = self._unless_a_backend_is_broken(state, refusal)
+            confirmed = unless_the_problem_is_too_large(state, refusal, self._device, self._calibrations)
+            confirmed = self._unless_a_backend_is_broken(state, confirmed)
             return refused_result(state, confirmed, self.environment, self._processes.private_folders)
         finally:
             self._under_way.remove(state)

@@ -14,7 +14,7 @@ from kerneljudge_worker.evaluation.state import EvaluationState
 from kerneljudge_worker.exceptions import NoOwnKernel, Refusal
 from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.own_kernels import check_own_share, own_share
-from kerneljudge_worker.rounds.referee_proxy import RefereeFailure, WrongValues
+from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.rules import load_problem_instruction
 from kerneljudge_worker.rounds.runner import RoundRunner
 from kerneljudge_worker.timing.history import CalibrationHistory
@@ -23,7 +23,6 @@ from kerneljudge_worker.timing.sampling import Sampler
 
 _PROFILED_CALLS = 2
 _SAMPLING_S = 0.5
-_MAX_MOVED_CALL_BYTES = 2 << 30
 _HIDDEN_CASE_MESSAGES = {
     Verdict.WRONG_ANSWER: "the output is wrong",
     Verdict.COMPILE_ERROR: "a kernel does not compile",
@@ -147,12 +146,13 @@ def _verify_moved_inputs(rounds: RoundRunner, record: CaseRecord) -> None:
 
     It comes after the timing, so that no time depends on what a submission does about the move.
     """
-    if record.call_bytes <= _MAX_MOVED_CALL_BYTES:
-        try:
-            rounds.run_round(record, ["given"], "plain", moves_inputs=True)
-        except WrongValues as refusal:
-            cause = "This call's inputs were at new addresses. A CUDA graph still reads the old ones."
-            raise refusal.reworded(f"{refusal} {cause}") from None
+    try:
+        rounds.run_round(record, ["given"], "plain", is_guarded=rounds.rules.strict, moves_inputs=True)
+    except Refusal as refusal:
+        if refusal.verdict in (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT):
+            raise
+        cause = "This call's inputs were at new addresses. A CUDA graph still reads the old ones."
+        raise refusal.reworded(f"{refusal} {cause}") from None
 
 
 def _verify_own_share(rounds: RoundRunner, record: CaseRecord, sampler: Sampler) -> None:

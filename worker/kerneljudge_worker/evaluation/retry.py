@@ -106,7 +106,8 @@ def _run_phases(
         # A lack of memory can look like any failure, so look for it while the processes are alive.
         failure = rounds.candidate.reports.failure
         lacked_memory = failure is not None and failure.fault == "resource_limit"
-        if rounds.device_handle.was_shared and (lacked_memory or device.is_nearly_full(rounds.call_bytes)):
+        state.was_nearly_full = device.is_nearly_full(rounds.call_bytes)
+        if rounds.device_handle.was_shared and (lacked_memory or state.was_nearly_full):
             raise Contention(str(refusal)) from None
         raise explain_refusal(state, rounds.candidate.reports, refusal) from None
     finally:

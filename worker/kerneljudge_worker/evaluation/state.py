@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from kerneljudge.models.cases import Parameters
 from kerneljudge.models.files import SUBMISSION_FILE
-from kerneljudge.models.results import Device, Extension
+from kerneljudge.models.results import Device, Extension, Verdict
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS
@@ -16,6 +16,7 @@ from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCo
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.backends import OfferedBackends
 from kerneljudge_worker.evaluation.task import Task
+from kerneljudge_worker.exceptions import Refusal
 from kerneljudge_worker.rounds.reports import Compiled
 from kerneljudge_worker.rounds.rules import Rules
 
@@ -54,6 +55,8 @@ class EvaluationState:
     """The extensions that were built in the first run that built any."""
     suspects: frozenset[Toolchain] = frozenset()
     """The toolchains that could have caused the latest refusal."""
+    was_nearly_full: bool = False
+    """Whether the device had little free memory at the latest refusal."""
 
     @property
     def scored_cases(self) -> dict[int, Parameters]:
@@ -86,6 +89,8 @@ class EvaluationState:
         )
 
     def record_code(self, extracted: CodeExtracted, backends: OfferedBackends) -> None:
-        """Keep the extracted code. Raises `Refusal` if it requires a back end that is not offered."""
+        """Keep the extracted code. Raises `Refusal` if it requires a back end or package that is missing."""
         self.extracted, self.missing_backends = extracted, backends.missing(extracted.backends)
         backends.require(extracted.backends)
+        if package := extracted.missing_package:
+            raise Refusal(Verdict.UNSUPPORTED, f"The submission imports {package}, and this worker lacks it.")

@@ -170,17 +170,15 @@ class RoundRunner:
         turn: Turn = contextlib.nullcontext,
     ) -> Round:
         """Run and check one call for each of the variants, and add what was found to the record."""
-        prepared = self.referee.ask_with_files(
-            PrepareCalls(variants=variants, run_mode=run_mode, is_guarded=is_guarded), CallsPrepared
+        prepare = PrepareCalls(
+            variants=variants, run_mode=run_mode, is_guarded=is_guarded, moves_inputs=moves_inputs
         )
+        prepared = self.referee.ask_with_files(prepare, CallsPrepared)
         if len(prepared.message.run.calls) != len(variants):
             close_files(prepared.files)
             raise self.referee.out_of_turn()
         self.call_bytes = prepared.message.call_bytes
         record.reference_us = min(record.reference_us, 1e6 * self.referee.latest_s / len(variants))
-        if moves_inputs:
-            run = prepared.message.run.model_copy(update={"moves_inputs": True})
-            prepared = MessageWithFiles(prepared.message.model_copy(update={"run": run}), prepared.files)
         finished = self._run(prepared, turn, record.call_us + record.reference_us)
         passed = finished.passed
         record.calls_checked += len(variants)
