@@ -70,7 +70,7 @@ class ExpectedCall:
             return [slot.model_copy(update={"offset": slot.offset + by_bytes}) for slot in slots]
 
         slots = {"inputs": move(self.spec.inputs), "outputs": move(self.spec.outputs)}
-        return replace(self, spec=self.spec.model_copy(update=slots), arena_bytes=self.arena_bytes + by_bytes)
+        return replace(self, spec=self.spec.model_copy(update=slots))
 
     def has_shapes(self, outputs: list[torch.Tensor]) -> bool:
         """Whether the tensors have the shapes of the expected outputs."""

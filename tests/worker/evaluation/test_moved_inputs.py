@@ -15,11 +15,15 @@ graph, out = graphs[{key}]
 graph.replay()
 return out.clone()
 """
+AT_THE_FIRST_ADDRESS = """
+memory = (ctypes.c_float * x.numel()).from_address(first.setdefault("x", x.data_ptr()))
+return torch.frombuffer(memory, dtype=x.dtype).view(x.shape).relu()
+"""
 
 
 @pytest.mark.parametrize("options", [{}, {"checks": "kernelbench"}, {"checks": "sol", "mode": "score"}])
 def test_reading_the_address_of_an_earlier_input_is_a_wrong_answer(judge, options):
-    result = evaluate(judge, submission("return first.setdefault('x', x).relu()", "first = {}"), **options)
+    result = evaluate(judge, submission(AT_THE_FIRST_ADDRESS, "first = {}"), **options)
     assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True)
 
 
