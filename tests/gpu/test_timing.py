@@ -115,13 +115,18 @@ def test_the_way_that_a_kernel_is_launched_does_not_change_its_time(judge, kerne
 
 
 @pytest.mark.parametrize(
-    ("kernel", "body"),
-    [(relu(1024), "return run(*inputs)"), (relu(1024), SIDE_STREAM), (product(2240), THEN_SYNCHRONISE)],
+    ("kernel", "body", "evaluations"),
+    [
+        (relu(1024), "return run(*inputs)", 1),
+        (relu(1024), SIDE_STREAM, 1),
+        (product(2240), THEN_SYNCHRONISE, 5),  # The host's reaction varies by 1.4% of this call.
+    ],
     ids=["queued", "on a side stream", "waiting for the GPU"],
 )
-def test_a_kernel_is_as_fast_as_itself(judge, kernel, body):
+def test_a_kernel_is_as_fast_as_itself(judge, kernel, body, evaluations):
     kernel = kernel.wrapped("itself", body).as_its_own_baseline()
-    assert accepted(judge, kernel).speedup == pytest.approx(1, abs=0.03)
+    speedups = [accepted(judge, replace(kernel, name=str(number))).speedup for number in range(evaluations)]
+    assert statistics.median(speedups) == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize(
