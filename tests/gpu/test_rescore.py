@@ -58,11 +58,11 @@ async def judge_and_rescore(url):
         items = sorted(
             [item async for item in client.batch_results(batch.id)], key=lambda item: item.position
         )
-        assert (len(items), tuple(item.result.verdict for item in items)) == (50, verdicts)
+        assert tuple(item.result.verdict for item in items) == verdicts
         rescore = await client.start_rescore(batch=batch.id)
         while rescore.status == "running":
             rescore = await client.rescore(rescore.id, wait_s=60)
-        assert (rescore.status, rescore.finished) == ("done", 50)
+        assert (rescore.status, rescore.finished) == ("done", len(requests))
         assert set(rescore.counts) <= {"same", "score"}, rescore.changes
         for item in items:
             again = (await client.get(item.submission.id)).result
