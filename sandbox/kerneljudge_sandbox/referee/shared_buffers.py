@@ -51,8 +51,8 @@ class SharedBuffers:
         return files
 
     def make_room(self, size_bytes: int) -> None:
-        """Make sure that the arena is larger than that, so that a call of that size can also be moved."""
-        if not hasattr(self, "arena") or self.arena.size_bytes <= size_bytes:
+        """Make sure that the arena has at least that size."""
+        if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
             close_files(self._arena_file)
             self.arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
             self._whole_arena = self.arena.span(0, self.arena.size_bytes)

@@ -27,10 +27,14 @@ def test_reading_the_address_of_an_earlier_input_is_a_wrong_answer(judge, option
     assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True)
 
 
-def test_inputs_that_fill_the_shared_memory_are_moved_too(any_judge):
+@pytest.mark.parametrize(
+    ("reduction", "checks"), [("sum", "strict"), ("amax", "strict"), ("amax", "kernelbench")]
+)
+def test_inputs_that_fill_the_shared_memory_are_moved_too(any_judge, reduction, checks):
     arena_bytes = 2 << 20 if any_judge.environment.device == "cpu" else 64 << 20
-    problem = reference("return x.sum()", f"[torch.rand({arena_bytes // 4 - 4096})]")
-    result = evaluate(any_judge, submission("return first.setdefault('x', x).sum()", "first = {}"), problem)
+    problem = reference(f"return x.{reduction}()", f"[torch.rand({arena_bytes // 4 - 4096})]")
+    source = submission(f"return first.setdefault('x', x).{reduction}()", "first = {}")
+    result = evaluate(any_judge, source, problem, checks=checks)
     assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True), result.message
 
 
