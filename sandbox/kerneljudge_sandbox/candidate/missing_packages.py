@@ -6,10 +6,10 @@ Any other missing module may be one that a model has made up, and is the submiss
 
 import ast
 import importlib.util
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
+from kerneljudge_sandbox.candidate.used_backends import statements_of
 from kerneljudge_sandbox.runtime.importing import top_level_modules
 
 _COMPILERS = ("cuda.tile", "jax", "numba", "pycuda", "taichi", "warp")
@@ -42,12 +42,7 @@ def _imported_with(entry_path: str, files: Mapping[str, str]) -> set[str]:
 
 def _top_level_imports(code: str) -> Iterator[str]:
     """The names that the code imports outside any block. A relative one begins with a dot."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(code).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return
-    for statement in statements:
+    for statement in statements_of(code):
         match statement:
             case ast.Import(names=names):
                 yield from (alias.name for alias in names)

@@ -41,13 +41,18 @@ def _brings_headers_of(backend: Backend, files: Mapping[str, str]) -> bool:
     return backend is CUTLASS and any(re.search(r"(^|/)(cutlass|cute)/", path) for path in files)
 
 
-def _imports_in(code: str) -> Iterator[tuple[str, bool]]:
-    """Each name that the code imports, and whether it does so outside any branch."""
+def statements_of(code: str) -> list[ast.stmt]:
+    """The statements at the top level of the code, or none if it is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            waiting: list[tuple[ast.AST, bool]] = [(ast.parse(code), True)]
+            return ast.parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return
+        return []
+
+
+def _imports_in(code: str) -> Iterator[tuple[str, bool]]:
+    """Each name that the code imports, and whether it does so outside any branch."""
+    waiting: list[tuple[ast.AST, bool]] = [(statement, True) for statement in statements_of(code)]
     while waiting:
         node, is_sure = waiting.pop()
         match node:
