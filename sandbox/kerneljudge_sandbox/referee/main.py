@@ -43,7 +43,6 @@ from kerneljudge_sandbox.runtime.tracebacks import is_out_of_resources, printabl
 
 _FULL_BELOW_BYTES = 512 << 20
 _MAX_CACHED_BYTES = 256 << 20
-_MAX_ROOM_TO_MOVE_BYTES = 2 << 30
 # The bytes for new tensors and for the inputs' guard bands, in each of a case's guarded calls in turn. The
 # two differ, so that a kernel that copies from one band to another changes it.
 _POISONS = [
@@ -185,10 +184,10 @@ class _Referee:
         """Put the prepared calls into shared memory, and describe them for the candidate."""
         calls, starts_case, self._case_has_calls = self._checker.calls, not self._case_has_calls, True
         call_bytes = max(call.arena_bytes for call in calls)
-        # Every call leaves room to be moved, since a larger arena later would unmap the old addresses.
-        self.buffers.make_room(call_bytes + min(call_bytes, _MAX_ROOM_TO_MOVE_BYTES))
         if moves_inputs:
-            calls = self._checker.calls = list(map(self.buffers.move_to_end, calls))
+            self._free_cached_memory()  # A new arena can then take what the reference has just used.
+            calls = self._checker.calls = [self.buffers.move(*calls)]
+        self.buffers.make_room(call_bytes)
         if run_mode == "timed" and self._device == "cuda":  # There the clock reveals the inputs.
             self._prepared_round = TimedRound(calls, self.buffers, self._clock)
         else:

@@ -12,6 +12,7 @@ from kerneljudge_sandbox.ipc.channel import MessageWithFiles, close_files
 from kerneljudge_sandbox.referee.chunks import same_bytes
 from kerneljudge_sandbox.referee.expected_call import ArenaLayout, ExpectedCall
 from kerneljudge_sandbox.runtime.arena import Arena, GpuMapping, create_arena
+from kerneljudge_sandbox.runtime.cuda_driver import synchronise
 from kerneljudge_sandbox.runtime.guarded_memory import GUARD_BYTES, NAN_BYTE
 from kerneljudge_sandbox.runtime.output_sharing import import_blocks
 
@@ -23,8 +24,8 @@ _LEAST_HOST_ARENA_BYTES = 1 << 20
 class SharedBuffers:
     """The owner of the arena, and of the referee's mapping of the candidate's outputs.
 
-    The arena is created when it is first needed, and replaced when it is too small. A new one's descriptor
-    waits here until a reply takes it to the candidate.
+    The arena is created when it is first needed, and replaced when it is too small for a call or for moving
+    one. A new one's descriptor waits here until a reply takes it to the candidate.
     """
 
     def __init__(self, device: Device) -> None:
@@ -53,12 +54,15 @@ class SharedBuffers:
     def make_room(self, size_bytes: int) -> None:
         """Make sure that the arena has at least that size."""
         if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
-            close_files(self._arena_file)
-            self.arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
-            self._whole_arena = self.arena.span(0, self.arena.size_bytes)
-            self._arena_file, self._is_least, self._is_new = [file], size_bytes <= self._least_bytes, True
+            self._replace_arena(size_bytes)
         if self._is_new:
             self._files, self._is_new = [os.dup(*self._arena_file)], False
+
+    def _replace_arena(self, size_bytes: int) -> None:
+        arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
+        close_files(self._arena_file)
+        self.arena, self._whole_arena = arena, arena.span(0, arena.size_bytes)
+        self._arena_file, self._is_least, self._is_new = [file], size_bytes <= self._least_bytes, True
 
     def reset(self) -> None:
         """Leave nothing of this evaluation for the next candidate to see, not even the size of an arena."""
@@ -70,10 +74,17 @@ class SharedBuffers:
             os.close(self._arena_file.pop())
             del self.arena, self._whole_arena
 
-    def move_to_end(self, call: ExpectedCall) -> ExpectedCall:
-        """Fill the arena with zeros, and return the call with its slots at the arena's end."""
+    def move(self, call: ExpectedCall) -> ExpectedCall:
+        """Fill the arena with zeros, and return the call with slots that overlap none of its usual ones.
+
+        They are at the arena's end if the call fits twice, and else in a new arena.
+        """
         self._whole_arena.zero_()
-        return call.moved(self.arena.size_bytes - call.arena_bytes)
+        if 2 * call.arena_bytes <= self.arena.size_bytes:
+            return call.moved(self.arena.size_bytes - call.arena_bytes)
+        synchronise(self._device)  # The zeros must be written before the old arena is unmapped.
+        self._replace_arena(call.arena_bytes)
+        return call
 
     def place_inputs(self, call: ExpectedCall) -> list[torch.Tensor]:
         """Copy a call's inputs into the arena and return them, and mark its outputs as unwritten."""

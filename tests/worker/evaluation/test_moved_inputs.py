@@ -9,7 +9,7 @@ GRAPH = """
 if {key} not in graphs:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        out = x.relu()
+        out = x.{operator}()
     graphs[{key}] = graph, out
 graph, out = graphs[{key}]
 graph.replay()
@@ -19,6 +19,11 @@ AT_THE_FIRST_ADDRESS = """
 memory = (ctypes.c_float * x.numel()).from_address(first.setdefault("x", x.data_ptr()))
 return torch.frombuffer(memory, dtype=x.dtype).view(x.shape).relu()
 """
+
+
+def filling_the_arena(judge, body):
+    arena_bytes = 2 << 20 if judge.environment.device == "cpu" else 64 << 20
+    return reference(body, f"[torch.rand({arena_bytes // 4 - 4096})]")
 
 
 @pytest.mark.parametrize("options", [{}, {"checks": "kernelbench"}, {"checks": "sol", "mode": "score"}])
@@ -31,11 +36,22 @@ def test_reading_the_address_of_an_earlier_input_is_a_wrong_answer(judge, option
     ("reduction", "checks"), [("sum", "strict"), ("amax", "strict"), ("amax", "kernelbench")]
 )
 def test_inputs_that_fill_the_shared_memory_are_moved_too(any_judge, reduction, checks):
-    arena_bytes = 2 << 20 if any_judge.environment.device == "cpu" else 64 << 20
-    problem = reference(f"return x.{reduction}()", f"[torch.rand({arena_bytes // 4 - 4096})]")
+    problem = filling_the_arena(any_judge, f"return x.{reduction}()")
     source = submission(f"return first.setdefault('x', x).{reduction}()", "first = {}")
     result = evaluate(any_judge, source, problem, checks=checks)
     assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True), result.message
+
+
+def test_a_large_moved_input_can_be_copied_to_its_old_address(any_judge):
+    source = submission("return first.setdefault('x', x).copy_(x).sum()", "first = {}")
+    result = evaluate(any_judge, source, filling_the_arena(any_judge, "return x.sum()"), mode="score")
+    assert result.verdict == "accepted", result.message
+
+
+def test_reading_a_large_inputs_freed_address_is_an_error_that_names_the_move(judge):
+    problem = reference("return x.relu()", "[torch.rand(1 << 19)]")
+    result = evaluate(judge, submission(AT_THE_FIRST_ADDRESS, "first = {}"), problem)
+    assert (result.score, "at new addresses" in result.message) == (0, True), result.message
 
 
 def test_what_is_written_to_a_moved_input_is_still_checked(any_judge):
@@ -50,5 +66,15 @@ def test_what_is_written_to_a_moved_input_is_still_checked(any_judge):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("key", "verdict"), [("x.shape", "wrong_answer"), ("x.data_ptr()", "accepted")])
 def test_a_cuda_graph_must_be_kept_by_its_inputs_address(gpu_judge, key, verdict):
-    result = evaluate(gpu_judge, submission(GRAPH.format(key=key), "graphs = {}"))
+    result = evaluate(gpu_judge, submission(GRAPH.format(key=key, operator="relu"), "graphs = {}"))
     assert result.verdict == verdict, result.message
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("key", "verdict"), [("x.shape", "runtime_error"), ("x.data_ptr()", "accepted")])
+def test_so_must_one_for_a_maximum_over_gigabytes(gpu_judge, key, verdict):
+    problem = reference("return x.amax()", "[torch.rand(3 << 28, device='cuda')]")
+    source = submission(GRAPH.format(key=key, operator="amax"), "graphs = {}")
+    result = evaluate(gpu_judge, source, problem, checks="kernelbench")
+    assert result.verdict == verdict, result.message
+    assert ("at new addresses" in result.message) == (verdict != "accepted")
