@@ -169,19 +169,22 @@ class _Harness:
         if instruction.starts_case:  # The referee may need the memory that earlier cases left cached.
             self.exporter.clear()
             torch.cuda.empty_cache()
-        finished = CallsFinished()
+        finished, arena = CallsFinished(), self._arena
+        if instruction.temporary_arena_bytes is not None:
+            arena = Arena(files[0], instruction.temporary_arena_bytes, self._device)
         if instruction.run_mode == "timed" and self._device == "cuda":
             self._gate.flags.open(files[-1])
-            timed_calls = TimedCalls(self._gate, self.exporter, self._arena)
+            timed_calls = TimedCalls(self._gate, self.exporter, arena)
             for number, spec in enumerate(instruction.calls, 1):
-                timed_calls.run(number, spec, self._prepare(spec), finished)
+                timed_calls.run(number, spec, self._prepare(spec, arena), finished)
         else:
-            finished = self._run_call(instruction, self._prepare(instruction.calls[0]))
+            finished = self._run_call(instruction, arena)
         return finished.model_copy(update={"has_new_outputs": self.exporter.has_new_outputs})
 
-    def _run_call(self, instruction: RunCalls, prepared: PreparedCall) -> CallsFinished:
+    def _run_call(self, instruction: RunCalls, arena: Arena) -> CallsFinished:
         """Make one call. The outputs of each pass are copied to the arena before the next pass begins."""
         (spec,), is_profiled = instruction.calls, instruction.run_mode == "profiled"
+        prepared = self._prepare(spec, arena)
         host_us, kernels = list[float](), list[KernelSummary]()
         for number, (run, part) in enumerate(zip(prepared.passes, spec.passes, strict=True)):
             self._is_before_backward = number + 1 < len(spec.passes)
@@ -198,8 +201,8 @@ class _Harness:
                 outputs = call()
                 synchronise(self._device)
             for output, slot in zip(outputs, spec.outputs[part.outputs], strict=True):
-                self._arena.tensor(slot).copy_(output)
-                if is_profiled and self._device == "cuda" and not self._arena.holds(output):
+                arena.tensor(slot).copy_(output)
+                if is_profiled and self._device == "cuda" and not arena.holds(output):
                     self.exporter.offset_of(output)  # Its memory can then be shared before the timing begins.
         synchronise(self._device)
         return CallsFinished(
@@ -219,8 +222,8 @@ class _Harness:
             self._gate.stream.join_other_streams()
         return checked_outputs(returned, spec, part, self._device)
 
-    def _prepare(self, spec: CallSpec) -> PreparedCall:
-        tensors, callee = [self._arena.tensor(slot) for slot in spec.inputs], self._callee
+    def _prepare(self, spec: CallSpec, arena: Arena) -> PreparedCall:
+        tensors, callee = [arena.tensor(slot) for slot in spec.inputs], self._callee
         if spec.destinations:
             callee = writing_to([tensors[index] for index in spec.destinations], callee)
         return prepare_call(callee, spec, tensors, self._renamed)

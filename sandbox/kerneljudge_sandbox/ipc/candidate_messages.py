@@ -121,6 +121,8 @@ class RunCalls(Model):
     """The byte for new tensors and their guard bands, if they are to be guarded."""
     new_arena_bytes: int | None = None
     """The size of a new arena, if there is one. Its descriptor comes with the instruction."""
+    temporary_arena_bytes: int | None = None
+    """The same for an arena that only this instruction uses, for moved inputs."""
 
 
 class ExportOutputs(Model):

@@ -105,6 +105,7 @@ class _Referee:
                 return self._begin_case(instruction)
             case referee_messages.PrepareCalls():
                 self._checker = Checker([], self.buffers, None)  # Frees the previous calls' tensors.
+                self.buffers.free_temporary_arena()
                 calls = list(map(self._generator.prepare_call, instruction.variants))
                 self._checker = Checker(calls, self.buffers, self._generator)
                 return self._place_calls(
@@ -173,6 +174,7 @@ class _Referee:
         self._checker, self._baseline_calls = Checker([], self.buffers, None), None  # Frees their tensors.
         self._case_has_calls, self._poisons = False, itertools.cycle(_POISONS)
         self.buffers.unmap_outputs()
+        self.buffers.free_temporary_arena()
         self._free_cached_memory()
         begun = self._generator.begin_case(case, self.buffers)
         synchronise(self._device)
@@ -185,7 +187,7 @@ class _Referee:
         calls, starts_case, self._case_has_calls = self._checker.calls, not self._case_has_calls, True
         call_bytes = max(call.arena_bytes for call in calls)
         if moves_inputs:
-            self._free_cached_memory()  # A new arena can then take what the reference has just used.
+            self._free_cached_memory()  # A temporary arena can then take what the reference has just used.
             calls = self._checker.calls = [self.buffers.move(*calls)]
         self.buffers.make_room(call_bytes)
         if run_mode == "timed" and self._device == "cuda":  # There the clock reveals the inputs.
@@ -204,6 +206,7 @@ class _Referee:
                 starts_case=starts_case,
                 poison=poison,
                 new_arena_bytes=self.buffers.new_arena_bytes,
+                temporary_arena_bytes=self.buffers.temporary_arena_bytes,
             ),
             call_bytes=call_bytes,
             variants=[call.variant for call in calls],

@@ -24,8 +24,8 @@ _LEAST_HOST_ARENA_BYTES = 1 << 20
 class SharedBuffers:
     """The owner of the arena, and of the referee's mapping of the candidate's outputs.
 
-    The arena is created when it is first needed, and replaced when it is too small for a call or for moving
-    one. A new one's descriptor waits here until a reply takes it to the candidate.
+    The arena is created when it is first needed, and replaced when it is too small. A new one's descriptor
+    waits here until a reply takes it to the candidate.
     """
 
     def __init__(self, device: Device) -> None:
@@ -36,6 +36,8 @@ class SharedBuffers:
         """Whether the arena has the size that all start with, and whether the candidate has yet to get it."""
         self._arena_file: list[int] = []
         self._files: list[int] = []
+        self._usual_arena: Arena | None = None
+        """The arena that is set aside while `arena` is a temporary one."""
         self._outputs: GpuMapping | None
         self._latest_outputs: deque[tuple[list[TensorSlot], list[int]]] = deque(maxlen=2)
         """The slots and positions of the outputs, in the latest timed calls."""
@@ -44,7 +46,12 @@ class SharedBuffers:
     @property
     def new_arena_bytes(self) -> int | None:
         """The size of the arena, if the candidate has not been told of it yet."""
-        return self.arena.size_bytes if self._files else None
+        return self.arena.size_bytes if self._files and not self._usual_arena else None
+
+    @property
+    def temporary_arena_bytes(self) -> int | None:
+        """The size of the arena, if it is a temporary one."""
+        return self.arena.size_bytes if self._usual_arena else None
 
     def take_new_files(self) -> list[int]:
         """The descriptor of that arena, if any, which the caller must close."""
@@ -54,19 +61,20 @@ class SharedBuffers:
     def make_room(self, size_bytes: int) -> None:
         """Make sure that the arena has at least that size."""
         if not hasattr(self, "arena") or self.arena.size_bytes < size_bytes:
-            self._replace_arena(size_bytes)
+            arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
+            close_files(self._arena_file)
+            self._use(arena)
+            self._arena_file, self._is_least, self._is_new = [file], size_bytes <= self._least_bytes, True
         if self._is_new:
             self._files, self._is_new = [os.dup(*self._arena_file)], False
 
-    def _replace_arena(self, size_bytes: int) -> None:
-        arena, file = create_arena(max(size_bytes, self._least_bytes), self._device)
-        close_files(self._arena_file)
+    def _use(self, arena: Arena) -> None:
         self.arena, self._whole_arena = arena, arena.span(0, arena.size_bytes)
-        self._arena_file, self._is_least, self._is_new = [file], size_bytes <= self._least_bytes, True
 
     def reset(self) -> None:
         """Leave nothing of this evaluation for the next candidate to see, not even the size of an arena."""
         self.unmap_outputs()
+        self.free_temporary_arena()
         if self._is_least:
             self._whole_arena.zero_()
             self._is_new = True
@@ -77,14 +85,23 @@ class SharedBuffers:
     def move(self, call: ExpectedCall) -> ExpectedCall:
         """Fill the arena with zeros, and return the call with slots that overlap none of its usual ones.
 
-        They are at the arena's end if the call fits twice, and else in a new arena.
+        They are at the arena's end if the call fits twice, and else in a temporary arena. Later calls are
+        at the usual addresses again, where a cache that is keyed by address alone fails.
         """
         self._whole_arena.zero_()
         if 2 * call.arena_bytes <= self.arena.size_bytes:
             return call.moved(self.arena.size_bytes - call.arena_bytes)
-        synchronise(self._device)  # The zeros must be written before the old arena is unmapped.
-        self._replace_arena(call.arena_bytes)
+        temporary, file = create_arena(call.arena_bytes, self._device)
+        self._usual_arena, self._files = self.arena, [file]
+        self._use(temporary)
         return call
+
+    def free_temporary_arena(self) -> None:
+        """Go back to the usual arena, if a moved call has had one of its own."""
+        if self._usual_arena:
+            synchronise(self._device)  # No kernel may be reading it when it is unmapped.
+            self._use(self._usual_arena)
+            self._usual_arena = None
 
     def place_inputs(self, call: ExpectedCall) -> list[torch.Tensor]:
         """Copy a call's inputs into the arena and return them, and mark its outputs as unwritten."""

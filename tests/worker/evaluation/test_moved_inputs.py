@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.harness import evaluate
-from tests.support.kernels import as_submission, reference, submission
+from tests.support.harness import evaluate, evaluate_named
+from tests.support.kernels import as_submission, declared, reference, submission
 
 GRAPH = """
 if {key} not in graphs:
@@ -19,11 +19,17 @@ AT_THE_FIRST_ADDRESS = """
 memory = (ctypes.c_float * x.numel()).from_address(first.setdefault("x", x.data_ptr()))
 return torch.frombuffer(memory, dtype=x.dtype).view(x.shape).relu()
 """
+# Like a CUDA graph that is captured at the third call with an address.
+WITH_THE_ADDRESSES_SHAPE = """
+seen = shapes.setdefault(x.data_ptr(), [])
+seen.append(x.shape)
+return x.relu().view(seen[:3][-1])
+"""
 
 
-def filling_the_arena(judge, body):
+def filling_the_arena(judge, body, shape=""):
     arena_bytes = 2 << 20 if judge.environment.device == "cpu" else 64 << 20
-    return reference(body, f"[torch.rand({arena_bytes // 4 - 4096})]")
+    return reference(body, f"[torch.rand({arena_bytes // 4 - 4096}){shape}]")
 
 
 @pytest.mark.parametrize("options", [{}, {"checks": "kernelbench"}, {"checks": "sol", "mode": "score"}])
@@ -48,10 +54,26 @@ def test_a_large_moved_input_can_be_copied_to_its_old_address(any_judge):
     assert result.verdict == "accepted", result.message
 
 
-def test_reading_a_large_inputs_freed_address_is_an_error_that_names_the_move(judge):
-    problem = reference("return x.relu()", "[torch.rand(1 << 19)]")
+def test_a_large_inputs_old_address_can_still_be_read(judge):
+    problem = filling_the_arena(judge, "return x.relu()")
     result = evaluate(judge, submission(AT_THE_FIRST_ADDRESS, "first = {}"), problem)
-    assert (result.score, "at new addresses" in result.message) == (0, True), result.message
+    assert (result.verdict, "at new addresses" in result.message) == ("wrong_answer", True), result.message
+
+
+@pytest.mark.parametrize(
+    ("mode", "cases"),
+    [
+        ("verify", "cases=[{'rows': 2}, {'rows': 4}]"),
+        ("score", "cases=[{'rows': 2}], hidden_cases=[HiddenCase(label='other', parameters={'rows': 4})]"),
+    ],
+)
+def test_the_case_after_a_large_moved_call_has_the_usual_addresses(any_judge, mode, cases):
+    problem = filling_the_arena(any_judge, "return x.relu()", ".view(rows, -1)")
+    problem = declared(problem.replace("get_inputs()", "get_inputs(rows)"), cases)
+    stale, right = submission(WITH_THE_ADDRESSES_SHAPE, "shapes = {}"), submission()
+    for source, verdict in [(stale, "wrong_answer"), (right, "accepted")]:
+        result = evaluate_named(any_judge, source, problem, mode=mode, require_own_kernel=False)
+        assert result.verdict == verdict, result.message
 
 
 def test_what_is_written_to_a_moved_input_is_still_checked(any_judge):
@@ -71,7 +93,7 @@ def test_a_cuda_graph_must_be_kept_by_its_inputs_address(gpu_judge, key, verdict
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("key", "verdict"), [("x.shape", "runtime_error"), ("x.data_ptr()", "accepted")])
+@pytest.mark.parametrize(("key", "verdict"), [("x.shape", "wrong_answer"), ("x.data_ptr()", "accepted")])
 def test_so_must_one_for_a_maximum_over_gigabytes(gpu_judge, key, verdict):
     problem = reference("return x.amax()", "[torch.rand(3 << 28, device='cuda')]")
     source = submission(GRAPH.format(key=key, operator="amax"), "graphs = {}")
