@@ -152,7 +152,7 @@ def _verify_moved_inputs(rounds: RoundRunner, record: CaseRecord) -> None:
         if refusal.verdict in (Verdict.TIMEOUT, Verdict.RESOURCE_LIMIT):
             raise
         cause = "This call's inputs were at new addresses. A CUDA graph still reads the old ones."
-        raise refusal.reworded(f"{refusal} {cause}") from None
+        raise refusal.reworded(f"{refusal}\n{cause}") from None
 
 
 def _verify_own_share(rounds: RoundRunner, record: CaseRecord, sampler: Sampler) -> None:
