@@ -94,7 +94,7 @@ def test_a_cuda_graph_must_be_kept_by_its_inputs_address(gpu_judge, key, verdict
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("key", "verdict"), [("x.shape", "wrong_answer"), ("x.data_ptr()", "accepted")])
-def test_so_must_one_for_a_maximum_over_gigabytes(gpu_judge, key, verdict):
+def test_a_cuda_graph_over_gigabytes_must_follow_its_input_too(gpu_judge, key, verdict):
     problem = reference("return x.amax()", "[torch.rand(3 << 28, device='cuda')]")
     source = submission(GRAPH.format(key=key, operator="amax"), "graphs = {}")
     result = evaluate(gpu_judge, source, problem, checks="kernelbench")
