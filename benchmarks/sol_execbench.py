@@ -1,7 +1,7 @@
 """Our verdicts on SOL-ExecBench's problems: for their own references, and for solutions with known verdicts.
 
 kerneljudge problems import SOLVER_CHECKOUT
-python benchmarks/sol_execbench.py SOLVER_CHECKOUT --references --solutions 120
+python benchmarks/sol_execbench.py SOLVER_CHECKOUT --references --solutions 104
 
 The checkout is one of github.com/bras6379/sol-execbench-solver. It has each workload's time on a B200, and
 the verdicts that its solutions got there.
