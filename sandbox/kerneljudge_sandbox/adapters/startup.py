@@ -58,12 +58,12 @@ _TRITON = {
 }
 
 
-class UnsupportedLibrary(Exception):
-    """The installed torch or Triton lacks a private name that kerneljudge needs."""
+class UnsupportedHost(Exception):
+    """The host lacks something that the fork server needs, such as a private name in torch or Triton."""
 
 
 def import_and_check_libraries(*, has_gpu: bool) -> None:
-    """Import torch and Triton, and raise `UnsupportedLibrary` if either lacks a name.
+    """Import torch and Triton, and raise `UnsupportedHost` if either lacks a name.
 
     It neither starts CUDA nor runs a tensor operation. In the fork server, call it before anything else
     imports `torch.utils.cpp_extension`.
@@ -85,7 +85,7 @@ def import_and_check_libraries(*, has_gpu: bool) -> None:
 def _require(library: str, version: str, names_by_module: dict[str, str]) -> None:
     names = (f"{module}:{name}" for module, names in names_by_module.items() for name in names.split())
     if missing := [name.replace(":", ".") for name in names if not _exists(name)]:
-        raise UnsupportedLibrary(
+        raise UnsupportedHost(
             f"kerneljudge does not support {library} {version}, which lacks {', '.join(missing)}. "
             "No submission is at fault. Install torch 2.11 to 2.13 and Triton 3.6 to 3.9."
         )

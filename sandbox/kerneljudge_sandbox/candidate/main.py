@@ -16,6 +16,7 @@ from kerneljudge_sandbox.candidate.compilation.reporter import BuildReporter
 from kerneljudge_sandbox.candidate.compilation.triton_cache import pack_triton_cache
 from kerneljudge_sandbox.candidate.gpu_progress import GpuProgress
 from kerneljudge_sandbox.candidate.harness import Harness
+from kerneljudge_sandbox.candidate.profiling.callbacks import load_callbacks
 from kerneljudge_sandbox.candidate.profiling.cpu import CpuProfiler
 from kerneljudge_sandbox.candidate.profiling.gpu import GpuProfiler
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelProfiler
@@ -44,6 +45,11 @@ from kerneljudge_sandbox.runtime.timing.gate import Gate
 from kerneljudge_sandbox.runtime.timing.gpu_stream import GpuStream
 
 _LAUNCH_ERRORS = ("invalid configuration", "invalid argument", "too many resources", "too many blocks")
+
+
+def preload() -> None:
+    """Build CUPTI's callbacks. The fork server of a GPU worker calls this."""
+    load_callbacks()
 
 
 def main(channel: Channel) -> None:

@@ -16,7 +16,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
-from kerneljudge_sandbox.adapters.startup import UnsupportedLibrary, import_and_check_libraries
+from kerneljudge_sandbox.adapters.startup import UnsupportedHost, import_and_check_libraries
 from kerneljudge_sandbox.confinement.apply import landlock_abi
 from kerneljudge_sandbox.confinement.seccomp import load_seccomp
 from kerneljudge_sandbox.ipc.channel import Channel, ChannelClosed, close_files
@@ -32,7 +32,7 @@ def serve(requests: Channel, modules: list[str]) -> None:
     child: _Child = run_keeper
     try:
         _preload(modules)
-    except UnsupportedLibrary as error:
+    except UnsupportedHost as error:
         child = partial(_report_failure, str(error))  # If this process exited, the worker would not know why.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     schema = TypeAdapter(LaunchRequest)

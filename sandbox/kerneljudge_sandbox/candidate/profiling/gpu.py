@@ -1,5 +1,6 @@
 """Kernel profiling on a GPU."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
 from kerneljudge_sandbox.candidate.profiling.cupti import Activity, Cupti
 from kerneljudge_sandbox.candidate.profiling.kernel_lookups import KernelLookups
-from kerneljudge_sandbox.candidate.profiling.launch_skipping import LaunchSkipper
+from kerneljudge_sandbox.candidate.profiling.launch_skipping import LaunchSkipper, skipping_paused
 from kerneljudge_sandbox.candidate.profiling.profiler import KernelLaunch, summarise_launches
 from kerneljudge_sandbox.candidate.profiling.rejected_launches import find_rejected_launch
 from kerneljudge_sandbox.candidate.profiling.resources import Multiprocessor, ResourceReader
@@ -35,13 +36,15 @@ class GpuProfiler:
         self._ownership = ownership
         self._cupti = Cupti()
         self._resources = ResourceReader(Multiprocessor.of_this_gpu())
+        self._own_symbols: set[bytes] = set()
+        self._should_skip: Callable[[], bool] = lambda: False
         # CUPTI must see a CUDA graph being created, so it starts before the submission does. This call also
         # loads the kernel that calibration uses.
         _, kernels = self.profile(lambda: -torch.ones(1, device="cuda"))
         if not kernels:
             raise RuntimeError("CUPTI sees no kernels")
-        lookups = KernelLookups(self._cupti, ownership)
-        self._cupti.after_module_loads(lookups.may_be_own_load, self._resources.add_cubin)
+        self._lookups = KernelLookups(self._cupti, ownership)
+        self._cupti.listen_for_cubins(self._resources.add_cubin)
 
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
         """Make the call, and return its result and its kernels.
@@ -54,11 +57,13 @@ class GpuProfiler:
                 self._stream.flush_buffer.zero_()
             self._stream.delay(HOST_LEAD_US)
             self._stream.hold_other_streams()
-            returned = call()
+            with contextlib.nullcontext() if self._should_skip() else skipping_paused():
+                returned = call()
             synchronise("cuda")
         describe = functools.cache(self._describe)
         launched = sorted(seen, key=lambda activity: activity.start_ns)[_KERNELS_BEFORE_A_CALL:]
         slowest = {kernel.name: kernel for kernel in sorted(launched, key=lambda kernel: kernel.time_us)}
+        self._own_symbols |= {name for name in slowest if isinstance(name, bytes) and describe(name)[1]}
         launches = [KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched]
         launches = [
             self._with_details(launch, kernel) if kernel is slowest[kernel.name] else launch
@@ -70,11 +75,12 @@ class GpuProfiler:
         """Do nothing, since a library's kernels are known by their names."""
 
     def skip_own_kernels(self, when: Callable[[], bool]) -> None:
-        owns = functools.cache(self._ownership.owns)
-        LaunchSkipper(self._cupti, self._stream, lambda symbol: when() and owns(symbol))
+        self._should_skip = when
+        self._skipper = LaunchSkipper(self._cupti, self._stream, self._ownership.owns, self._own_symbols)
 
     def name_own_kernels(self) -> str:
         """A sentence that names the own kernels which have been loaded, the latest first."""
+        self._cupti.deliver_events()
         symbols = filter(self._ownership.owns, self._resources.symbols())
         names = list(dict.fromkeys(map(self._short_name, symbols)))
         more = ", and more" if len(names) > _NAMED_KERNELS else ""

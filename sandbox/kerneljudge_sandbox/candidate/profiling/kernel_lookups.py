@@ -6,34 +6,18 @@ their own code.
 """
 
 import ctypes
-import functools
-import itertools
-import re
+import os
 import sys
 from types import FrameType
 
+from kerneljudge_sandbox.adapters import torch_internals
 from kerneljudge_sandbox.adapters.backends.nvrtc import JITERATOR_MODULE
 from kerneljudge_sandbox.candidate.compilation.ownership import KernelOwnership
-from kerneljudge_sandbox.candidate.profiling.cupti import ApiCall, Cupti
+from kerneljudge_sandbox.candidate.profiling.callbacks import Event, EventKind, load_callbacks, set_pointer
+from kerneljudge_sandbox.candidate.profiling.cupti import DRIVER_API, Cupti
 
 _LOOKUPS = (23, 681)  # CUPTI's numbers for `cuModuleGetFunction` and `cuLibraryGetKernel`.
-_MAX_FRAMES = 64
-_DRIVER = re.compile(r"/libcu(?:pti|da)\.so")
-# These only pass a call on to the driver.
-_BINDINGS = re.compile(r"/libcu(?:pti|da|dart)\.so|/libffi|/_ctypes|/_cffi_backend|/cuda/(?:bindings|core)/")
-_LARGE_LIBRARIES = re.compile(r"/lib(?:torch|cublas|cudnn|cufft|cusolver|cusparse)")
-
-
-class _Lookup(ctypes.Structure):
-    """The arguments of either function."""
-
-    _fields_ = (("found", ctypes.c_void_p), ("module", ctypes.c_void_p), ("name", ctypes.c_char_p))
-
-
-class _SymbolInfo(ctypes.Structure):
-    """What `dladdr` says about an address."""
-
-    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+_OnLookup = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 
 
 class KernelLookups:
@@ -41,37 +25,30 @@ class KernelLookups:
 
     def __init__(self, cupti: Cupti, ownership: KernelOwnership) -> None:
         self._ownership = ownership
-        self._origins = ownership.origins
-        self._libc = ctypes.CDLL(None)
-        self._file_at = functools.cache(self._find_file)
-        self._interpreter = self._file_at(ctypes.cast(ctypes.pythonapi.PyObject_Call, ctypes.c_void_p).value)
-        cupti.before_driver_calls(_LOOKUPS, self._on_lookup)
+        self._interpreter = load_callbacks().file_at(ctypes.pythonapi.PyObject_Call)
+        torch_internals.never_compile(self._on_python_thread)
+        self._callback = _OnLookup(self._on_python_thread)
+        set_pointer("on_lookup_in_python", self._callback)
+        cupti.listeners[EventKind.LOOKUP] = self._after_other_thread
+        for number in _LOOKUPS:
+            cupti.enable(DRIVER_API, number, "on_lookup")
 
-    def may_be_own_load(self) -> bool:
-        """Whether the module that the driver is loading may be the submission's. The largest are not."""
-        return not _LARGE_LIBRARIES.search(self._native_caller() or "")
+    def _on_python_thread(self, name: bytes, caller: bytes) -> None:
+        """`caller` is the file of the machine code that has called the driver, through any bindings."""
+        if caller != self._interpreter and not _is_under_the_jiterator():
+            self._add_if_from_own_library(name, caller)
+        elif self._ownership.origins.is_own_caller():
+            self._add(name)
 
-    def _on_lookup(self, _number: int, call: ApiCall) -> None:
-        if (name := _Lookup.from_address(call.arguments).name) and self._is_own_lookup():
-            self._ownership.add_kernel(name.decode(errors="replace"), is_own=True)
+    def _after_other_thread(self, lookup: Event) -> None:
+        self._add_if_from_own_library(lookup.data(), lookup.text)
 
-    def _is_own_lookup(self) -> bool:
-        caller = self._native_caller()
-        if caller == self._interpreter or _is_under_the_jiterator():
-            return self._origins.is_own_caller()
-        return caller is not None and self._origins.is_own_library(caller)
+    def _add_if_from_own_library(self, name: bytes, caller: bytes) -> None:
+        if self._ownership.origins.is_own_library(os.fsdecode(caller)):
+            self._add(name)
 
-    def _native_caller(self) -> str | None:
-        """The file of the machine code that has called the driver, through any bindings."""
-        addresses = (ctypes.c_void_p * _MAX_FRAMES)()
-        files = map(self._file_at, addresses[: self._libc.backtrace(addresses, _MAX_FRAMES)])
-        from_the_driver = itertools.dropwhile(lambda file: not _DRIVER.search(file), files)
-        return next((file for file in from_the_driver if not _BINDINGS.search(file)), None)
-
-    def _find_file(self, address: int | None) -> str:
-        info = _SymbolInfo()
-        self._libc.dladdr(ctypes.c_void_p(address), ctypes.byref(info))
-        return (info.file or b"/").decode(errors="replace")
+    def _add(self, name: bytes) -> None:
+        self._ownership.add_kernel(name.decode(errors="replace"), is_own=True)
 
 
 def _is_under_the_jiterator() -> bool:

@@ -5,7 +5,8 @@ import ctypes
 import math
 from collections.abc import Callable
 
-from kerneljudge_sandbox.candidate.profiling.cupti import ApiCall, Cupti
+from kerneljudge_sandbox.candidate.profiling.callbacks import Event, EventKind
+from kerneljudge_sandbox.candidate.profiling.cupti import RUNTIME_API, Cupti
 
 # CUPTI's numbers for `cudaLaunchKernel`, `cudaLaunchCooperativeKernel` and what `<<<>>>` calls in CUDA 13,
 # each with its form for per-thread default streams.
@@ -32,14 +33,19 @@ def find_rejected_launch(cupti: Cupti, call: Callable[[], object]) -> tuple[byte
     """Make the call again. Returns the symbol of the first launch that fails, and what is wrong with it."""
     rejected = []
 
-    def after_launch(_number: int, made: ApiCall) -> None:
-        if ctypes.c_int.from_address(made.returned).value:
-            launch = _Launch.from_address(made.arguments)
-            sizes = describe_sizes(tuple(launch.grid), tuple(launch.block), launch.shared_bytes)
-            rejected.append((made.symbol, sizes))
+    def describe(event: Event) -> None:
+        launch = _Launch.from_address(event.address)
+        sizes = describe_sizes(tuple(launch.grid), tuple(launch.block), launch.shared_bytes)
+        rejected.append((event.text, sizes))
 
-    with contextlib.suppress(Exception), cupti.after_runtime_calls(_LAUNCHES, after_launch):
+    cupti.listeners[EventKind.REJECTED_LAUNCH] = describe
+    with contextlib.suppress(Exception), contextlib.ExitStack() as enabled:
+        for number in _LAUNCHES:
+            with contextlib.suppress(RuntimeError):  # An older CUPTI does not know it.
+                cupti.enable(RUNTIME_API, number, "on_runtime_launch")
+                enabled.callback(cupti.disable, RUNTIME_API, number)
         call()
+    cupti.deliver_events()
     return next(iter(rejected), None)
 
 

@@ -11,7 +11,7 @@ HOST_LEAD_US = 1000
 """How long the host may spend on queueing a call's work before the call's time starts."""
 _FLUSH_TIMES_L2 = 4
 
-ONE_THREAD = (1, 1, 1, 1, 1, 1, 0)
+_ONE_THREAD = (1, 1, 1, 1, 1, 1, 0)
 """The grid, block and shared memory of a launch with a single thread."""
 
 # Another process's illegal address sets the GPU's cycle counter back. torch's sleep kernel then runs until
@@ -61,7 +61,7 @@ class GpuStream:
     def delay(self, time_us: float) -> None:
         """Keep this stream busy for that long, with a kernel."""
         arguments = (int(time_us * self._cycles_per_us),), (ctypes.c_uint64,)
-        checked(cuda.cuLaunchKernel(self.delay_kernel, *ONE_THREAD, self.handle, arguments, 0))
+        checked(cuda.cuLaunchKernel(self.delay_kernel, *_ONE_THREAD, self.handle, arguments, 0))
 
     def hold_other_streams(self) -> None:
         """Make later work on every stream wait for the work that this one has so far."""
