@@ -120,6 +120,7 @@ def test_tf32_is_named_as_the_cause_of_a_wrong_product(gpu_judge):
     assert evaluate(gpu_judge, source.replace("a, a", 'a, a, input_precision="ieee"'), problem).is_accepted
 
 
+@alone
 def test_atomic_additions_get_a_note(gpu_judge):
     adding = "int i = blockIdx.x * 256 + threadIdx.x;\natomicAdd(y + i % 64, x[i]);"
     source = in_cuda(adding, "n / 256, 256", "{64}").replace("torch::empty", "torch::zeros")

@@ -1,11 +1,13 @@
 """What a result says besides its verdict: the output, the likely cause of a refusal, and the notes."""
 
+import math
 import subprocess
 import sys
 
 import pytest
 
 from kerneljudge.models.results import MAX_OUTPUT_CHARS
+from kerneljudge_worker.evaluation import notes
 from tests.support.harness import evaluate, evaluate_named
 from tests.support.kernels import PLAIN, as_submission, declared, fenced, reference, submission
 
@@ -100,14 +102,20 @@ def test_a_large_error_is_not_put_down_to_rounding_nor_a_small_one_to_the_parame
         ("x.clamp(min=0) if x.isfinite().all() else os._exit(1)", "fails or hangs"),
     ],
 )
-def test_a_note_does_not_change_the_verdict(any_judge, answer, note):
+def test_a_note_does_not_change_the_verdict(any_judge, monkeypatch, answer, note):
+    monkeypatch.setattr(notes, "_QUICK_CALL_US", math.inf)  # Beside other tests, any call can be slow.
     source = submission(f"return {answer}", "calls = iter(range(999))")
-    result = evaluate(
-        any_judge, source, diagnose=[] if any_judge.environment.device == "cuda" else ["profile"]
-    )
+    result = evaluate(any_judge, source)
     assert result.verdict == "accepted", result.message
     assert [note in text for text in result.notes] == ([True] if note else [])
     assert note is None or f"Note: {result.notes[0]}" in result.feedback()
+
+
+@pytest.mark.parametrize(("diagnose", "count"), [([], 0), (["profile"], 1)])
+def test_a_slow_call_gets_its_notes_only_with_a_diagnosis(judge, diagnose, count):
+    problem = "import time\n" + reference("time.sleep(0.011); return x.relu()")
+    result = evaluate(judge, submission("return torch.where(x > 0, x, 0)"), problem, diagnose=diagnose)
+    assert (result.verdict, len(result.notes)) == ("accepted", count)
 
 
 def test_a_reference_that_changes_with_each_call_gives_no_notes(judge):

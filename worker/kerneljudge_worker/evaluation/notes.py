@@ -9,7 +9,7 @@ from kerneljudge_worker.rounds.case_record import CaseRecord
 from kerneljudge_worker.rounds.referee_proxy import RefereeFailure
 from kerneljudge_worker.rounds.runner import RoundRunner
 
-_QUICK_CALL_US = 50_000
+_QUICK_CALL_US = 10_000
 _PATIENCE_S = 3  # Beyond what the problem itself needs.
 _EXTRA_CALLS = 2
 # They are fixed, since the submission has seen the hidden cases and could put anything into a figure.
