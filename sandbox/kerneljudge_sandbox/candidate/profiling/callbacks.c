@@ -20,7 +20,9 @@
 #define NUMBERS 2048
 
 enum { ENTERING, RETURNING };
-typedef struct { int site; const char *function; void *arguments; int *returned; const char *symbol; } ApiCall;
+typedef struct {
+  int site; const char *function; void *arguments; int *returned; const char *symbol;
+} ApiCall;
 
 void *PyGILState_GetThisThreadState(void);
 
@@ -111,7 +113,8 @@ typedef struct { ElfW(Addr) address; const char *file; } FileSearch;
 static int search_file(struct dl_phdr_info *file, size_t size, void *data) {
   FileSearch *search = data;
   for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum; part++) {
-    if (part->p_type != PT_LOAD || search->address - file->dlpi_addr - part->p_vaddr >= part->p_memsz) continue;
+    if (part->p_type != PT_LOAD || search->address - file->dlpi_addr - part->p_vaddr >= part->p_memsz)
+      continue;
     search->file = file->dlpi_name;
     return true;
   }

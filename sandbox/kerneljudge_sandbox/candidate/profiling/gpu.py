@@ -43,7 +43,7 @@ class GpuProfiler:
         _, kernels = self.profile(lambda: -torch.ones(1, device="cuda"))
         if not kernels:
             raise RuntimeError("CUPTI sees no kernels")
-        self._lookups = KernelLookups(self._cupti, ownership)
+        self._lookups = KernelLookups(self._cupti, ownership)  # Kept, since `callbacks.c` points into it.
         self._cupti.listen_for_cubins(self._resources.add_cubin)
 
     def profile(self, call: Callable[[], T]) -> tuple[T, list[KernelSummary]]:
@@ -76,6 +76,7 @@ class GpuProfiler:
 
     def skip_own_kernels(self, when: Callable[[], bool]) -> None:
         self._should_skip = when
+        # Kept, since `callbacks.c` points into it.
         self._skipper = LaunchSkipper(self._cupti, self._stream, self._ownership.owns, self._own_symbols)
 
     def name_own_kernels(self) -> str:
