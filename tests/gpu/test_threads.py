@@ -43,6 +43,7 @@ assert os.system("nvcc -shared -Xcompiler=-fPIC loader.cpp -o loader.so") == 0
 driver, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 ctypes.PyDLL("./loader.so").find(ctypes.byref(kernel), image)
 """
+IS_PLAIN = "std::abs(x.abs().mean().item<float>() - 0.8f) < 0.1f"  # As for samples of a standard normal.
 
 
 def judged(judge, source, **options):
@@ -69,6 +70,16 @@ def test_its_kernel_is_timed(gpu_judge):
 
 def test_a_kernel_whose_output_is_not_used_is_found_out(gpu_judge):
     result = judged(gpu_judge, LAUNCHING.replace("return y;", "return x.relu();"), entry_point="kernel.cu")
+    assert "still right when the submission's own kernels are skipped" in result.message
+
+
+def test_another_unused_kernel_for_the_input_variants_is_found_out_too(gpu_judge):
+    source = LAUNCHING.replace(KERNEL, KERNEL + KERNEL.replace("relu", "other"))
+    source = source.replace("relu<<<", "(is_plain ? relu : other)<<<", 1).replace(
+        "cudaError_t error;", f"cudaError_t error; bool is_plain = {IS_PLAIN};"
+    )
+    assert judged(gpu_judge, source, entry_point="kernel.cu").verdict == "accepted"
+    result = judged(gpu_judge, source.replace("return y;", "return x.relu();"), entry_point="kernel.cu")
     assert "still right when the submission's own kernels are skipped" in result.message
 
 

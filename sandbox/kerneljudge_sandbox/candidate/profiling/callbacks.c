@@ -184,7 +184,7 @@ typedef struct { Sizes sizes; void *stream, *attributes; unsigned attribute_coun
 typedef struct { Configuration *configuration; void *function, **parameters, *extra; } ConfiguredLaunch;
 
 bool is_skipping_paused;
-/* The own kernels that have run before, and then NULL. Python's threads can ask about any other. */
+/* The kernels that are known to be own, and then NULL. Python's threads can ask about any other. */
 const char **own_symbols;
 bool (*is_own_in_python)(const char *symbol);
 /* A kernel that waits for as many cycles as it is given. */

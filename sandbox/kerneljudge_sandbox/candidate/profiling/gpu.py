@@ -38,6 +38,7 @@ class GpuProfiler:
         self._resources = ResourceReader(Multiprocessor.of_this_gpu())
         self._own_symbols: set[bytes] = set()
         self._should_skip: Callable[[], bool] = lambda: False
+        self._skipper: LaunchSkipper | None = None
         # CUPTI must see a CUDA graph being created, so it starts before the submission does. This call also
         # loads the kernel that calibration uses.
         _, kernels = self.profile(lambda: -torch.ones(1, device="cuda"))
@@ -63,7 +64,7 @@ class GpuProfiler:
         describe = functools.cache(self._describe)
         launched = sorted(seen, key=lambda activity: activity.start_ns)[_KERNELS_BEFORE_A_CALL:]
         slowest = {kernel.name: kernel for kernel in sorted(launched, key=lambda kernel: kernel.time_us)}
-        self._own_symbols |= {name for name in slowest if isinstance(name, bytes) and describe(name)[1]}
+        self._add_own_symbols({name for name in slowest if isinstance(name, bytes) and describe(name)[1]})
         launches = [KernelLaunch(*describe(kernel.name), kernel.time_us) for kernel in launched]
         launches = [
             self._with_details(launch, kernel) if kernel is slowest[kernel.name] else launch
@@ -76,7 +77,6 @@ class GpuProfiler:
 
     def skip_own_kernels(self, when: Callable[[], bool]) -> None:
         self._should_skip = when
-        # Kept, since `callbacks.c` points into it.
         self._skipper = LaunchSkipper(self._cupti, self._stream, self._ownership.owns, self._own_symbols)
 
     def name_own_kernels(self) -> str:
@@ -100,6 +100,14 @@ class GpuProfiler:
         return (
             f"CUDA rejected the launch of {self._short_name(symbol) if symbol else 'a kernel'} with {sizes}"
         )
+
+    def _add_own_symbols(self, ran: set[bytes]) -> None:
+        """Remember the own kernels that have run. If the skipper missed one, give it all that are loaded."""
+        is_news = not ran <= self._own_symbols
+        self._own_symbols |= ran
+        if self._skipper and is_news:
+            self._own_symbols.update(filter(self._ownership.owns, self._resources.symbols()))
+            self._skipper.set_own_symbols(self._own_symbols)
 
     def _with_details(self, launch: KernelLaunch, activity: Activity) -> KernelLaunch:
         if not isinstance(activity.name, bytes) or activity.shape is None:

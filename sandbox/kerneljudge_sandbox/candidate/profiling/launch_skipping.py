@@ -22,7 +22,7 @@ _IsOwn = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p)
 class LaunchSkipper:
     """From its construction on, it skips the own kernels, unless it is paused.
 
-    A thread that is not Python's cannot call `is_own`, so there it skips those in `own_symbols`.
+    A thread that is not Python's cannot call `is_own`, so there it skips those that it has been given.
     """
 
     def __init__(
@@ -30,13 +30,17 @@ class LaunchSkipper:
     ) -> None:
         torch_internals.never_compile(is_own)
         self._is_own = _IsOwn(functools.cache(is_own))
-        self._own_symbols = (ctypes.c_char_p * (len(own_symbols) + 1))(*own_symbols)
+        self._lists: list[object] = []  # All are kept, since another thread may be reading an earlier one.
         set_pointer("is_own_in_python", self._is_own)
-        set_pointer("own_symbols", self._own_symbols)
+        self.set_own_symbols(own_symbols)
         set_pointer("delay_kernel", ctypes.c_void_p(int(stream.delay_kernel)))
         for handler, numbers in _HANDLERS.items():
             for number in numbers:
                 cupti.enable(DRIVER_API, number, handler)
+
+    def set_own_symbols(self, own_symbols: Collection[bytes]) -> None:
+        self._lists.append(symbols := (ctypes.c_char_p * (len(own_symbols) + 1))(*own_symbols))
+        set_pointer("own_symbols", symbols)
 
 
 @contextlib.contextmanager
