@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.results import GpuBaseline
+from kerneljudge_problems.arithmetic import calculate
 from kerneljudge_problems.declaration import (
     Between,
     HiddenCase,
@@ -53,13 +54,22 @@ class ProblemFile:
 
     @cached_property
     def version(self) -> str:
-        """A hash of the text. Any edit changes it, and so starts new leaderboards."""
-        return hashlib.sha256(self.source.encode()).hexdigest()[:12]
+        return version_of(self.source)
+
+    @property
+    def summary(self) -> str:
+        """The first line of the description."""
+        return self.description.partition("\n")[0]
 
     @property
     def standard_baseline(self) -> GpuBaseline | None:
         """The built-in baseline that the problem scores against, or None if it uses the first of its own."""
         return self.declaration.baseline or (None if self.has_baselines else "eager")
+
+
+def version_of(source: str) -> str:
+    """Returns a hash of a problem's text. Any edit changes it, and so starts new leaderboards."""
+    return hashlib.sha256(source.encode()).hexdigest()[:12]
 
 
 def parse(source: str) -> ast.Module:
@@ -80,7 +90,7 @@ def read_problem(source: str, name: str) -> ProblemFile:
         first = error.errors()[0]
         field = ".".join(map(str, (error.title, *first["loc"])))
         raise InvalidProblem(f"Problem {name}, {field}: {first['msg']}.") from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         raise InvalidProblem(f"Problem {name} is not Python: {error}.") from error
     if not isinstance(declaration, Problem):
         raise InvalidProblem(f"Problem {name}: PROBLEM must be a Problem(...).")
@@ -88,6 +98,8 @@ def read_problem(source: str, name: str) -> ProblemFile:
     for required in (declaration.entry, "get_inputs"):
         if required not in defined:
             raise InvalidProblem(f"Problem {name} does not define {required}.")
+    if declaration.backward and CHECKER in defined:
+        raise InvalidProblem(f"Problem {name} declares backward, but its {CHECKER} cannot judge gradients.")
     description, code = ast.get_docstring(tree) or "", _statement_code(source, tree, assignment)
     has_baselines = _find_assignment(tree, "BASELINES") is not None
     return ProblemFile(source, declaration, description, code, CHECKER in defined, has_baselines)
@@ -124,7 +136,7 @@ def _find_assignment(tree: ast.Module, name: str) -> ast.Assign | ast.AnnAssign 
 
 
 def _evaluate(node: ast.expr | None) -> object:
-    """Returns the value of an expression made only of literals and calls of the declaration's classes."""
+    """Returns the value of an expression of literals, arithmetic and calls of the declaration's classes."""
     if node is None:
         return None
     if isinstance(node, ast.List | ast.Tuple):
@@ -136,9 +148,18 @@ def _evaluate(node: ast.expr | None) -> object:
         if constructor is not None:
             return constructor.model_validate({item.arg: _evaluate(item.value) for item in node.keywords})
     try:
+        if isinstance(node, ast.BinOp):
+            return calculate(node.op, _evaluate(node.left), _evaluate(node.right))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            return calculate(ast.Mult(), -1, _evaluate(node.operand))
         return ast.literal_eval(node)
+    except ArithmeticError as error:
+        raise SyntaxError(str(error), (None, node.lineno, None, None)) from error
+    except ValidationError:
+        raise
     except (ValueError, TypeError) as error:
-        allowed = f"PROBLEM takes only literals and {', '.join(_CONSTRUCTORS)} with keyword arguments"
+        classes = ", ".join(_CONSTRUCTORS)
+        allowed = f"PROBLEM takes only literals, arithmetic on numbers, and {classes} with keyword arguments"
         raise SyntaxError(allowed, (None, node.lineno, None, None)) from error
 
 

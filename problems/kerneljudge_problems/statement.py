@@ -8,6 +8,7 @@ from kerneljudge._shared.hardware import find_hardware
 from kerneljudge.models.cases import Parameters
 from kerneljudge_problems.declaration import Problem, Tolerance
 from kerneljudge_problems.parser import CHECKER, ProblemFile, parse
+from kerneljudge_problems.small_sizes import CannotShrink, shrink
 
 _GENERAL_RULES = (
     "You may use Triton, CUDA or C++ through `torch.utils.cpp_extension.load_inline`, and PyTorch. "
@@ -61,6 +62,7 @@ def write_statement(name: str, problem: ProblemFile, hardware: Sequence[str] = (
         _cases_section("Cases", declaration.cases, declaration),
         _cases_section("Cases that are not timed", declaration.untimed_cases, declaration),
         _cases_section("Cases without a GPU", declaration.cpu_cases, declaration),
+        _small_sizes_section(name, problem) if "cpu" in hardware or not hardware else "",
         "## Judging\n\n" + " ".join(judging),
         f"## Hardware\n\n{_describe_hardware(hardware)}",
     ]
@@ -155,6 +157,16 @@ def _cases_section(title: str, cases: list[Parameters], declaration: Problem) ->
 
     lines = [line(case) for case in cases if case]
     return "\n".join([f"## {title}\n", *lines]) if lines else ""
+
+
+def _small_sizes_section(name: str, problem: ProblemFile) -> str:
+    """Returns a section with a large KernelBench problem's sizes on a CPU, or "" for any other problem."""
+    try:
+        small = shrink(name, problem)
+    except CannotShrink:
+        return ""
+    sizes = small and describe_case(small.sizes)
+    return f"## Sizes without a GPU\n\nA CPU worker uses smaller sizes: {sizes}." if sizes else ""
 
 
 def _describe_tolerance(problem: ProblemFile) -> str:

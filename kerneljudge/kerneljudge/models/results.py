@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.cases import CaseResult, FailedCase, Passes
+from kerneljudge.models.cases import CaseResult, FailedCase, Parameters, Passes
 from kerneljudge.models.diagnoses import Diagnosis, KernelResources
 
 MAX_MESSAGE_CHARS = 2000
@@ -187,6 +187,8 @@ class Result(Model):
     """Whether the result can appear on a leaderboard."""
     problem_version: str | None = None
     """The version of the problem that the submission was judged on."""
+    small_sizes: Parameters = {}
+    """The sizes that replaced a KernelBench problem's own, by name, because it was judged on a CPU."""
     cases: list[CaseResult] = []
     """The measurements for each scored case, if the submission was accepted."""
     failed_case: FailedCase | None = None

@@ -20,6 +20,7 @@ from kerneljudge_problems.catalogue import objection_to
 from kerneljudge_problems.check_report import ProblemCheck
 from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_header
 from kerneljudge_problems.parser import InvalidProblem, ProblemFile, read_problem
+from kerneljudge_problems.small_sizes import CannotShrink, SmallProblem, shrink
 from kerneljudge_sandbox.supervisor.launcher import Launcher, SandboxFailure
 from kerneljudge_worker.budgets import TimeBudgets
 from kerneljudge_worker.device.admission import SharedDevice
@@ -54,6 +55,7 @@ from kerneljudge_worker.timing.history import CalibrationHistory
 _log = logging.getLogger(__name__)
 
 _NEEDS_GPU = "The problem needs a GPU, and this worker has none."
+_FAILS_WHEN_SMALL = "The problem needs a GPU, since its reference fails at these sizes."
 _FAILURE_REASONS: dict[type[Exception], str] = {
     Unhealthy: "the host ran short of disk or memory",
     GpuBusy: "another process kept the GPU busy",
@@ -148,9 +150,14 @@ class Judge:
         """Report how well a problem tells right from wrong on this device."""
         if problem.declaration.needs_gpu and self._processes.gpu is None:
             return ProblemCheck(problem=name, version=problem.version, cases=[], failure=_NEEDS_GPU)
+        try:
+            runnable = small.problem if (small := self._shrink(name, problem)) else problem
+        except Refusal as refusal:
+            return ProblemCheck(problem=name, version=problem.version, cases=[], failure=str(refusal))
         budgets = TimeBudgets(0, self._settings, self._closing)
         with self._device.admit(None, budgets) as device_handle:
-            return check_problem(name, problem, self._device, device_handle, secrets.token_hex(32))
+            report = check_problem(name, runnable, self._device, device_handle, secrets.token_hex(32))
+        return report.model_copy(update={"version": problem.version})
 
     def try_known_kernels(self, toolchain: Toolchain) -> str | None:
         """Evaluate a toolchain's known kernels, with no cache. Returns the first failure, or None."""
@@ -179,6 +186,8 @@ class Judge:
         request, folders = state.task.request, self._processes.private_folders
         try:
             self._check_request(request, state.problem)
+            if small := self._shrink(request.problem, state.problem):
+                state.small, state.problem = small, small.problem
             state.source = _apply_header(request, state.problem.declaration)
             if self._is_worth_a_dry_run(state.task):
                 dry_run(state, self._device)
@@ -186,6 +195,8 @@ class Judge:
         except Refusal as refusal:
             confirmed = unless_the_problem_is_too_large(state, refusal, self._device, self._calibrations)
             confirmed = self._unless_a_backend_is_broken(state, confirmed)
+            if state.small and confirmed.verdict is Verdict.PROBLEM_ERROR:
+                confirmed = Refusal(Verdict.UNSUPPORTED, f"{_FAILS_WHEN_SMALL} {confirmed}")
             return refused_result(state, confirmed, self.environment, folders), []
         roofline = self._roofline(state.rules)
         return accepted_result(state, records, self.environment, roofline, folders), records
@@ -197,6 +208,13 @@ class Judge:
         if task.problem_source is None:
             raise InvalidProblem(f"The problem {request.problem!r} is no longer in the catalogue.")
         return read_problem(task.problem_source, str(request.problem))
+
+    def _shrink(self, name: str | None, problem: ProblemFile) -> SmallProblem | None:
+        """Return a smaller form of a problem that is too large for this device, or None if it is not."""
+        try:
+            return shrink(name, problem) if name and self._processes.gpu is None else None
+        except CannotShrink as error:
+            raise Refusal(Verdict.UNSUPPORTED, str(error)) from None
 
     def _unless_a_backend_is_broken(self, state: EvaluationState, refusal: Refusal) -> Refusal:
         """Return the refusal, or `unsupported` if a back end that it uses fails its known kernel."""

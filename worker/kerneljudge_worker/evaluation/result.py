@@ -54,7 +54,8 @@ def accepted_result(
     )
     return ProvisionalResult(
         verdict=Verdict.ACCEPTED,
-        message=_describe(scores, records, environment, state.rules.other_baselines),
+        message=_about_small_sizes(state)
+        + _describe(scores, records, environment, state.rules.other_baselines),
         ranked=is_standard and scores.time_us is not None and not scores.degenerate,
         environment=environment,
         notes=state.notes,
@@ -67,7 +68,7 @@ def refused_result(
     state: EvaluationState, refusal: Refusal, environment: Environment, private_folders: Collection[Path]
 ) -> ProvisionalResult:
     """Return the result of an evaluation that ended early. Its message has no path under those folders."""
-    message = without_paths(str(refusal), private_folders)
+    message = _about_small_sizes(state) + without_paths(str(refusal), private_folders)
     return _with_fields(
         ProvisionalResult.refusal(refusal.verdict, message, environment),
         decoy=isinstance(refusal, NoOwnKernel),
@@ -112,7 +113,8 @@ def _with_fields(result: R, **fields: object) -> R:
 def _common_fields(state: EvaluationState, private_folders: Collection[Path]) -> dict[str, Any]:
     """Return the fields that a result has whatever its verdict."""
     return {
-        "problem_version": state.problem.version,
+        "problem_version": state.small.version if state.small else state.problem.version,
+        "small_sizes": state.small.sizes if state.small else {},
         "loaded": state.is_loaded,
         "extensions": state.extensions,
         "phases": state.budgets.phase_timer.read(),
@@ -120,6 +122,15 @@ def _common_fields(state: EvaluationState, private_folders: Collection[Path]) ->
         "missing_backends": state.missing_backends,
         **_judged_code(state),
     }
+
+
+def _about_small_sizes(state: EvaluationState) -> str:
+    """Return the start of the message, if the problem was made smaller."""
+    if state.small is None:
+        return ""
+    return (
+        f"Judged on a CPU at smaller sizes than the problem's own: {describe_case(state.small.sizes)[:300]}. "
+    )
 
 
 def _judged_code(state: EvaluationState) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from kerneljudge.models.files import SUBMISSION_FILE
 from kerneljudge.models.results import Device, Extension, Verdict
 from kerneljudge_problems.formats.frontier_cs import spec_of
 from kerneljudge_problems.parser import ProblemFile
+from kerneljudge_problems.small_sizes import SmallProblem
 from kerneljudge_sandbox.ipc.candidate_messages import SOLUTION_CLASS, LoadSubmission
 from kerneljudge_sandbox.ipc.extraction_messages import CodeExtracted, ExtractCode
 from kerneljudge_sandbox.ipc.referee_messages import ProblemLoaded
@@ -63,6 +64,8 @@ class EvaluationState:
     notes: list[str] = field(default_factory=list)
     latest_case: Parameters | None = None
     """The public case that the latest run had reached."""
+    small: SmallProblem | None = None
+    """How `problem` was made from one that is too large for a CPU, if it was."""
 
     @property
     def scored_cases(self) -> dict[int, Parameters]:
