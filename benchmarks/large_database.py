@@ -15,7 +15,7 @@ from kerneljudge_api.db.engine import open_database
 from kerneljudge_api.submissions.first_results import result_columns
 from kerneljudge_problems.catalogue import Catalogue, example
 
-VERSIONS = Catalogue().versions()
+VERSIONS = {name: problem.version for name, problem in Catalogue().read_all().items()}
 SUBMITTERS = [f"team-{number}" for number in range(1000)]
 SOURCE = example("mixed_gemm", "triton_right")
 HARDWARE = "NVIDIA H100 80GB HBM3"

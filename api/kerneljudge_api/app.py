@@ -17,14 +17,15 @@ from kerneljudge_api.service.core import Service
 from kerneljudge_api.web.authentication import (
     authenticate_before_body,
     require_maintainer,
+    require_reader,
     require_user,
     require_worker,
 )
 from kerneljudge_api.web.error_handlers import ERROR_RESPONSES, install_error_handlers
 from kerneljudge_api.web.kernelgym import routes as kernelgym_routes
-from kerneljudge_api.web.pages import routes as page_routes
+from kerneljudge_api.web.pages import api_reference, board_pages, static_files, submission_pages, viewers
 from kerneljudge_api.web.request_limits import BodyLimit
-from kerneljudge_api.web.routes import batches, boards, health, jobs, keys, maintenance, submissions
+from kerneljudge_api.web.routes import batches, boards, health, jobs, keys, maintenance, problems, submissions
 from kerneljudge_api.workers.coordinator import Coordinator
 from kerneljudge_api.workers.status import StatusMonitor
 from kerneljudge_api.workers.sweeper import Sweeper
@@ -70,7 +71,9 @@ def create_app(settings: Settings) -> FastAPI:
 
 def _add_routes(app: FastAPI) -> None:
     guarded: list[tuple[APIRouter, Callable[..., object]]] = [
-        (boards.router, require_user),
+        (problems.router, require_reader),
+        (problems.maintainers_router, require_maintainer),
+        (boards.router, require_reader),
         (submissions.router, require_user),
         (jobs.router, require_worker),
         (batches.router, require_user),
@@ -81,8 +84,8 @@ def _add_routes(app: FastAPI) -> None:
     for router, guard in guarded:
         app.include_router(router, dependencies=[Depends(guard)], responses=ERROR_RESPONSES)
     app.include_router(kernelgym_routes.router)
-    app.include_router(page_routes.router)
-    app.include_router(page_routes.open_router)
+    for pages in (board_pages, submission_pages, viewers, api_reference, static_files):
+        app.include_router(pages.router)
     app.include_router(health.open_router)
 
 

@@ -17,7 +17,6 @@ from kerneljudge_cli.commands import (
     judged_code,
     keys,
     maintenance,
-    problems,
     queries,
     serve,
 )
@@ -25,6 +24,7 @@ from kerneljudge_cli.commands.batch import follow
 from kerneljudge_cli.commands.batch.command import batch
 from kerneljudge_cli.commands.compare.command import compare
 from kerneljudge_cli.commands.mcp.command import mcp
+from kerneljudge_cli.commands.problems import command as problems_command
 from kerneljudge_cli.commands.sweep.command import sweep
 from kerneljudge_cli.display import notes
 
@@ -42,7 +42,7 @@ app.command()(mcp)
 app.command()(batch)
 app.add_typer(follow.app, name="batches")
 app.command()(sweep)
-app.add_typer(problems.app, name="problems")
+app.add_typer(problems_command.app, name="problems")
 app.command()(queries.leaderboard)
 app.command()(queries.submissions)
 app.command()(judged_code.code)

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kerneljudge import Submission
 from kerneljudge.models.boards import Leaderboard, Overall
 from kerneljudge.models.cases import CaseResult
 from kerneljudge.models.results import Result
@@ -105,6 +106,14 @@ def print_result(result: Result) -> None:
             out.print(printable(str(text)), soft_wrap=True)
     if remarks := list(_remarks(result)):
         out.print(" ".join(remarks), style="dim")
+
+
+def print_why_unranked(submission: Submission) -> None:
+    """Prints why the service keeps the submission off the leaderboards, if it does."""
+    if submission.disqualified:
+        out.print(f"It is disqualified: {submission.disqualified}", style="yellow", soft_wrap=True)
+    elif submission.unranked:
+        out.print(f"It is not ranked. {submission.unranked.describe()}", style="yellow", soft_wrap=True)
 
 
 def print_leaderboard(board: Leaderboard) -> None:

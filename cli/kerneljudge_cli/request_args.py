@@ -12,7 +12,7 @@ from kerneljudge.models.submissions import describe_invalid
 from kerneljudge_cli.display import warn
 from kerneljudge_cli.submission_files import submission_fields
 from kerneljudge_problems.catalogue import example
-from kerneljudge_problems.formats import convert
+from kerneljudge_problems.formats import ImportOptions, convert
 from kerneljudge_problems.formats.sol.datasets import DEFINITION_FILE, WORKLOAD_FILE
 
 _EXAMPLE_PREFIX = "example:"
@@ -28,7 +28,7 @@ def problem_text(problem: str) -> str | None:
     """Returns the text of a problem's file or of a SOL-ExecBench problem's folder, or None for a name."""
     path = Path(problem)
     if path.name == DEFINITION_FILE or os.path.isfile(path / DEFINITION_FILE):
-        if len(texts := convert(path, note=warn)) > 1:
+        if len(texts := convert(path, ImportOptions(note=warn))) > 1:
             raise KernelJudgeError(f"{path} holds {len(texts)} problems. Import them, and name one.")
         return next(iter(texts.values()))
     return read_source(path) if is_file(problem) else None

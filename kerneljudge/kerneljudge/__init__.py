@@ -10,6 +10,7 @@ from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.models.batches import Batch, BatchItem, BatchStatus, BatchSummary
 from kerneljudge.models.boards import (
+    BoardChange,
     BoardRecord,
     BoardRecords,
     Leaderboard,
@@ -22,11 +23,27 @@ from kerneljudge.models.diagnoses import Diagnosis, KernelProfile, KernelResourc
 from kerneljudge.models.evaluations import Evaluation, Purpose, QueueState, SubmissionHistory
 from kerneljudge.models.files import CompileOptions
 from kerneljudge.models.keys import Action, Key, NewKey, Role
-from kerneljudge.models.problems import Origin, ProblemDetail, ProblemSummary, Series
-from kerneljudge.models.rescores import Change, ChangeKind, RankChange, Rescore, RescoreRequest, RescoreStatus
+from kerneljudge.models.problems import (
+    Origin,
+    ProblemDetail,
+    ProblemState,
+    ProblemSummary,
+    ProblemVersion,
+    PushedProblem,
+    Series,
+)
+from kerneljudge.models.rescores import (
+    Change,
+    ChangeKind,
+    RankChange,
+    Rescore,
+    RescoreRequest,
+    RescoreStatus,
+    VersionChange,
+)
 from kerneljudge.models.results import Environment, Extension, KernelTime, Phases, Result, Verdict
 from kerneljudge.models.selection import Selection
-from kerneljudge.models.submissions import Status, Submission, SubmissionPage, SubmissionRequest
+from kerneljudge.models.submissions import Status, Submission, SubmissionPage, SubmissionRequest, Unranked
 from kerneljudge.version import __version__
 
 __all__ = [
@@ -36,6 +53,7 @@ __all__ = [
     "BatchItem",
     "BatchStatus",
     "BatchSummary",
+    "BoardChange",
     "BoardRecord",
     "BoardRecords",
     "CaseResult",
@@ -63,8 +81,11 @@ __all__ = [
     "Passes",
     "Phases",
     "ProblemDetail",
+    "ProblemState",
     "ProblemSummary",
+    "ProblemVersion",
     "Purpose",
+    "PushedProblem",
     "QueueState",
     "RankChange",
     "RequestRefused",
@@ -83,6 +104,8 @@ __all__ = [
     "SubmissionHistory",
     "SubmissionPage",
     "SubmissionRequest",
+    "Unranked",
     "Verdict",
+    "VersionChange",
     "__version__",
 ]

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from typing import Any
 
-from kerneljudge._client.calls import validated
+from kerneljudge._client.api_call import validated
 from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError, RequestRefused
 from kerneljudge.models.results import Result, Verdict

@@ -57,6 +57,10 @@ class Settings(ClientSettings):
     """
     source_visibility: Literal["maintainers", "submitter", "everyone"] = "submitter"
     """Who may see source code: only maintainers, also its submitter, or everyone who can read verdicts."""
+    public_boards: bool = False
+    """Whether the problems' statements and the leaderboards can be read without a key."""
+    contact: str | None = None
+    """What the web pages tell a visitor about how to get a key, in Markdown."""
     redis_url: str | None = Field(default=None, repr=False)
     """The address of the Redis or Valkey server for the queue.
 

@@ -1,7 +1,7 @@
-"""The catalogue of named problems: the bundled ones, the imported ones, and a maintainer's own."""
+"""Named problems in files: the bundled ones, the imported ones, and a maintainer's own."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +11,7 @@ from kerneljudge.models.problems import ProblemDetail, ProblemSummary
 from kerneljudge.models.results import Device
 from kerneljudge.models.submissions import SubmissionRequest
 from kerneljudge.settings import Settings
-from kerneljudge_problems.parser import CHECKER, InvalidProblem, ProblemFile, declares_problem, read_problem
+from kerneljudge_problems.parser import CHECKER, InvalidProblem, ProblemFile, read_problem
 from kerneljudge_problems.statement import signature_of, write_statement
 
 _BUNDLED = Path(__file__).parent / "bundled"
@@ -19,87 +19,116 @@ _EXAMPLES = Path(__file__).parent / "examples"
 _SHARED_EXAMPLES = {"matmul_transformer": "matmul_square"}
 """For each problem that has no example submissions of its own, the problem whose examples it uses."""
 _MAX_NAME_CHARS = 200
+FOLDER_KINDS = ("bundled", "imported", "own")
+"""The folders that hold problems. A file in a later one wins over one of the same name in an earlier."""
 
 
 class UnknownProblem(KernelJudgeError):
     """The error raised for a name that no problem has."""
 
+    @classmethod
+    def named(cls, name: str, similar: Iterable[str]) -> Self:
+        """Returns the error, which suggests the closest of the `similar` names."""
+        hint = suggestion(name, similar) or " `kerneljudge problems` lists them."
+        return cls(f"There is no problem named {name[:200]!r}.{hint}")
+
 
 class Catalogue:
-    """The problems that can be submitted to, by name.
+    """The problems in this host's files, by name. A service has its own in its database.
 
     Each file is a problem, named after its path. Of two with the same name, the one in `folder` wins over an
-    imported one, and that over a bundled one.
+    imported one, and that over a bundled one. A file is read only when it is needed, so a broken one stops
+    only itself.
     """
 
     def __init__(self, folder: Path | None = None, imported: Path | None = None) -> None:
-        if folder is not None and not folder.is_dir():
-            raise KernelJudgeError(f"The problems folder {folder} does not exist.")
-        roots = filter(None, (_BUNDLED, imported, folder))
-        self._problems = {name: problem for root in roots for name, problem in _read_folder(root)}
+        roots = problem_folders(folder, imported).values()
+        self._paths = {name: path for root in roots for name, path in find_files(root).items()}
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         """Returns the catalogue of the bundled problems and those in the settings' folders."""
         return cls(settings.problems_dir, settings.imports_dir)
 
-    @classmethod
-    def of_sources(cls, sources: Mapping[str, str]) -> Self:
-        """Returns a catalogue of only the given problems, from a mapping of names to their text."""
-        catalogue = cls.__new__(cls)
-        catalogue._problems = {name: read_problem(source, name) for name, source in sources.items()}
-        return catalogue
+    def get(self, name: str) -> ProblemFile:
+        """Returns a problem. Raises `UnknownProblem` with a suggestion, or what is wrong with its file."""
+        if name not in self._paths:
+            raise UnknownProblem.named(name, self._paths)
+        check_name(name, self._paths[name])
+        return read_problem(read_source(self._paths[name]), name)
+
+    def read_all(self, note: Callable[[str], None] = lambda _: None) -> dict[str, ProblemFile]:
+        """Returns the problems in natural order. `note` is told what is wrong with each broken one."""
+        problems = {}
+        for name in sorted(self._paths, key=natural_order):
+            try:
+                problems[name] = self.get(name)
+            except KernelJudgeError as error:
+                if is_meant_as_problem(name, self._paths[name]):
+                    note(str(error))
+        return problems
 
     def names(self) -> list[str]:
-        """Returns the names in natural order, so that `set/9` comes before `set/10`."""
-        return sorted(self._problems, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+        return list(self.read_all())
 
-    def get(self, name: str) -> ProblemFile:
-        """Returns a problem, or raises `UnknownProblem` with a suggestion."""
-        if name not in self._problems:
-            hint = suggestion(name, self._problems) or " `kerneljudge problems` lists them."
-            raise UnknownProblem(f"There is no problem named {name[:200]!r}.{hint}")
-        return self._problems[name]
 
-    def versions(self) -> dict[str, str]:
-        return {name: problem.version for name, problem in self._problems.items()}
+def problem_folders(folder: Path | None, imported: Path | None) -> dict[str, Path]:
+    """Returns the folders of problems that exist, by their kind, in the order of `FOLDER_KINDS`."""
+    if folder is not None and not folder.is_dir():
+        raise KernelJudgeError(f"The problems folder {folder} does not exist.")
+    roots = zip(FOLDER_KINDS, (_BUNDLED, imported, folder), strict=True)
+    return {kind: root for kind, root in roots if root and root.is_dir()}
 
-    def check_request(self, request: SubmissionRequest) -> None:
-        """Raises if a request names an unknown problem, or asks for something that the problem lacks."""
-        if request.problem is None:
-            return
-        problem = self.get(request.problem)
-        if request.sweep and not problem.declaration.sweep:
-            others = ", ".join(name for name in self.names() if self._problems[name].declaration.sweep)
-            raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. These have one: {others}.")
-        if objection := objection_to(request, problem, ["cuda", "cpu"]):
-            raise KernelJudgeError(objection)
 
-    def summaries(self) -> list[ProblemSummary]:
-        return [self._summary(name) for name in self.names()]
+def find_files(root: Path) -> dict[str, Path]:
+    """Returns the Python files under `root`, each by the name that it would have as a problem."""
+    parts = {path: path.relative_to(root).with_suffix("").parts for path in sorted(root.rglob("*.py"))}
+    return {
+        "/".join(names): path
+        for path, names in parts.items()
+        if not any(name.startswith(("_", ".")) for name in names)
+    }
 
-    def detail(self, name: str, hardware: Sequence[str] = ()) -> ProblemDetail:
-        """Returns a problem as the API shows it, with a statement that names `hardware`."""
-        problem = self.get(name)
-        return ProblemDetail(
-            **self._summary(name).model_dump(),
-            cases=problem.declaration.cases_on("cuda"),
-            cpu_cases=problem.declaration.cases_on("cpu"),
-            statement=write_statement(name, problem, hardware),
-            signature=signature_of(problem),
-            hardware=list(hardware),
-            sweep=problem.declaration.series(),
-            origin=problem.declaration.origin,
-        )
 
-    def _summary(self, name: str) -> ProblemSummary:
-        problem = self.get(name)
-        return ProblemSummary(
-            name=name,
-            version=problem.version,
-            summary=problem.description.partition("\n")[0],
-            entry=problem.declaration.submission_entries[0],
-        )
+def is_meant_as_problem(name: str, path: Path) -> bool:
+    """Whether a file that is no valid problem deserves a message. A subfolder may hold solutions too."""
+    try:
+        defined = set(re.findall(r"^(def get_inputs|PROBLEM|class ModelNew)\b", read_source(path), re.M))
+    except KernelJudgeError:
+        return True
+    return "/" not in name or (bool(defined) and "class ModelNew" not in defined)
+
+
+def natural_order(name: str) -> str:
+    """Returns the key by which names are sorted, so that `set/9` comes before `set/10`."""
+    return re.sub(r"[0-9]+", lambda number: f"{len(number[0]):03}{number[0]}", name)
+
+
+def check_request(request: SubmissionRequest, problem: ProblemFile) -> None:
+    """Raises if a request asks for something that its problem lacks."""
+    if request.sweep and not problem.declaration.sweep:
+        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep.")
+    if objection := objection_to(request, problem, ["cuda", "cpu"]):
+        raise KernelJudgeError(objection)
+
+
+def summary_of(name: str, problem: ProblemFile) -> ProblemSummary:
+    entry = problem.declaration.submission_entries[0]
+    return ProblemSummary(name=name, version=problem.version, summary=problem.summary, entry=entry)
+
+
+def detail_of(name: str, problem: ProblemFile, hardware: Sequence[str] = ()) -> ProblemDetail:
+    """Returns a problem as the API shows it, with a statement that names `hardware`."""
+    return ProblemDetail(
+        **summary_of(name, problem).model_dump(),
+        cases=problem.declaration.cases_on("cuda"),
+        cpu_cases=problem.declaration.cases_on("cpu"),
+        statement=write_statement(name, problem, hardware),
+        signature=signature_of(problem),
+        hardware=list(hardware),
+        sweep=problem.declaration.series(),
+        origin=problem.declaration.origin,
+    )
 
 
 def objection_to(request: SubmissionRequest, problem: ProblemFile, devices: Sequence[Device]) -> str | None:
@@ -123,27 +152,6 @@ def check_name(name: str, where: object) -> None:
             f"Rename {where}: a name starts with a letter or digit, has only those, '_', '.' and '-', "
             f"and is at most {_MAX_NAME_CHARS} long."
         )
-
-
-def _read_folder(root: Path) -> Iterator[tuple[str, ProblemFile]]:
-    """Yields the name and content of each problem under `root`.
-
-    A subfolder may hold other files too, such as solutions. So there, an invalid file is skipped unless it
-    declares a `PROBLEM`.
-    """
-    for path in sorted(root.rglob("*.py")):
-        parts = path.relative_to(root).with_suffix("").parts
-        if any(part.startswith(("_", ".")) for part in parts):
-            continue
-        name, source = "/".join(parts), ""
-        try:
-            problem = read_problem(source := read_source(path), name)
-            check_name(name, path)
-        except KernelJudgeError:
-            if len(parts) == 1 or declares_problem(source):
-                raise
-        else:
-            yield name, problem
 
 
 def example(problem: str, name: str) -> str:

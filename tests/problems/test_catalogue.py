@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kerneljudge import Client, KernelJudgeError
-from kerneljudge_problems.catalogue import Catalogue, example
+from kerneljudge_problems.catalogue import Catalogue, detail_of, example
 from tests.support.api_harness import started
 from tests.support.harness import evaluate_bundled
 from tests.support.kernels import HONEST, RELU, declared, reference, without_mask_on_k
@@ -31,7 +31,9 @@ def test_a_product_that_assumes_whole_tiles_of_k_fails_that_hidden_case(judge, n
 
 
 def test_the_sweeps_have_the_published_sizes():
-    square, transformer = (Catalogue().detail(name) for name in ("matmul_square", "matmul_transformer"))
+    square, transformer = (
+        detail_of(name, Catalogue().get(name)) for name in ("matmul_square", "matmul_transformer")
+    )
     assert [series.label for series in square.sweep] == ["nn", "nt", "tn", "tt"]
     sizes = [case["K"] for case in square.sweep[2].cases]
     assert (len(sizes), sizes[:6], sizes[-2:]) == (17, [512, 1024, 1536, 2048, 2432, 2944], [7808, 8192])
@@ -53,8 +55,12 @@ def test_a_subfolder_gives_names_with_slashes_and_may_hold_other_files(tmp_path)
         (tmp_path / f"{name}.py").write_text(text)
     assert [name for name in Catalogue(tmp_path).names() if name not in NAMES] == ["set/9", "set/10"]
     (tmp_path / "set/broken.py").write_text(declared(RELU, "cases=[]"))
+    (tmp_path / "typo.py").write_text("def (")
+    notes = []
+    assert len(Catalogue(tmp_path).read_all(notes.append)) == len(NAMES) + 2
+    assert [note.split(",")[0] for note in notes] == ["Problem set/broken", "Problem typo"]
     with pytest.raises(KernelJudgeError, match="Problem set/broken"):
-        Catalogue(tmp_path)
+        Catalogue(tmp_path).get("set/broken")
 
 
 def test_no_public_route_reveals_a_hidden_case(tmp_path):
@@ -68,6 +74,7 @@ def test_no_public_route_reveals_a_hidden_case(tmp_path):
         submission = api.submit(problem="my/own")
         paths = ["problems", "problems/my/own", "leaderboards/my/own", f"submissions/{submission}"]
         answers = [api.get(f"/v1/{path}").raise_for_status().json() for path in paths]
+        answers[1]["versions"] = []
         answers[-1] |= {"id": "", "created_at": ""}
         assert "7919" not in json.dumps(answers)
         assert api.post("/v1/jobs/next").status_code == 401

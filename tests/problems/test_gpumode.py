@@ -3,7 +3,7 @@
 import pytest
 
 from kerneljudge import KernelJudgeError
-from kerneljudge_problems.formats import convert
+from kerneljudge_problems.formats import ImportOptions, convert
 from kerneljudge_problems.formats.gpumode_header import InvalidHeader, read_header
 from kerneljudge_problems.parser import read_problem
 from kerneljudge_problems.statement import write_statement
@@ -103,9 +103,9 @@ def test_a_task_that_cannot_be_imported_is_explained(tmp_path, fields, words):
 
 def test_a_task_is_named_by_its_competition_by_the_caller_or_by_its_folder(tmp_path):
     folder = write_task(tmp_path)
-    assert list(convert(folder / "task.yml", "mine")) == ["gpumode/mine"]
+    assert list(convert(folder / "task.yml", ImportOptions("mine"))) == ["gpumode/mine"]
     with pytest.raises(KernelJudgeError, match="Rename"):
-        convert(folder, "../../out")
+        convert(folder, ImportOptions("../../out"))
     (tmp_path / "practice.yaml").write_text("- not a competition")
     assert list(convert(folder)) == ["gpumode/rectify"]
 

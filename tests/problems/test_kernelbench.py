@@ -52,10 +52,10 @@ def test_a_checkout_a_level_and_the_dataset_give_the_same_problems(checkout, tmp
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("rows.jsonl", '{"code": "x"}', "row 1, level: Field required"),
-        ("rows.jsonl", "{", "Cannot read"),
+        ("rows.jsonl", json.dumps(ROWS[0]) + '\n{"code": "x"}', "line 2, level: Field required"),
+        ("rows.jsonl", "{", "line 1: this is not JSON"),
         ("rows.parquet", "no table", "cannot be read as Parquet"),
-        ("notes.txt", "", "is not a KernelBench checkout"),
+        ("notes.txt", "", "has no problems"),
         ("level1/7_Broken.py", "def (", "Problem kernelbench/1/7, line 1"),
         (
             "rows.jsonl",

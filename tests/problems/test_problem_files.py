@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kerneljudge_problems import Points, Problem, Tolerance
-from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_problems.catalogue import Catalogue, detail_of
 from kerneljudge_problems.parser import InvalidProblem, read_problem
 from tests.support.harness import ROOT, run_command
 from tests.support.kernels import RELU
@@ -18,7 +18,7 @@ def test_mixed_gemm_is_declared_as_published():
 
 
 def test_a_statement_has_the_reference_and_the_cases_but_not_the_declaration():
-    statement = Catalogue().detail("conv_relu_bias").statement
+    statement = detail_of("conv_relu_bias", Catalogue().get("conv_relu_bias")).statement
     assert "class Model(nn.Module)" in statement
     assert "- batch=128, size=32" in statement
     assert "PROBLEM" not in statement
@@ -63,8 +63,8 @@ def test_the_problem_in_the_docs_accepts_its_own_reference(tmp_path):
 
 def test_a_statement_has_the_signature_and_the_hardware():
     function, module = (
-        Catalogue().detail("mixed_gemm", ["NVIDIA H100 80GB HBM3"]),
-        Catalogue().detail("conv_relu_bias"),
+        detail_of("mixed_gemm", Catalogue().get("mixed_gemm"), ["NVIDIA H100 80GB HBM3"]),
+        detail_of("conv_relu_bias", Catalogue().get("conv_relu_bias")),
     )
     assert function.signature.startswith("def linear_gelu(X")
     assert function.signature in function.statement

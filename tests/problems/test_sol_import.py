@@ -9,8 +9,8 @@ import torch
 
 from kerneljudge import KernelJudgeError
 from kerneljudge_problems import WorkloadTolerance
-from kerneljudge_problems.catalogue import Catalogue
-from kerneljudge_problems.formats import convert
+from kerneljudge_problems.catalogue import detail_of
+from kerneljudge_problems.formats import ImportOptions, convert
 from kerneljudge_problems.formats.sol.solutions import read_solution
 from kerneljudge_problems.parser import public_code, read_problem
 from tests.support.datasets import BLOB, solution, tensor, workload, write, write_flashinfer, write_sol
@@ -23,7 +23,7 @@ def load(monkeypatch):
     """A function that imports the one problem at a path, and runs its file."""
 
     def load(path, **options):
-        (text,) = convert(path, **options).values()
+        (text,) = convert(path, ImportOptions(**options)).values()
         reference, names = types.ModuleType("reference"), {}
         exec(read_problem(text, "").declaration.modules["reference"], vars(reference))
         monkeypatch.setitem(sys.modules, "reference", reference)
@@ -54,14 +54,14 @@ def test_each_workload_is_a_case_with_its_own_inputs_and_tolerance(tmp_path, loa
 
 def test_the_statement_shows_the_reference_and_not_the_stored_tensors(tmp_path):
     sources = convert(write_flashinfer(tmp_path))
-    catalogue = Catalogue.of_sources(sources)
-    detail = catalogue.detail("flashinfer/gather")
+    problems = {name: read_problem(source, name) for name, source in sources.items()}
+    detail = detail_of("flashinfer/gather", problems["flashinfer/gather"])
     assert (detail.summary, detail.signature) == (
         'Rows of x, "rectified" \\ scaled.',
         "def run(x, rows, scale): ...",
     )
     assert "x[rows.long()].relu()" in detail.statement
-    stored = catalogue.get("flashinfer/gather").declaration.stored_tensors["0/rows"]
+    stored = problems["flashinfer/gather"].declaration.stored_tensors["0/rows"]
     assert stored not in detail.statement + public_code(sources["flashinfer/gather"])
 
 
@@ -176,7 +176,7 @@ def test_a_problem_that_needs_its_benchmarks_own_checker_is_skipped(tmp_path):
     write_sol(tmp_path / "a")
     write_sol(tmp_path / "b", name="top_p", op_type="sampling")
     notes = []
-    assert list(convert(tmp_path, note=notes.append)) == ["sol/gather"]
+    assert list(convert(tmp_path, ImportOptions(note=notes.append))) == ["sol/gather"]
     assert notes[0].startswith("Skipped sol/top_p: many answers are right")
 
 

@@ -12,10 +12,10 @@ from kerneljudge.models.worker_protocol import RELEASE_HEADER, Job
 from kerneljudge.settings import Settings
 from kerneljudge.version import RELEASE
 from kerneljudge_api.db.engine import open_database
+from kerneljudge_api.problems import files
 from kerneljudge_api.queue.lanes import parse_lane
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 from kerneljudge_api.server import ApiServer, listen
-from kerneljudge_problems import catalogue
 from kerneljudge_problems.catalogue import Catalogue
 from tests.support.harness import eventually
 
@@ -23,8 +23,8 @@ WORKER = {"Authorization": "Bearer for-workers", RELEASE_HEADER: RELEASE}
 """The headers of a worker's request."""
 REQUEST = {"problem": "mixed_gemm", "source": "x = 1"}
 WRONG = Result.refusal(Verdict.WRONG_ANSWER, "no")
-catalogue.read_problem = functools.cache(catalogue.read_problem)  # Each API would parse every problem again.
-VERSIONS = Catalogue().versions()
+files.read_problem = functools.cache(files.read_problem)  # Each API would parse every problem again.
+VERSIONS = {name: problem.version for name, problem in Catalogue().read_all().items()}
 
 
 def bearer(token):

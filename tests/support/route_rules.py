@@ -7,10 +7,10 @@ from fastapi.routing import iter_route_contexts
 ANYBODY = {"none", "wrong", "revoked", "common", "submitter", "maintainer", "worker"}
 USERS, MAINTAINERS, WORKERS = {"common", "submitter", "maintainer"}, {"maintainer"}, {"worker"}
 RULES = [
-    (ANYBODY, "GET", "/healthz /health /openapi.json /docs /static/{}"),
+    (ANYBODY, "GET", "/healthz /health /openapi.json /docs /static/{} /login"),
+    (ANYBODY, "POST", "/logout /login"),
     (ANYBODY, "HEAD", "/openapi.json"),
     (USERS, "GET", "/ /problems/{} /boards/{} /overall /submissions /submissions/{} /queue /metrics"),
-    (USERS - {"common"}, "GET", "/login"),
     (USERS, "GET", "/status/{} /results/{} /v1/problems /v1/problems/{} /v1/records/{} /v1/queue /v1/export"),
     (USERS, "GET", "/v1/leaderboards /v1/leaderboards/{} /v1/batches/{} /v1/evaluations/{}"),
     (USERS, "GET", "/v1/submissions /v1/submissions/{} /v1/submissions/{}/history"),
@@ -20,7 +20,8 @@ RULES = [
     (MAINTAINERS, "POST", "/v1/rescores /v1/rescores/{}/publish /v1/rescores/{}/rollback"),
     (MAINTAINERS, "POST", "/v1/submissions/{}/disqualify /v1/submissions/{}/reinstate"),
     (MAINTAINERS, "POST", "/v1/evaluations/{}/replay /v1/keys /v1/keys/{}/quota"),
-    (MAINTAINERS, "DELETE", "/v1/rescores/{} /v1/keys/{}"),
+    (MAINTAINERS, "DELETE", "/v1/rescores/{} /v1/keys/{} /v1/problems/{}"),
+    (MAINTAINERS, "PUT", "/v1/problems /v1/problems/{}"),
     (WORKERS, "GET", "/v1/jobs/greeting"),
     (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next /v1/jobs/{}/result /v1/jobs/{}/failure"),
 ]

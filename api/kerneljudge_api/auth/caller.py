@@ -6,11 +6,11 @@ from sqlalchemy import ColumnElement, true
 
 from kerneljudge.models.evaluations import Evaluation
 from kerneljudge.models.keys import Role
-from kerneljudge.models.submissions import Submission, SubmissionRequest
+from kerneljudge.models.submissions import Submission, SubmissionRequest, Unranked
 from kerneljudge_api.auth.key_set import Credential, digest_of
 from kerneljudge_api.auth.visibility import public_evaluation, public_submission
 from kerneljudge_api.db.schema import submissions
-from kerneljudge_api.exceptions import Forbidden
+from kerneljudge_api.exceptions import Forbidden, NotFound
 from kerneljudge_api.queue.lanes import Account
 
 
@@ -100,11 +100,21 @@ class Caller:
             raise Forbidden(f"Cannot submit as {request.submitter!r}: the token {cause}.")
         return request
 
+    def knows_of(self, submission: Submission) -> bool:
+        """Whether it may learn that the submission exists. A trial would give away an unreleased problem."""
+        return self.is_maintainer or submission.unranked is not Unranked.TRIAL
+
+    def check_knows_of(self, submission: Submission) -> None:
+        if not self.knows_of(submission):
+            raise NotFound.for_id("submission", submission.id)
+
     def redact(self, submission: Submission) -> Submission:
-        """Returns as much of the submission as the caller may see."""
+        """Returns as much of the submission as the caller may see. If nothing, raises `NotFound`."""
+        self.check_knows_of(submission)
         return submission if self.sees_details(submission.submitter) else public_submission(submission)
 
     def redact_evaluation(self, evaluation: Evaluation, submission: Submission) -> Evaluation:
         """Returns as much of that submission's evaluation as the caller may see."""
+        self.check_knows_of(submission)
         is_visible = self.sees_details(submission.submitter)
         return evaluation if is_visible else public_evaluation(evaluation, submission)

@@ -18,7 +18,9 @@ M = TypeVar("M", bound=BaseModel)
 WITHHELD = "This is shown only to its submitter, and to those who may see the source."
 
 _PUBLIC_FIELDS: dict[type[BaseModel], list[str]] = {
-    Submission: "id status problem submitter created_at finished_at queue_position disqualified".split(),
+    Submission: (
+        "id status problem submitter created_at finished_at queue_position disqualified unranked"
+    ).split(),
     Evaluation: "id submission_id purpose status rescore_id is_current created_at finished_at".split(),
     Result: (
         "verdict score score_unbounded speedup time_us baseline_us timing_verified ranked environment"

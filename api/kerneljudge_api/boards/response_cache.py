@@ -10,13 +10,24 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, func, select
 
-from kerneljudge_api.db.schema import shown
-from kerneljudge_api.db.transactions import Database
+from kerneljudge_api.db.schema import problems, shown, state
+from kerneljudge_api.db.transactions import Database, now
 
 _MAX_BYTES = 64 << 20
 _MAX_AGE_S = 1  # So this is how late another process's change can show, if its notification is lost.
-_ALL_REVISIONS = select(func.sum(shown.c.revision))  # They only rise, so the sum changes whenever one does.
-_REVISION = _ALL_REVISIONS.where(shown.c.problem == bindparam("problem"))
+_OF_BOARDS = select(func.sum(shown.c.revision))  # They only rise, so the sum changes whenever one does.
+# A problem also changes with no write, when its time to open or to close passes.
+_OF_PROBLEMS = select(
+    state.c.catalogue_revision,
+    *(
+        select(func.max(time)).where(time <= bindparam("now")).scalar_subquery()
+        for time in (problems.c.opens_at, problems.c.closes_at)
+    ),
+)
+_ALL_REVISIONS = _OF_PROBLEMS.add_columns(_OF_BOARDS.scalar_subquery())
+_REVISION = _OF_PROBLEMS.add_columns(
+    _OF_BOARDS.where(shown.c.problem == bindparam("problem")).scalar_subquery()
+)
 
 
 @dataclass(frozen=True)
@@ -34,10 +45,10 @@ class Document:
 
 @dataclass
 class _CacheEntry:
-    """A document, and the revision of the boards from which it was rendered."""
+    """A document, and the revision of the problems and boards from which it was rendered."""
 
     document: Document
-    revision: int | None
+    revision: tuple[object, ...]
     checked_generation: int = -1
     """The cache's generation when the revision was last compared with the database's."""
     checked_at: float = 0
@@ -59,16 +70,17 @@ class ResponseCache:
     async def get(self, problem: str | None, key: Hashable, render: Callable[[Connection], str]) -> Document:
         """Returns the document for `key`, and calls `render` if the cached one is out of date.
 
-        `render` must depend only on `key` and on that problem's boards or, if `problem` is None, all boards.
+        `render` must depend only on `key`, on the problems, and on that problem's boards or, if `problem` is
+        None, all boards.
         """
-        generation, now = self._generation, time.monotonic()
+        generation, started = self._generation, time.monotonic()
         with self._lock:
             entry = self._entries.get(key)
-        if entry and entry.checked_generation == generation and now - entry.checked_at < _MAX_AGE_S:
+        if entry and entry.checked_generation == generation and started - entry.checked_at < _MAX_AGE_S:
             return entry.document
         entry = await self._database.read(self._refresh, problem, key, render)
         if generation % 2 == 0:
-            entry.checked_generation, entry.checked_at = generation, now
+            entry.checked_generation, entry.checked_at = generation, started
         return entry.document
 
     def invalidate(self) -> None:
@@ -87,7 +99,8 @@ class ResponseCache:
     def _refresh(
         self, db: Connection, problem: str | None, key: Hashable, render: Callable[[Connection], str]
     ) -> _CacheEntry:
-        revision = db.scalar(_REVISION, {"problem": problem}) if problem else db.scalar(_ALL_REVISIONS)
+        query = _REVISION if problem and problem.isprintable() else _ALL_REVISIONS
+        revision = tuple(db.execute(query, {"problem": problem, "now": now()}).one())
         with self._lock:
             entry = self._entries.get(key)
         if entry is None or entry.revision != revision:

@@ -25,12 +25,15 @@ from sqlalchemy import (
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.rescores import RescoreStatus
 from kerneljudge.version import EVALUATOR_VERSION
+from kerneljudge_api.boards import changes
 from kerneljudge_api.boards.ranking import Board, Standing, improvements, latest, rank
 from kerneljudge_api.db.schema import (
     NO_RESCORE,
     OUTCOME_COLUMNS,
     entries,
     evaluations,
+    problem_versions,
+    problems,
     rescores,
     shown,
     submissions,
@@ -53,6 +56,13 @@ _TOP = _TOP.limit(bindparam("count"))
 _EVALUATOR = select(E.evaluator).where(E.number == Entry.evaluation).scalar_subquery()
 _EVALUATORS_OF_TOP = _TOP.with_only_columns(Entry.evaluation, _EVALUATOR)
 _SUBMITTERS_BEST = _BEST.where(Entry.submitter == bindparam("submitter"))
+_READY_TO_SHOW = (
+    select(problems.c.name, problems.c.version)
+    .join(shown, shown.c.problem == problems.c.name)
+    .where(problems.c.name.in_(bindparam("names", expanding=True)))
+    .where(shown.c.held_by.is_(None), shown.c.version != problems.c.version)
+    .where(exists().where(Entry.problem == problems.c.name, Entry.problem_version == problems.c.version))
+)
 
 
 def of_evaluation(db: Connection, evaluation: int) -> Standing:
@@ -108,8 +118,7 @@ def enter_if_best(tx: Transaction, board: Board, standing: Standing) -> None:
         earlier = update(entries).where(_is_on_board(entries, board), Entry.submitter == standing.submitter)
         tx.db.execute(earlier.values(is_best=False))
         _insert_entries(tx, board, [standing])
-        if board.problem_version == tx.versions.get(board.problem):
-            show_current_versions(tx, [board.problem])
+        show_current_versions(tx, [board.problem])
 
 
 def compute_entries(
@@ -171,7 +180,8 @@ def unconfirmed_leaders(best: Iterable[Standing]) -> list[Standing]:
 
 def boards_of(db: Connection, condition: ColumnElement[bool]) -> list[Board]:
     """Returns the boards that are affected by the matching evaluations that count."""
-    rows = db.execute(select(*(E[name] for name in Board._fields)).where(condition, E.counts).distinct())
+    query = select(*(E[name] for name in Board._fields)).join(submissions, S.number == E.submission)
+    rows = db.execute(query.where(condition, E.counts, S.unranked.is_(None)).distinct())
     return sorted(Board(*row) for row in rows if None not in row)
 
 
@@ -194,16 +204,18 @@ def show_version(tx: Transaction, problem: str, version: str) -> None:
     _bump_revision(tx, problem, version=version)
 
 
-def show_current_versions(tx: Transaction, problems: Iterable[str]) -> None:
+def show_new_version(tx: Transaction, problem: str, version: str) -> None:
+    """Like `show_version`, and lists that among the boards' changes, with the version's reason."""
+    known = problem_versions.c
+    reason = tx.db.scalar(select(known.reason).where(known.problem == problem, known.version == version))
+    changes.add(tx, problem, "new_version", reason or "", problem_version=version)
+    show_version(tx, problem, version)
+
+
+def show_current_versions(tx: Transaction, names: Iterable[str]) -> None:
     """Shows each problem's current version, if that has an entry and no re-score holds it back."""
-    not_held = select(shown).where(shown.c.problem.in_(problems), shown.c.held_by.is_(None))
-    for row in tx.db.execute(not_held).all():
-        if (current := tx.versions.get(row.problem, row.version)) != row.version:
-            current_entries = select(Entry.evaluation).where(
-                Entry.problem == row.problem, Entry.problem_version == current
-            )
-            if tx.db.scalar(current_entries.limit(1)) is not None:
-                show_version(tx, row.problem, current)
+    for name, version in tx.db.execute(_READY_TO_SHOW, {"names": list(names)}).all():
+        show_new_version(tx, name, version)
 
 
 def build_missing(tx: Transaction) -> None:
@@ -218,7 +230,7 @@ def _insert_entries(tx: Transaction, board: Board, improved: list[Standing]) -> 
     best = {standing.evaluation for standing in latest(improved)}
     if rows := [{**board._asdict(), **s._asdict(), "is_best": s.evaluation in best} for s in improved]:
         tx.db.execute(insert(entries), rows)
-    if not _bump_revision(tx, board.problem):
+    if not _bump_revision(tx, board.problem) and improved:
         tx.db.execute(insert(shown).values(problem=board.problem, version=board.problem_version, revision=1))
 
 

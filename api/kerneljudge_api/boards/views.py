@@ -5,11 +5,12 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sized
+from itertools import takewhile
 from statistics import geometric_mean
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cachetools import LRUCache
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from kerneljudge._shared.hardware import full_name
 from kerneljudge.models.boards import (
@@ -20,9 +21,10 @@ from kerneljudge.models.boards import (
     Overall,
     OverallEntry,
 )
-from kerneljudge_api.boards import standings
+from kerneljudge_api.boards import changes, standings
 from kerneljudge_api.boards.ranking import Board, RankedStanding, rank
-from kerneljudge_api.db.schema import entries, shown
+from kerneljudge_api.db.schema import entries, problems, shown
+from kerneljudge_api.db.transactions import now
 
 T = TypeVar("T", bound=Sized)
 
@@ -32,12 +34,17 @@ _MAX_CACHED_ROWS = 200_000
 _SHOWN_VERSION = select(shown.c.version, shown.c.revision).where(shown.c.problem == bindparam("problem"))
 
 
+def is_public() -> ColumnElement[bool]:
+    """Returns the condition that a problem is open or closed now, so that all users see it."""
+    return problems.c.version.is_not(None) & (problems.c.opens_at.is_(None) | (problems.c.opens_at <= now()))
+
+
 class BoardQuery(NamedTuple):
     """A caller's request for one page of a problem's leaderboard."""
 
     problem: str
     current_version: str
-    """The problem's current version. A board of any other is marked as outdated."""
+    """The problem's current version, or "" if it is retired. A board of any other is marked as outdated."""
     hardware: str | None = None
     """Words of the hardware's name. None chooses the hardware with the most entries."""
     version: str | None = None
@@ -70,7 +77,7 @@ class BoardViews:
             available_hardware=available,
             entries=[_as_entry(ranked, is_stale=ranked.standing.evaluation in stale) for ranked in page],
             total=total,
-            outdated=version != query.current_version,
+            outdated=query.current_version not in (version, ""),
             available_versions=sorted(sizes),
         )
 
@@ -82,16 +89,28 @@ class BoardViews:
         for found in standings.history_of(db, identity):
             if not records or found.speedup > records[-1].speedup:
                 records.append(BoardRecord(**found._asdict(), at=found.finished_at))
-        return BoardRecords(**board.model_dump(), records=records)
+        return BoardRecords(**board.model_dump(), records=records, changes=changes.latest(db, query.problem))
 
-    def overall(
-        self, db: Connection, problems: Mapping[str, str], hardware: str | None, page: slice
-    ) -> Overall:
-        """Returns a page of the table across those problems, on one hardware."""
+    def ranking(self, db: Connection, board: Board) -> list[RankedStanding]:
+        """Returns all of the board's entries, the best first."""
+        _, revision = self._version_and_revision(db, BoardQuery(board.problem, board.problem_version))
+        return self._ranking(db, board, revision)
+
+    def leaders(self, db: Connection, board: Leaderboard) -> list[str]:
+        """Returns the names of all who share first place on the board."""
+        if not board.entries or board.hardware is None:
+            return []
+        ranking = self.ranking(db, Board(board.problem, board.problem_version, board.hardware))
+        return [ranked.standing.submitter for ranked in takewhile(lambda ranked: ranked.rank == 1, ranking)]
+
+    def overall(self, db: Connection, hardware: str | None, page: slice) -> Overall:
+        """Returns a page of the table across the open and the closed problems, on one hardware."""
         boards: dict[str, list[tuple[Board, int]]] = defaultdict(list)
         sizes: dict[str, int] = defaultdict(int)
-        for row in db.execute(select(shown)).all():
-            by_version = self._board_sizes(db, row.problem, row.revision) if row.problem in problems else {}
+        for row in db.execute(
+            select(shown).join(problems, problems.c.name == shown.c.problem).where(is_public())
+        ).all():
+            by_version = self._board_sizes(db, row.problem, row.revision)
             for name, size in by_version.get(row.version, {}).items():
                 boards[name].append((Board(row.problem, row.version, name), row.revision))
                 sizes[name] += size

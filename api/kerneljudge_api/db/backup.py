@@ -1,7 +1,7 @@
 """Backup and restore.
 
 A backup is one SQLite file, whichever kind of database it came from. It holds a consistent snapshot of the
-database, and the imported problems.
+database, which has every problem that is served, and the files in the folder of imported problems.
 """
 
 import contextlib
@@ -131,14 +131,16 @@ def _copy_tables(source: Connection, target: Connection, schema: str) -> None:
 
 
 def _drop_empty_tables(db: Connection) -> None:
-    """Drops our tables. Refuses if that would lose submissions or keys, or if the schema is too new."""
+    """Drops our tables. Refuses if that would lose what users have stored, or if the schema is too new."""
     schema_version(db)
     tables = _reflect_tables(db)
-    if any(
-        db.execute(select(tables[name]).limit(1)).first() for name in {"submissions", "keys"} & set(tables)
-    ):
+    valuable = [select(tables[name]) for name in {"submissions", "keys"} & set(tables)]
+    if "problems" in tables:
+        valuable.append(select(tables["problems"]).where(tables["problems"].c.is_pushed))
+    if any(db.execute(query.limit(1)).first() for query in valuable):
         raise KernelJudgeError(
-            "This database has submissions or keys already, and they would be lost. Restore into a new one."
+            "This database has submissions or keys already, or pushed problems, and they would be lost. "
+            "Restore into a new one."
         )
     for name in tables.keys() | ({"alembic_version"} & set(inspect(db).get_table_names())):
         Table(name, MetaData()).drop(db)

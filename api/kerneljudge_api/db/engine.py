@@ -11,7 +11,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, column, create_engine, event, make_url, select, table
 from sqlalchemy.exc import InternalError, OperationalError, SQLAlchemyError
 
 from kerneljudge._shared.logs import without_secrets
@@ -23,6 +23,7 @@ _log = logging.getLogger(__name__)
 
 READER_THREADS = 12
 
+_SCHEMA = select(table("alembic_version", column("version_num")))
 _TAKE_WRITE_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'kjudge')})"
 # A process that is cut off finds out within seconds, and the server then releases its write lock.
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
@@ -108,11 +109,17 @@ def schema_version(db: Connection) -> str | None:
     """Returns the database's schema version, or None if it is empty. Raises if it is too new."""
     found = MigrationContext.configure(db).get_current_revision()
     if found is not None and found not in known_schema_versions():
-        raise KernelJudgeError(describe_newer_schema(found))
+        raise KernelJudgeError(_describe_newer_schema(found))
     return found
 
 
-def describe_newer_schema(schema: str) -> str:
+def check_schema_is_ours(db: Connection) -> None:
+    """Raises `Unavailable` if another process has migrated the database, since this one must stop writing."""
+    if (schema := db.execute(_SCHEMA).scalar_one()) != known_schema_versions()[-1]:
+        raise Unavailable(_describe_newer_schema(schema))
+
+
+def _describe_newer_schema(schema: str) -> str:
     return (
         f"The database was written by a newer kerneljudge: it has schema {schema}, and this release knows "
         f"none past {known_schema_versions()[-1]}. "

@@ -42,6 +42,7 @@ metadata = MetaData(naming_convention={"pk": "pk_%(table_name)s", "uq": "uq_%(co
 
 _NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite auto-increments only INTEGER.
 _LABEL, _WORD, _HASH = String(200), String(32), String(64)
+_BYTEWISE_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # It sorts alike in any locale.
 
 NO_RESCORE = 0
 """The value of `evaluations.rescore` for an evaluation that is not part of a re-score."""
@@ -77,6 +78,9 @@ submissions = Table(
     _required("competes", Boolean),
     Column("batch", _NUMBER),
     Column("disqualified", Text),
+    Column("unranked", _WORD),
+    Column("source_digest", _HASH),  # `digest_of_code` of its request.
+    Column("code_digest", _HASH),  # The same with the code that was judged, if that differs from the source.
     Column("evaluation", _NUMBER),  # The current evaluation, whose result the submission shows.
     *_outcome_columns(),
     *(Index(f"ix_submissions_{n}", n, "number") for n in ("problem", "submitter", "verdict", "hardware")),
@@ -115,7 +119,7 @@ evaluations = Table(
     _required("attempts", Integer),
     Column("lease_until", UtcDateTime),
     Column("wanted_hardware", _LABEL),
-    Column("wanted_version", _HASH),
+    Column("wanted_version", _HASH),  # Null means the problem's current one, when the job is leased.
     # Whether its result is the one to use. At most one counts for each submission and re-score.
     _required("counts", Boolean),
     _required("confirmed", Boolean),
@@ -147,7 +151,33 @@ evaluations = Table(
     Index("ix_evaluations_digest", "digest", "status", "fingerprint"),
 )
 
-# The source of every problem version, for replays and second measurements after an edit.
+problems = Table(
+    "problems",
+    metadata,
+    Column("name", _LABEL, primary_key=True),
+    *(_required(name, _BYTEWISE_TEXT) for name in ("sort_key", "reversed_name")),
+    Column("version", _HASH),  # The current one. Null if the problem is retired, or has only a draft.
+    Column("draft_version", _HASH),
+    *(_required(name, Text) for name in ("summary", "entry")),
+    *(Column(name, UtcDateTime) for name in ("opens_at", "closes_at")),
+    Column("retired_at", UtcDateTime),  # Null unless users could see it until then.
+    _required("files", JSON),  # The version of its file in each kind of folder, as last read.
+    _required("is_pushed", Boolean),  # Whether a maintainer's push or retirement overrides those files.
+    Index("ix_problems_order", "sort_key", "name"),
+    *(Index(f"ix_problems_{name}", name) for name in ("reversed_name", "opens_at", "closes_at")),
+)
+
+problem_versions = Table(
+    "problem_versions",
+    metadata,
+    Column("problem", _LABEL, primary_key=True),
+    Column("version", _HASH, primary_key=True),
+    _required("created_at", UtcDateTime),
+    _required("was_public", Boolean),  # Whether users could read it when it stopped being current.
+    _required("reason", Text),
+)
+
+# The source of every problem version.
 problem_texts = Table(
     "problem_texts",
     metadata,
@@ -185,6 +215,20 @@ shown = Table(
     Column("held_by", _NUMBER),  # The re-score that has to end before another version is shown.
 )
 
+board_changes = Table(
+    "board_changes",
+    metadata,
+    Column("number", _NUMBER, primary_key=True),
+    _required("problem", _LABEL),
+    _required("at", UtcDateTime),
+    _required("kind", _WORD),
+    _required("reason", Text),
+    Column("problem_version", _HASH),
+    Column("submitter", _LABEL),
+    Column("submission_id", _WORD),
+    Index("ix_board_changes_problem", "problem", "number"),
+)
+
 batches = Table(
     "batches",
     metadata,
@@ -219,6 +263,7 @@ rescores = Table(
     Column("cursor", _NUMBER),  # The last submission that it has queued; null once it has queued all.
     Column("published_at", UtcDateTime),
     Column("report", Text),
+    Column("edits", Text),
 )
 
 rescore_items = Table(
@@ -242,6 +287,20 @@ rulings = Table(
     _required("reason", Text),
     _required("at", UtcDateTime),
     Index("ix_rulings_submission", "submission"),
+)
+
+# The code that a disqualification covers, by `digest_of_code`.
+disqualified_code = Table(
+    "disqualified_code", metadata, Column("digest", _HASH, primary_key=True), _required("reason", Text)
+)
+
+# The browsers that are signed in, each by the hash of its cookie, with the hash of its key.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", _HASH, primary_key=True),
+    _required("key_digest", _HASH),
+    _required("expires_at", UtcDateTime),
 )
 
 keys = Table(
@@ -286,5 +345,4 @@ state = Table(
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     *(_required(name, _NUMBER) for name in ("keys_revision", "catalogue_revision")),
-    _required("catalogue", JSON),  # The current version of each problem.
 )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -25,6 +25,7 @@ T = TypeVar("T")
 AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]
 
+ID_CHARS = 24
 _MAX_PARAMETERS = 10_000
 
 
@@ -43,8 +44,6 @@ class Transaction:
     """An open write, and the side effects that `Service.write` carries out once it is committed."""
 
     db: Connection
-    versions: Mapping[str, str]
-    """The current version of each problem, by name."""
     queued_jobs: list[QueuedJob] = field(default_factory=list)
     """The jobs that it has queued, for which workers are to be woken."""
     topics: set[str] = field(default_factory=set)
@@ -150,7 +149,7 @@ def is_id(text: str) -> bool:
 
 
 def new_id() -> str:
-    return secrets.token_hex(12)
+    return secrets.token_hex(ID_CHARS // 2)
 
 
 def now() -> datetime:

@@ -1,12 +1,12 @@
-"""Adding jobs to the queue, putting them back, cancelling them and listing them."""
+"""Adding jobs to the queue, putting them back, and cancelling them."""
 
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, insert, select, update
+from sqlalchemy import ColumnElement, insert, select, update
 
-from kerneljudge.models.evaluations import Priority, Purpose, QueueItem
+from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import NO_RESCORE, evaluations, submissions
 from kerneljudge_api.db.transactions import QueuedJob, Transaction, new_id, now
@@ -18,11 +18,7 @@ E, S = evaluations.c, submissions.c
 
 UNFINISHED = E.status.in_([Status.QUEUED, WAITING, Status.RUNNING])
 RUNNING = E.status == Status.RUNNING
-_QUEUE_ORDER = (E.priority, E.number)
 _INSERT = insert(evaluations)
-_QUEUE_ITEMS = select(
-    E.number, S.id.label("submission_id"), S.problem, S.submitter, E.purpose, E.created_at.label("queued_at")
-).join_from(evaluations, submissions, S.number == E.submission)
 
 
 def enqueue(
@@ -80,18 +76,3 @@ def cancel(tx: Transaction, condition: ColumnElement[bool]) -> None:
     values = {"status": Status.CANCELLED, "finished_at": now(), "lease_until": None}
     is_open = E.status.not_in([Status.DONE, Status.CANCELLED])  # With IN, SQLite would scan the whole queue.
     tx.db.execute(update(evaluations).where(condition, is_open).values(values))
-
-
-def list_by_status(db: Connection, status: Status, limit: int) -> list[QueueItem]:
-    """Returns the first jobs with that status, by priority and age."""
-    rows = db.execute(_QUEUE_ITEMS.where(E.status == status).order_by(*_QUEUE_ORDER).limit(limit))
-    return [QueueItem(**row._asdict()) for row in rows]
-
-
-def list_by_number(db: Connection, numbers: Sequence[int]) -> list[QueueItem]:
-    """Returns the jobs with those evaluation numbers, in the same order."""
-    found = {
-        row.number: QueueItem(**row._asdict())
-        for row in db.execute(_QUEUE_ITEMS.where(E.number.in_(numbers)))
-    }
-    return [found[number] for number in numbers]

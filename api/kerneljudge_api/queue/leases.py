@@ -6,12 +6,12 @@ A lease's holder identifies the worker: its key's id, a colon, and the name that
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 
 from kerneljudge.models.evaluations import Purpose
 from kerneljudge.models.submissions import Status, SubmissionRequest
 from kerneljudge.models.worker_protocol import Job
-from kerneljudge_api.db.schema import evaluations, problem_texts, requests, submissions, workers
+from kerneljudge_api.db.schema import evaluations, problems, requests, submissions, workers
 from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, is_id, now
 from kerneljudge_api.queue import waiting
 from kerneljudge_api.queue.jobs import RUNNING
@@ -31,8 +31,11 @@ _START_LEASE = _START_LEASE.values(
 )
 _SELECT_LEASED = (
     select(evaluations, requests.c.request, S.id.label("submission_id"))
+    # A retired problem has no current version, so a re-score then repeats the submission's own.
+    .add_columns(func.coalesce(E.wanted_version, problems.c.version, S.problem_version).label("version"))
     .join_from(evaluations, requests, requests.c.submission == E.submission)
     .join(submissions, S.number == E.submission)
+    .outerjoin(problems, problems.c.name == E.problem)
     .where(E.number.in_(_NUMBERS))
 )
 _MARK_SUBMISSIONS_RUNNING = update(submissions).where(S.number.in_(_NUMBERS)).values(status=Status.RUNNING)
@@ -117,22 +120,19 @@ def _lease(tx: Transaction, slots: Mapping[int, FreeSlot], lease_s: float) -> di
 
 
 def _as_job(tx: Transaction, row: AnyRow, lease_s: float) -> Job:
-    """Builds the job for a leased row. It has the problem's source only if it wants a particular version."""
+    """Builds the job for a leased row. It lacks the problem's source, which can be large."""
     request = SubmissionRequest.model_validate_json(row.request)
-    team, source = account_of(row.line).team, None
+    team = account_of(row.line).team
     if row.purpose != Purpose.FIRST:
         # Re-scores and replays use no team's share, but they use the build cache of the submitter's team.
         team = team_of_submission(tx.db, row.submission_id)
         request = request.model_copy(update={"hardware": row.wanted_hardware})
-    if row.wanted_version and row.problem:
-        source = tx.db.scalar(
-            select(problem_texts.c.source).where(problem_texts.c.version == row.wanted_version)
-        )
     return Job(
         id=row.id,
         attempt=row.attempts,
         request=request,
-        problem_source=source,
+        problem_version=row.version if row.problem else None,
+        problem_source=None,
         seed=row.seed,
         lease_s=lease_s,
         queued_s=max((now() - row.created_at).total_seconds(), 0),

@@ -18,7 +18,7 @@ E = evaluations.c
 WAITING = "waiting"
 """The status of such a job. It keeps the job from the scheduler. Callers see it as `queued`."""
 
-_IGNORED_FIELDS = {"submitter", "tags", "metadata", "fresh", "compete", "hardware"}
+_IGNORED_FIELDS = {"submitter", "tags", "metadata", "fresh", "compete", "hardware", "problem_version"}
 """A request's fields that change no result. A worker's fingerprint covers the hardware."""
 _SELECT_EQUAL = select(E.number, E.line).where(E.digest == bindparam("digest"), QUEUED)
 _SET_STATUS = update(evaluations).where(E.number == bindparam("of"))
@@ -29,7 +29,7 @@ def digest_of(team: str, request: SubmissionRequest) -> str:
     """Returns a hash that equal submissions share.
 
     It covers the team, so that a repeated result reveals nothing of what other teams have sent. It does not
-    cover the problem's version, which can change while a job is queued.
+    cover the problem's version, which is compared separately.
     """
     text = json.dumps(team) + request.model_dump_json(exclude=_IGNORED_FIELDS)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -5,15 +5,13 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-from starlette.concurrency import run_in_threadpool
-
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge.models.evaluations import WorkerGroup
 from kerneljudge.models.rescores import Rescore, RescoreRequest, RescoreStatus
 from kerneljudge_api.db.engine import describe_failure
 from kerneljudge_api.db.transactions import AnyRow
 from kerneljudge_api.exceptions import Conflict
-from kerneljudge_api.rescoring import runs
+from kerneljudge_api.rescoring import edits, estimates, runs
 from kerneljudge_api.service.core import Service
 
 _log = logging.getLogger(__name__)
@@ -29,20 +27,18 @@ async def start(
     idempotency_key: str | None = None,
     actor: str | None = None,
 ) -> Rescore:
-    """Starts a re-score on behalf of the maintainer `by`, or for a dry run only estimates it.
+    """Starts a re-score on behalf of the maintainer `actor`, or for a dry run only estimates it.
 
-    `workers` are those that are ready. The problem files are read again, since an edit is the usual reason
-    for a re-score.
+    `workers` are those that are ready.
     """
-    catalogue = await run_in_threadpool(service.read_catalogue)
-    if request.problem is not None:
-        catalogue.get(request.problem)
+    readings = await service.database.read(edits.read_edited_files, service.settings, request)
     if request.on_hardware and not find_hardware(request.on_hardware, [group.hardware for group in workers]):
         raise Conflict(f"No connected worker has {request.on_hardware!r}.")
     if not request.dry_run:
         service.check_disk_space()
-    estimate = await service.database.read(runs.estimate_size, request, catalogue.versions(), workers)
+    estimate = await service.database.read(estimates.estimate_size, request, readings, workers)
     if request.dry_run:
+        planned = await service.database.read(edits.plan, request, readings, estimate.sizes)
         return Rescore(
             id=None,
             status=RescoreStatus.DRY_RUN,
@@ -51,10 +47,9 @@ async def start(
             total=estimate.total,
             finished=0,
             estimated_s=estimate.estimated_s,
+            **dict(planned),
         )
-    rescore_id = await service.write_with_catalogue(
-        catalogue, lambda tx: runs.start(tx, request, estimate, idempotency_key), actor
-    )
+    rescore_id = await service.write_as(actor, runs.start, request, estimate, readings, idempotency_key)
     service.rescore_started.set()
     return await service.database.read(runs.get, rescore_id, 0, 100)
 
@@ -83,8 +78,8 @@ async def advance_forever(service: Service) -> None:
 async def _advance(service: Service, row: AnyRow, unfinished: int) -> None:
     """Queues the re-score's next window if there is room, or concludes it if all is judged."""
     if row.cursor is not None and unfinished < runs.WINDOW:
-        window = await service.database.read(runs.next_window, row, service.versions)
+        window = await service.database.read(runs.next_window, row)
         await service.write(runs.queue_window, row, window)
     elif row.cursor is None and not unfinished:
-        plan, judged = await service.database.read(runs.plan_conclusion, row, service.versions)
+        plan, judged = await service.database.read(runs.plan_conclusion, row)
         await service.write(runs.conclude, row, plan, judged)

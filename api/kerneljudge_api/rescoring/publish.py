@@ -9,13 +9,22 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select, update
 
 from kerneljudge.models.base import Model
-from kerneljudge.models.rescores import ChangeKind, RankChange, RescoreStatus
-from kerneljudge_api.boards import standings
+from kerneljudge.models.rescores import ChangeKind, RankChange, RescoreRequest, RescoreStatus
+from kerneljudge_api.boards import changes, standings
 from kerneljudge_api.boards.ranking import Board, Standing, latest, rank
-from kerneljudge_api.db.schema import entries, evaluations, rescore_items, rescores, shown, submissions
+from kerneljudge_api.db.schema import (
+    entries,
+    evaluations,
+    problems,
+    rescore_items,
+    rescores,
+    shown,
+    submissions,
+)
 from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, now
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
+from kerneljudge_api.rescoring import edits
 
 E, S, R, Entry, Item = evaluations.c, submissions.c, rescores.c, entries.c, rescore_items.c
 
@@ -45,11 +54,12 @@ class PublishPlan:
     report: RescoreReport
 
 
-def plan(db: Connection, rescore: int, versions: Mapping[str, str]) -> PublishPlan:
+def plan(db: Connection, rescore: int) -> PublishPlan:
     """Computes what publishing the re-score would change. It stores nothing."""
     affected = standings.boards_of(db, E.rescore == rescore)
     boards = {board: standings.compute_entries(db, board, as_if_published=rescore) for board in affected}
     now_shown = standings.shown_versions(db)
+    versions = {row.name: row.version for row in db.execute(select(problems.c.name, problems.c.version))}
     before = {board.problem: now_shown.get(board.problem, board.problem_version) for board in affected}
     kept = [
         name for name in _problems_lacking_a_verdict(db, rescore) if now_shown[name] != versions.get(name)
@@ -70,20 +80,24 @@ def publish(tx: Transaction, rescore_id: str) -> None:
         return
     if row.status != RescoreStatus.REVIEW:
         raise Conflict(f"The re-score is {row.status}. Only one that awaits review can be published.")
-    planned = plan(tx.db, row.number, tx.versions)  # Again, since results may have arrived during the review.
+    planned = plan(tx.db, row.number)  # Again, since results may have arrived during the review.
     set_status(tx, row, RescoreStatus.DONE, published_at=now(), report=planned.report.model_dump_json())
     tx.log_action("publish_rescore", rescore_id)
     _update_current_results(tx, row)
     for board, improved in planned.boards.items():
         standings.replace_entries(tx, board, improved)
         standings.confirm_leaders(tx, board)
-    for problem, version in planned.shown_after.items():
-        standings.show_version(tx, problem, version)
+    reason = _reason_for(RescoreRequest.model_validate_json(row.request))
+    for problem in sorted(planned.shown_after.keys() & standings.shown_versions(tx.db).keys()):
+        version = planned.shown_after[problem]
+        is_new = version != planned.report.shown_before[problem]
+        (standings.show_new_version if is_new else standings.show_version)(tx, problem, version)
+        changes.add(tx, problem, "rescored", reason or ("The problem was edited." if is_new else ""))
     standings.show_current_versions(tx, set(release_held_boards(tx, row)) - set(planned.report.boards_kept))
 
 
-def roll_back(tx: Transaction, rescore_id: str) -> None:
-    """Makes the results from before a published re-score current again. Repeating it does nothing."""
+def roll_back(tx: Transaction, rescore_id: str, reason: str | None) -> None:
+    """Restores the results and versions from before a published re-score. Repeating it does nothing."""
     row = get_by_id(tx.db, rescores, rescore_id)
     if row.status == RescoreStatus.ROLLED_BACK:
         return
@@ -95,14 +109,16 @@ def roll_back(tx: Transaction, rescore_id: str) -> None:
         if shared := sorted(before.keys() & RescoreReport.of(other).shown_before.keys()):
             raise Conflict(f"The re-score {other.id} has changed {shared[0]} since. Roll that back first.")
     set_status(tx, row, RescoreStatus.ROLLED_BACK)
-    tx.log_action("roll_back_rescore", rescore_id)
+    tx.log_action("roll_back_rescore", rescore_id, reason or "")
     jobs.cancel(tx, E.rescore == row.number)
     _update_current_results(tx, row)
     for board in standings.boards_of(tx.db, E.rescore == row.number):
         standings.rebuild(tx, board)
         standings.confirm_leaders(tx, board)
-    for problem, version in before.items():
-        standings.show_version(tx, problem, version)
+    for problem in sorted(before.keys() & standings.shown_versions(tx.db).keys()):
+        standings.show_version(tx, problem, before[problem])
+        changes.add(tx, problem, "rolled_back", reason or "", problem_version=before[problem])
+    edits.undo(tx, row)
 
 
 def set_status(tx: Transaction, row: AnyRow, status: RescoreStatus, **columns: object) -> None:
@@ -114,6 +130,13 @@ def release_held_boards(tx: Transaction, row: AnyRow) -> list[str]:
     """Ends the re-score's hold on the shown versions, and returns the problems that it was holding."""
     change = update(shown).where(shown.c.held_by == row.number).values(held_by=None)
     return list(tx.db.scalars(change.returning(shown.c.problem)))
+
+
+def _reason_for(request: RescoreRequest) -> str:
+    """Returns the maintainer's reason or else, if the filters tell, the likely one."""
+    if request.reason is None and request.on_hardware:
+        return f"Submissions were judged on {request.on_hardware}."
+    return request.reason or ("The evaluator has a new version." if request.stale else "")
 
 
 def _update_current_results(tx: Transaction, row: AnyRow) -> None:

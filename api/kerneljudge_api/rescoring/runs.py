@@ -3,91 +3,55 @@
 All of its state is in the database, so it continues after a restart, in any API process.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from statistics import fmean
-from typing import Any
+from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, case, exists, func, insert, select, update
 
-from kerneljudge._shared.hardware import find_hardware
-from kerneljudge.models.evaluations import Priority, Purpose, WorkerGroup, rescoring_slots
+from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.rescores import Rescore, RescoreRequest, RescoreStatus
-from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import latest
-from kerneljudge_api.db.schema import entries, evaluations, rescore_items, rescores, shown, submissions
+from kerneljudge_api.db.schema import evaluations, rescore_items, rescores, submissions
 from kerneljudge_api.db.transactions import (
     AnyRow,
-    AnySelect,
     Transaction,
     find_by_idempotency_key,
     get_by_id,
+    in_chunks,
     new_id,
     now,
 )
 from kerneljudge_api.exceptions import Conflict
+from kerneljudge_api.problems.files import FileReading
 from kerneljudge_api.queue import jobs
-from kerneljudge_api.rescoring import diff, publish
-from kerneljudge_api.submissions.search import Search
+from kerneljudge_api.rescoring import diff, edits, publish
+from kerneljudge_api.rescoring.estimates import RescoreEstimate, selected
+from kerneljudge_api.submissions.search import KEEPS_ITS_VERSION, Search
 
 E, S, R = evaluations.c, submissions.c, rescores.c
 
 WINDOW = 1000
 """How many evaluations are queued at a time, so that starting or cancelling blocks no other write for long.
 """
-_SAMPLE_SIZE = 500
 _MAX_LISTED = 100
-
-
-@dataclass(frozen=True)
-class RescoreEstimate:
-    """The size and expected duration of a re-score that has not started."""
-
-    at: datetime
-    """When it was counted. Submissions that finish later are not re-scored."""
-    sizes: dict[str | None, int]
-    """The number of selected submissions, by problem."""
-    estimated_s: float | None
-
-    @property
-    def total(self) -> int:
-        return sum(self.sizes.values())
-
-
-def estimate_size(
-    db: Connection, request: RescoreRequest, versions: Mapping[str, str], workers: Sequence[WorkerGroup]
-) -> RescoreEstimate:
-    """Counts the selected submissions, and estimates the duration from a sample of their results."""
-    at, search = now(), Search(request, versions)
-    counted = _selected(db, search, at, select(S.problem, func.count())).group_by(S.problem)
-    sizes = {row[0]: row[1] for row in db.execute(counted)}
-    total = sum(sizes.values())
-    is_confirmed_best = select(entries.c.confirmed).where(
-        entries.c.evaluation == S.evaluation, entries.c.is_best
-    )
-    query = select(E.result, is_confirmed_best.scalar_subquery()).join_from(
-        submissions, evaluations, E.number == S.evaluation
-    )
-    rows = db.execute(_selected(db, search, at, query).order_by(search.order.desc()).limit(_SAMPLE_SIZE))
-    sample = [
-        (Result.model_validate_json(text), 2 if is_measured_twice else 1) for text, is_measured_twice in rows
-    ]
-    judged_on = {result.environment.hardware for result, _ in sample if result.environment}
-    wanted = {request.on_hardware} if request.on_hardware else judged_on
-    suitable = [group for group in workers if any(find_hardware(name, [group.hardware]) for name in wanted)]
-    return RescoreEstimate(at, sizes, _estimate_s(total, sample, suitable))
+_TO_QUEUE = select(
+    S.number,
+    S.problem,
+    S.evaluation,
+    func.coalesce(E.hardware, E.wanted_hardware).label("hardware"),
+    case((KEEPS_ITS_VERSION, func.coalesce(E.problem_version, E.wanted_version))).label("version"),
+).join_from(submissions, evaluations, E.number == S.evaluation)
 
 
 def start(
-    tx: Transaction, request: RescoreRequest, estimate: RescoreEstimate, idempotency_key: str | None
+    tx: Transaction,
+    request: RescoreRequest,
+    estimate: RescoreEstimate,
+    readings: list[FileReading],
+    idempotency_key: str | None,
 ) -> str:
-    """Stores a new re-score and returns its id, or for a repeat the earlier one's.
-
-    An edited problem keeps showing its old boards until the re-score ends.
-    """
+    """Stores a new re-score and returns its id, or for a repeat the earlier one's."""
     if (earlier := find_by_idempotency_key(tx.db, rescores, idempotency_key)) is not None:
         if RescoreRequest.model_validate_json(earlier.request) != request:
             raise Conflict.reused_idempotency_key()
@@ -98,16 +62,8 @@ def start(
         "total": estimate.total,
         "estimated_s": estimate.estimated_s,
     }
-    number = tx.db.execute(
-        insert(rescores).values(**row, status=RescoreStatus.RUNNING).returning(R.number)
-    ).scalar()
-    now_shown = standings.shown_versions(tx.db).items()
-    edited = [
-        name for name, version in now_shown if name in estimate.sizes and version != tx.versions.get(name)
-    ]
-    tx.db.execute(
-        update(shown).where(shown.c.problem.in_(edited), shown.c.held_by.is_(None)).values(held_by=number)
-    )
+    stored = tx.db.execute(insert(rescores).values(**row, status=RescoreStatus.RUNNING).returning(rescores))
+    edits.apply(tx, stored.one(), readings, estimate.sizes)
     tx.log_action("start_rescore", str(row["id"]), request.model_dump_json(exclude_defaults=True))
     return str(row["id"])
 
@@ -119,15 +75,10 @@ def running(db: Connection) -> list[tuple[AnyRow, int]]:
     return [(row, db.scalar(unfinished.where(E.rescore == row.number)) or 0) for row in rows]
 
 
-def next_window(db: Connection, row: AnyRow, versions: Mapping[str, str]) -> Sequence[AnyRow]:
+def next_window(db: Connection, row: AnyRow) -> Sequence[AnyRow]:
     """Returns the next submissions to queue: at most `WINDOW`, past the re-score's cursor."""
-    search = Search(RescoreRequest.model_validate_json(row.request), versions)
-    query = select(
-        S.number, S.problem, S.evaluation, func.coalesce(E.hardware, E.wanted_hardware).label("hardware")
-    )
-    query = _selected(
-        db, search, row.created_at, query.join_from(submissions, evaluations, E.number == S.evaluation)
-    )
+    search = Search(RescoreRequest.model_validate_json(row.request))
+    query = selected(db, search, row.created_at, _TO_QUEUE)
     return db.execute(query.where(search.order > row.cursor).order_by(search.order).limit(WINDOW)).all()
 
 
@@ -135,29 +86,16 @@ def queue_window(tx: Transaction, row: AnyRow, window: Sequence[AnyRow]) -> None
     """Queues an evaluation for each submission in the window, and advances the cursor."""
     if not is_running(tx.db, row.id) or get_by_id(tx.db, rescores, row.id).cursor != row.cursor:
         return  # Another process has done this step.
-    on_hardware = RescoreRequest.model_validate_json(row.request).on_hardware
-    new_jobs, items = [], []
-    for submission in window:
-        link = {"rescore": row.number, "submission": submission.number}
-        hardware = on_hardware or submission.hardware
-        new_jobs.append(link | {"problem": submission.problem, "wanted_hardware": hardware})
-        items.append(link | {"before": submission.evaluation})
-    jobs.enqueue(tx, Purpose.RESCORE, Priority.RESCORE, new_jobs)
-    if items:
-        tx.db.execute(insert(rescore_items), items)
-    progress: dict[str, Any] = {"cursor": window[-1].number if len(window) == WINDOW else None}
-    if progress["cursor"] is None:  # Another re-score may have changed what the filters select.
-        progress["total"] = (
-            select(func.count()).where(rescore_items.c.rescore == row.number).scalar_subquery()
-        )
-    tx.db.execute(update(rescores).where(R.number == row.number).values(progress))
+    _queue(tx, row, window)
+    cursor = window[-1].number if len(window) == WINDOW else None
+    tx.db.execute(update(rescores).where(R.number == row.number).values(cursor=cursor))
+    if cursor is None:  # Another re-score may have changed what the filters select.
+        _recount(tx, row)
 
 
-def plan_conclusion(
-    db: Connection, row: AnyRow, versions: Mapping[str, str]
-) -> tuple[publish.PublishPlan, int]:
+def plan_conclusion(db: Connection, row: AnyRow) -> tuple[publish.PublishPlan, int]:
     """Returns the plan for publishing, and how many of the re-score's evaluations it is based on."""
-    return publish.plan(db, row.number, versions), _count(db, row, E.status == Status.DONE)
+    return publish.plan(db, row.number), _count(db, row, E.status == Status.DONE)
 
 
 def conclude(tx: Transaction, row: AnyRow, planned: publish.PublishPlan, judged: int) -> None:
@@ -167,6 +105,8 @@ def conclude(tx: Transaction, row: AnyRow, planned: publish.PublishPlan, judged:
     """
     if not is_running(tx.db, row.id) or _count(tx.db, row, E.status != Status.CANCELLED) != judged:
         return  # Another process has done this step.
+    if _catch_up(tx, row):
+        return
     leaders = [
         leader.evaluation
         for board in planned.boards.values()
@@ -183,13 +123,16 @@ def conclude(tx: Transaction, row: AnyRow, planned: publish.PublishPlan, judged:
 
 
 def cancel(tx: Transaction, rescore_id: str) -> None:
-    """Cancels an unpublished re-score. Its results are kept, but never become current."""
+    """Cancels an unpublished re-score, and undoes its edits. Its results stay only in histories."""
     row = get_by_id(tx.db, rescores, rescore_id)
+    if row.status == RescoreStatus.CANCELLED:
+        return
     if row.status in (RescoreStatus.DONE, RescoreStatus.ROLLED_BACK):
         raise Conflict("The re-score has been published, so it cannot be cancelled. It can be rolled back.")
     publish.set_status(tx, row, RescoreStatus.CANCELLED)
     tx.log_action("cancel_rescore", rescore_id)
     jobs.cancel(tx, E.rescore == row.number)
+    edits.undo(tx, row)
     standings.show_current_versions(tx, publish.release_held_boards(tx, row))
 
 
@@ -209,6 +152,7 @@ def get(db: Connection, rescore_id: str, offset: int, limit: int) -> Rescore:
         ranks=report.ranks[offset : offset + limit],
         ranks_changed=len(report.ranks),
         boards_kept=report.boards_kept,
+        **dict(edits.RescoreEdits.of(row)),
     )
 
 
@@ -219,27 +163,42 @@ def recent(db: Connection) -> list[Rescore]:
     ]
 
 
+def _queue(tx: Transaction, row: AnyRow, window: Sequence[AnyRow]) -> None:
+    on_hardware = RescoreRequest.model_validate_json(row.request).on_hardware
+    new_jobs, items = [], []
+    for submission in window:
+        link = {"rescore": row.number, "submission": submission.number}
+        wanted = {"wanted_hardware": on_hardware or submission.hardware, "wanted_version": submission.version}
+        new_jobs.append(link | wanted | {"problem": submission.problem})
+        items.append(link | {"before": submission.evaluation})
+    jobs.enqueue(tx, Purpose.RESCORE, Priority.RESCORE, new_jobs)
+    if items:
+        tx.db.execute(insert(rescore_items), items)
+
+
+def _catch_up(tx: Transaction, row: AnyRow) -> bool:
+    """Queues the submissions that were unfinished at the start, and were then judged by the old version.
+
+    Otherwise the new boards would lack them. Returns whether there are any, or one is still being judged.
+    """
+    search = Search(RescoreRequest.model_validate_json(row.request).model_copy(update={"outdated": True}))
+    is_item = exists().where(rescore_items.c.rescore == row.number, rescore_items.c.submission == S.number)
+    for names in in_chunks([change.problem for change in edits.RescoreEdits.of(row).versions]):
+        was_unfinished = S.problem.in_(names) & (S.created_at <= row.created_at)
+        missed = selected(tx.db, search, now(), _TO_QUEUE).where(was_unfinished, ~is_item)
+        if window := tx.db.execute(missed.where(S.finished_at > row.created_at).limit(WINDOW)).all():
+            _queue(tx, row, window)
+            _recount(tx, row)
+            return True
+        if tx.db.scalar(select(S.number).where(was_unfinished, S.status == Status.RUNNING).limit(1)):
+            return True
+    return False
+
+
+def _recount(tx: Transaction, row: AnyRow) -> None:
+    total = select(func.count()).where(rescore_items.c.rescore == row.number).scalar_subquery()
+    tx.db.execute(update(rescores).where(R.number == row.number).values(total=total))
+
+
 def _count(db: Connection, row: AnyRow, condition: ColumnElement[bool]) -> int:
     return db.execute(select(func.count()).where(E.rescore == row.number, condition)).scalar_one()
-
-
-def _selected(db: Connection, search: Search, at: datetime, query: AnySelect) -> AnySelect:
-    """Restricts the query to the matching submissions that were done by the time `at`."""
-    return search.narrow(db, query).where(S.status == Status.DONE, S.finished_at <= at)
-
-
-def _estimate_s(
-    total: int, sample: Sequence[tuple[Result, int]], workers: Sequence[WorkerGroup]
-) -> float | None:
-    """Estimates the duration from sampled results, each with the number of times it will be measured.
-
-    Timing needs a device to itself, whereas building and verifying need only a slot.
-    """
-    phases = [(result.phases, times) for result, times in sample if result.phases and not result.cached]
-    if not phases:
-        return None if total else 0
-    devices = sum(group.workers for group in workers) or 1
-    slots = sum(group.workers * rescoring_slots(group.slots // group.workers) for group in workers) or 1
-    exclusive_s = fmean(spent.time_s * times for spent, times in phases) / min(devices, total)
-    shared_s = fmean((spent.build_s + spent.verify_s) * times for spent, times in phases) / min(slots, total)
-    return round(total * (exclusive_s + shared_s), 1)

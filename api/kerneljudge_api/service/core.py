@@ -14,23 +14,31 @@ from kerneljudge._shared.logs import log_fields
 from kerneljudge.models.submissions import Submission, SubmissionRequest
 from kerneljudge.settings import Settings
 from kerneljudge_api.auth.authenticate import load_tokens
+from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.auth.key_set import KEYS_TOPIC, KeyCache
+from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.response_cache import ResponseCache
 from kerneljudge_api.boards.views import BoardViews
-from kerneljudge_api.db.engine import explain_open_errors, open_database, sqlite_file
+from kerneljudge_api.db.engine import (
+    check_schema_is_ours,
+    explain_open_errors,
+    open_database,
+    read_transaction,
+    sqlite_file,
+)
 from kerneljudge_api.db.group_commit import GroupCommit
 from kerneljudge_api.db.notify import ALL_TOPICS, Notifier
-from kerneljudge_api.db.transactions import Database, QueuedJob, Transaction
+from kerneljudge_api.db.transactions import Database, QueuedJob, Transaction, now
 from kerneljudge_api.exceptions import DiskFull
+from kerneljudge_api.problems import files, lookup
+from kerneljudge_api.problems.admission import Arrival
 from kerneljudge_api.queue import leases
-from kerneljudge_api.queue.lanes import Account
 from kerneljudge_api.queue.position import QueuePositions
 from kerneljudge_api.queue.wakeup import RedisWakeups
-from kerneljudge_api.service.active_problems import ActiveProblems
 from kerneljudge_api.service.long_poll import LongPolls
 from kerneljudge_api.service.metrics import Metrics
 from kerneljudge_api.submissions import singles, store
-from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_problems.catalogue import UnknownProblem, problem_folders
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,7 +62,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         tokens = load_tokens(settings)
-        self._problems = ActiveProblems(self.read_catalogue())
+        problem_folders(settings.problems_dir, None)  # Raises for a mistyped folder, before any migration.
         self.wakeups = RedisWakeups(settings.redis_url) if settings.redis_url else None
         self.database = Database(open_database(settings))
         self.notifier = Notifier(self.database.engine)
@@ -67,39 +75,31 @@ class Service:
         self._positions = QueuePositions()
         self._group_commit = GroupCommit(self.write)
         self._last_write_at = -float("inf")
-        with explain_open_errors(settings), self.database.write_transaction() as db:
-            self._problems.activate(Transaction(db, self.versions), self.catalogue)
-
-    @property
-    def catalogue(self) -> Catalogue:
-        """The problems that are currently served."""
-        return self._problems.catalogue
-
-    @property
-    def versions(self) -> dict[str, str]:
-        """The current version of each problem, by name."""
-        return self._problems.versions
-
-    def read_catalogue(self) -> Catalogue:
-        """Reads the problem files as they are on disk, which may differ from `catalogue`."""
-        return Catalogue.of(self.settings)
+        with explain_open_errors(settings):
+            with read_transaction(self.database.engine) as db:
+                readings = files.read_folders(db, settings)
+            self._commit(standings.build_missing)
+            self._commit(files.apply_at_start, readings)
 
     async def submit(
-        self, request: SubmissionRequest, idempotency_key: str | None, account: Account
+        self, request: SubmissionRequest, idempotency_key: str | None, caller: Caller
     ) -> Submission:
         """Stores a submission, and queues or answers it.
 
         For a repeated idempotency key, returns the earlier one.
         """
-        self.catalogue.check_request(request)
+        sent = singles.Sent(request, idempotency_key, caller.account, Arrival(now(), caller.is_maintainer))
         self.check_disk_space()
-        new = store.NewSubmission(request, idempotency_key, account)
-        return await self._group_commit.run(self._store_submissions, new)
+        try:
+            return await self._group_commit.run(self._store_submissions, sent)
+        except UnknownProblem:  # A suggestion takes too long to find during the write.
+            await self.database.read(lookup.get, str(request.problem), is_maintainer=caller.is_maintainer)
+            raise
 
     def _store_submissions(
-        self, tx: Transaction, new: list[store.NewSubmission]
+        self, tx: Transaction, sent: list[singles.Sent]
     ) -> Sequence[Submission | Exception]:
-        return singles.add(tx, new, self._positions)
+        return singles.add(tx, sent, self._positions)
 
     async def get_submission(self, submission_id: str, wait_s: float = 0) -> Submission:
         """Returns the submission, after waiting up to `wait_s` for it to be done or cancelled."""
@@ -144,22 +144,6 @@ class Service:
 
         return await self.write(run)
 
-    async def write_with_catalogue(
-        self, catalogue: Catalogue, change: Callable[[Transaction], T], actor: str | None = None
-    ) -> T:
-        """Like `write_as`, and makes `catalogue` the current one.
-
-        Both happen in one transaction, so that no result for an edited problem arrives in between.
-        """
-
-        def run(tx: Transaction) -> T:
-            tx.versions = catalogue.versions()
-            outcome = change(tx)
-            self._problems.activate(tx, catalogue)
-            return outcome
-
-        return await self.write_as(actor, run)
-
     async def wake_workers(self, jobs: list[QueuedJob], *, are_new: bool) -> None:
         """Wakes the idle workers that wait in a long poll, and those that wait on Redis."""
         self.long_polls.notify(QUEUE_TOPIC)
@@ -187,10 +171,10 @@ class Service:
         # The stack is entered first so that what is added to it lasts until after the commit.
         with contextlib.ExitStack() as until_committed, self.database.write_transaction() as db:
             until_committed.enter_context(self.metrics.timing_write())
-            self._problems.sync(db)
+            check_schema_is_ours(db)
             if (started := time.monotonic()) - self._last_write_at > _OUTAGE_S:
                 leases.renew_all(db, self.settings.lease_s)
-            tx = Transaction(db, self.versions)
+            tx = Transaction(db)
             outcome = change(tx, *args, **kwargs)
             if time.monotonic() - started > _LONG_WRITE_S:
                 leases.renew_all(db, self.settings.lease_s)

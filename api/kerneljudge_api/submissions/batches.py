@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
+from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.batches import Batch, BatchItem, BatchStatus, BatchSummary
 from kerneljudge.models.results import Verdict
 from kerneljudge.models.submissions import Status, SubmissionRequest
@@ -19,26 +20,43 @@ from kerneljudge_api.db.transactions import (
     read_request,
 )
 from kerneljudge_api.exceptions import Conflict
+from kerneljudge_api.problems.admission import Admission, Arrival
 from kerneljudge_api.queue import quotas
 from kerneljudge_api.queue.lanes import Account
 from kerneljudge_api.submissions import cancellation, repeats, store
 
 B, S, Item = batches.c, submissions.c, batch_items.c
 
+_MAX_SUGGESTIONS = 100
 _VERDICTS_TO_REPEAT = [verdict for verdict in Verdict if not verdict.judges_submission]
 
 
 class NewBatch(NamedTuple):
     """A batch that is to be stored."""
 
-    items: Sequence[SubmissionRequest | str]
-    """For each position, the request, or the reason why it was rejected."""
+    items: Sequence[store.NewSubmission | str]
+    """For each position, the submission, or the reason why it was rejected."""
     body: bytes
     """The request's body. A repeat with the same idempotency key must have the same one."""
     idempotency_key: str | None
     owner: str | None
     """The name of the caller's key, if it has one."""
     account: Account
+
+
+def admit(
+    db: Connection, items: Sequence[SubmissionRequest | str], account: Account, arrival: Arrival
+) -> list[store.NewSubmission | str]:
+    """Gives each request its terms, or replaces it with the reason why its problem does not allow it."""
+    admission = Admission(db, _MAX_SUGGESTIONS)
+
+    def admit_one(request: SubmissionRequest) -> store.NewSubmission | str:
+        try:
+            return store.NewSubmission(request, admission.terms_for(request, arrival), account)
+        except KernelJudgeError as error:
+            return str(error)
+
+    return [item if isinstance(item, str) else admit_one(item) for item in items]
 
 
 def add(tx: Transaction, new: NewBatch) -> str:
@@ -49,7 +67,7 @@ def add(tx: Transaction, new: NewBatch) -> str:
         if (earlier.digest, earlier.owner) != (digest, owner):
             raise Conflict.reused_idempotency_key()
         return str(earlier.id)
-    sent = [store.NewSubmission(item, None, account) for item in items if not isinstance(item, str)]
+    sent = [item for item in items if not isinstance(item, str)]
     quotas.take(tx.db, account.key, len(sent))
     batch_id = new_id()
     row = {"id": batch_id, "created_at": now(), "idempotency_key": key, "digest": digest, "owner": owner}
@@ -117,26 +135,27 @@ def cancel(tx: Transaction, batch_id: str) -> None:
         tx.log_action("cancel_batch", batch_id)
 
 
-def resume(tx: Transaction, batch_id: str, account: Account) -> None:
+def resume(tx: Transaction, batch_id: str, account: Account, arrival: Arrival) -> None:
     """Submits again the items that were cancelled, or whose verdict did not judge the submission.
 
-    A final status never changes, so each of them gets a new submission.
+    A final status never changes, so each of them gets a new submission, under its problem as that is now. An
+    item whose problem no longer takes it stays as it is.
     """
     batch = get_by_id(tx.db, batches, batch_id).number
     query = select(Item.position, S.number, S.status, S.verdict)
     query = query.join(submissions, S.number == Item.submission)
     items = tx.db.execute(query.where(Item.batch == batch).order_by(Item.position))
-    if to_repeat := [
-        item for item in items if item.status == Status.CANCELLED or item.verdict in _VERDICTS_TO_REPEAT
-    ]:
+    unjudged = [one for one in items if one.status == Status.CANCELLED or one.verdict in _VERDICTS_TO_REPEAT]
+    admitted = admit(tx.db, [read_request(tx.db, item.number) for item in unjudged], account, arrival)
+    if to_repeat := {
+        item.position: new for item, new in zip(unjudged, admitted, strict=True) if not isinstance(new, str)
+    }:
         quotas.take(tx.db, account.key, len(to_repeat))
-        stored = store.add(
-            tx, [store.NewSubmission(read_request(tx.db, i.number), None, account) for i in to_repeat], batch
-        )
+        stored = store.add(tx, list(to_repeat.values()), batch)
         tx.log_action("resume_batch", batch_id)
         rows = [
-            {"at": item.position, "submission": row["number"], "turn": None}
-            for item, row in zip(to_repeat, stored, strict=True)
+            {"at": position, "submission": row["number"], "turn": None}
+            for position, row in zip(to_repeat, stored, strict=True)
         ]
         tx.db.execute(update(batch_items).where(Item.batch == batch, Item.position == bindparam("at")), rows)
         repeats.settle_new(tx, stored)

@@ -14,6 +14,7 @@ from kerneljudge_api.db.schema import evaluations, submissions
 from kerneljudge_api.db.transactions import AnyRow, Transaction, now
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.submissions import store
+from kerneljudge_api.submissions.same_code import is_disqualified
 
 E, S = evaluations.c, submissions.c
 
@@ -48,7 +49,9 @@ class FirstResults:
             return False
         if (board, row.submitter) not in self._bars:
             self._bars[board, row.submitter] = standings.bar_of(self._tx.db, board, row.submitter)
-        return interval[0] > self._bars[board, row.submitter]
+        return interval[0] > self._bars[board, row.submitter] and not is_disqualified(
+            self._tx.db, row.submission
+        )
 
     def add(self, row: AnyRow, result: Result) -> bool:
         """Finishes the submission, unless it would lead its board. Returns whether it is measured again.
@@ -102,7 +105,7 @@ def finish_submission(tx: Transaction, row: AnyRow, evaluation: int, result: Res
     """Marks the submission as done, with that evaluation as its current one, and updates its board."""
     update_evaluation(tx, evaluation, counts=True)
     store.finish(tx, [(row, _submission_columns(evaluation, result))])
-    if board := board_of(row, result):
+    if (board := board_of(row, result)) and not is_disqualified(tx.db, row.submission):
         standings.enter_if_best(tx, board, standings.of_evaluation(tx.db, evaluation))
 
 

@@ -1,39 +1,75 @@
-"""What maintainers can do to one submission: disqualify it, reinstate it, or replay an evaluation of it."""
+"""What maintainers can do to a submission: disqualify it, reinstate it, or replay an evaluation of it."""
 
 import hashlib
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from kerneljudge.models.evaluations import Priority, Purpose
+from kerneljudge.models.boards import BoardChangeKind
+from kerneljudge.models.evaluations import Priority, Purpose, Reason
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status
-from kerneljudge_api.boards import standings
-from kerneljudge_api.db.schema import evaluations, rulings, submissions
-from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, new_id, now
+from kerneljudge_api.boards import changes, standings
+from kerneljudge_api.boards.ranking import Board
+from kerneljudge_api.db.schema import disqualified_code, evaluations, submissions
+from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, new_id
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
-from kerneljudge_api.submissions import result_cache
+from kerneljudge_api.submissions import result_cache, same_code
 
 E, S = evaluations.c, submissions.c
 
 
-def add_ruling(tx: Transaction, submission_id: str, reason: str, *, disqualifies: bool) -> None:
-    """Disqualifies or reinstates a submission.
+def add_ruling(tx: Transaction, submission_id: str, ruling: Reason, *, disqualifies: bool) -> None:
+    """Disqualifies or reinstates a submission and, by default, all of its problem's with the same code.
 
-    Its result is unchanged, and repeating a ruling does nothing.
+    Their results are unchanged, and repeating a ruling does nothing.
     """
     row = get_by_id(tx.db, submissions, submission_id)
     if row.status != Status.DONE:
         raise Conflict(f"The submission is {row.status}. Only one that is done can be ruled on.")
-    if (disqualified := reason if disqualifies else None) == row.disqualified:
-        return
-    action = "disqualified" if disqualifies else "reinstated"
-    tx.db.execute(insert(rulings).values(submission=row.number, action=action, reason=reason, at=now()))
-    tx.db.execute(update(submissions).where(S.number == row.number).values(disqualified=disqualified))
-    if disqualifies:
-        result_cache.overturn(tx.db, row.evaluation)
-    standings.refresh_submission(tx, row.number, row.submitter)
-    tx.log_action("disqualify" if disqualifies else "reinstate", submission_id, reason)
+    covered = S.number == row.number
+    if not ruling.only_this and (digests := list({row.source_digest, row.code_digest} - {None})):
+        _set_disqualified_code(tx, digests, ruling.reason if disqualifies else None)
+        has_same_code = S.source_digest.in_(digests) | S.code_digest.in_(digests)
+        covered = (S.problem == row.problem) & has_same_code & (S.status != Status.CANCELLED)
+    # A copy that has a ruling of its own keeps that reason.
+    is_news = S.disqualified.is_(None) | ((S.number == row.number) & (S.disqualified != ruling.reason))
+    affected = covered & (is_news if disqualifies else S.disqualified.is_not(None))
+    rows = tx.db.execute(select(S.number, S.evaluation).where(affected)).all()
+    on_boards = _entries_at_stake(tx.db, affected)
+    same_code.set_ruling(tx, [one.number for one in rows], ruling.reason, disqualifies=disqualifies)
+    for evaluation in filter(None, (one.evaluation for one in rows)) if disqualifies else ():
+        result_cache.overturn(tx.db, evaluation)
+    _update_boards(tx, on_boards, ruling.reason, disqualifies=disqualifies)
+    if rows:
+        tx.log_action("disqualify" if disqualifies else "reinstate", submission_id, ruling.reason)
+
+
+def _set_disqualified_code(tx: Transaction, digests: list[str], reason: str | None) -> None:
+    tx.db.execute(delete(disqualified_code).where(disqualified_code.c.digest.in_(digests)))
+    if reason is not None:
+        tx.db.execute(insert(disqualified_code), [{"digest": digest, "reason": reason} for digest in digests])
+
+
+def _entries_at_stake(db: Connection, condition: ColumnElement[bool]) -> dict[tuple[Board, str], str]:
+    """Returns, for each board and submitter, the id of the first matching submission that is ranked there."""
+    query = select(*(E[name] for name in Board._fields), S.submitter, S.id)
+    query = query.join_from(submissions, evaluations, E.submission == S.number)
+    rows = db.execute(query.where(condition, E.ranked, E.counts).order_by(S.number.desc()))
+    return {(Board(*row[:3]), row.submitter): row.id for row in rows}
+
+
+def _update_boards(
+    tx: Transaction, at_stake: dict[tuple[Board, str], str], reason: str, *, disqualifies: bool
+) -> None:
+    for board, submitter in at_stake:
+        standings.rebuild(tx, board, submitter)
+    for board in {board for board, _ in at_stake}:
+        standings.confirm_leaders(tx, board)
+    by_submitter = {(board.problem, submitter): found for (board, submitter), found in at_stake.items()}
+    for (problem, submitter), found in sorted(by_submitter.items()):
+        kind: BoardChangeKind = "disqualified" if disqualifies else "reinstated"
+        changes.add(tx, problem, kind, reason, submitter=submitter, submission_id=found)
 
 
 def replay(tx: Transaction, evaluation_id: str, idempotency_key: str | None) -> str:
@@ -49,7 +85,7 @@ def replay(tx: Transaction, evaluation_id: str, idempotency_key: str | None) -> 
         same = {"submission": row.submission, "problem": row.problem, "seed": _seed_of(tx.db, row)}
         wanted = {
             "wanted_hardware": row.hardware or row.wanted_hardware,
-            "wanted_version": row.problem_version,
+            "wanted_version": row.problem_version or row.wanted_version,
         }
         jobs.enqueue(tx, Purpose.REPLAY, Priority.LIVE, [{"id": replay_id, **same, **wanted}])
         tx.log_action("replay", evaluation_id, f"as {replay_id}")

@@ -16,7 +16,7 @@ from kerneljudge_api.db.schema import evaluations
 from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, now
 from kerneljudge_api.queue import waiting
 from kerneljudge_api.queue.waiting import WAITING
-from kerneljudge_api.submissions import first_results, result_cache
+from kerneljudge_api.submissions import first_results, result_cache, same_code
 from kerneljudge_api.submissions.first_results import SELECT_JOBS, SELECT_JOBS_BY_IDS
 from kerneljudge_api.submissions.result_cache import Lookup
 
@@ -97,6 +97,8 @@ def _answer(tx: Transaction, lookup: Lookup, hits: Sequence[tuple[AnyRow, AnyRow
     """
     origins = {origin.id: origin for _, origin in hits}
     results = {origin_id: Result.model_validate_json(origin.result) for origin_id, origin in origins.items()}
+    same_code.record_extracted(tx, [(job, origin.extracted_code) for job, origin in hits])
+    same_code.disqualify_covered(tx, [job.submission for job, _ in hits])
     firsts, code, to_wait = first_results.FirstResults(tx), [], []
     for job, origin in sorted(hits, key=lambda hit: (-(results[hit[1].id].speedup or 0), hit[0].number)):
         result = _as_repeat(job, origin, results[origin.id])

@@ -94,8 +94,7 @@ class Lookup:
         latest = next(suitable, None)
         if latest is None or latest.is_overturned or not latest.is_current:
             return None
-        is_outdated = job.problem is not None and latest.problem_version != self._tx.versions.get(job.problem)
-        return None if is_outdated else latest
+        return latest if job.problem is None or latest.problem_version == job.wanted_version else None
 
     def expects_result_for(self, job: AnyRow) -> bool:
         """Whether an equal submission is being judged, by a worker whose result the job could repeat."""

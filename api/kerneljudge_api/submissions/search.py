@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, Connection, func, select, true
+from sqlalchemy import ColumnElement, Connection, case, func, select, true
 
 from kerneljudge._shared.hardware import full_name
 from kerneljudge.models.selection import Selection
-from kerneljudge.models.submissions import Submission, SubmissionPage
+from kerneljudge.models.submissions import Submission, SubmissionPage, Unranked
 from kerneljudge.version import EVALUATOR_VERSION
-from kerneljudge_api.db.schema import batch_items, batches, submissions, tags
+from kerneljudge_api.db.schema import batch_items, batches, problems, submissions, tags
 from kerneljudge_api.db.transactions import AnySelect
 from kerneljudge_api.submissions import store
 
 S = submissions.c
 
+KEEPS_ITS_VERSION = func.coalesce(S.unranked, "").in_([Unranked.OTHER_VERSION, Unranked.TRIAL])
+"""The submissions that are never judged by another version of their problem than at first."""
 _MAX_PAGE_SOURCE_CHARS = 16 << 20
 
 
@@ -23,13 +25,16 @@ class Search:
     """A caller's filters, turned into SQL."""
 
     selection: Selection
-    versions: Mapping[str, str]
-    """The current version of each problem, by name."""
     sees_details: ColumnElement[bool] = field(default_factory=true)
     """The submissions whose private fields the filters may test.
 
     On others, a match would reveal the field.
     """
+    sees_trials: bool = True
+    ignores_case: bool = False
+    """Whether names and tags match in any case. No index serves that."""
+    edited: Mapping[str, str] = field(default_factory=dict)
+    """The versions, by problem, that `outdated` takes as current although they are not yet."""
 
     @property
     def order(self) -> ColumnElement[int]:
@@ -39,7 +44,9 @@ class Search:
     def narrow(self, db: Connection, query: AnySelect) -> AnySelect:
         """Adds the filters to a query that selects from `submissions`."""
         if self.selection.tag:
-            query = query.join(tags, tags.c.submission == S.number).where(tags.c.tag == self.selection.tag)
+            query = query.join(tags, tags.c.submission == S.number).where(
+                self._equals(tags.c.tag, self.selection.tag)
+            )
         return query.where(*self._conditions(db))
 
     def page(
@@ -70,7 +77,9 @@ class Search:
         equal["problem_version"] = selection.version
         if selection.hardware:
             equal["hardware"] = full_name(selection.hardware, hardware_seen(db))
-        yield from (S[name] == value for name, value in equal.items() if value is not None)
+        yield from (self._equals(S[name], value) for name, value in equal.items() if value is not None)
+        if not self.sees_trials:
+            yield S.unranked.is_distinct_from(Unranked.TRIAL)
         if selection.tag:
             yield self.sees_details
         if selection.version:
@@ -85,10 +94,17 @@ class Search:
         if selection.stale:
             yield S.verdict.is_not(None) & S.evaluator.is_distinct_from(EVALUATOR_VERSION)
         if selection.outdated:
-            current = [f"{name}@{version}" for name, version in self.versions.items()]
-            # Adding "" keeps the database off the problem index, with which each page would sort all rows.
-            is_active = (S.problem + "").in_(self.versions)
-            yield is_active & (S.problem + "@" + S.problem_version).not_in(current)
+            stored = select(problems.c.version).where(problems.c.name == S.problem).scalar_subquery()
+            current = case(dict(self.edited), value=S.problem, else_=stored) if self.edited else stored
+            yield (S.problem_version != current) & ~KEEPS_ITS_VERSION
+
+    def _equals(self, column: ColumnElement[str], value: str) -> ColumnElement[bool]:
+        if not self.ignores_case:
+            return column == value
+        # SQLite lowers only ASCII letters, so the usual spellings of other letters are listed.
+        return func.lower(column).in_(
+            [func.lower(one) for one in (value, value.lower(), value.upper(), value.title())]
+        )
 
 
 def _text_chars(submission: Submission) -> int:

@@ -8,8 +8,10 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status, Submission, SubmissionRequest
+from kerneljudge_api.db.code_digests import digest_of_code
 from kerneljudge_api.db.schema import batch_items, batches, evaluations, requests, submissions, tags
 from kerneljudge_api.db.transactions import (
+    ID_CHARS,
     AnyRow,
     Transaction,
     find_by_idempotency_key,
@@ -19,19 +21,21 @@ from kerneljudge_api.db.transactions import (
     read_request,
 )
 from kerneljudge_api.exceptions import NotFound
+from kerneljudge_api.problems.admission import Terms
 from kerneljudge_api.queue import jobs, waiting
-from kerneljudge_api.queue.lanes import NO_ACCOUNT, Account, parse_lane
+from kerneljudge_api.queue.lanes import Account, parse_lane
 from kerneljudge_api.queue.position import QueuePositions
 
 E, S = evaluations.c, submissions.c
 
 
 class NewSubmission(NamedTuple):
-    """A request that is to be stored as a submission, with its idempotency key and the account that pays."""
+    """A request that is to be stored as a submission, with its terms and the account that pays."""
 
     request: SubmissionRequest
+    terms: Terms
+    account: Account
     idempotency_key: str | None = None
-    account: Account = NO_ACCOUNT
 
 
 _SUBMISSION_COLUMNS = (
@@ -44,6 +48,7 @@ _SUBMISSION_COLUMNS = (
     S.created_at,
     S.finished_at,
     S.disqualified,
+    S.unranked,
 )
 SELECT_WITH_RESULT = select(S.number, *_SUBMISSION_COLUMNS, E.result).outerjoin_from(
     submissions, evaluations, E.number == S.evaluation
@@ -68,22 +73,28 @@ def add(tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None
     """
     if not sent:
         return []
-    defaults = {"status": Status.QUEUED, "created_at": now(), "batch": batch}
     rows: list[dict[str, Any]] = [
-        {"id": new_id(), "idempotency_key": key, "competes": request.compete, **defaults}
+        {"id": new_id(), "idempotency_key": key, "status": Status.QUEUED, "batch": batch}
+        | {"created_at": terms.sent_at, "unranked": terms.unranked}
+        | {"competes": request.compete and terms.unranked is None}
         | {"problem": request.problem, "submitter": request.submitter, "tags": request.tags}
         | {"metadata": request.metadata}
-        for request, key, _ in sent
+        | {"source_digest": digest_of_code(request.problem, request.source, request.files)}
+        for request, terms, _, key in sent
     ]
     numbers = {row.id: row.number for row in tx.db.execute(_INSERT, rows)}
     request_rows, tag_rows, first_jobs = [], list[dict[str, Any]](), []
-    for row, (request, _, account) in zip(rows, sent, strict=True):
+    for row, (request, terms, account, _) in zip(rows, sent, strict=True):
         row["number"] = numbers[row["id"]]
         row["digest"] = None if request.fresh else waiting.digest_of(account.team, request)
         link = {"submission": row["number"]}
         request_rows.append(link | {"request": request.model_dump_json()})
         tag_rows += (link | {"tag": tag} for tag in set(request.tags))
-        wanted = {"problem": request.problem, "wanted_hardware": request.hardware}
+        wanted = {
+            "problem": request.problem,
+            "wanted_hardware": request.hardware,
+            "wanted_version": terms.version,
+        }
         first_jobs.append(link | wanted | {"id": row["id"], "account": account, "digest": row["digest"]})
         tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)
     tx.db.execute(_INSERT_REQUEST, request_rows)
@@ -100,6 +111,17 @@ def get(db: Connection, submission_id: str, positions: QueuePositions | None = N
     if positions is None or row.status != Status.QUEUED:
         return as_submission(row)
     return as_submission(row, position(db, submission_id, positions))
+
+
+def full_id(db: Connection, start: str) -> str:
+    """Returns the id of the one submission whose id begins with `start`. Raises if there are none or many."""
+    is_match = S.id.between(start, start.ljust(ID_CHARS, "f"))
+    match db.scalars(select(S.id).where(is_match).limit(2)).all() if is_id(start) else []:
+        case [found]:
+            return str(found)
+        case []:
+            raise NotFound.for_id("submission", start)
+    raise NotFound(f"Several submissions have an id that begins with {start!r}. Give more of it.")
 
 
 def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:

@@ -19,7 +19,7 @@ from kerneljudge_api.exceptions import Forbidden
 from kerneljudge_api.web.dependencies import service_of
 from kerneljudge_api.web.error_handlers import DATABASE_UNAVAILABLE, RETRY_SOON
 
-BASIC_CHALLENGE = {"WWW-Authenticate": 'Basic realm="kerneljudge"'}
+_BASIC_CHALLENGE = {"WWW-Authenticate": 'Basic realm="kerneljudge"'}
 _BEARER_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
@@ -30,13 +30,24 @@ class _UserAuth(HTTPBearer):
         return await _identify_user(request, _authorization(request, "bearer"), _BEARER_CHALLENGE)
 
 
-class _BrowserUserAuth(HTTPBasic):
-    """Like `_UserAuth`, but the key may also be a password, for browsers and clients that take only a URL."""
+class _BasicUserAuth(HTTPBasic):
+    """Like `_UserAuth`, but the key may also be a password, for clients that take only a URL."""
 
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
         if (password := _basic_password(request)) is not None and request.method != "GET":
             check_origin(request)
-        return await _identify_user(request, password or _authorization(request, "bearer"), BASIC_CHALLENGE)
+        return await _identify_user(request, password or _authorization(request, "bearer"), _BASIC_CHALLENGE)
+
+
+class _ReaderAuth(HTTPBearer):
+    """Like `_UserAuth`, but if boards are public, it lets in a request without a key, as None."""
+
+    async def __call__(self, request: Request) -> Caller | None:  # type: ignore[override]
+        service = service_of(request)
+        may_be_visitor = service.settings.public_boards and _authorization(request, "bearer") is None
+        if may_be_visitor and (await service.key_cache.current(None)).is_key_required:
+            return None
+        return await require_user(request)
 
 
 class _WorkerAuth(HTTPBearer):
@@ -48,11 +59,12 @@ class _WorkerAuth(HTTPBearer):
 
 
 require_user = _UserAuth(scheme_name="HTTPBearer")
-require_browser_user = _BrowserUserAuth(scheme_name="HTTPBasic")
+require_basic_user = _BasicUserAuth(scheme_name="HTTPBasic")
+require_reader = _ReaderAuth(scheme_name="HTTPBearer")
 require_worker = _WorkerAuth(scheme_name="HTTPBearer")
 
 User = Annotated[Caller, Depends(require_user)]
-BrowserUser = Annotated[Caller, Depends(require_browser_user)]
+BasicUser = Annotated[Caller, Depends(require_basic_user)]
 
 
 async def require_maintainer(caller: User) -> str:
@@ -65,16 +77,25 @@ async def require_maintainer(caller: User) -> str:
 Maintainer = Annotated[str, Depends(require_maintainer)]
 
 
+async def _reads_as_maintainer(caller: Annotated[Caller | None, Depends(require_reader)]) -> bool:
+    return caller is not None and caller.is_maintainer
+
+
+ReadsAsMaintainer = Annotated[bool, Depends(_reads_as_maintainer)]
+
+
 async def authenticate_before_body(request: Request) -> None:
     """Authenticates a request before its body is read. FastAPI reads the body before it runs dependencies."""
     path = request.scope["path"]
     try:
         if path.startswith("/v1/jobs/"):
             await require_worker(request)
+        elif request.method == "PUT":  # Only problems are sent so, and they may be far larger than kernels.
+            await require_maintainer(await require_user(request))
         elif path.startswith("/v1/"):
             await require_user(request)
         else:
-            await require_browser_user(request)
+            await require_basic_user(request)
     except Forbidden as error:  # FastAPI would report anything but an HTTPException as a malformed body.
         raise HTTPException(403, str(error)) from None
     except DBAPIError:

@@ -11,27 +11,31 @@ from kerneljudge.models.submissions import SubmissionRequest, describe_invalid
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.exceptions import Invalid
 from kerneljudge_api.web.request_limits import MAX_BODY_BYTES, JsonScanner
-from kerneljudge_problems.catalogue import Catalogue
 
 
-def parse_batch(
-    body: bytes, catalogue: Catalogue, caller: Caller, *, is_json_lines: bool
-) -> list[SubmissionRequest | str]:
+def parse_batch(body: bytes, caller: Caller, *, is_json_lines: bool) -> list[SubmissionRequest | str]:
     """Returns, for each item, its request or the reason why it is rejected.
 
     In JSON Lines, even a line that is not JSON is rejected on its own.
     """
-    items = _split_lines(body) if is_json_lines else _parse_list(body)
+    items = _split_lines(body) if is_json_lines else parse_list(body, "submissions")
     if not 1 <= len(items) <= MAX_BATCH_ITEMS:
         size = "more" if items else "none"
         raise Invalid(f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has {size}.")
-    return [_check_item(item, catalogue, caller) for item in items]
+    return [_check_item(item, caller) for item in items]
 
 
-def _check_item(item: object, catalogue: Catalogue, caller: Caller) -> SubmissionRequest | str:
+def parse_list(body: bytes, field: str) -> list[object]:
+    """Returns the list that is the only field of a JSON object."""
+    found = _parse_json(body)
+    if isinstance(found, dict) and list(found) == [field] and isinstance(items := found[field], list):
+        return items
+    raise Invalid(f'The body must be {{"{field}": [...]}}, with no other field.')
+
+
+def _check_item(item: object, caller: Caller) -> SubmissionRequest | str:
     try:
         request = SubmissionRequest.model_validate(_parse_line(item) if isinstance(item, bytes) else item)
-        catalogue.check_request(request)
         return caller.authorise(request)
     except ValidationError as error:
         return describe_invalid(error.errors()).replace("The body", "The item")
@@ -42,13 +46,6 @@ def _check_item(item: object, catalogue: Catalogue, caller: Caller) -> Submissio
 def _split_lines(body: bytes) -> list[bytes]:
     """Returns the lines. A blank one is an item too, so that positions match line numbers."""
     return body.rstrip().split(b"\n", MAX_BATCH_ITEMS) if body.strip() else []
-
-
-def _parse_list(body: bytes) -> list[object]:
-    match _parse_json(body):
-        case {"submissions": list(items), **others} if not others:
-            return items
-    raise Invalid('The body must be {"submissions": [...]}, with no other field.')
 
 
 def _parse_line(line: bytes) -> object:

@@ -7,12 +7,15 @@ from pydantic import AfterValidator
 
 from kerneljudge.models.submissions import MAX_WAIT_S, check_label
 from kerneljudge_api.boards.response_cache import Document
+from kerneljudge_api.db.transactions import ID_CHARS
 from kerneljudge_api.service.core import Service
+from kerneljudge_api.submissions import store
 from kerneljudge_api.workers.coordinator import Coordinator
 from kerneljudge_api.workers.status import StatusMonitor
 
 MAX_NUMBER = 2**62
 """The largest cursor or offset. It is well within the databases' integers."""
+_SHORT_ID_CHARS = 8
 
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="The most seconds to wait for it to finish.")]
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=200)]
@@ -48,6 +51,14 @@ async def _monitor(request: Request) -> StatusMonitor:
     return monitor_of(request)
 
 
+async def _full_submission_id(request: Request, submission_id: str) -> str:
+    """Completes an id of which only the start is given, as the pages show it."""
+    if _SHORT_ID_CHARS <= len(submission_id) < ID_CHARS:
+        return await service_of(request).database.read(store.full_id, submission_id.lower())
+    return submission_id
+
+
+SubmissionId = Annotated[str, Depends(_full_submission_id)]
 ServiceDep = Annotated[Service, Depends(_service)]
 MonitorDep = Annotated[StatusMonitor, Depends(_monitor)]
 

@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
+from kerneljudge.models.problems import ProblemUpdate
 from kerneljudge.models.rescores import RescoreRequest
 from kerneljudge.models.submissions import describe_invalid
 from kerneljudge_api.db.engine import describe_failure
@@ -70,7 +71,7 @@ def error_response(
     headers = {**getattr(request.state, "error_headers", {}), **(headers or {})}
     text = detail.encode(errors="backslashreplace").decode()
     if "text/html" in request.headers.get("Accept", "") and not request.url.path.startswith("/v1/"):
-        return error_page(status, text, headers)
+        return error_page(request, status, text, headers)
     body = ErrorBody(title=HTTPStatus(status).phrase, status=status, detail=text)
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
@@ -108,9 +109,8 @@ def _handle_request_errors(app: FastAPI) -> None:
             return error_response(request, 415, "Send the body as JSON, with Content-Type: application/json.")
         faults = [{**fault, "loc": fault["loc"][1:]} for fault in error.errors()]
         is_in_filters = first["loc"][0] == "query" or request.url.path == "/v1/rescores"
-        return error_response(
-            request, 422, describe_invalid(faults, RescoreRequest.model_fields if is_in_filters else None)
-        )
+        model = ProblemUpdate if request.method == "PUT" else RescoreRequest if is_in_filters else None
+        return error_response(request, 422, describe_invalid(faults, model.model_fields if model else None))
 
 
 def _handle_server_errors(app: FastAPI) -> None:

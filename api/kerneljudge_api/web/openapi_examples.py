@@ -58,6 +58,26 @@ def request_examples() -> dict[str, Example]:
     }
 
 
+def _example(summary: str, value: object) -> dict[str, Example]:
+    return {summary: Example(summary=summary, value=value)}
+
+
+BATCHES = _example(
+    "One kernel, checked but not timed",
+    {"submissions": [{"reference": _REFERENCE, "source": _SOLUTION, "mode": "verify"}]},
+)
+KERNELGYM_TASKS = _example(
+    "A Triton kernel", {"task_id": "relu-1", "reference_code": _REFERENCE, "kernel_code": _SOLUTION}
+)
+PROBLEM_UPDATES = _example("A draft", {"source": _REFERENCE, "draft": True}) | _example(
+    "A contest of one week",
+    {"source": _REFERENCE, "opens_at": "2030-03-01T12:00:00Z", "closes_at": "2030-03-08T12:00:00Z"},
+)
+PROBLEM_LISTS = _example("One new problem", {"problems": [{"name": "my_set/relu", "source": _REFERENCE}]})
+RESCORES = _example("An estimate for one problem", {"problem": "mixed_gemm", "dry_run": True})
+RULINGS = _example("A reason", {"reason": "It keeps its answers between calls."})
+KEYS = _example("A submitter with a quota", {"name": "my-agent", "per_minute": 60})
+QUOTAS = _example("An hour of GPU time a day", {"gpu_s_per_day": 3600})
 SUBMISSION = {
     "id": "5f0c2d9e41b7a3c8e6d1f204",
     "status": "done",

@@ -24,6 +24,9 @@ _UTF8_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _MAX_STRING_CHARS = MAX_SOURCE_CHARS + 100_000
 _JSON_TYPE = re.compile(r"application/([\w.-]+\+)?json")
 _TOO_MANY_ITEMS = f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has more."
+_TOO_MANY_PROBLEMS = f"One request can have at most {MAX_BATCH_ITEMS:,} problems."
+_FORM_PATHS = ("/login", "/logout")
+_MAX_FORM_BYTES = 16 << 10
 
 
 class JsonScanner:
@@ -34,8 +37,8 @@ class JsonScanner:
     and counts the brackets and commas outside. It leaves invalid JSON for the parser to refuse.
     """
 
-    def __init__(self, *, is_batch: bool = False) -> None:
-        self._is_batch = is_batch
+    def __init__(self, *, is_batch: bool = False, too_many: str = _TOO_MANY_ITEMS) -> None:
+        self._is_batch, self._too_many = is_batch, too_many
         self._max_values = MAX_BATCH_VALUES if is_batch else MAX_VALUES
         self._pending_backslash = b""
         self._is_in_string = False
@@ -64,7 +67,7 @@ class JsonScanner:
             if self._depth > MAX_DEPTH:
                 raise HTTPException(400, f"This is not valid JSON here: it is nested over {MAX_DEPTH} deep.")
             if self._is_batch and self._items >= MAX_BATCH_ITEMS:
-                raise HTTPException(422, _TOO_MANY_ITEMS)
+                raise HTTPException(422, self._too_many)
             if self._values > self._max_values:
                 raise HTTPException(413, f"The JSON has more than {self._max_values:,} values.")
 
@@ -102,9 +105,25 @@ class BodyLimit:
         self._authenticate = authenticate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] != "POST":
+        if scope["type"] != "http" or scope["method"] not in ("POST", "PUT"):
             return await self._app(scope, receive, send)
+        if scope["path"] in _FORM_PATHS:
+            return await self._app(scope, _limit_form(receive), send)
         return await self._app(scope, _CheckedBody(Request(scope), receive, self._authenticate).receive, send)
+
+
+def _limit_form(receive: Receive) -> Receive:
+    """Limits the body of a page's form, which anybody may send."""
+    received = 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal received
+        message = await receive()
+        if (received := received + len(message.get("body", b""))) > _MAX_FORM_BYTES:
+            raise HTTPException(413, f"The form is larger than {_MAX_FORM_BYTES >> 10} KiB.")
+        return message
+
+    return receive_within_limit
 
 
 class _CheckedBody:
@@ -116,11 +135,14 @@ class _CheckedBody:
         self._request, self._receive, self._authenticate = request, receive, authenticate
         self._type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
         is_batch = request.scope["path"] == "/v1/batches"
-        self._max_bytes = MAX_BATCH_BYTES if is_batch else MAX_BODY_BYTES
+        has_problems = request.method == "PUT"
+        self._max_bytes = MAX_BATCH_BYTES if is_batch or has_problems else MAX_BODY_BYTES
         self._accepted_types = ("application/json", JSON_LINES) if is_batch else ("application/json",)
         is_json_lines = is_batch and self._type in JSON_LINES_TYPES
         self._has_accepted_type = is_json_lines or bool(_JSON_TYPE.fullmatch(self._type))
-        self._scanner = _JsonLinesScanner() if is_json_lines else JsonScanner(is_batch=is_batch)
+        too_many = _TOO_MANY_PROBLEMS if has_problems else _TOO_MANY_ITEMS
+        scanner = JsonScanner(is_batch=is_batch or has_problems, too_many=too_many)
+        self._scanner = _JsonLinesScanner() if is_json_lines else scanner
         self._received: int | None = None
 
     async def receive(self) -> Message:

@@ -15,7 +15,7 @@ from kerneljudge_api.boards import standings
 from kerneljudge_api.db.schema import NO_RESCORE, evaluations
 from kerneljudge_api.db.transactions import AnyRow, Transaction, is_id
 from kerneljudge_api.rescoring import diff
-from kerneljudge_api.submissions import first_results, repeats, result_cache
+from kerneljudge_api.submissions import first_results, repeats, result_cache, same_code
 from kerneljudge_api.submissions.first_results import conditions, decide_ranked, update_evaluation
 
 E = evaluations.c
@@ -36,11 +36,13 @@ def store_worker_results(tx: Transaction, judged: Sequence[tuple[AnyRow, WorkerR
     ]
     if changes:
         tx.db.execute(first_results.UPDATE_EVALUATION, changes)
+        same_code.record_extracted(tx, [(row, result.extracted_code) for row, result in judged])
         store_results(tx, [(row, worker_result.result) for row, worker_result in judged])
 
 
 def store_results(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> None:
     """Finishes each evaluation with its result, and then the equal submissions that it answers."""
+    same_code.disqualify_covered(tx, [row.submission for row, _ in judged if row.purpose == Purpose.FIRST])
     firsts = first_results.FirstResults(tx)
     for row, reported in judged:
         if row.purpose == Purpose.FIRST:

@@ -2,10 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 
+from cachetools import LRUCache
+
 from kerneljudge.models.evaluations import WorkerState
 from kerneljudge.models.worker_protocol import Heartbeat, Job
 from kerneljudge_api.db.group_commit import GroupCommit
 from kerneljudge_api.db.transactions import Transaction
+from kerneljudge_api.problems import lookup
 from kerneljudge_api.queue import leases
 from kerneljudge_api.queue.scheduler import FreeSlot
 from kerneljudge_api.service.core import QUEUE_TOPIC, Service
@@ -13,10 +16,10 @@ from kerneljudge_api.submissions import repeats, result_cache
 from kerneljudge_api.workers import registry, results
 from kerneljudge_api.workers.results import AttemptReport
 from kerneljudge_api.workers.status import StatusMonitor
-from kerneljudge_problems.catalogue import UnknownProblem
 
 # The order within one transaction. Leasing is last, since finished jobs change which team is served next.
 _HEARTBEATS, _OUTCOMES, _LEASES = range(3)
+_MAX_CACHED_CHARS = 256 << 20
 
 
 class Coordinator:
@@ -31,6 +34,7 @@ class Coordinator:
         self._monitor = monitor
         self._lease_s = service.settings.lease_s
         self._group_commit = GroupCommit(service.write)
+        self._sources = LRUCache[str, str](_MAX_CACHED_CHARS, len)
 
     async def heartbeat(self, holder: str, heartbeat: Heartbeat) -> list[str]:
         """Records the worker's state and renews its leases. Returns the ids of the jobs that it has lost."""
@@ -60,7 +64,7 @@ class Coordinator:
             return await self._group_commit.run(self._lease_jobs, slot, order=_LEASES)
 
         job = await self._service.long_polls.until(QUEUE_TOPIC, try_to_lease, bool, wait_s)
-        return None if job is None else self._with_problem_source(job)
+        return None if job is None else await self._with_problem_source(job)
 
     def _lease_jobs(self, tx: Transaction, slots: list[FreeSlot]) -> list[Job | None]:
         return leases.lease_next_jobs(tx, slots, self._lease_s, self._monitor.fleet.known)
@@ -73,12 +77,12 @@ class Coordinator:
         patience_s = self._service.settings.hardware_patience_s
         return results.record_outcomes(tx, reports, self._monitor.fleet, patience_s)
 
-    def _with_problem_source(self, job: Job) -> Job:
-        """Adds the current source of the job's problem, unless the job has that of a particular version."""
-        if job.request.problem is None or job.problem_source is not None:
+    async def _with_problem_source(self, job: Job) -> Job:
+        """Adds the text of the job's problem. If that is not stored, the worker's verdict will say so."""
+        if job.problem_version is None:
             return job
-        try:
-            source = self._service.catalogue.get(job.request.problem).source
-        except UnknownProblem:  # It was removed after the job was queued. The worker's verdict will say so.
-            return job
+        if (source := self._sources.get(job.problem_version)) is None:
+            source = await self._service.database.read(lookup.source_of, job.problem_version)
+            if source is not None and len(source) <= _MAX_CACHED_CHARS:
+                self._sources[job.problem_version] = source
         return job.model_copy(update={"problem_source": source})

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import islice
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
-from kerneljudge.models.evaluations import WorkerGroup, WorkerReport, WorkerState
+from kerneljudge.models.evaluations import LostWorker, WorkerGroup, WorkerReport, WorkerState
 from kerneljudge.models.worker_protocol import Heartbeat
 from kerneljudge_api.db.schema import workers
 from kerneljudge_api.db.transactions import now
@@ -19,6 +20,7 @@ W = workers.c
 
 _CONNECTED_FOR = timedelta(seconds=7)  # Three heartbeats.
 _REMEMBERED_FOR = timedelta(days=1)
+_MAX_LOST_LISTED = 20
 _REPORT_FIELDS = set(WorkerReport.model_fields)
 _UPDATE_WORKER = update(workers).where(W.holder == bindparam("of"))
 _SELECT_HOLDERS = select(W.holder).where(W.holder.in_(bindparam("holders", expanding=True)))
@@ -81,6 +83,19 @@ def has_worker_for(db: Connection, lane: Lane, known_hardware: Collection[str], 
     since = now() - max(_CONNECTED_FOR, timedelta(seconds=patience_s))
     reports = map(WorkerReport.model_validate_json, db.scalars(select(W.report).where(W.seen_at > since)))
     return any(lane.suits_worker(report.hardware, report.backends, known_hardware) for report in reports)
+
+
+def lost_workers(db: Connection) -> list[LostWorker]:
+    """Returns the workers that fell silent within the last day without having stopped, the latest first."""
+    is_silent = W.seen_at.between(now() - _REMEMBERED_FOR, now() - _CONNECTED_FOR)
+    rows = db.execute(select(W.report, W.seen_at).where(is_silent).order_by(W.seen_at.desc())).all()
+    reports = ((WorkerReport.model_validate_json(row.report), row.seen_at) for row in rows)
+    lost = (
+        LostWorker(name=report.name, hardware=report.hardware, seen_at=seen_at)
+        for report, seen_at in reports
+        if report.state is not WorkerState.STOPPED
+    )
+    return list(islice(lost, _MAX_LOST_LISTED))
 
 
 def read_fleet(db: Connection) -> Fleet:

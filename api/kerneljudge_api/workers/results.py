@@ -122,9 +122,9 @@ def _with_backends(row: AnyRow, result: WorkerResult) -> Lane | None:
 
 
 def _needs_a_gpu(row: AnyRow, result: Result) -> bool:
-    """Whether a CPU worker could not run a job that named no hardware. Only running it can show that."""
-    is_unsupported = result.verdict is Verdict.UNSUPPORTED
-    return is_unsupported and row.running_on == "cpu" and parse_lane(row.line).hardware is None
+    """Whether a CPU worker could not run a job that named no hardware, or could only at smaller sizes."""
+    is_unsuited = result.verdict is Verdict.UNSUPPORTED or bool(result.small_sizes)
+    return is_unsuited and row.running_on == "cpu" and parse_lane(row.line).hardware is None
 
 
 def _charge_gpu_time(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> None:

@@ -1,22 +1,15 @@
 """The status of the deployment: which workers are connected, whether Redis is up, and what is queued."""
 
-from collections import Counter
-
-from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
-from kerneljudge.models.evaluations import Priority, QueueState
-from kerneljudge.models.submissions import Status
+from kerneljudge.models.evaluations import QueueState
 from kerneljudge.models.worker_protocol import Health
 from kerneljudge.version import __version__
 from kerneljudge_api.db.engine import explain_open_errors, read_transaction
-from kerneljudge_api.queue import jobs, lanes
-from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.workers import registry
+from kerneljudge_api.workers.queue_report import QueueReport
 from kerneljudge_api.workers.registry import Fleet
-
-_MAX_LISTED = 100
 
 
 class StatusMonitor:
@@ -54,30 +47,14 @@ class StatusMonitor:
             hardware=[group.hardware for group in fleet.ready],
         )
 
-    async def queue_state(self) -> QueueState:
+    async def queue_state(self, *, sees_trials: bool) -> QueueState:
         """Returns the queue's sizes, the running jobs, the next jobs and the workers."""
-        return await self._service.database.read(_read_queue_state, await self.refresh())
+        fleet = await self.refresh()
+        return await self._service.database.read(
+            lambda db: QueueReport(db, fleet, sees_trials=sees_trials).state()
+        )
 
     def _set_fleet(self, fleet: Fleet) -> None:
         self.fleet = fleet
         if self._service.wakeups:
             self._service.wakeups.set_hardware(fleet.present, fleet.known)
-
-
-def _read_queue_state(db: Connection, fleet: Fleet) -> QueueState:
-    scheduler, any_slot = FairScheduler(db, _MAX_LISTED), FreeSlot(holder="", hardware=None)
-    next_numbers = [row.number for _ in range(_MAX_LISTED) if (row := scheduler.choose(any_slot))]
-    by_team = Counter[str]()
-    by_priority = {priority.name.lower(): 0 for priority in Priority}
-    for lane in lanes.non_empty(db):
-        size = lanes.size(db, lane)
-        by_team[lane.team] += size
-        by_priority[lane.priority.name.lower()] += size
-    return QueueState(
-        waiting=by_priority,
-        running=jobs.list_by_status(db, Status.RUNNING, _MAX_LISTED),
-        next=jobs.list_by_number(db, next_numbers),
-        workers=fleet.ready,
-        fleet=fleet.connected,
-        teams=by_team,
-    )

@@ -14,7 +14,7 @@ from kerneljudge._shared.hardware import find_hardware
 from kerneljudge_cli import options
 from kerneljudge_cli.commands import evaluate_options as shared
 from kerneljudge_cli.connection import Connection, why_no_worker
-from kerneljudge_cli.display import notes, out, print_json, print_result, progress
+from kerneljudge_cli.display import notes, out, print_json, print_result, print_why_unranked, progress
 from kerneljudge_cli.request_args import (
     check_not_an_input,
     make_request,
@@ -126,6 +126,9 @@ def submit(
     fresh: Annotated[
         bool, typer.Option(help="Evaluate the kernel even if an identical submission has a cached result.")
     ] = False,
+    problem_version: Annotated[
+        str | None, typer.Option(help="Judge against this version, such as a draft's. It is then not ranked.")
+    ] = None,
     compete: Annotated[bool, typer.Option(help="Let the result enter the leaderboard.")] = True,
     baseline: shared.Baseline = None,
     extra_baselines: shared.ExtraBaselines = None,
@@ -164,6 +167,7 @@ def submit(
         **labels,
         **kernel_rules,
         **rules,
+        problem_version=problem_version,
         hardware=hardware,
         baseline=baseline,
         baselines=extra_baselines,
@@ -175,7 +179,11 @@ def submit(
             raise KernelJudgeError("--traces does not go with --no-wait.")
         origin = None
         if traces:
-            found = _origin_in(request.reference) if request.reference else client.problem(problem).origin
+            found = (
+                _origin_in(request.reference)
+                if request.reference
+                else client.problem(problem, version=problem_version).origin
+            )
             origin = _needed_for_traces(found)
         submission, outcomes = client.submit(request), list[WorkloadOutcome]()
         if wait:
@@ -189,6 +197,7 @@ def submit(
         print_json(submission)
     elif submission.result is not None:
         print_result(submission.result)
+        print_why_unranked(submission)
     else:
         out.print(f"{submission.id} is {submission.status}")
     _report_workloads(outcomes, origin, traces, file, quietly=as_json)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from kerneljudge._client.calls import validated
+from kerneljudge._client.api_call import validated
 from kerneljudge._client.sync import Client
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.keys import Key, KeyList, KeyRequest, Quota, Role
@@ -168,7 +168,7 @@ def _transaction(data: Path | None) -> "Iterator[Transaction]":
     engine = open_database(settings)
     try:
         with explain_open_errors(settings), write_transaction(engine) as db:
-            yield Transaction(db, {}, actor=f"{user}, on the database")
+            yield Transaction(db, actor=f"{user}, on the database")
     finally:
         engine.dispose()
 

@@ -12,13 +12,17 @@ from kerneljudge import ChangeKind, Client, KernelJudgeError, Rescore, RescoreSt
 from kerneljudge._client.progress import progress_bar
 from kerneljudge.models.rescores import Outcome, RescoreList
 from kerneljudge_cli import options
-from kerneljudge_cli.display import notes, one_line, out, print_json, print_result, progress, table
+from kerneljudge_cli.display import notes, one_line, out, print_json, print_result, progress, table, warn
 
 rescores = typer.Typer(help="List, show, publish, roll back or cancel re-scores.", no_args_is_help=True)
 
 _RescoreId = Annotated[str, typer.Argument(help="The re-score's id.", metavar="ID")]
 _SubmissionId = Annotated[str, typer.Argument(help="The submission's id.", metavar="ID")]
 _Reason = Annotated[str, typer.Option(help="Your reason. It is stored, and shown with the submission.")]
+_BoardReason = Annotated[str | None, typer.Option(help="Your reason, which the leaderboards show.")]
+_OnlyThis = Annotated[
+    bool, typer.Option("--only-this", help="Leave out the problem's other submissions with the same code.")
+]
 
 _NEXT_STEPS = {
     RescoreStatus.REVIEW: "`kerneljudge rescores publish {}` publishes it; `cancel` rejects it.",
@@ -56,6 +60,7 @@ def rescore(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the submissions and estimate the time.")
     ] = False,
+    reason: _BoardReason = None,
     wait: Annotated[
         bool, typer.Option(help="Wait for the report. Ctrl-C leaves the re-score running.")
     ] = True,
@@ -74,7 +79,7 @@ def rescore(
     run_options = {"everything": everything, "on_hardware": on_hardware, "review": review, "dry_run": dry_run}
     with options.make_client(url, as_maintainer=True) as client:
         run = client.start_rescore(
-            **submission_filters, **result_filters, since=since, until=until, **run_options
+            **submission_filters, **result_filters, since=since, until=until, reason=reason, **run_options
         )
         if wait and run.id is not None:
             notes.print(f"The re-score is {run.id}.")
@@ -122,32 +127,45 @@ def publish(rescore_id: _RescoreId, url: options.Url = None, as_json: options.As
 
 
 @rescores.command()
-def rollback(rescore_id: _RescoreId, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Restore the results that a published re-score replaced."""
-    _request_and_print(url, lambda client: client.roll_back_rescore(rescore_id), as_json=as_json)
+def rollback(
+    rescore_id: _RescoreId,
+    reason: _BoardReason = None,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Restore the results and the problems' versions that a published re-score replaced."""
+    _request_and_print(url, lambda client: client.roll_back_rescore(rescore_id, reason), as_json=as_json)
 
 
 @rescores.command()
 def cancel(rescore_id: _RescoreId, url: options.Url = None, as_json: options.AsJson = False) -> None:
-    """Stop a re-score that is running, or reject one that awaits review."""
+    """Stop a re-score that is running, or reject one that awaits review. Its edits of problems are undone."""
     _request_and_print(url, lambda client: client.cancel_rescore(rescore_id), as_json=as_json)
 
 
 def disqualify(
-    submission_id: _SubmissionId, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
+    submission_id: _SubmissionId,
+    reason: _Reason,
+    only_this: _OnlyThis = False,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Take a submission off the leaderboards."""
+    """Take a submission off the leaderboards, with the same code under any name."""
     with options.make_client(url, as_maintainer=True) as client:
-        submission = client.disqualify(submission_id, reason)
+        submission = client.disqualify(submission_id, reason, only_this=only_this)
     print_json(submission) if as_json else out.print(f"{submission.id} is disqualified.")
 
 
 def reinstate(
-    submission_id: _SubmissionId, reason: _Reason, url: options.Url = None, as_json: options.AsJson = False
+    submission_id: _SubmissionId,
+    reason: _Reason,
+    only_this: _OnlyThis = False,
+    url: options.Url = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Put a disqualified submission back on the leaderboards."""
+    """Put a disqualified submission back on the leaderboards, with the same code under any name."""
     with options.make_client(url, as_maintainer=True) as client:
-        submission = client.reinstate(submission_id, reason)
+        submission = client.reinstate(submission_id, reason, only_this=only_this)
     print_json(submission) if as_json else out.print(f"{submission.id} is reinstated.")
 
 
@@ -182,6 +200,7 @@ def _request_and_print(url: str | None, action: Callable[[Client], Rescore], *, 
 def _print_rescore(run: Rescore, *, as_json: bool) -> None:
     if as_json:
         return print_json(run)
+    _print_edits(run)
     if run.id is None:
         estimate = "" if run.estimated_s is None else f", in about {_format_duration(run.estimated_s)}"
         return out.print(f"It would judge {run.total:,} submissions again{estimate}.")
@@ -194,6 +213,18 @@ def _print_rescore(run: Rescore, *, as_json: bool) -> None:
     if run.status in _NEXT_STEPS:
         out.print(_NEXT_STEPS[run.status].format(run.id), soft_wrap=True)
     return None
+
+
+def _print_edits(run: Rescore) -> None:
+    is_undone = run.status in (RescoreStatus.CANCELLED, RescoreStatus.ROLLED_BACK)
+    for change in run.versions:
+        step = f"from version {change.before} to {change.after}"
+        out.print(
+            f"The edit of {change.problem}, {step}, {'is undone' if is_undone else 'is part of it'}.",
+            soft_wrap=True,
+        )
+    for fault in run.broken_files:
+        warn(f"A problem keeps its version, since its file is broken. {fault}")
 
 
 def _print_changes(run: Rescore) -> None:

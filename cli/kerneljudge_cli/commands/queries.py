@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from kerneljudge_cli.display import (
     print_leaderboard,
     print_overall,
     print_result,
+    print_why_unranked,
     table,
 )
 
@@ -164,6 +166,12 @@ def queue(url: options.Url = None, as_json: options.AsJson = False) -> None:
     for worker in state.fleet:
         if worker.state != "ready":
             out.print(f"{worker.name} ({worker.hardware}) is {worker.state}. {worker.detail}", soft_wrap=True)
+    for lost in state.lost:
+        out.print(
+            f"{lost.name} ({lost.hardware}) stopped responding at {lost.seen_at:%H:%M} UTC.", soft_wrap=True
+        )
+    for cause, count in Counter(job.waits_for for job in state.next + state.held).items():
+        out.print(f"Of the first jobs, {count} wait for {cause}.", soft_wrap=True)
     for team, count in sorted(state.teams.items()) if any(state.teams) else ():
         out.print(f"{team or 'Without a name'}: {count:,} waiting.")
     waiting = ", ".join(f"{name} {count}" for name, count in state.waiting.items())
@@ -184,6 +192,7 @@ def _show_submission(client: Client, submission_id: str, *, as_json: bool) -> No
     out.print(f"{submission.id}, by {submission.submitter}, is {submission.status}{position}", style="bold")
     if submission.result is not None:
         print_result(submission.result)
+    print_why_unranked(submission)
     rows = table("Evaluation", "Purpose", "Verdict", "Speed-up", "Counts", numeric=range(3, 4))
     for evaluation in history.evaluations:
         speedup = (

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import ValidationError
 
-from kerneljudge._client.calls import ApiCall
+from kerneljudge._client.api_call import ApiCall
 from kerneljudge._client.transport import TIMEOUT_S, check_response
 from kerneljudge._shared.logs import without_secrets
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable

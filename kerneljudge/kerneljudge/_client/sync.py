@@ -8,9 +8,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import httpx
 from anyio.from_thread import start_blocking_portal
 
-from kerneljudge._client import calls
+from kerneljudge._client import calls, maintainer_calls
+from kerneljudge._client.api_call import ApiCall, describe_as
 from kerneljudge._client.asynchronous import CANCEL_TIMEOUT_S, LONG_POLL_S, AsyncClient
-from kerneljudge._client.calls import ApiCall, Request
+from kerneljudge._client.calls import Request
 from kerneljudge._client.retry import Endpoint, send_with_retries
 from kerneljudge._client.transport import httpx_options, translating_errors
 from kerneljudge.models.batches import BatchItem, BatchStatus
@@ -26,7 +27,7 @@ def _method_for(build: Callable[P, ApiCall[T]]) -> Callable[Concatenate["Client"
     def method(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
         return self._send(build(*arguments, **options))
 
-    calls.describe_as(method, build)
+    describe_as(method, build)
     return method
 
 
@@ -68,21 +69,24 @@ class Client:
     overall = _method_for(calls.overall)
     queue = _method_for(calls.queue)
     health = _method_for(calls.health)
-    start_rescore = _method_for(calls.start_rescore)
-    rescore = _method_for(calls.rescore)
-    rescores = _method_for(calls.rescores)
-    cancel_rescore = _method_for(calls.cancel_rescore)
-    publish_rescore = _method_for(calls.publish_rescore)
-    roll_back_rescore = _method_for(calls.roll_back_rescore)
-    disqualify = _method_for(calls.disqualify)
-    reinstate = _method_for(calls.reinstate)
-    replay = _method_for(calls.replay)
+    put_problem = _method_for(maintainer_calls.put_problem)
+    put_problems = _method_for(maintainer_calls.put_problems)
+    retire_problem = _method_for(maintainer_calls.retire_problem)
+    start_rescore = _method_for(maintainer_calls.start_rescore)
+    rescore = _method_for(maintainer_calls.rescore)
+    rescores = _method_for(maintainer_calls.rescores)
+    cancel_rescore = _method_for(maintainer_calls.cancel_rescore)
+    publish_rescore = _method_for(maintainer_calls.publish_rescore)
+    roll_back_rescore = _method_for(maintainer_calls.roll_back_rescore)
+    disqualify = _method_for(maintainer_calls.disqualify)
+    reinstate = _method_for(maintainer_calls.reinstate)
+    replay = _method_for(maintainer_calls.replay)
     evaluation = _method_for(calls.evaluation)
-    create_key = _method_for(calls.create_key)
-    keys = _method_for(calls.keys)
-    set_quota = _method_for(calls.set_quota)
-    revoke_key = _method_for(calls.revoke_key)
-    actions = _method_for(calls.actions)
+    create_key = _method_for(maintainer_calls.create_key)
+    keys = _method_for(maintainer_calls.keys)
+    set_quota = _method_for(maintainer_calls.set_quota)
+    revoke_key = _method_for(maintainer_calls.revoke_key)
+    actions = _method_for(maintainer_calls.actions)
 
     def evaluate(self, request: Request | None = None, **fields: Any) -> Submission:
         """Submits a kernel, waits until it is done or cancelled, and returns the submission with its result.

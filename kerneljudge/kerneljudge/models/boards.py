@@ -1,6 +1,7 @@
 """Leaderboards, their records over time, and the overall table, as the API returns them."""
 
 from datetime import datetime
+from typing import Literal
 
 from kerneljudge.models.base import Model
 
@@ -71,8 +72,30 @@ class BoardRecord(Model):
     """When the submission was judged."""
 
 
+BoardChangeKind = Literal[
+    "new_version", "rescored", "rolled_back", "disqualified", "reinstated", "rescheduled", "retired"
+]
+
+
+class BoardChange(Model):
+    """Something other than a new entry that has changed a problem's leaderboards."""
+
+    at: datetime
+    """When it happened."""
+    kind: BoardChangeKind
+    """What happened."""
+    reason: str
+    """Why it happened. It may be empty."""
+    problem_version: str | None = None
+    """For a new version or a rollback, the version whose boards were shown afterwards."""
+    submitter: str | None = None
+    """For a disqualification or a reinstatement, the submitter's name."""
+    submission_id: str | None = None
+    """For a disqualification or a reinstatement, the id of the submission."""
+
+
 class BoardRecords(Model):
-    """The history of a leaderboard's best result."""
+    """The history of a leaderboard: its best result over time, and its other changes."""
 
     problem: str
     """The problem's name."""
@@ -82,6 +105,8 @@ class BoardRecords(Model):
     """The name of the hardware. Null if nothing is ranked yet and the request named no hardware."""
     records: list[BoardRecord]
     """Each submission that set a record, the oldest first."""
+    changes: list[BoardChange] = []
+    """The latest 200 changes to the problem's leaderboards, the newest first."""
 
 
 class OverallEntry(Model):

@@ -4,11 +4,11 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, ConfigDict, Field
 
 from kerneljudge.models.base import Model
 from kerneljudge.models.results import Result
-from kerneljudge.models.submissions import Label, Status, check_label
+from kerneljudge.models.submissions import Label, PublicReason, Status, check_label
 
 
 class Purpose(StrEnum):
@@ -69,12 +69,10 @@ class Reason(Model):
 
     model_config = ConfigDict(extra="forbid")
 
-    reason: Annotated[
-        str,
-        StringConstraints(strip_whitespace=True, min_length=1, max_length=2000),
-        AfterValidator(check_label),
-    ]
-    """The maintainer's reason. Anyone who can see the submission can read it."""
+    reason: PublicReason
+    """The maintainer's reason. Anyone who can see the submission or its leaderboard can read it."""
+    only_this: bool = False
+    """Whether to leave out the problem's other submissions that have the same code."""
 
 
 class Ruling(Model):
@@ -110,6 +108,14 @@ class QueueItem(Model):
     """Why the evaluation is run."""
     queued_at: datetime
     """When the evaluation was queued."""
+    hardware: str | None = None
+    """The hardware that it runs on or, while it is queued, that it asks for. Null if any will do."""
+    waits_for: str | None = None
+    """What it is waiting for, as text. Null if it is running."""
+    worker: str | None = None
+    """The name of the worker that is running it."""
+    started_at: datetime | None = None
+    """When that worker took it."""
 
 
 class WorkerGroup(Model):
@@ -158,6 +164,17 @@ class WorkerReport(Model):
     """The GPU memory in use, in bytes. Null if unknown."""
 
 
+class LostWorker(Model):
+    """A worker whose heartbeats ended although it had not said that it was stopping."""
+
+    name: str
+    """The worker's name."""
+    hardware: str
+    """The GPU's name, or `cpu`."""
+    seen_at: datetime
+    """When its last heartbeat arrived."""
+
+
 class QueueState(Model):
     """A snapshot of the queue and the workers."""
 
@@ -167,9 +184,13 @@ class QueueState(Model):
     """The evaluations that are running, up to 100."""
     next: list[QueueItem]
     """The first 100 evaluations in the queue."""
+    held: list[QueueItem] = []
+    """Up to 100 queued evaluations that no slot would start: they wait for a quota or for another result."""
     workers: list[WorkerGroup]
     """The workers that are taking jobs, grouped by hardware."""
     fleet: list[WorkerReport] = []
     """Every connected worker, whatever its state."""
+    lost: list[LostWorker] = []
+    """The latest 20 workers that were lost within the last day."""
     teams: dict[str, int] = {}
     """The number of queued evaluations of each team. Callers without a name of their own are the team ""."""

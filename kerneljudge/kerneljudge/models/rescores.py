@@ -4,12 +4,12 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from kerneljudge.models.base import Model
 from kerneljudge.models.results import Verdict
 from kerneljudge.models.selection import Selection
-from kerneljudge.models.submissions import Label
+from kerneljudge.models.submissions import Label, PublicReason
 
 
 class RescoreRequest(Selection):
@@ -26,12 +26,23 @@ class RescoreRequest(Selection):
     """Whether to hold the new results back until a maintainer publishes them."""
     dry_run: bool = False
     """Whether to only count the submissions and estimate the time, without judging any."""
+    reason: PublicReason | None = None
+    """Why the submissions are judged again. The leaderboards show this once the re-score is published."""
 
     @model_validator(mode="after")
     def _require_filter_or_everything(self) -> Self:
         if not self.everything and not any(getattr(self, name) for name in Selection.model_fields):
             raise ValueError("give a filter such as 'problem', or set 'everything'")
         return self
+
+
+class Rollback(Model):
+    """The optional body of a request to roll a re-score back."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    reason: PublicReason | None = None
+    """Why it is rolled back. The leaderboards show this."""
 
 
 class RescoreStatus(StrEnum):
@@ -116,6 +127,17 @@ class RankChange(Model):
     """The rank after the re-score. Null if the submitter is not on the board."""
 
 
+class VersionChange(Model):
+    """An edit of a problem that belongs to a re-score. Cancelling that, or rolling it back, undoes it."""
+
+    problem: str
+    """The problem's name."""
+    before: str
+    """The version that is restored then."""
+    after: str
+    """The version that the re-score judges against."""
+
+
 class Rescore(Model):
     """A re-score's progress, with one page of its report."""
 
@@ -146,6 +168,10 @@ class Rescore(Model):
     """The number of changed ranks on all pages."""
     boards_kept: list[str] = []
     """The problems that keep showing an earlier version's board, because an entry got no new verdict."""
+    versions: list[VersionChange] = []
+    """The edits of problems that belong to the re-score."""
+    broken_files: list[str] = []
+    """What is wrong with each edited file that could not be read. Its problem has kept its version."""
 
 
 class RescoreList(Model):

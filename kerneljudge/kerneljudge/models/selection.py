@@ -17,7 +17,8 @@ def _in_utc(time: datetime) -> datetime:
         raise ValueError("is out of range") from None
 
 
-_Time = Annotated[datetime, AfterValidator(_in_utc)]
+UtcTime = Annotated[datetime, AfterValidator(_in_utc)]
+"""A date or a time, which is in UTC unless it has a time zone."""
 
 
 class Selection(Model):
@@ -44,11 +45,14 @@ class Selection(Model):
     """Only submissions that have this tag."""
     batch: Label | None = None
     """Only submissions that were sent in the batch with this id."""
-    since: _Time | None = None
+    since: UtcTime | None = None
     """Only submissions sent at or after this date or time, which is in UTC unless it has a time zone."""
-    until: _Time | None = None
+    until: UtcTime | None = None
     """Only submissions sent before this date or time, which is in UTC unless it has a time zone."""
     stale: bool = False
     """Only submissions that were judged by another version of the evaluator than the service runs."""
     outdated: bool = False
-    """Only submissions that were judged on another version of their problem than the current one."""
+    """Only submissions that were judged on another version of their problem than the current one.
+
+    Those that asked for their version, and maintainers' trials, are left out.
+    """

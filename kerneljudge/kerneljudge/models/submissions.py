@@ -58,6 +58,10 @@ Label = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(check_label)
 ]
 """A short name on one line, such as a submitter's or a tag."""
+PublicReason = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000), AfterValidator(check_label)
+]
+"""A maintainer's reason for a change, on one line."""
 
 
 class SubmissionRequest(Model):
@@ -83,6 +87,8 @@ class SubmissionRequest(Model):
     """Whether the function gets tensors to write its outputs to, after its inputs. Its result is ignored."""
     problem: Label | None = None
     """The name of the problem to judge against. Give either this or `reference`."""
+    problem_version: Label | None = None
+    """The version of the problem to judge against. By default, and to be ranked, it is the current one."""
     reference: Source | None = None
     """The text of a problem to judge against, with or without a `PROBLEM`. Such results are not ranked."""
     entry: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w{0,99}$")
@@ -168,6 +174,8 @@ class SubmissionRequest(Model):
             raise ValueError("send exactly one of 'problem' (a name) and 'reference' (a problem's text)")
         if self.entry is not None and self.reference is None:
             raise ValueError("'entry' goes with 'reference'; a named problem has its own")
+        if self.problem_version is not None and self.problem is None:
+            raise ValueError("'problem_version' goes with 'problem'; a 'reference' is its own version")
         if self.sweep and self.problem is None:
             raise ValueError("'sweep' goes with 'problem'; a 'reference' runs only its own cases")
         return self
@@ -207,6 +215,25 @@ class Status(StrEnum):
         return self in (Status.DONE, Status.CANCELLED)
 
 
+class Unranked(StrEnum):
+    """Why the service keeps a submission off the leaderboards, whatever its result."""
+
+    LATE = "late"
+    """It was sent after its problem had closed."""
+    OTHER_VERSION = "other_version"
+    """It named an earlier version of its problem."""
+    TRIAL = "trial"
+    """A maintainer sent it to a draft, or to a problem that had not opened. Only maintainers see it."""
+
+    def describe(self) -> str:
+        """Returns the reason as a sentence."""
+        return {
+            Unranked.LATE: "It was sent after the problem had closed.",
+            Unranked.OTHER_VERSION: "It asked for an earlier version of the problem.",
+            Unranked.TRIAL: "It is a trial of an unreleased problem, which only maintainers see.",
+        }[self]
+
+
 class Submission(Model):
     """A stored submission, with its result once it has been judged."""
 
@@ -232,6 +259,8 @@ class Submission(Model):
     """The position in the queue while the submission is queued, where 1 is next. Lists leave it out."""
     disqualified: str | None = None
     """The reason why a maintainer took the submission off the leaderboards. Null if none did."""
+    unranked: Unranked | None = None
+    """Why it cannot be ranked, if that follows from its problem's state when it was sent."""
     source: str | None = None
     """The request's `source`, if it has one. Present only with `request`."""
     code: str | None = None

@@ -25,6 +25,7 @@ class Job(Model):
     attempt: int
     """How many times it has been leased, including this one. The worker quotes it in each report."""
     request: SubmissionRequest
+    problem_version: str | None = None
     problem_source: str | None
     """The text of the named problem's file, so that workers need no copy of the catalogue."""
     seed: str

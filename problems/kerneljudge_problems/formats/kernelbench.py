@@ -1,18 +1,17 @@
 """Importing KernelBench's problems, from a checkout of its repository or from its dataset's files."""
 
 import ast
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pydantic import PositiveInt, TypeAdapter, ValidationError
+from pydantic import PositiveInt, ValidationError
 
-from kerneljudge._shared.files import read_parquet, read_source
+from kerneljudge._shared.files import read_source
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
-
-_DATASET_SUFFIXES = (".parquet", ".jsonl")
+from kerneljudge_problems.formats.tables import Row
+from kerneljudge_problems.small_sizes.shrinking import KERNELBENCH_PREFIX
 
 
 class _DatasetRow(Model):
@@ -26,17 +25,33 @@ class _DatasetRow(Model):
 
 def name_of(level: int, problem_id: int) -> str:
     """Returns the name under which a KernelBench problem is imported."""
-    return f"kernelbench/{level}/{problem_id}"
+    return f"{KERNELBENCH_PREFIX}{level}/{problem_id}"
 
 
-def convert(path: Path) -> dict[str, str]:
-    """Returns the text of each KernelBench problem at `path`, by name. It is empty if there are none."""
-    rows: dict[str, _DatasetRow] = {}
-    for row in list(_read_checkout(path)) or _read_dataset(path):
+def from_checkout(path: Path) -> dict[str, str]:
+    """Returns the text of each KernelBench problem in the files at `path`, by name. There may be none."""
+    return _by_name(_read_checkout(path))
+
+
+def is_dataset(rows: dict[str, Row]) -> bool:
+    """Whether a table has the columns of KernelBench's dataset."""
+    return any(
+        isinstance(row, dict) and row.keys() >= _DatasetRow.model_fields.keys() for row in rows.values()
+    )
+
+
+def from_dataset(rows: dict[str, Row]) -> dict[str, str]:
+    """Returns the text of each problem in the rows of KernelBench's dataset, by name."""
+    return _by_name(_validated(place, row) for place, row in rows.items())
+
+
+def _by_name(rows: Iterable[_DatasetRow]) -> dict[str, str]:
+    by_name: dict[str, _DatasetRow] = {}
+    for row in rows:
         name = name_of(row.level, row.problem_id)
-        if (earlier := rows.setdefault(name, row)) != row:
-            raise KernelJudgeError(f"{path} has two problems for {name}: {earlier.name} and {row.name}.")
-    return {name: _problem_text(row) for name, row in rows.items()}
+        if (earlier := by_name.setdefault(name, row)) != row:
+            raise KernelJudgeError(f"There are two problems for {name}: {earlier.name} and {row.name}.")
+    return {name: _problem_text(row) for name, row in by_name.items()}
 
 
 def _read_checkout(path: Path) -> Iterator[_DatasetRow]:
@@ -52,26 +67,14 @@ def _read_checkout(path: Path) -> Iterator[_DatasetRow]:
             )
 
 
-def _read_dataset(path: Path) -> Iterator[_DatasetRow]:
-    """Yields the problems of a Parquet or JSON Lines file, or of a dataset folder that holds such files."""
-    for file in [path] if path.is_file() else sorted([*path.glob("level*"), *path.glob("data/*")]):
-        if file.suffix in _DATASET_SUFFIXES:
-            try:
-                yield from TypeAdapter(list[_DatasetRow]).validate_python(_read_records(file))
-            except ValidationError as error:
-                first = error.errors()[0]
-                row, *column = first["loc"]
-                raise KernelJudgeError(
-                    f"{file}, row {int(row) + 1}, {column and column[0]}: {first['msg']}."
-                ) from None
-            except (ValueError, OSError) as error:
-                raise KernelJudgeError(f"Cannot read {file}: {error}") from None
-
-
-def _read_records(file: Path) -> object:
-    if file.suffix == ".jsonl":
-        return [json.loads(line) for line in read_source(file).split("\n") if line.strip()]
-    return read_parquet(file)
+def _validated(place: str, row: Row) -> _DatasetRow:
+    if isinstance(row, str):
+        raise KernelJudgeError(f"{place}: {row}.")
+    try:
+        return _DatasetRow.model_validate(row)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise KernelJudgeError(f"{place}, {first['loc'][0]}: {first['msg']}.") from None
 
 
 def _problem_text(row: _DatasetRow) -> str:

@@ -15,14 +15,14 @@ SECRET = "canary"
 # For each model that holds anything of a submission: the fields that another team may see, and the others.
 RULES = {
     "Submission": (
-        "id status problem submitter created_at finished_at result queue_position disqualified",
+        "id status problem submitter created_at finished_at result queue_position disqualified unranked",
         "tags metadata source code request",
     ),
     "Result": (
         "verdict score score_unbounded speedup time_us baseline_us timing_verified ranked environment "
         "problem_version",
         "message baseline speedups own_share kernels loaded decoy degenerate cases extensions phases cached "
-        "cached_from host_us passes failed_case output notes memory_fault diagnosis",
+        "cached_from host_us passes failed_case output notes memory_fault diagnosis small_sizes",
     ),
     "Evaluation": ("id submission_id purpose status rescore_id is_current created_at finished_at result", ""),
     "BatchItem": ("position submission", "error"),
@@ -31,8 +31,12 @@ RULES = {
     "SubmissionPage": ("items next", ""),
     "SubmissionHistory": ("evaluations rulings", ""),
     "Environment": ("hardware device timer sandbox versions", ""),
-    "QueueItem": ("submission_id problem submitter purpose queued_at", ""),
+    "QueueItem": (
+        "submission_id problem submitter purpose queued_at hardware waits_for worker started_at",
+        "",
+    ),
     "BoardRecord": ("submitter submission_id score speedup at", ""),
+    "BoardChange": ("at kind reason problem_version submitter submission_id", ""),
     "LeaderboardEntry": (
         "rank submitter submission_id score speedup time_us timing_verified submitted_at speedup_interval "
         "confirmed awaits_rescore",
@@ -41,7 +45,7 @@ RULES = {
 }
 # For each route that a submitter can call, what its path names.
 NAMED_BY = {
-    "nothing": "/ /overall /submissions /queue /metrics /login /healthz /health /openapi.json /docs "
+    "nothing": "/ /overall /submissions /queue /metrics /login /logout /healthz /health /openapi.json /docs "
     "/evaluate /v1/problems /v1/queue /v1/export /v1/leaderboards /v1/submissions /v1/batches",
     "problem": "/problems/{} /boards/{} /v1/problems/{} /v1/records/{} /v1/leaderboards/{}",
     "submission": "/submissions/{} /v1/submissions/{} /v1/submissions/{}/history",
@@ -71,6 +75,7 @@ def with_secrets(verdict, job):
         "passes": Passes(**dict.fromkeys(Passes.model_fields, 1)),
         "failed_case": FailedCase(index=1),
         "output": SECRET,
+        "small_sizes": {SECRET: 1},
         "notes": [SECRET],
         "diagnosis": Diagnosis(text=SECRET),
         **dict.fromkeys(["loaded", "decoy", "memory_fault"], True),
@@ -175,7 +180,10 @@ def test_each_field_has_a_rule():
         assert set(model.model_fields) == set(" ".join(RULES[name]).split()), f"Is {name}'s new field public?"
         for field in RULES[name][0].split():
             inner = set(re.findall(r"kerneljudge[\w.]*\.(\w+)", str(model.model_fields[field].annotation)))
-            assert inner <= {*RULES, "Verdict", "Status", "BatchStatus", "Purpose", "Ruling"}, (name, field)
+            assert inner <= {*RULES, "Verdict", "Status", "BatchStatus", "Purpose", "Ruling", "Unranked"}, (
+                name,
+                field,
+            )
 
 
 def test_each_token_has_its_own_idempotency_keys(tmp_path):

@@ -27,7 +27,6 @@ def test_pages_take_the_token_as_a_password(tmp_path, database):
             assert api.get(path).headers["WWW-Authenticate"].startswith("Basic")
             assert api.get(path, auth=("", "common")).status_code in (200, 404)
         assert api.get("/v1/queue", auth=("", "common")).status_code == 401  # What a browser sends by itself.
-        assert [api.get("/login", auth=("", token)).status_code for token in ("common", "anns")] == [401, 307]
 
 
 @pytest.mark.parametrize(

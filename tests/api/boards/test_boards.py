@@ -210,7 +210,7 @@ def test_names_stay_text_in_csv(api, path):
 @pytest.mark.postgres_too
 def test_a_disqualified_entry_is_removed_and_can_be_reinstated(api):
     api.judged(accepted(1), submitter="cheat")
-    cheat = api.judged(accepted(9), submitter="cheat")
+    cheat = api.judged(accepted(9), submitter="cheat", source="cheat()")
     api.judged(accepted(2), submitter="honest")
     for _ in range(2):
         assert api.client.disqualify(cheat, "It reads the answers.").disqualified == "It reads the answers."

@@ -11,46 +11,11 @@ from kerneljudge import Phases, RequestRefused
 from kerneljudge._shared.redis_queues import connect
 from kerneljudge.models.evaluations import Priority
 from kerneljudge_api.rescoring import runs
-from kerneljudge_problems.parser import read_problem
 from kerneljudge_worker.jobs.wakeup import WakeupListener
+from tests.api.rescoring.edited_problem import NEW, OLD, on_new_version, problem
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, refused, started
 from tests.support.harness import NO_THIN_HEADERS, eventually, run_command, serving
-from tests.support.kernels import RELU, declared, own
-
-
-def problem(atol):
-    return declared(RELU, f"tolerance=Tolerance(rtol=0, atol={atol})")
-
-
-OLD, NEW = (read_problem(problem(atol), "mine").version for atol in (1e-2, 1e-6))
-
-
-@pytest.fixture
-def api(tmp_path, database):
-    with started(tmp_path) as api:
-        yield api
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "problems").mkdir()
-    (tmp_path / "problems" / "mine.py").write_text(problem(1e-2))
-    return tmp_path / "problems"
-
-
-@pytest.fixture
-def edited(tmp_path, database, folder):
-    """A service with a board of three entries, whose problem file has since been edited."""
-    with started(tmp_path, problems_dir=folder) as api:
-        for name, speedup in {"a": 3, "b": 2, "c": 1}.items():
-            api.judged(accepted(speedup, problem_version=OLD), problem="mine", submitter=name)
-        (folder / "mine.py").write_text(problem(1e-6))
-        yield api
-
-
-def on_new_version(job):
-    speedup = {"b": 2, "c": 1}.get(job.request.submitter)
-    return accepted(speedup, problem_version=NEW) if speedup else refused(message="Too far off.", version=NEW)
+from tests.support.kernels import own
 
 
 @contextlib.contextmanager
@@ -159,17 +124,6 @@ def test_a_review_shows_what_would_change_and_live_results_do_not_show_early(edi
     assert list(client.submissions(verdict="wrong_answer")) == []
 
 
-def test_an_edit_starts_a_new_board_with_its_first_result_and_undoing_it_brings_the_old_back(
-    edited, tmp_path, folder
-):
-    edited.client.cancel_rescore(edited.client.start_rescore(problem="mine").id)
-    edited.judged(accepted(1, problem_version=NEW), problem="mine", submitter="live")
-    assert edited.ranks("mine") == [(1, "live", 1)]
-    (folder / "mine.py").write_text(problem(1e-2))
-    edited.client.start_rescore(submitter="nobody")
-    assert len(edited.ranks("mine")) == 3
-
-
 @pytest.mark.parametrize("verdict", ["system_error", "problem_error", "unsupported"])
 def test_a_null_score_never_replaces_a_real_one(edited, verdict):
     before = edited.ranks("mine")
@@ -251,16 +205,6 @@ def test_a_rescore_runs_behind_live_work_in_windows_and_survives_a_restart(tmp_p
     with started(tmp_path) as api:
         report = api.finish(rescore.id, lambda job: refused("timeout"))
         assert (report.status, report.total, report.counts) == ("done", 7, {"verdict": 6, "same": 1})
-
-
-def test_a_cancelled_rescore_changes_nothing(edited):
-    before, client = edited.ranks("mine"), edited.client
-    rescore = client.start_rescore(problem="mine")
-    eventually(lambda: edited.work(on_new_version, most=1))
-    assert (client.cancel_rescore(rescore.id).status, edited.work(on_new_version)) == ("cancelled", [])
-    assert (edited.ranks("mine"), list(client.submissions(verdict="wrong_answer"))) == (before, [])
-    for action in ("publish", "rollback"):
-        assert_refused(edited.post(f"/v1/rescores/{rescore.id}/{action}"), 409, "is cancelled")
 
 
 def test_a_disqualification_outlasts_a_rescore(api):

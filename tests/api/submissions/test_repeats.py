@@ -37,7 +37,7 @@ def test_slots_that_ask_together_get_no_two_equal_jobs(api):
     ids = [api.submit(source=source) for source in "aaaabbc"]
     with api.service.database.write_transaction() as db:
         slots = [FreeSlot(":harness", "NVIDIA H100")] * 3
-        jobs = leases.lease_next_jobs(Transaction(db, {}), slots, 600, [])
+        jobs = leases.lease_next_jobs(Transaction(db), slots, 600, [])
     assert [job.id for job in jobs] == [ids[0], ids[4], ids[6]]
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kerneljudge import KernelTime
-from kerneljudge_api.web.pages.rendering import highlighted
+from kerneljudge_api.web.pages.markup import highlighted
 from tests.support.api_harness import FakeWorker, accepted, refused, started
 from tests.support.harness import eventually
 

@@ -27,9 +27,9 @@ def post_as_worker(api, route, body=None, **params):
     return api.post(f"/v1/jobs/{route}", json=body, params=params, headers=headers).raise_for_status()
 
 
-def work(api, speedups, most=100):
+def work(api, speedups, most=100, problem="mixed_gemm"):
     """Answers the queued jobs: with the submitter's speed-up, or as wrong if it has none."""
-    version = api.get("/v1/problems/mixed_gemm").json()["version"]
+    version = api.get(f"/v1/problems/{problem}").json()["version"]
     common = {"problem_version": version, "environment": ENVIRONMENT | {"sandbox": [], "versions": {}}}
     for _ in range(most):
         leased = post_as_worker(api, "next", hardware="NVIDIA H100", wait=1.5)

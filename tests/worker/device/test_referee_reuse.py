@@ -160,7 +160,6 @@ def test_code_that_could_leave_something_behind_is_recognised(line):
 
 
 def test_ordinary_problems_are_reusable():
-    catalogue = Catalogue()
-    for problem in map(catalogue.get, catalogue.versions()):
+    for problem in Catalogue().read_all().values():
         assert is_reusable(problem.source, problem.declaration.entry), problem.source
     assert is_reusable(f"import helper\ntorch.set_default_dtype(torch.half)\n{LARGE}", helper="import math")

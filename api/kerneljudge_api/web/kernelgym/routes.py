@@ -5,9 +5,9 @@ import hashlib
 import time
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
@@ -19,7 +19,8 @@ from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.exceptions import Conflict, NotFound
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import store
-from kerneljudge_api.web.authentication import BrowserUser
+from kerneljudge_api.web import openapi_examples
+from kerneljudge_api.web.authentication import BasicUser
 from kerneljudge_api.web.dependencies import MonitorDep, ServiceDep
 from kerneljudge_api.web.kernelgym.models import GymRequest, GymResult, GymStatus, result_of, status_of
 
@@ -64,7 +65,11 @@ async def kernelgym_health(
 
 
 @router.post("/evaluate")
-async def kernelgym_evaluate(task: GymRequest, service: ServiceDep, caller: BrowserUser) -> GymResult:
+async def kernelgym_evaluate(
+    task: Annotated[GymRequest, Body(openapi_examples=openapi_examples.KERNELGYM_TASKS)],
+    service: ServiceDep,
+    caller: BasicUser,
+) -> GymResult:
     """Submit a task and wait for at most half of its `timeout`. Gives 200 even if it has not finished."""
     request = task.as_submission().model_copy(update={"submitter": caller.name} if caller.name else {})
     submission = await _submit_task(service, task.task_id, caller.authorise(request), caller)
@@ -74,13 +79,13 @@ async def kernelgym_evaluate(task: GymRequest, service: ServiceDep, caller: Brow
 
 
 @router.get("/status/{task_id:path}")
-async def kernelgym_status(task_id: str, service: ServiceDep, caller: BrowserUser) -> GymStatus:
+async def kernelgym_status(task_id: str, service: ServiceDep, caller: BasicUser) -> GymStatus:
     """Get a task's status, in KernelGYM's terms."""
     return status_of(task_id, await _find_task(service, task_id, caller))
 
 
 @router.get("/results/{task_id:path}")
-async def kernelgym_results(task_id: str, service: ServiceDep, caller: BrowserUser) -> GymResult:
+async def kernelgym_results(task_id: str, service: ServiceDep, caller: BasicUser) -> GymResult:
     """Get a task's result. Gives 404 until there is one."""
     if not (submission := await _find_task(service, task_id, caller)).status.is_final:
         raise NotFound(f"The task {task_id!r} has no result yet.")
@@ -102,9 +107,9 @@ async def _submit_task(
         )
         if not must_run_again:
             with contextlib.suppress(Conflict):
-                return await service.submit(request, key, caller.account)
+                return await service.submit(request, key, caller)
         await service.write(store.release_idempotency_key, earlier.id)
-    return await service.submit(request, key, caller.account)
+    return await service.submit(request, key, caller)
 
 
 async def _find_task(service: Service, task_id: str, caller: Caller) -> Submission:

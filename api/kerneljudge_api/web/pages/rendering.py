@@ -1,19 +1,21 @@
 """Rendering pages: the templates, which escape all text, and the headers that block injected scripts."""
 
-import re
+import shlex
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
 from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 import jinja2
-from fastapi import Response
-from markupsafe import Markup
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
+from fastapi import Request, Response
+from starlette.concurrency import run_in_threadpool
 
+from kerneljudge_api.boards.response_cache import Document
+from kerneljudge_api.db.transactions import now
+from kerneljudge_api.web.dependencies import conditional_response, service_of
+from kerneljudge_api.web.pages import markup
 from kerneljudge_problems.statement import describe_case
 
 _SAME_ORIGIN = "; ".join(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect"))
@@ -22,37 +24,78 @@ SECURITY_HEADERS = {
         f"default-src 'none'; {_SAME_ORIGIN}; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",  # With no-referrer, a form would not name its origin.
 }
-
-_MAX_HIGHLIGHTED_CHARS = 60_000
-# The lexer's time is quadratic in the length of a line, and of a run of white space.
-_SLOW_TO_LEX = re.compile(r"^[^\n]{1000}|(?<!\s)\s{300}", re.MULTILINE)
+PAGE_SIZE = 50
 
 
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(f"{template}.html").render(values)
+class Account(NamedTuple):
+    """What a page's header says of its viewer."""
+
+    name: str | None = None
+    """Who is signed in, if anybody."""
+    can_sign_in: bool = False
+    can_sign_out: bool = False
 
 
-def error_page(status: int, detail: str, headers: Mapping[str, str] | None) -> Response:
-    text = render("error", phrase=HTTPStatus(status).phrase, detail=detail)
-    return Response(text, status, {**SECURITY_HEADERS, **(headers or {})}, "text/html")
+class Frame(NamedTuple):
+    """What every page needs to know of the request. A cached page has it in its key."""
+
+    account: Account
+    url: str
+    """The service's address, as the browser knows it."""
+    path: str
+    contact: str | None
+
+    @classmethod
+    def of(cls, request: Request) -> "Frame":
+        account = getattr(request.state, "account", Account())
+        return cls(
+            account, base_url(request), quote(request.scope["path"]), service_of(request).settings.contact
+        )
+
+
+def base_url(request: Request) -> str:
+    scheme = "https" if request.headers.get("X-Forwarded-Proto") == "https" else request.scope["scheme"]
+    return f"{scheme}://{request.headers.get('Host', 'localhost')}"
+
+
+def render(template: str, frame: Frame, **values: object) -> str:
+    return _environment().get_template(f"{template}.html").render(values, frame=frame)
+
+
+async def render_page(request: Request, template: str, **values: object) -> Response:
+    """Renders a template off the event loop, and returns it as a page."""
+    text = await run_in_threadpool(render, template, Frame.of(request), **values)
+    return as_response(request, Document.of(text))
+
+
+def as_response(request: Request, document: Document, media_type: str = "text/html") -> Response:
+    response = conditional_response(request, document, media_type)
+    response.headers.update(SECURITY_HEADERS)
+    return response
+
+
+def error_page(request: Request, status: int, detail: str, headers: Mapping[str, str]) -> Response:
+    if status == HTTPStatus.UNAUTHORIZED:
+        return sign_in_page(request, status, f"{Frame.of(request).path}?{request.url.query}".rstrip("?"))
+    text = render("error", Frame.of(request), phrase=HTTPStatus(status).phrase, detail=detail)
+    return Response(text, status, {**SECURITY_HEADERS, **headers}, "text/html")
+
+
+def sign_in_page(request: Request, status: int, target: str) -> Response:
+    """Returns the form that asks for a key, and then leads to the path `target`."""
+    notice = getattr(request.state, "sign_in_notice", "")
+    text = render("sign_in", Frame.of(request), target=target, notice=notice)
+    # With a Basic challenge, the browser would cover the page with a dialog of its own.
+    challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else {}
+    return Response(Document.of(text).body, status, SECURITY_HEADERS | challenge, "text/html")
 
 
 def link(*parts: str, **query: object) -> str:
     """Returns the URL of a page, with its path quoted and its empty parameters left out."""
     query_string = urlencode({name: value for name, value in query.items() if value})
     return "/" + "/".join(map(quote, parts)) + (f"?{query_string}" if query_string else "")
-
-
-def highlighted(source: str, total_chars: int = 0) -> str:
-    """Returns the source as highlighted HTML or, if that would be slow, as text still to be escaped.
-
-    For one of a submission's files, `total_chars` is the length of them all, since they share the limit.
-    """
-    if max(len(source), total_chars) > _MAX_HIGHLIGHTED_CHARS or _SLOW_TO_LEX.search(source):
-        return source
-    return Markup(highlight(source, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)))
 
 
 def _format_number(value: float | None, unit: str = "") -> str:
@@ -63,8 +106,15 @@ def _format_number(value: float | None, unit: str = "") -> str:
     return f"{value:,.{decimals}f}{unit}"
 
 
-def _format_time(time: datetime | None) -> str:
-    return f"{time:%Y-%m-%d %H:%M}" if time else "\N{EN DASH}"
+def _format_time(time: datetime | None, with_seconds: bool = False) -> str:
+    return time.strftime("%Y-%m-%d %H:%M" + ":%S" * with_seconds) if time else "\N{EN DASH}"
+
+
+def _format_age(time: datetime) -> str:
+    seconds = max((now() - time).total_seconds(), 0)
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
 
 
 @cache
@@ -81,7 +131,11 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "figure": _format_number,
         "when": _format_time,
-        "highlighted": highlighted,
+        "age": _format_age,
         "case": describe_case,
+        "shell": shlex.quote,
+        "highlighted": markup.highlighted,
+        "line_numbers": markup.line_numbers,
+        "markdown": markup.from_markdown,
     }
     return environment

@@ -8,8 +8,11 @@ from starlette.concurrency import run_in_threadpool
 from kerneljudge.models.batches import JSON_LINES, MAX_BATCH_ITEMS, Batch, BatchItem, BatchStatus
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.auth.visibility import public_rejection
+from kerneljudge_api.db.transactions import now
+from kerneljudge_api.problems.admission import Arrival
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import batches
+from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import User
 from kerneljudge_api.web.batch_body import parse_batch
 from kerneljudge_api.web.dependencies import MAX_NUMBER, IdempotencyKey, ServiceDep, Wait
@@ -22,7 +25,10 @@ _LIST_SCHEMA = {"type": "array", "items": _ITEM_SCHEMA, "minItems": 1, "maxItems
 _OBJECT_SCHEMA = {"type": "object", "properties": {"submissions": _LIST_SCHEMA}, "required": ["submissions"]}
 _OPENAPI_BODY: dict[str, Any] = {
     "required": True,
-    "content": {"application/json": {"schema": _OBJECT_SCHEMA}, JSON_LINES: {}},
+    "content": {
+        "application/json": {"schema": _OBJECT_SCHEMA, "examples": openapi_examples.BATCHES},
+        JSON_LINES: {},
+    },
 }
 
 
@@ -45,11 +51,12 @@ async def submit_batch(
 
     service.check_disk_space()
     body = b"".join([chunk async for chunk in request.stream()])
-    is_json_lines = media_type in JSON_LINES_TYPES
-    items = await run_in_threadpool(parse_batch, body, service.catalogue, caller, is_json_lines=is_json_lines)
+    arrival = Arrival(now(), caller.is_maintainer)
+    parsed = await run_in_threadpool(parse_batch, body, caller, is_json_lines=media_type in JSON_LINES_TYPES)
+    items = await service.database.read(batches.admit, parsed, caller.account, arrival)
     new = batches.NewBatch(items, body, caller.scope_idempotency_key(key), caller.name, caller.account)
     batch_id = await service.write(batches.add, new)
-    del body, items, new  # They can be large, and the wait can be long.
+    del body, parsed, items, new  # They can be large, and the wait can be long.
     batch = await get_batch(batch_id, service, caller, wait=wait)
     response.status_code = 202 if batch.status is BatchStatus.RUNNING else 200
     response.headers["Location"] = f"{router.prefix}/{batch_id}"
@@ -93,7 +100,9 @@ async def resume_batch(batch_id: str, service: ServiceDep, caller: User) -> Batc
     """Submit again the items that were cancelled, or that got no score through no fault of their own."""
     await _check_owns(service, caller, batch_id)
     service.check_disk_space()
-    await service.write_as(caller.actor, batches.resume, batch_id, caller.account)
+    await service.write_as(
+        caller.actor, batches.resume, batch_id, caller.account, Arrival(now(), caller.is_maintainer)
+    )
     return await get_batch(batch_id, service, caller)
 
 
@@ -104,4 +113,6 @@ async def _check_owns(service: Service, caller: Caller, batch_id: str) -> None:
 def _redact_item(caller: Caller, item: BatchItem, owner: str | None) -> BatchItem:
     if item.submission is None:
         return item if caller.sees_details(owner) else public_rejection(item)
+    if not caller.knows_of(item.submission):
+        return public_rejection(item)
     return BatchItem(position=item.position, submission=caller.redact(item.submission))

@@ -1,22 +1,22 @@
-"""The routes for problems and their leaderboards."""
+"""The routes for leaderboards."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import Connection
 
 from kerneljudge._shared.board_csv import board_csv
-from kerneljudge._shared.hardware import full_name
 from kerneljudge.models.boards import BoardRecords, Leaderboard, Overall
-from kerneljudge.models.problems import ProblemDetail, ProblemList
 from kerneljudge_api.boards.views import BoardQuery
-from kerneljudge_api.service.core import Service
+from kerneljudge_api.db.transactions import AnyRow
+from kerneljudge_api.problems import lookup
+from kerneljudge_api.web.authentication import ReadsAsMaintainer
 from kerneljudge_api.web.dependencies import (
     MAX_NUMBER,
     Hardware,
     Offset,
     Version,
     conditional_response,
-    monitor_of,
     service_of,
 )
 
@@ -32,20 +32,26 @@ _NOT_MODIFIED: dict[int | str, dict[str, Any]] = {
 _MEDIA_TYPES = {"json": "application/json", "csv": "text/csv"}
 
 
-@router.get("/problems")
-async def list_problems(request: Request) -> ProblemList:
-    """List the problems."""
-    return ProblemList(items=service_of(request).catalogue.summaries())
+class BoardRequest(NamedTuple):
+    """A request for a page of a board, before its problem has been looked up."""
 
+    problem: str
+    is_maintainer: bool
+    hardware: str | None
+    version: str | None
+    offset: int = 0
+    limit: int = 100
 
-@router.get("/problems/{name:path}")
-async def get_problem(request: Request, name: str, hardware: Hardware = None) -> ProblemDetail:
-    """Get a problem, with a statement to use as a prompt.
-
-    The statement names the given hardware or, by default, that of the connected workers.
-    """
-    ready = (await monitor_of(request).health()).hardware
-    return service_of(request).catalogue.detail(name, [full_name(hardware, ready)] if hardware else ready)
+    def resolve(self, db: Connection) -> tuple[AnyRow, BoardQuery]:
+        """Returns the problem's row and the board's query. Raises if the caller cannot see such a board."""
+        row = lookup.get_with_boards(db, self.problem, is_maintainer=self.is_maintainer)
+        if self.version:
+            lookup.check_board_version(db, row, self.version, is_maintainer=self.is_maintainer)
+        # A draft of a retired problem does not make its boards outdated, and is not for users to learn of.
+        current = "" if row.retired_at else lookup.default_version(row)
+        return row, BoardQuery(
+            row.name, current, self.hardware or None, self.version or None, self.offset, self.limit
+        )
 
 
 @router.get("/leaderboards", response_model=Overall, responses=_NOT_MODIFIED)
@@ -58,13 +64,10 @@ async def get_overall(
 ) -> Response:
     """Get the ranking across all problems. By default it is for the hardware with the most entries."""
     service, page = service_of(request), (offset, offset + _page_size(limit, output_format))
-    problems = service.versions
     document = await service.response_cache.get(
         None,
-        (output_format, hardware, page, hash(tuple(problems))),
-        lambda db: _serialise(
-            service.board_views.overall(db, problems, hardware, slice(*page)), output_format
-        ),
+        (output_format, hardware, page),
+        lambda db: _serialise(service.board_views.overall(db, hardware, slice(*page)), output_format),
     )
     return conditional_response(request, document, _MEDIA_TYPES[output_format])
 
@@ -73,6 +76,7 @@ async def get_overall(
 async def get_leaderboard(
     request: Request,
     problem: str,
+    is_maintainer: ReadsAsMaintainer,
     hardware: Hardware = None,
     version: Version = None,
     offset: Offset = 0,
@@ -81,33 +85,31 @@ async def get_leaderboard(
 ) -> Response:
     """Get each submitter's best result on a problem. By default it is for the hardware with most entries."""
     service = service_of(request)
-    query = board_query(service, problem, hardware, version)._replace(
-        offset=offset, limit=_page_size(limit, output_format)
-    )
+    asked = BoardRequest(problem, is_maintainer, hardware, version, offset, _page_size(limit, output_format))
     document = await service.response_cache.get(
         problem,
-        (output_format, query),
-        lambda db: _serialise(service.board_views.leaderboard(db, query), output_format),
+        (output_format, asked),
+        lambda db: _serialise(service.board_views.leaderboard(db, asked.resolve(db)[1]), output_format),
     )
     return conditional_response(request, document, _MEDIA_TYPES[output_format])
 
 
 @router.get("/records/{problem:path}", response_model=BoardRecords, responses=_NOT_MODIFIED)
 async def get_records(
-    request: Request, problem: str, hardware: Hardware = None, version: Version = None
+    request: Request,
+    problem: str,
+    is_maintainer: ReadsAsMaintainer,
+    hardware: Hardware = None,
+    version: Version = None,
 ) -> Response:
-    """Get the history of a leaderboard's best result."""
-    service = service_of(request)
-    query = board_query(service, problem, hardware, version)
+    """Get a leaderboard's history: its best result over time, and its other changes with their reasons."""
+    service, asked = service_of(request), BoardRequest(problem, is_maintainer, hardware, version)
     document = await service.response_cache.get(
-        problem, ("records", query), lambda db: service.board_views.records(db, query).model_dump_json()
+        problem,
+        ("records", asked),
+        lambda db: service.board_views.records(db, asked.resolve(db)[1]).model_dump_json(),
     )
     return conditional_response(request, document, _MEDIA_TYPES["json"])
-
-
-def board_query(service: Service, problem: str, hardware: str | None, version: str | None) -> BoardQuery:
-    """Returns the query for the first page of a board. Raises if there is no such problem."""
-    return BoardQuery(problem, service.catalogue.get(problem).version, hardware or None, version or None)
 
 
 def _page_size(limit: int | None, output_format: str) -> int:

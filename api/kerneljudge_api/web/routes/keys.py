@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 
 from kerneljudge.models.keys import ActionPage, Key, KeyList, KeyRequest, NewKey, Quota
 from kerneljudge_api.auth import action_log, keys
+from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import Maintainer
 from kerneljudge_api.web.dependencies import MAX_NUMBER, ServiceDep
 
@@ -14,7 +15,10 @@ router = APIRouter(prefix="/v1", tags=["maintainers"])
 
 @router.post("/keys", status_code=201)
 async def create_key(
-    request: KeyRequest, response: Response, service: ServiceDep, actor: Maintainer
+    request: Annotated[KeyRequest, Body(openapi_examples=openapi_examples.KEYS)],
+    response: Response,
+    service: ServiceDep,
+    actor: Maintainer,
 ) -> NewKey:
     """Create a key. Once a submitter's or a maintainer's key exists, every caller needs a key."""
     response.headers["Cache-Control"] = "no-store"
@@ -28,7 +32,12 @@ async def list_keys(service: ServiceDep) -> KeyList:
 
 
 @router.post("/keys/{key_id}/quota")
-async def set_quota(key_id: str, quota: Quota, service: ServiceDep, actor: Maintainer) -> Key:
+async def set_quota(
+    key_id: str,
+    quota: Annotated[Quota, Body(openapi_examples=openapi_examples.QUOTAS)],
+    service: ServiceDep,
+    actor: Maintainer,
+) -> Key:
     """Change a key's quotas. A limit that is left out stays as it is, and null removes it."""
     return await service.write_as(actor, keys.set_quota, key_id, quota)
 

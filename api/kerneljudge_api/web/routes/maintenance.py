@@ -2,23 +2,33 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 
 from kerneljudge.models.evaluations import Evaluation, Reason
-from kerneljudge.models.rescores import Rescore, RescoreList, RescoreRequest
+from kerneljudge.models.rescores import Rescore, RescoreList, RescoreRequest, Rollback
 from kerneljudge.models.submissions import Submission
 from kerneljudge_api.rescoring import loop, publish, runs
 from kerneljudge_api.submissions import moderation
+from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import Maintainer
-from kerneljudge_api.web.dependencies import IdempotencyKey, MonitorDep, Offset, ServiceDep, Wait
+from kerneljudge_api.web.dependencies import (
+    IdempotencyKey,
+    MonitorDep,
+    Offset,
+    ServiceDep,
+    SubmissionId,
+    Wait,
+)
 from kerneljudge_api.web.routes.submissions import wait_for_evaluation
 
 router = APIRouter(prefix="/v1", tags=["maintainers"])
 
+_Ruling = Annotated[Reason, Body(openapi_examples=openapi_examples.RULINGS)]
+
 
 @router.post("/rescores", responses={202: {"model": Rescore, "description": "It has started."}})
 async def start_rescore(
-    request: RescoreRequest,
+    request: Annotated[RescoreRequest, Body(openapi_examples=openapi_examples.RESCORES)],
     response: Response,
     service: ServiceDep,
     monitor: MonitorDep,
@@ -60,7 +70,7 @@ async def get_rescore(
 
 @router.delete("/rescores/{rescore_id}")
 async def cancel_rescore(rescore_id: str, service: ServiceDep, actor: Maintainer) -> Rescore:
-    """Stop a re-score that is running, or reject one that awaits review."""
+    """Stop a re-score that is running, or reject one that awaits review. Its edits of problems are undone."""
     await service.write_as(actor, runs.cancel, rescore_id)
     return await get_rescore(rescore_id, service)
 
@@ -73,23 +83,32 @@ async def publish_rescore(rescore_id: str, service: ServiceDep, actor: Maintaine
 
 
 @router.post("/rescores/{rescore_id}/rollback")
-async def roll_back_rescore(rescore_id: str, service: ServiceDep, actor: Maintainer) -> Rescore:
-    """Undo a published re-score: all of the earlier results become current again at once."""
-    await service.write_as(actor, publish.roll_back, rescore_id)
+async def roll_back_rescore(
+    rescore_id: str, service: ServiceDep, actor: Maintainer, body: Rollback | None = None
+) -> Rescore:
+    """Undo a published re-score: the earlier results and problem versions become current again at once."""
+    await service.write_as(actor, publish.roll_back, rescore_id, body.reason if body else None)
     return await get_rescore(rescore_id, service)
 
 
 @router.post("/submissions/{submission_id}/disqualify")
-async def disqualify(submission_id: str, body: Reason, service: ServiceDep, actor: Maintainer) -> Submission:
-    """Remove a submission from every leaderboard. Its submitter's next best takes its place."""
-    await service.write_as(actor, moderation.add_ruling, submission_id, body.reason, disqualifies=True)
+async def disqualify(
+    submission_id: SubmissionId, body: _Ruling, service: ServiceDep, actor: Maintainer
+) -> Submission:
+    """Remove a submission, and the same code under any name, from its problem's leaderboards.
+
+    Its submitter's next best takes its place.
+    """
+    await service.write_as(actor, moderation.add_ruling, submission_id, body, disqualifies=True)
     return await service.get_submission(submission_id)
 
 
 @router.post("/submissions/{submission_id}/reinstate")
-async def reinstate(submission_id: str, body: Reason, service: ServiceDep, actor: Maintainer) -> Submission:
-    """Undo a submission's disqualification."""
-    await service.write_as(actor, moderation.add_ruling, submission_id, body.reason, disqualifies=False)
+async def reinstate(
+    submission_id: SubmissionId, body: _Ruling, service: ServiceDep, actor: Maintainer
+) -> Submission:
+    """Undo the disqualification of a submission, and of the same code under any name."""
+    await service.write_as(actor, moderation.add_ruling, submission_id, body, disqualifies=False)
     return await service.get_submission(submission_id)
 
 

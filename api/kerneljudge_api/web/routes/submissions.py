@@ -18,7 +18,14 @@ from kerneljudge_api.submissions import cancellation, history, store
 from kerneljudge_api.submissions.search import Search
 from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import User
-from kerneljudge_api.web.dependencies import MAX_NUMBER, IdempotencyKey, MonitorDep, ServiceDep, Wait
+from kerneljudge_api.web.dependencies import (
+    MAX_NUMBER,
+    IdempotencyKey,
+    MonitorDep,
+    ServiceDep,
+    SubmissionId,
+    Wait,
+)
 
 router = APIRouter(prefix="/v1", tags=["submissions"])
 
@@ -48,9 +55,7 @@ async def submit(
     key: IdempotencyKey = None,
 ) -> Submission:
     """Submit a kernel to be judged. A repeat with the same `Idempotency-Key` gives the same submission."""
-    submission = await service.submit(
-        caller.authorise(request), caller.scope_idempotency_key(key), caller.account
-    )
+    submission = await service.submit(caller.authorise(request), caller.scope_idempotency_key(key), caller)
     if wait:
         submission = await service.get_submission(submission.id, wait)
     response.status_code = 200 if submission.status.is_final else 202
@@ -60,14 +65,14 @@ async def submit(
 
 @router.get("/submissions/{submission_id}", responses=_WITH_EXAMPLE)
 async def get_submission(
-    submission_id: str, service: ServiceDep, caller: User, wait: Wait = 0, source: bool = False
+    submission_id: SubmissionId, service: ServiceDep, caller: User, wait: Wait = 0, source: bool = False
 ) -> Submission:
     """Get a submission.
 
     With `wait`, it answers once the submission is done or cancelled, or the wait ends.
     """
     submission = await service.get_submission(submission_id, wait)
-    if not source:
+    if not source or not caller.knows_of(submission):
         return caller.redact(submission)
     if not caller.sees_source(submission.submitter):
         raise Forbidden("This token may not see that source. KERNELJUDGE_SOURCE_VISIBILITY says who may.")
@@ -75,9 +80,9 @@ async def get_submission(
 
 
 @router.delete("/submissions/{submission_id}")
-async def cancel_submission(submission_id: str, service: ServiceDep, caller: User) -> Submission:
+async def cancel_submission(submission_id: SubmissionId, service: ServiceDep, caller: User) -> Submission:
     """Cancel a submission that is queued or running. One that is done gives 409."""
-    caller.check_owns((await service.get_submission(submission_id)).submitter)
+    caller.check_owns(caller.redact(await service.get_submission(submission_id)).submitter)
     await service.write_as(caller.actor, cancellation.cancel, submission_id)
     return await service.get_submission(submission_id)
 
@@ -109,7 +114,7 @@ async def export(
 
 
 @router.get("/submissions/{submission_id}/history")
-async def get_history(submission_id: str, service: ServiceDep, caller: User) -> SubmissionHistory:
+async def get_history(submission_id: SubmissionId, service: ServiceDep, caller: User) -> SubmissionHistory:
     """Get all of a submission's evaluations, including superseded ones, and all rulings on it."""
     return await read_history(service, caller, await service.get_submission(submission_id))
 
@@ -122,14 +127,16 @@ async def get_evaluation(evaluation_id: str, service: ServiceDep, caller: User, 
 
 
 @router.get("/queue")
-async def get_queue(monitor: MonitorDep) -> QueueState:
-    """Get the running and waiting jobs, and the workers."""
-    return await monitor.queue_state()
+async def get_queue(monitor: MonitorDep, caller: User) -> QueueState:
+    """Get the running jobs, the others with what each waits for, and the workers."""
+    return await monitor.queue_state(sees_trials=caller.is_maintainer)
 
 
-async def read_page(service: Service, caller: Caller, listing: Listing) -> SubmissionPage:
+async def read_page(
+    service: Service, caller: Caller, listing: Listing, *, ignores_case: bool = False
+) -> SubmissionPage:
     """Returns one page of submissions, as the caller may see them."""
-    search = Search(listing, service.versions, caller.where_sees_details())
+    search = Search(listing, caller.where_sees_details(), caller.is_maintainer, ignores_case)
     with_source = caller.sees_source if listing.source else None
     page = await service.database.read(search.page, listing.cursor, listing.limit, with_source)
     return SubmissionPage(items=[caller.redact(item) for item in page.items], next=page.next)

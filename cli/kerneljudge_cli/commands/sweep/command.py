@@ -17,7 +17,7 @@ from kerneljudge_cli.commands.sweep.report import Curve, Point, SweepReport
 from kerneljudge_cli.connection import Connection, connect
 from kerneljudge_cli.display import notes, out, print_json, printable, progress, table
 from kerneljudge_cli.request_args import make_request, read_submission
-from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_problems.catalogue import Catalogue, check_request
 
 _TIMEOUT_S = 1800
 _REFERENCE = "the reference"
@@ -57,7 +57,7 @@ def sweep(
         file: make_request(**read_submission(problem, file), **request_fields) for file in files or []
     }
     if not options.has_service_url(settings):  # Check the problem before taking the time to start a service.
-        Catalogue.of(settings).check_request(make_request(source="pass", **request_fields))
+        check_request(make_request(source="pass", **request_fields), Catalogue.of(settings).get(problem))
     stem = out_dir / problem.replace("/", "_")
     write_atomically(
         probe := stem.with_name(f".{stem.name}"), ""

@@ -17,7 +17,7 @@ from kerneljudge_cli.commands.batch.kernelbench.run_folder import JudgedSample, 
 from kerneljudge_cli.connection import Connection, connect
 from kerneljudge_cli.display import notes, one_line, out, table
 from kerneljudge_cli.request_args import make_request
-from kerneljudge_problems.catalogue import Catalogue
+from kerneljudge_problems.catalogue import Catalogue, summary_of
 
 _TIMING_FIELDS = {"time_us", "baseline_us", "speedup", "score", "cases"}
 
@@ -99,14 +99,14 @@ def _versions_of_level(settings: Settings, samples: list[Sample]) -> dict[str, s
         with Client(settings.url) as client:
             known = client.problems()
     else:
-        known = Catalogue.of(settings).summaries()
+        known = [summary_of(name, problem) for name, problem in Catalogue.of(settings).read_all().items()]
     level = samples[0].problem.rpartition("/")[0]
     versions = {problem.name: problem.version for problem in known if problem.name.startswith(f"{level}/")}
     if missing := next((sample for sample in samples if sample.problem not in versions), None):
-        where = " on the service's host, and restart it" if options.has_service_url(settings) else ""
+        command = "push" if options.has_service_url(settings) else "import"
         raise KernelJudgeError(
             f"There is no problem {missing.problem}, for {missing.path.name}. "
-            f"Run `kerneljudge problems import` on a KernelBench checkout{where}."
+            f"Run `kerneljudge problems {command}` on a KernelBench checkout."
         )
     return versions
 
