@@ -18,8 +18,16 @@ MAX_NUMBER = 2**62
 _SHORT_ID_CHARS = 8
 
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="The most seconds to wait for it to finish.")]
-IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=200)]
-Offset = Annotated[int, Query(ge=0, le=MAX_NUMBER)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=200,
+        description="A header. A repeat with the same value stores nothing new.",
+    ),
+]
+Offset = Annotated[int, Query(ge=0, le=MAX_NUMBER, description="How many items to skip.")]
 _OptionalLabel = Annotated[str, AfterValidator(check_label)] | None
 Hardware = Annotated[
     _OptionalLabel, Query(max_length=200, description="Words of the GPU's name, such as `h100`.")

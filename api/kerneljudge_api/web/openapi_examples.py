@@ -47,7 +47,6 @@ def request_examples() -> dict[str, Example]:
             summary="A Triton kernel for a named problem",
             value={
                 "problem": "mixed_gemm",
-                "submitter": "demo",
                 "source": example("mixed_gemm", "triton_right"),
             },
         ),
