@@ -81,9 +81,9 @@ def test_other_problems_are_left_alone_and_a_fixed_size_is_refused():
 
 
 def test_the_statement_and_the_result_give_the_small_sizes(judge):
-    def judged(source, text=RELU):
+    def judged(source, text=RELU, **options):
         return judge.evaluate(
-            Task(SubmissionRequest(problem=NAME, source=source, mode="verify"), text, "seed")
+            Task(SubmissionRequest(problem=NAME, source=source, mode="verify", **options), text, "seed")
         )
 
     right, wrong = judged(HONEST), judged(own("return launch(x) + 1"))
@@ -98,6 +98,7 @@ def test_the_statement_and_the_result_give_the_small_sizes(judge):
         )
     statements = [detail_of(NAME, read_problem(RELU, NAME), [one]).statement for one in ("cpu", "H100")]
     assert ["rows=128, cols=768" in statement for statement in statements] == [True, False]
+    assert judged(own("time.sleep(60)"), timeout_s=0.5).verdict == "unsupported"
     for text in (
         RELU.replace("x.relu()", "x.view(4096, 393216)"),
         problem("", "torch.rand(1 << 20, 1 << 20)"),

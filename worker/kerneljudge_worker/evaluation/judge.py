@@ -55,7 +55,11 @@ from kerneljudge_worker.timing.history import CalibrationHistory
 _log = logging.getLogger(__name__)
 
 _NEEDS_GPU = "The problem needs a GPU, and this worker has none."
-_FAILS_WHEN_SMALL = "The problem needs a GPU, since its reference fails at these sizes."
+_NO_VERDICT_WHEN_SMALL = {
+    Verdict.PROBLEM_ERROR: "The problem needs a GPU, since its reference fails at these sizes.",
+    Verdict.TIMEOUT: "It takes a GPU to judge this, since a right kernel can be this slow on a CPU.",
+}
+"""The verdicts that may be due to the sizes that we chose for a CPU, each with what to say instead."""
 _FAILURE_REASONS: dict[type[Exception], str] = {
     Unhealthy: "the host ran short of disk or memory",
     GpuBusy: "another process kept the GPU busy",
@@ -195,8 +199,8 @@ class Judge:
         except Refusal as refusal:
             confirmed = unless_the_problem_is_too_large(state, refusal, self._device, self._calibrations)
             confirmed = self._unless_a_backend_is_broken(state, confirmed)
-            if state.small and confirmed.verdict is Verdict.PROBLEM_ERROR:
-                confirmed = Refusal(Verdict.UNSUPPORTED, f"{_FAILS_WHEN_SMALL} {confirmed}")
+            if state.small and (cause := _NO_VERDICT_WHEN_SMALL.get(confirmed.verdict)):
+                confirmed = Refusal(Verdict.UNSUPPORTED, f"{cause} {confirmed}")
             return refused_result(state, confirmed, self.environment, folders), []
         roofline = self._roofline(state.rules)
         return accepted_result(state, records, self.environment, roofline, folders), records
