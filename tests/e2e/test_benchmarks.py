@@ -48,6 +48,11 @@ def test_the_api_can_be_put_under_load():
     assert ratios == pytest.approx([whole / tenth, whole / empty], abs=0.01)
 
 
+def test_many_problems_can_be_compared_with_few(run):
+    few, many, ratio = figures("home page # # #", run("many_problems.py", "--problems=200", "--rounds=1"))
+    assert ratio == pytest.approx(many / few, abs=0.01)
+
+
 def test_a_fleet_of_stand_ins_can_be_run(run):
     table = run(
         "fleet.py", "--workers=2", "--evaluation-s=0.02", "--window-s=0.1", "--backlog=500", "--singles=1"

@@ -30,3 +30,13 @@ def chromium():
 def resize(browser, width, height=800):
     size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 500}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
+def is_on_screen(browser, selector):
+    """Whether the first matching element is displayed, and lies wholly within the window."""
+    return browser.execute_script(
+        """const box = document.querySelector(arguments[0]).getBoundingClientRect();
+           return box.width > 0 && box.left >= 0 && box.top >= 0
+               && box.right <= innerWidth && box.bottom <= innerHeight""",
+        selector,
+    )

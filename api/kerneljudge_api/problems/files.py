@@ -1,7 +1,7 @@
 """Bringing the problems in this host's folders into the database.
 
 The database remembers the version of each file that it has read, so only an edit counts as a change. A
-problem that a maintainer has pushed or retired does not follow its file.
+problem that a maintainer has pushed or retired does not follow its file, until the two are the same again.
 """
 
 import logging
@@ -60,8 +60,10 @@ def apply_at_start(tx: Transaction, readings: list[FileReading]) -> None:
         if reading.files == (row.files if row else {}):
             continue
         row = row or store.create(tx, reading.name)
-        store.set_columns(tx, row, files=reading.files)
-        if (version := store.file_version(reading.files)) in (store.file_version(row.files), row.version):
+        version = store.file_version(reading.files)
+        is_pushed = row.is_pushed and (version is None or version != row.version)
+        store.set_columns(tx, row, files=reading.files, is_pushed=is_pushed)
+        if version in (store.file_version(row.files), row.version):
             continue
         if row.is_pushed or row.draft_version:
             _log.warning(

@@ -4,6 +4,7 @@ Only a re-score that asks for edited problems has any: one with `problem`, `outd
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from sqlalchemy import Connection, select, update
 
@@ -24,7 +25,7 @@ class RescoreEdits(Model):
     """A re-score's edits, as stored in `rescores.edits`."""
 
     versions: list[VersionChange] = []
-    broken_files: list[str] = []
+    ignored_files: list[str] = []
 
     @classmethod
     def of(cls, row: AnyRow) -> "RescoreEdits":
@@ -40,11 +41,16 @@ def read_edited_files(db: Connection, settings: Settings, request: RescoreReques
     readings = []
     for reading in files.read_folders(db, settings, request.problem):
         row = lookup.find(db, reading.name)
-        if row is None or row.version is None or row.is_pushed or (row.draft_version and not request.problem):
+        if row is None or row.version is None:
             continue
-        if reading.fault and request.problem:
+        if row.is_pushed or (row.draft_version and not request.problem):
+            if reading.edited and reading.files != row.files:
+                fault = f"The file of {row.name} has changed, but a maintainer's push overrides it."
+                readings.append(replace(reading, edited=None, fault=fault))
+        elif reading.fault and request.problem:
             raise InvalidProblem(reading.fault)
-        readings.append(reading)
+        else:
+            readings.append(reading)
     return readings
 
 
@@ -77,7 +83,7 @@ def plan(
             if before != (after := reading.edited.version):
                 changes[reading.name] = VersionChange(problem=reading.name, before=before, after=after)
     faults = [reading.fault for reading in readings if reading.fault]
-    return RescoreEdits(versions=list(changes.values()), broken_files=faults)
+    return RescoreEdits(versions=list(changes.values()), ignored_files=faults)
 
 
 def apply(

@@ -16,7 +16,7 @@ from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.submissions import result_cache, same_code
 
-E, S = evaluations.c, submissions.c
+E, S, D = evaluations.c, submissions.c, disqualified_code.c
 
 
 def add_ruling(tx: Transaction, submission_id: str, ruling: Reason, *, disqualifies: bool) -> None:
@@ -29,9 +29,15 @@ def add_ruling(tx: Transaction, submission_id: str, ruling: Reason, *, disqualif
         raise Conflict(f"The submission is {row.status}. Only one that is done can be ruled on.")
     covered = S.number == row.number
     if not ruling.only_this and (digests := list({row.source_digest, row.code_digest} - {None})):
-        _set_disqualified_code(tx, digests, ruling.reason if disqualifies else None)
         has_same_code = S.source_digest.in_(digests) | S.code_digest.in_(digests)
         covered = (S.problem == row.problem) & has_same_code & (S.status != Status.CANCELLED)
+        # The same code may have been disqualified as part of a model's reply, which has a digest of its own.
+        of_replies = D.digest.in_(select(S.source_digest).where(covered))
+        tx.db.execute(delete(disqualified_code).where(D.digest.in_(digests) | of_replies))
+        if disqualifies:
+            tx.db.execute(
+                insert(disqualified_code), [{"digest": one, "reason": ruling.reason} for one in digests]
+            )
     # A copy that has a ruling of its own keeps that reason.
     is_news = S.disqualified.is_(None) | ((S.number == row.number) & (S.disqualified != ruling.reason))
     affected = covered & (is_news if disqualifies else S.disqualified.is_not(None))
@@ -43,12 +49,6 @@ def add_ruling(tx: Transaction, submission_id: str, ruling: Reason, *, disqualif
     _update_boards(tx, on_boards, ruling.reason, disqualifies=disqualifies)
     if rows:
         tx.log_action("disqualify" if disqualifies else "reinstate", submission_id, ruling.reason)
-
-
-def _set_disqualified_code(tx: Transaction, digests: list[str], reason: str | None) -> None:
-    tx.db.execute(delete(disqualified_code).where(disqualified_code.c.digest.in_(digests)))
-    if reason is not None:
-        tx.db.execute(insert(disqualified_code), [{"digest": digest, "reason": reason} for digest in digests])
 
 
 def _entries_at_stake(db: Connection, condition: ColumnElement[bool]) -> dict[tuple[Board, str], str]:

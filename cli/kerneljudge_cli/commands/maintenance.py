@@ -223,8 +223,8 @@ def _print_edits(run: Rescore) -> None:
             f"The edit of {change.problem}, {step}, {'is undone' if is_undone else 'is part of it'}.",
             soft_wrap=True,
         )
-    for fault in run.broken_files:
-        warn(f"A problem keeps its version, since its file is broken. {fault}")
+    for fault in run.ignored_files:
+        warn(f"A problem keeps its version. {fault}")
 
 
 def _print_changes(run: Rescore) -> None:

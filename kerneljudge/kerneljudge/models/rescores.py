@@ -170,8 +170,8 @@ class Rescore(Model):
     """The problems that keep showing an earlier version's board, because an entry got no new verdict."""
     versions: list[VersionChange] = []
     """The edits of problems that belong to the re-score."""
-    broken_files: list[str] = []
-    """What is wrong with each edited file that could not be read. Its problem has kept its version."""
+    ignored_files: list[str] = []
+    """Why each edited file that is broken, or overridden by a push, has not changed its problem."""
 
 
 class RescoreList(Model):

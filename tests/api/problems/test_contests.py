@@ -155,6 +155,14 @@ def test_a_repeat_from_the_cache_is_covered_too(api):
     assert (repeat.result.cached, repeat.disqualified, api.ranks()) == (True, "No.", [])
 
 
+def test_reinstating_the_code_also_frees_the_reply_that_was_disqualified(api):
+    plain = api.judged(accepted(2), submitter="plain", source=CHEAT)
+    api.client.disqualify(judged_reply(api, 2, "model", "Here."), "No.")
+    api.client.reinstate(plain, "Yes.")
+    api.work(lambda job: accepted(2))
+    assert api.user.get(judged_reply(api, 2, "model", "Here.")).disqualified is None
+
+
 def test_a_ruling_can_be_limited_to_a_copy_or_spare_the_original(api):
     original, copy = (api.judged(accepted(2), submitter=name, source=CHEAT) for name in ("author", "copier"))
     api.client.disqualify(copy, "A copy.", only_this=True)

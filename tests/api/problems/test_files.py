@@ -63,6 +63,14 @@ def test_a_push_a_draft_and_a_retirement_outlast_a_restart_with_other_files(tmp_
     }
 
 
+def test_a_new_file_that_was_pushed_to_save_a_restart_is_followed_afterwards(tmp_path, folder):
+    with started(tmp_path, problems_dir=folder) as api:
+        api.client.put_problem("new", RELU)
+    for text in (RELU, EDITED):
+        (folder / "new.py").write_text(text)
+        assert served(tmp_path, problems_dir=folder) == {"new": version_of(text)}
+
+
 @pytest.mark.parametrize("kind", ["data folder", "backup"])
 @pytest.mark.postgres_too
 def test_the_last_releases_data_opens_whole_with_its_imported_problems(tmp_path, database, kind):

@@ -10,6 +10,7 @@ from kerneljudge.settings import Settings
 from kerneljudge_api.db.backup import back_up, restore
 from kerneljudge_api.db.schema import problems
 from kerneljudge_api.problems.lookup import sort_keys
+from kerneljudge_worker.evaluation.task import Task
 from tests.support.api_harness import REQUEST, WRONG, accepted, assert_refused, bearer, started
 from tests.support.harness import run_command
 from tests.support.kernels import HONEST, RELU, declared
@@ -19,8 +20,7 @@ EDITED = RELU + "# edited\n"
 
 
 @pytest.mark.slow
-def test_5000_problems_are_pushed_to_a_running_service_and_one_is_judged(service, tmp_path):
-    running, client = service
+def test_5000_problems_are_pushed_to_a_running_service_and_one_is_judged(judge, tmp_path):
     rows = [
         {"uuid": n, "python_code": f"{RELU.replace('class Model', 'class Net')}# {n}", "cls": "Net"}
         for n in range(5000)
@@ -29,13 +29,40 @@ def test_5000_problems_are_pushed_to_a_running_service_and_one_is_judged(service
         "\n".join(map(json.dumps, [*rows, {"uuid": "bad", "python_code": "def ("}]))
     )
     columns = "--name-column uuid --source-column python_code --entry-column cls".split()
-    ran = run_command("problems", "push", file, "--prefix", "many", *columns, "--url", running.url, "--draft")
-    assert (ran.returncode, ran.stdout[:30]) == (1, "Drafted 5,000: many/0 (version"), ran.stderr
-    assert "Left out. Problem many/bad, line 1" in ran.stderr
-    assert run_command("problems", "release", "many/4321", "--url", running.url).stdout.startswith("Added 1")
-    judged = client.evaluate(problem="many/4321", source=HONEST.replace("ModelNew", "NetNew"), mode="verify")
-    assert (judged.result.verdict, judged.unranked) == ("accepted", None), judged.result.message
-    assert [one.name for one in client.problems("MANY/ 499")][:3] == ["many/499", "many/1499", "many/2499"]
+    with started(tmp_path) as api:
+        ran = run_command("problems", "push", file, "--prefix", "many", *columns, "--url", api.url)
+        assert (ran.returncode, ran.stdout[:28]) == (1, "Added 5,000: many/0 (version"), ran.stderr
+        assert "Left out. Problem many/bad, line 1" in ran.stderr
+        sent = api.submit(problem="many/4321", source=HONEST.replace("ModelNew", "NetNew"), mode="verify")
+        api.work(lambda job: judge.evaluate(Task(job.request, job.problem_source, job.seed)))
+        result = api.client.get(sent).result
+        assert (result.verdict, result.problem_version) == (
+            "accepted",
+            api.client.problem("many/4321").version,
+        )
+        assert [one.name for one in api.client.problems("MANY/ 499")][:3] == [
+            "many/499",
+            "many/1499",
+            "many/2499",
+        ]
+
+
+@pytest.mark.slow
+def test_the_commands_take_a_problem_from_its_draft_to_its_retirement(tmp_path):
+    (file := tmp_path / "relu.py").write_text(RELU)
+    with started(tmp_path) as api:
+        for arguments, words in [
+            (["push", file, "--draft"], "Drafted 1: relu"),
+            (["release", "relu", "--opens", "2999-01-01"], "Added 1: relu"),
+            (
+                ["schedule", "relu", "--opens", "none", "--closes", "2999-01-01 12:00+02:00"],
+                "open. Opening: none. Deadline: 2999-01-01 10:00:00 UTC",
+            ),
+            (["schedule", "relu", "--closes", "01/02/2999"], "closes_at: Input should be a valid datetime"),
+            (["retire", "relu"], "relu is retired"),
+        ]:
+            ran = run_command("problems", *arguments, "--url", api.url)
+            assert words in ran.stdout + ran.stderr
 
 
 @pytest.mark.postgres_too

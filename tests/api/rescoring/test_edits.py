@@ -84,7 +84,14 @@ def test_a_broken_file_stops_only_its_own_problem(tmp_path, folder):
         (folder / "other.py").write_text("def (")
         rescore = api.rescored(on_new_version, outdated=True)
         assert (rescore.status, api.client.leaderboard("mine").problem_version) == ("done", NEW)
-        assert [fault[:21] for fault in rescore.broken_files] == ["Problem other, line 1"]
+        assert [fault[:21] for fault in rescore.ignored_files] == ["Problem other, line 1"]
+
+
+def test_a_rescore_says_that_a_push_overrides_an_edited_file(edited):
+    pushed = edited.client.put_problem("mine", problem(1e-4))
+    rescore = edited.client.start_rescore(problem="mine")
+    assert rescore.ignored_files == ["The file of mine has changed, but a maintainer's push overrides it."]
+    assert edited.client.problem("mine").version == pushed.version
 
 
 def test_a_submission_that_was_queued_keeps_its_version_and_then_joins_the_new_board(edited):

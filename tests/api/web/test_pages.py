@@ -4,13 +4,14 @@ import pytest
 
 from kerneljudge import KernelTime
 from kerneljudge_api.web.pages.markup import highlighted
-from tests.support.api_harness import FakeWorker, accepted, refused, started
+from tests.support.api_harness import FakeWorker, accepted, bearer, refused, started
 from tests.support.harness import eventually
+from tests.support.kernels import RELU
 
 pytest.importorskip("selenium")
 from selenium.webdriver import ActionChains, Keys
 
-from tests.support.browser import chromium, resize
+from tests.support.browser import chromium, is_on_screen, resize
 
 pytestmark = pytest.mark.slow
 
@@ -54,15 +55,19 @@ def test_markup_stays_text_and_nothing_comes_from_elsewhere_and_all_fits_a_phone
     api.client.disqualify(wrong, MARKUP)
     worker = FakeWorker(api, hardware=MARKUP)
     waiting = api.submit(**hostile)
+    text_of_problem = f"{f'{MARKUP} [a](javascript:alert(1)) ![b](/static/icon.svg)'!r}\n{RELU}"
+    api.client.put_problem("w" * 200, text_of_problem, reason=MARKUP, closes_at="2999-01-01")
+    api.client.put_problem("mixed_gemm", closes_at="2999-01-01", reason=MARKUP)
     paths = ["/", "/overall", "/queue", "/boards/mixed_gemm", "/problems/mixed_gemm", "/submissions"]
     paths += [f"/submissions?tag={MARKUP}", *(f"/submissions/{one}" for one in (right, wrong, waiting))]
+    paths += [f"/problems/{'w' * 200}", f"/login?next={MARKUP}"]
     resize(browser, 360)
     for path in [*paths, "/docs"]:
         worker.heartbeat()
         browser.get(api.url + path)
-        assert (MARKUP in text(browser)) == (path != "/docs"), path
+        assert (MARKUP in text(browser)) == (not path.startswith(("/docs", "/login"))), path
         ran, intruders, width, loaded = browser.execute_script(
-            """return [window.ran, document.querySelectorAll("img, body script").length,
+            """return [window.ran, document.querySelectorAll("img, body script, [href^=javascript]").length,
                        document.documentElement.scrollWidth,
                        performance.getEntriesByType("resource").map(entry => entry.name)]"""
         )
@@ -99,7 +104,7 @@ def test_a_board_is_reached_by_keyboard_and_updates_without_taking_the_focus(api
     browser.get(api.url)
     tab_to("Skip to the content")
     press(browser, Keys.ENTER)
-    tab_to("mixed_gemm")
+    tab_to("1 entry")
     press(browser, Keys.ENTER)
     eventually(lambda: text(browser, "h1") == "mixed_gemm")
     tab_to("first")
@@ -117,6 +122,7 @@ def test_a_board_is_reached_by_keyboard_and_updates_without_taking_the_focus(api
 def test_a_queued_submission_shows_its_position_and_then_its_verdict(api, browser):
     browser.get(f"{api.url}/submissions/{api.submit()}")
     assert "Queue position1" in text(browser)
+    assert "It is waiting for a worker; none is taking jobs." in text(browser)
     api.work(lambda job: refused(message="Off by one."))
     eventually(lambda: "Off by one." in text(browser))
 
@@ -129,22 +135,84 @@ def test_paging_and_the_filter_form_work(api, browser):
         browser.find_element("css selector", "[rel=next]").click()
         assert last in text(browser, "tbody")
         assert len(browser.find_element("tag name", "tbody").find_elements("tag name", "tr")) == 2
-    browser.find_element("name", "submitter").send_keys("s7", Keys.ENTER)
+    browser.find_element("name", "submitter").send_keys("S7", Keys.ENTER)
     eventually(
         lambda: (
-            "submitter=s7" in browser.current_url
+            "submitter=S7" in browser.current_url
             and len(browser.find_elements("css selector", "tbody tr")) == 1
         )
     )
 
 
-def test_a_token_works_as_the_password_and_a_lost_connection_is_reported(tmp_path, browser):
-    with started(tmp_path, token="common", maintainer_token="keeper") as api:
-        browser.get(api.url.replace("//", "//me:common@") + "/queue")
-        api.client.submit({"problem": "softmax", "source": "x", "submitter": "newcomer"})
-        eventually(lambda: "newcomer" in text(browser))
+def sign_in(browser, key):
+    browser.find_element("name", "key").send_keys(key, Keys.ENTER)
+
+
+@pytest.mark.parametrize("width", [1100, 360], ids=["desktop", "phone"])
+def test_a_visitor_learns_how_to_get_a_key_signs_in_and_out_and_is_told_of_a_revocation(
+    tmp_path, browser, width
+):
+    resize(browser, width, 500)
+    with started(tmp_path, maintainer_token="keeper", contact="Ask *the organisers*.") as api:
+        key = api.client.create_key("ann")
+        browser.get(f"{api.url}/queue")
+        assert (text(browser, "h1"), text(browser, ".contact em")) == ("Sign in", "the organisers")
+        sign_in(browser, "wrong")
+        eventually(lambda: "That key is wrong" in text(browser))
+        sign_in(browser, key.secret)
+        eventually(lambda: text(browser, "h1") == "Queue")
+        assert (text(browser, "#account span"), browser.execute_script("return document.cookie")) == (
+            "Signed in as ann",
+            "",
+        )
+        browser.find_element("css selector", "#account button").click()
+        eventually(lambda: text(browser, "h1") == "Sign in")
+        sign_in(browser, key.secret)
+        eventually(lambda: "How to submit" in text(browser))
+        browser.execute_script("scrollTo(0, 1e6)")
+        api.client.revoke_key(key.id)
+        eventually(lambda: "your key was revoked" in text(browser, "#connection"))
+        assert (is_on_screen(browser, "#connection"), text(browser, "#account").strip()) == (True, "")
     eventually(lambda: "does not answer" in text(browser, "#connection"))
+    browser.delete_all_cookies()
     browser.get("about:blank")
+
+
+@pytest.mark.parametrize("width", [1100, 360], ids=["desktop", "phone"])
+def test_without_a_key_a_visitor_finds_a_problem_its_command_its_leaders_and_its_changes(
+    tmp_path, browser, width
+):
+    resize(browser, width)
+    with started(tmp_path, token="common", maintainer_token="keeper", public_boards=True) as api:
+        api.headers.update(bearer("common"))
+        for name, speedup in {"W" * 200: 2, "second": 2, "cheat": 9}.items():
+            last = api.judged(accepted(speedup), submitter=name, source=name)
+        api.client.disqualify(last, "It reads the answers.")
+        browser.get(f"{api.url}/?utm_source=chat")
+        browser.find_element("name", "search").send_keys("MIXED gelu", Keys.ENTER)
+        eventually(lambda: len(browser.find_elements("css selector", "tbody tr")) == 1)
+        row = browser.find_element("css selector", "tbody tr").text
+        assert all(part in row for part in ("WWW", "second (tied)", "2.000", "NVIDIA H100"))
+        assert is_on_screen(browser, ".leaders bdi:last-of-type")
+        browser.find_element("link text", "mixed_gemm").click()
+        assert (text(browser, ".statement h2"), text(browser, ".statement .code .k")) == ("Task", "def")
+        browser.find_element("css selector", "[data-copy]").click()
+        eventually(lambda: text(browser, "[data-copy]") != "Copy")
+        assert text(browser, ".command pre") == f"kerneljudge submit mixed_gemm kernel.py --url {api.url}"
+        browser.find_element("link text", "Leaderboard").click()
+        assert all(is_on_screen(browser, f"tbody tr > :nth-child({column})") for column in range(1, 8))
+        assert (
+            "by cheat was disqualified. It reads the answers."
+            in browser.find_element("css selector", ".changes").text
+        )
+        browser.find_element("link text", "A submission").click()
+        sign_in(browser, "keeper")
+        eventually(lambda: "Disqualified. It reads the answers." in text(browser, "#rank"))
+        assert (browser.find_elements("css selector", ".badge.good"), text(browser, ".lines")) == ([], "1")
+        browser.find_element("link text", "Submissions").click()
+        assert all(is_on_screen(browser, f"tbody tr > :nth-child({column})") for column in range(1, 7))
+        browser.delete_all_cookies()
+        browser.get("about:blank")
 
 
 @pytest.mark.parametrize("source", ["\n" * 50_000 + "<b>", "<b>" * 2000, "<b>\n" * 200_000], ids=len)
