@@ -24,6 +24,7 @@ from kerneljudge_api.queue.scheduler import FreeSlot
 from kerneljudge_api.rescoring import loop, publish, runs
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.workers import results
+from kerneljudge_api.workers.registry import Fleet
 from large_database import HARDWARE, fill, synthetic_result
 
 _PROBLEM = "mixed_gemm"
@@ -42,7 +43,7 @@ def _judge_some(tx: Transaction, rng: random.Random) -> int:
     for job in filter(None, leases.lease_next_jobs(tx, [slot] * 500, 60, [HARDWARE])):
         result = synthetic_result(_PROBLEM, rng.lognormvariate(0, 0.5) if rng.random() < 0.6 else None)
         reports.append(results.AttemptReport(job.id, slot.holder, job.attempt, WorkerResult(**dict(result))))
-    return sum(results.record_outcomes(tx, reports, has_gpus=True))
+    return sum(results.record_outcomes(tx, reports, Fleet([], {}), patience_s=0))
 
 
 async def _rescore(service: Service) -> None:
@@ -60,7 +61,7 @@ async def _rescore(service: Service) -> None:
     with _timed("publish"):
         await service.write(publish.publish, started.id)
     with _timed("roll back"):
-        await service.write(publish.roll_back, started.id)
+        await service.write(publish.roll_back, started.id, None)
     advancing.cancel()
 
 

@@ -43,6 +43,8 @@ services:
       KERNELJUDGE_DATABASE_URL: postgresql://kerneljudge:${POSTGRES_PASSWORD}@postgres/kerneljudge
       KERNELJUDGE_REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379
       KERNELJUDGE_LOG_FORMAT: json
+      KERNELJUDGE_PUBLIC_BOARDS: ${KERNELJUDGE_PUBLIC_BOARDS:-}
+      KERNELJUDGE_CONTACT: ${KERNELJUDGE_CONTACT:-}
     depends_on:
       postgres: { condition: service_healthy }
       redis: { condition: service_healthy }

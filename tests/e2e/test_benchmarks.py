@@ -53,6 +53,11 @@ def test_many_problems_can_be_compared_with_few(run):
     assert ratio == pytest.approx(many / few, abs=0.01)
 
 
+def test_a_large_rescore_can_be_timed(run):
+    text = run("large_rescore.py", "--evaluations=500")
+    assert re.search(r"dry run.*\d+ results.*publish.*roll back", text, re.DOTALL)
+
+
 def test_a_fleet_of_stand_ins_can_be_run(run):
     table = run(
         "fleet.py", "--workers=2", "--evaluation-s=0.02", "--window-s=0.1", "--backlog=500", "--singles=1"

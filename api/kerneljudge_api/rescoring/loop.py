@@ -70,9 +70,9 @@ async def advance_forever(service: Service) -> None:
             )
             await asyncio.sleep(5)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(
-                service.rescore_started.wait(), _POLL_INTERVAL_S if running else _IDLE_POLL_INTERVAL_S
-            )
+            # In Python 3.11, `wait_for` can swallow a cancellation.
+            async with asyncio.timeout(_POLL_INTERVAL_S if running else _IDLE_POLL_INTERVAL_S):
+                await service.rescore_started.wait()
 
 
 async def _advance(service: Service, row: AnyRow, unfinished: int) -> None:

@@ -40,14 +40,14 @@ class _BasicUserAuth(HTTPBasic):
 
 
 class _ReaderAuth(HTTPBearer):
-    """Like `_UserAuth`, but if boards are public, it lets in a request without a key, as None."""
+    """Like `_UserAuth`, but public boards need no key. It returns only whether the caller is a maintainer."""
 
-    async def __call__(self, request: Request) -> Caller | None:  # type: ignore[override]
+    async def __call__(self, request: Request) -> bool:  # type: ignore[override]
         service = service_of(request)
         may_be_visitor = service.settings.public_boards and _authorization(request, "bearer") is None
         if may_be_visitor and (await service.key_cache.current(None)).is_key_required:
-            return None
-        return await require_user(request)
+            return False
+        return (await require_user(request)).is_maintainer
 
 
 class _WorkerAuth(HTTPBearer):
@@ -64,6 +64,7 @@ require_reader = _ReaderAuth(scheme_name="HTTPBearer")
 require_worker = _WorkerAuth(scheme_name="HTTPBearer")
 
 User = Annotated[Caller, Depends(require_user)]
+ReadsAsMaintainer = Annotated[bool, Depends(require_reader)]
 BasicUser = Annotated[Caller, Depends(require_basic_user)]
 
 
@@ -75,13 +76,6 @@ async def require_maintainer(caller: User) -> str:
 
 
 Maintainer = Annotated[str, Depends(require_maintainer)]
-
-
-async def _reads_as_maintainer(caller: Annotated[Caller | None, Depends(require_reader)]) -> bool:
-    return caller is not None and caller.is_maintainer
-
-
-ReadsAsMaintainer = Annotated[bool, Depends(_reads_as_maintainer)]
 
 
 async def authenticate_before_body(request: Request) -> None:

@@ -87,7 +87,7 @@ def _find(path: Path, options: ImportOptions) -> Iterable[_Found]:
     if task_file := gpumode.find_task(path):
         return gpumode.convert(task_file, options.name).items()
     if options.name is not None:
-        if path.suffix != ".py" or not path.is_file():
+        if path.suffix.lower() != ".py" or not path.is_file():
             raise KernelJudgeError(
                 f"A name is only for one Python file or a GPU MODE task, and {path} is neither."
             )
@@ -109,7 +109,7 @@ def _read_tables(files: list[Path]) -> dict[str, tables.Row]:
 def _in_python_files(path: Path) -> Iterator[_Found]:
     """Yields a Python file's problem or a folder's, as `--problems` would serve them."""
     if path.is_file():
-        files = {path.stem: path} if path.suffix == ".py" else {}
+        files = {path.stem: path} if path.suffix.lower() == ".py" else {}
     else:
         files = {name: file for name, file in find_files(path).items() if _may_be_problem(name, file)}
     for name, file in files.items():

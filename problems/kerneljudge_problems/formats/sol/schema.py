@@ -3,8 +3,7 @@
 import ast
 import json
 import keyword
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -19,6 +18,7 @@ from pydantic import (
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.base import Model
+from kerneljudge_problems.arithmetic import calculate
 from kerneljudge_problems.parser import parse
 
 M = TypeVar("M", bound=Model)
@@ -38,18 +38,6 @@ Dtype = Literal[
     "int8",
     "bool",
 ]
-
-_OPERATORS: dict[type[ast.AST], Callable[..., float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-}
 
 
 def _check_name(name: str) -> str:
@@ -184,15 +172,15 @@ def validate(model: type[M], value: object, where: object) -> M:
 
 def _whole_value(name: str, expression: str, values: Mapping[str, int]) -> int:
     def value_of(node: ast.expr) -> float:
-        match node:  # In floats, a huge power overflows at once.
+        match node:
             case ast.Constant(value=int() | float() as number):
                 return float(number)
             case ast.Name(id=axis) if axis in values:
                 return float(values[axis])
-            case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value_of(operand))
-            case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value_of(left), value_of(right))
+            case ast.UnaryOp(op=ast.UAdd() | ast.USub() as sign, operand=operand):
+                return -value_of(operand) if isinstance(sign, ast.USub) else value_of(operand)
+            case ast.BinOp(op=op, left=left, right=right):
+                return calculate(op, value_of(left), value_of(right))
         raise SyntaxError
 
     try:
