@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -107,9 +108,15 @@ def natural_order(name: str) -> str:
 def check_request(request: SubmissionRequest, problem: ProblemFile) -> None:
     """Raises if a request asks for something that its problem lacks."""
     if request.sweep and not problem.declaration.sweep:
-        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep.")
+        hint = f"Of the bundled problems, these have one: {_bundled_with_sweeps()}."
+        raise KernelJudgeError(f"The problem {request.problem!r} has no sweep. {hint}")
     if objection := objection_to(request, problem, ["cuda", "cpu"]):
         raise KernelJudgeError(objection)
+
+
+@cache
+def _bundled_with_sweeps() -> str:
+    return ", ".join(name for name, problem in Catalogue().read_all().items() if problem.declaration.sweep)
 
 
 def summary_of(name: str, problem: ProblemFile) -> ProblemSummary:

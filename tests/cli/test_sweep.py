@@ -62,7 +62,7 @@ def test_pytorch_can_be_swept_alone_and_the_report_says_why_cutlass_is_left_out(
 
 
 def test_a_problem_without_a_sweep_is_refused_at_once(service):
-    with pytest.raises(RequestRefused, match="These have one: matmul_square, matmul_transformer"):
+    with pytest.raises(RequestRefused, match="these have one: matmul_square, matmul_transformer"):
         service[1].submit(SubmissionRequest(problem="softmax", source="x = 1", sweep=True))
 
 

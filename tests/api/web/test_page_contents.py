@@ -129,7 +129,7 @@ def test_a_cookie_opens_only_the_pages_and_ends_with_signing_out_or_its_time(api
     def sign_in(secret=key, target="/queue", **headers):
         return api.post("/login", data={"key": secret, "next": target}, headers=headers)
 
-    assert [sign_in(secret).status_code for secret in ("", "wrong", "for-workers")] == [401] * 3
+    assert [sign_in(secret).status_code for secret in ("", "wrong", "for-workers")] == [400] * 3
     assert [sign_in(Origin="http://elsewhere").status_code, sign_in("k" * 20_000).status_code] == [403, 413]
     targets = ["/queue?a=1", "//elsewhere", "/\\elsewhere", "https://elsewhere", "/\t/elsewhere"]
     assert [sign_in(target=target).headers["Location"] for target in targets] == ["/queue?a=1", *"////"]

@@ -98,7 +98,7 @@ async def sign_in(request: Request, service: ServiceDep, _: AnyViewer) -> Respon
     if credential is None or credential.role is Role.WORKER:
         cause = "is wrong, or was revoked" if credential is None else "is a worker's, and opens no page"
         request.state.sign_in_notice = f"That key {cause}."
-        return sign_in_page(request, 401, target)
+        return sign_in_page(request, 400, target)
     response = RedirectResponse(target if _LOCAL_PATH.fullmatch(target) else "/", 303)
     cookie, lifetime_s = await service.write(sign_ins.start, secret), int(sign_ins.LIFETIME.total_seconds())
     response.set_cookie(
