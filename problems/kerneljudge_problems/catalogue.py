@@ -58,10 +58,15 @@ class Catalogue:
         check_name(name, self._paths[name])
         return read_problem(read_source(self._paths[name]), name)
 
-    def read_all(self, note: Callable[[str], None] = lambda _: None) -> dict[str, ProblemFile]:
-        """Returns the problems in natural order. `note` is told what is wrong with each broken one."""
+    def read_all(
+        self, note: Callable[[str], None] = lambda _: None, prefix: str = ""
+    ) -> dict[str, ProblemFile]:
+        """Returns the problems whose names begin with `prefix`, in natural order.
+
+        `note` is told what is wrong with each broken one.
+        """
         problems = {}
-        for name in sorted(self._paths, key=natural_order):
+        for name in sorted((name for name in self._paths if name.startswith(prefix)), key=natural_order):
             try:
                 problems[name] = self.get(name)
             except KernelJudgeError as error:

@@ -120,3 +120,15 @@ def test_the_command_takes_files_and_prefixes_and_exits_by_the_faults(tmp_path):
     assert (good.returncode, json.loads(good.stdout)["checks"][0]["problem"]) == (0, "set/relu"), good.stderr
     bad = run_command("problems", "check", tmp_path / "_zero.py", *options)
     assert (bad.returncode, "fault: The case: zeros would pass." in bad.stdout) == (1, True)
+
+
+def test_a_broken_file_fails_the_command_only_if_it_is_among_those_to_check(tmp_path):
+    for folder in ("set", "other"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "relu.py").write_text(RELU)
+    (tmp_path / "set/broken.py").write_text(RELU + "def (")
+    options = ["--problems", tmp_path, "--device", "cpu"]
+    bad = run_command("problems", "check", "set", *options)
+    assert (bad.returncode, "set/broken" in bad.stderr, "set/relu passes" in bad.stdout) == (1, True, True)
+    good = run_command("problems", "check", "other", *options)
+    assert (good.returncode, "broken" in good.stderr) == (0, False)

@@ -33,14 +33,18 @@ def check(
 ) -> None:
     """Check on this machine that problems can tell right kernels from wrong. Exits with 1 if one cannot."""
     settings = options.load_settings(device=device and device.value, problems_dir=problems)
-    catalogue, chosen = Catalogue.of(settings), {}
-    known = catalogue.read_all(warn)
-    for name in names or known:
+    catalogue, broken = Catalogue.of(settings), []
+
+    def note_broken(fault: str) -> None:
+        warn(fault)
+        broken.append(fault)
+
+    chosen = {} if names else catalogue.read_all(note_broken)
+    for name in names or []:
         if (text := problem_text(name)) is not None:
             chosen[name] = read_problem(text, name)
         else:
-            with_prefix = [other for other in known if other.startswith(f"{name.rstrip('/')}/")]
-            chosen |= {other: catalogue.get(other) for other in with_prefix or [name]}
+            chosen |= catalogue.read_all(note_broken, f"{name.rstrip('/')}/") or {name: catalogue.get(name)}
 
     options.require_worker()
     from kerneljudge_worker.device.nvml import choose_devices
@@ -59,7 +63,7 @@ def check(
     else:
         for report in checks:
             _print_check(report, judge.environment.hardware)
-    raise typer.Exit(1 if any(report.faults for report in checks) else 0)
+    raise typer.Exit(1 if broken or any(report.faults for report in checks) else 0)
 
 
 def _print_check(report: ProblemCheck, hardware: str) -> None:
