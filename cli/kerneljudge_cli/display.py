@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerneljudge import Submission
 from kerneljudge.models.boards import Leaderboard, Overall
 from kerneljudge.models.cases import CaseResult
 from kerneljudge.models.results import Result
+from kerneljudge.models.submissions import Submission
 from kerneljudge_problems.statement import describe_case
 
 # Markup is off because names and messages are untrusted.

@@ -66,17 +66,10 @@ class Admission:
 
     def _why_unranked(self, row: AnyRow, version: str, arrival: Arrival) -> Unranked | None:
         if version != lookup.default_version(row):
-            if not self._has_version(row, version, is_maintainer=arrival.is_maintainer):
-                raise lookup.no_such_version(row.name, version)
-            lookup.parsed(self._db, row.name, version)  # Raises if its text is not stored.
-            is_trial = not self._has_version(row, version, is_maintainer=False)
+            lookup.get_version(self._db, row, version, is_maintainer=arrival.is_maintainer)  # May raise.
+            is_trial = not lookup.has_version(self._db, row, version, is_maintainer=False)
             if not is_trial and lookup.is_public(row, arrival.at):
                 return Unranked.OTHER_VERSION
             return Unranked.TRIAL
         by_state = {ProblemState.OPEN: None, ProblemState.CLOSED: Unranked.LATE}
         return by_state.get(lookup.state_of(row, arrival.at), Unranked.TRIAL)
-
-    def _has_version(self, row: AnyRow, version: str, *, is_maintainer: bool) -> bool:
-        return any(
-            one.version == version for one in lookup.versions(self._db, row, is_maintainer=is_maintainer)
-        )

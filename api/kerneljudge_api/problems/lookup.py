@@ -56,18 +56,15 @@ def is_available(row: AnyRow, at: datetime | None = None, *, is_maintainer: bool
     return state_of(row, at) is not ProblemState.RETIRED if is_maintainer else is_public(row, at)
 
 
-def get(db: Connection, name: str, *, is_maintainer: bool) -> AnyRow:
-    """Returns a problem that is available to the caller, or raises `UnknownProblem`."""
+def get(db: Connection, name: str, *, is_maintainer: bool, or_retired: bool = False) -> AnyRow:
+    """Returns a problem that is available to the caller, or raises `UnknownProblem`.
+
+    `or_retired` is for leaderboards, which remain when their problem is retired.
+    """
     row = find(db, name)
-    if row is None or not is_available(row, is_maintainer=is_maintainer):
+    if row is None or not (is_available(row, is_maintainer=is_maintainer) or (or_retired and row.retired_at)):
         raise unavailable(name, row, similar_names(db, name, is_maintainer=is_maintainer))
     return row
-
-
-def get_with_boards(db: Connection, name: str, *, is_maintainer: bool) -> AnyRow:
-    """Like `get`, but also returns a retired problem, since its leaderboards remain."""
-    row = find(db, name)
-    return row if row is not None and row.retired_at else get(db, name, is_maintainer=is_maintainer)
 
 
 def unavailable(name: str, row: AnyRow | None, similar: Sequence[str]) -> UnknownProblem:
@@ -139,13 +136,25 @@ def versions(db: Connection, row: AnyRow, *, is_maintainer: bool) -> list[Proble
     ]
 
 
+def has_version(db: Connection, row: AnyRow, version: str, *, is_maintainer: bool) -> bool:
+    """Whether the problem has had that version, and the caller may see it."""
+    return any(one.version == version for one in versions(db, row, is_maintainer=is_maintainer))
+
+
+def get_version(db: Connection, row: AnyRow, version: str, *, is_maintainer: bool) -> ProblemFile:
+    """Returns that version of the problem. Raises if the caller may not see it, or its text is not stored."""
+    if not has_version(db, row, version, is_maintainer=is_maintainer):
+        raise no_such_version(row.name, version)
+    return parsed(db, row.name, version)
+
+
 def check_board_version(db: Connection, row: AnyRow, version: str, *, is_maintainer: bool) -> None:
     """Raises unless the version has a leaderboard, or is one that the caller may see."""
     on_a_board = select(entries.c.evaluation).where(
         entries.c.problem == row.name, entries.c.problem_version == version
     )
-    known = (one.version for one in versions(db, row, is_maintainer=is_maintainer))
-    if version not in known and db.scalar(on_a_board.limit(1)) is None:
+    is_known = has_version(db, row, version, is_maintainer=is_maintainer)
+    if not is_known and db.scalar(on_a_board.limit(1)) is None:
         raise no_such_version(row.name, version)
 
 

@@ -69,7 +69,9 @@ def _apply(tx: Transaction, push: Push) -> PushedProblem:
     row = lookup.find(tx.db, name)
     if problem is None:
         row = row if row and update.version else lookup.get(tx.db, name, is_maintainer=True)
-        problem = _stored_version(tx, row, update.version) if update.version else None
+        problem = (
+            lookup.get_version(tx.db, row, update.version, is_maintainer=True) if update.version else None
+        )
     times = _new_times(tx, row, update)
     row = row or store.create(tx, name)
     outcome = "unchanged" if problem is None else _set_text(tx, row, problem, update)
@@ -81,12 +83,6 @@ def _apply(tx: Transaction, push: Push) -> PushedProblem:
         detail = [f"{outcome}: {version}", *(f"{key} {time or 'none'}" for key, time in times.items())]
         tx.log_action("put_problem", name, ", ".join(detail))
     return PushedProblem.model_validate({"name": name, "outcome": outcome, "version": version})
-
-
-def _stored_version(tx: Transaction, row: AnyRow, version: str) -> ProblemFile:
-    if all(known.version != version for known in lookup.versions(tx.db, row, is_maintainer=True)):
-        raise lookup.no_such_version(row.name, version)
-    return lookup.parsed(tx.db, row.name, version)
 
 
 def _set_text(tx: Transaction, row: AnyRow, problem: ProblemFile, update: ProblemUpdate) -> str:

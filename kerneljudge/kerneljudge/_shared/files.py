@@ -29,6 +29,11 @@ def read_source(path: Path) -> str:
         raise KernelJudgeError(f"{path} is not UTF-8 text; save it as UTF-8. ({error})") from error
 
 
+def as_read_from_file(text: str) -> str:
+    """Returns text from elsewhere as `read_source` would, so that a problem has one version from both."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_lines(path: Path) -> list[str]:
     """Returns the lines of a JSON Lines file. Bytes that are not text spoil only their own line."""
     data = _read_bytes(path)

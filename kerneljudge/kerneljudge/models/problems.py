@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from kerneljudge._shared.files import as_read_from_file
 from kerneljudge.models.base import Model
 from kerneljudge.models.cases import Parameters
 from kerneljudge.models.results import Device
@@ -128,10 +129,9 @@ class ProblemList(Model):
 
 
 def _check_text(text: str) -> str:
-    """Returns the text as it would be read from a file, so that it has the same version."""
     if "\0" in text:
         raise ValueError("contains a NUL character; send the text of a Python file")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return as_read_from_file(text)
 
 
 class ProblemUpdate(Model):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kerneljudge._shared.files import read_lines, read_parquet
+from kerneljudge._shared.files import as_read_from_file, read_lines, read_parquet
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge_problems.declaration import MODULE_ENTRY
 from kerneljudge_problems.parser import declares_problem
@@ -105,7 +105,7 @@ def _text_in(row: dict[str, Any], column: str) -> str:
 
 def _problem_text(code: str, entry: object) -> str:
     """Returns the text as it would be read from a file, with a declaration if its class needs one."""
-    code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    code = as_read_from_file(code)
     if entry in (None, "", MODULE_ENTRY) or declares_problem(code):
         return code
     return code.rstrip("\n") + "\n" + _DECLARATION.format(str(entry).strip())

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from kerneljudge_api.web.pages.rendering import base_url, render_page
+from kerneljudge_api.web.dependencies import ServiceDep
+from kerneljudge_api.web.pages.rendering import Frame, as_response, render
 from kerneljudge_api.web.pages.viewers import AnyViewer
 
 router = APIRouter(include_in_schema=False)
@@ -52,15 +53,20 @@ class Route(NamedTuple):
 
 
 @router.get("/docs")
-async def reference(request: Request, _: AnyViewer) -> Response:
-    document = request.app.openapi()
-    reader = _DocumentReader(document["components"]["schemas"], base_url(request))
+async def reference(request: Request, service: ServiceDep, _: AnyViewer) -> Response:
+    frame = Frame.of(request)
+    page = await service.response_cache.get(None, frame, lambda _: _render(request.app.openapi(), frame))
+    return as_response(request, page)
+
+
+def _render(document: _Schema, frame: Frame) -> str:
+    reader = _DocumentReader(document["components"]["schemas"], frame.url)
     sections: dict[str, list[Route]] = {heading: [] for heading in _SECTIONS.values()}
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             if heading := _SECTIONS.get(operation["tags"][0]):
                 sections[heading].append(reader.route(method.upper(), path, operation))
-    return await render_page(request, "reference", sections=sections, models=reader.models())
+    return render("reference", frame, sections=sections, models=reader.models())
 
 
 class _DocumentReader:

@@ -44,7 +44,7 @@ class BoardRequest(NamedTuple):
 
     def resolve(self, db: Connection) -> tuple[AnyRow, BoardQuery]:
         """Returns the problem's row and the board's query. Raises if the caller cannot see such a board."""
-        row = lookup.get_with_boards(db, self.problem, is_maintainer=self.is_maintainer)
+        row = lookup.get(db, self.problem, is_maintainer=self.is_maintainer, or_retired=True)
         if self.version:
             lookup.check_board_version(db, row, self.version, is_maintainer=self.is_maintainer)
         # A draft of a retired problem does not make its boards outdated, and is not for users to learn of.

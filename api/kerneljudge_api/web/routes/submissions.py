@@ -82,7 +82,9 @@ async def get_submission(
 @router.delete("/submissions/{submission_id}")
 async def cancel_submission(submission_id: SubmissionId, service: ServiceDep, caller: User) -> Submission:
     """Cancel a submission that is queued or running. One that is done gives 409."""
-    caller.check_owns(caller.redact(await service.get_submission(submission_id)).submitter)
+    submission = await service.get_submission(submission_id)
+    caller.check_knows_of(submission)
+    caller.check_owns(submission.submitter)
     await service.write_as(caller.actor, cancellation.cancel, submission_id)
     return await service.get_submission(submission_id)
 
