@@ -3,6 +3,6 @@
 It never runs a submission's code and never imports torch. It trusts its settings and its database, accepts
 verdicts only from authenticated workers, and treats all that users send as untrusted.
 
-Each layer imports only from those after it: `server`, `app`, `web`, `workers`, `rescoring`, `service`,
-`auth`, `submissions`, `boards`, `queue`, `db`.
+Each layer imports only from those after it: `server`, `app`, `web`, `workers`, `pruning`, `rescoring`,
+`service`, `auth`, `submissions`, `problems`, `boards`, `queue`, `db`.
 """

@@ -39,8 +39,11 @@ class DiskFull(KernelJudgeError):
     """There is too little disk space to store the request."""
 
     def __init__(self) -> None:
-        super().__init__("The service's disk is full, so nothing was stored. Its operator has to make room.")
+        super().__init__(
+            "The service's disk is full, or too full for this request, so nothing was stored. "
+            "Its operator has to make room."
+        )
 
 
 class Unavailable(KernelJudgeError):
-    """This process cannot use the database."""
+    """This process cannot serve the request for now, as when it cannot use the database."""

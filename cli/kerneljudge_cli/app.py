@@ -17,6 +17,7 @@ from kerneljudge_cli.commands import (
     judged_code,
     keys,
     maintenance,
+    prune,
     queries,
     serve,
 )
@@ -55,6 +56,7 @@ app.command()(maintenance.reinstate)
 app.command()(maintenance.replay)
 app.add_typer(keys.app, name="keys")
 app.command()(keys.actions)
+app.command()(prune.prune)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(demo.demo)

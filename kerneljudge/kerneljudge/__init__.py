@@ -32,6 +32,7 @@ from kerneljudge.models.problems import (
     PushedProblem,
     Series,
 )
+from kerneljudge.models.pruning import PruneReport
 from kerneljudge.models.rescores import (
     Change,
     ChangeKind,
@@ -84,6 +85,7 @@ __all__ = [
     "ProblemState",
     "ProblemSummary",
     "ProblemVersion",
+    "PruneReport",
     "Purpose",
     "PushedProblem",
     "QueueState",

@@ -59,6 +59,8 @@ class Settings(ClientSettings):
     """Who may see source code: only maintainers, also its submitter, or everyone who can read verdicts."""
     public_boards: bool = False
     """Whether the problems' statements and the leaderboards can be read without a key."""
+    public_reads_per_minute: NonNegativeInt = 6000
+    """The quota on such reading, for each client's address. With 0 there is none."""
     contact: str | None = None
     """What the web pages tell a visitor about how to get a key, in Markdown."""
     redis_url: str | None = Field(default=None, repr=False)
@@ -79,6 +81,8 @@ class Settings(ClientSettings):
     """The seconds that a worker may go without a heartbeat before its jobs are given to another."""
     hardware_patience_s: NonNegativeFloat = 600
     """The seconds that jobs wait for hardware whose workers have gone, before they become `unsupported`."""
+    prune_after_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
+    """The age at which the API deletes finished submissions that nothing needs. By default it never does."""
     min_free_mb: NonNegativeInt = 128
     """The free disk space, in MiB, below which no new work is taken.
 

@@ -13,7 +13,6 @@ from kerneljudge.settings import Settings
 from kerneljudge.version import RELEASE
 from kerneljudge_api.db.engine import open_database
 from kerneljudge_api.problems import files
-from kerneljudge_api.queue.lanes import parse_lane
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 from kerneljudge_api.server import ApiServer, listen
 from kerneljudge_problems.catalogue import Catalogue
@@ -96,8 +95,8 @@ class Api(httpx.Client):
     def take(self, expected_id=None):
         """Leases the next job through the scheduler, on whichever hardware it wants. Or returns None."""
         with self.service.database.engine.connect() as db:
-            upcoming = FairScheduler(db, 1).choose(FreeSlot(holder="", hardware=None))
-        job = upcoming and self.worker.take(hardware=parse_lane(upcoming.line).hardware)
+            upcoming = FairScheduler(db, self.service.turns, 1).choose(FreeSlot(holder="", hardware=None))
+        job = upcoming and self.worker.take(hardware=upcoming.lane.hardware)
         assert expected_id in (None, job and job.id), "Another job is ahead of it in the queue."
         return job
 
@@ -150,6 +149,11 @@ class FakeWorker:
         """Leases the next job that suits it. None if there is none."""
         response = self._post("next", hardware=hardware or self._hardware, **options).raise_for_status()
         return Job(**response.json()) if response.content else None
+
+    def start(self, job_id, attempt=1, **options):
+        """Starts that job, as if it had been dequeued. None if the API refuses."""
+        response = self._post(f"{job_id}/start", attempt=attempt, hardware=self._hardware, **options)
+        return None if response.status_code == 409 else Job(**response.raise_for_status().json())
 
     def heartbeat(self, *held, **fields):
         """Sends a heartbeat that lists those jobs. Returns the ids of the ones that it has lost."""

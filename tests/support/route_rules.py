@@ -19,11 +19,12 @@ RULES = [
     (MAINTAINERS, "GET", "/v1/rescores /v1/rescores/{} /v1/keys /v1/actions"),
     (MAINTAINERS, "POST", "/v1/rescores /v1/rescores/{}/publish /v1/rescores/{}/rollback"),
     (MAINTAINERS, "POST", "/v1/submissions/{}/disqualify /v1/submissions/{}/reinstate"),
-    (MAINTAINERS, "POST", "/v1/evaluations/{}/replay /v1/keys /v1/keys/{}/quota"),
+    (MAINTAINERS, "POST", "/v1/evaluations/{}/replay /v1/keys /v1/keys/{}/quota /v1/prune"),
     (MAINTAINERS, "DELETE", "/v1/rescores/{} /v1/keys/{} /v1/problems/{}"),
     (MAINTAINERS, "PUT", "/v1/problems /v1/problems/{}"),
     (WORKERS, "GET", "/v1/jobs/greeting"),
-    (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next /v1/jobs/{}/result /v1/jobs/{}/failure"),
+    (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next"),
+    (WORKERS, "POST", "/v1/jobs/{}/start /v1/jobs/{}/result /v1/jobs/{}/failure"),
 ]
 ALLOWED = {(method, path): roles for roles, method, paths in RULES for path in paths.split()}
 

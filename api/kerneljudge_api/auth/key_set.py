@@ -18,7 +18,7 @@ from kerneljudge_api.db.transactions import Database
 from kerneljudge_api.queue.lanes import NO_ACCOUNT, Account
 
 KEYS_TOPIC = "keys"
-"""The topic that is notified when a key is created or revoked."""
+"""The topic that is notified when a key is created, limited or revoked."""
 _MAX_AGE_S = 1  # So this is how late a revocation can take effect, if another process made it.
 
 
@@ -32,6 +32,7 @@ class Credential:
     account: Account = NO_ACCOUNT
     key_id: str | None = None
     """The id of a stored key. None for a token of the settings, which has no quotas and is never listed."""
+    reads_per_minute: int | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ def read_key_set(db: Connection) -> KeySet:
     revision = _read_revision(db)
     rows = db.execute(select(keys)).all()
     valid = {
-        row.digest: Credential(Role(row.role), row.name, Account(row.team, row.number), row.id)
+        row.digest: Credential(
+            Role(row.role), row.name, Account(row.team, row.number), row.id, row.reads_per_minute
+        )
         for row in rows
         if row.revoked_at is None
     }

@@ -41,6 +41,7 @@ def set_quota(tx: Transaction, key_id: str, quota: Quota) -> Key:
     }
     if limits:
         tx.db.execute(update(keys).where(K.number == row.number).values(**limits, **refills))
+        _bump_revision(tx)
         tx.log_action("set_quota", key_id, quota.model_dump_json(exclude_unset=True))
     return Key(**row._asdict() | limits)
 

@@ -64,8 +64,9 @@ class ResponseCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._entries = LRUCache[Hashable, _CacheEntry](_MAX_BYTES, _size_in_bytes)
-        self._lock = threading.Lock()  # The event loop and the reader threads share the entries.
-        self._generation = 0  # Rises when any board changes, and is odd while a change is being committed.
+        self._lock = threading.Lock()  # The event loop, the readers and the writers share all of this.
+        self._generation = 0  # Rises when any board changes.
+        self._commits_in_progress = 0
 
     async def get(self, problem: str | None, key: Hashable, render: Callable[[Connection], str]) -> Document:
         """Returns the document for `key`, and calls `render` if the cached one is out of date.
@@ -73,28 +74,33 @@ class ResponseCache:
         `render` must depend only on `key`, on the problems, and on that problem's boards or, if `problem` is
         None, all boards.
         """
-        generation, started = self._generation, time.monotonic()
+        started = time.monotonic()
         with self._lock:
+            generation, is_settled = self._generation, not self._commits_in_progress
             entry = self._entries.get(key)
         if entry and entry.checked_generation == generation and started - entry.checked_at < _MAX_AGE_S:
             return entry.document
         entry = await self._database.read(self._refresh, problem, key, render)
-        if generation % 2 == 0:
+        if is_settled:
             entry.checked_generation, entry.checked_at = generation, started
         return entry.document
 
     def invalidate(self) -> None:
-        """Has every document checked again. Call it when another process has changed a board."""
-        self._generation += 2
+        """Has every document checked again. Call it when a board has changed."""
+        with self._lock:
+            self._generation += 1
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
         """Wraps a commit that changes a board. Nothing is served unchecked until the change has been seen."""
-        self._generation += 1
+        with self._lock:
+            self._generation += 1
+            self._commits_in_progress += 1
         try:
             yield
         finally:
-            self._generation += 1
+            with self._lock:
+                self._commits_in_progress -= 1
 
     def _refresh(
         self, db: Connection, problem: str | None, key: Hashable, render: Callable[[Connection], str]

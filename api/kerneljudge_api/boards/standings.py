@@ -6,7 +6,8 @@ one for that problem version and hardware, so the boards of earlier versions sta
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import (
@@ -15,6 +16,7 @@ from sqlalchemy import (
     FromClause,
     and_,
     bindparam,
+    case,
     delete,
     exists,
     insert,
@@ -36,6 +38,7 @@ from kerneljudge_api.db.schema import (
     problems,
     rescores,
     shown,
+    state,
     submissions,
 )
 from kerneljudge_api.db.transactions import Transaction
@@ -56,6 +59,8 @@ _TOP = _TOP.limit(bindparam("count"))
 _EVALUATOR = select(E.evaluator).where(E.number == Entry.evaluation).scalar_subquery()
 _EVALUATORS_OF_TOP = _TOP.with_only_columns(Entry.evaluation, _EVALUATOR)
 _SUBMITTERS_BEST = _BEST.where(Entry.submitter == bindparam("submitter"))
+_LOCK_PROBLEMS = select(problems.c.name).where(problems.c.name.in_(bindparam("names", expanding=True)))
+_LOCK_PROBLEMS = _LOCK_PROBLEMS.order_by(problems.c.name).with_for_update(key_share=True)
 _READY_TO_SHOW = (
     select(problems.c.name, problems.c.version)
     .join(shown, shown.c.problem == problems.c.name)
@@ -122,25 +127,50 @@ def enter_if_best(tx: Transaction, board: Board, standing: Standing) -> None:
 
 
 def compute_entries(
-    db: Connection, board: Board, *, submitter: str | None = None, as_if_published: int = NO_RESCORE
+    db: Connection, board: Board, *conditions: ColumnElement[bool], as_if: Mapping[int, bool] | None = None
 ) -> list[Standing]:
-    """Computes from the evaluations what the board's entries should be. It stores nothing.
+    """Computes from the matching submissions what the board's entries should be. It stores nothing.
 
-    The re-score numbered `as_if_published` is treated as published.
+    `as_if` says, by a re-score's number, whether to treat it as published.
     """
+    return improvements(ranked_standings(db, board, *conditions, as_if=as_if))
+
+
+def ranked_standings(
+    db: Connection, board: Board, *conditions: ColumnElement[bool], as_if: Mapping[int, bool] | None = None
+) -> Iterator[Standing]:
+    """Yields the standing of each matching submission that is ranked on the board, the oldest first."""
     later = evaluations.alias("later")
     replaced = exists().where(
         later.c.submission == E.submission,
         later.c.rescore > E.rescore,
-        (later.c.problem_version == E.problem_version) & (later.c.hardware == E.hardware),
-        _is_in_effect(later, as_if_published),
+        # Compared as one text, so that the database looks up the submission and not the whole board.
+        later.c.problem_version + later.c.hardware == board.problem_version + board.hardware,
+        _is_in_effect(later, as_if),
     )
     query = _FROM_EVALUATIONS.where(
-        _is_on_board(evaluations, board), E.ranked, _is_in_effect(evaluations, as_if_published)
+        _is_on_board(evaluations, board), E.ranked, _is_in_effect(evaluations, as_if)
     )
-    query = query.where(S.disqualified.is_(None), ~replaced).order_by(S.finished_at, S.number)
-    rows = db.execute(query if submitter is None else query.where(S.submitter == submitter))
-    return improvements(map(Standing._make, rows))
+    query = query.where(S.disqualified.is_(None), ~replaced, *conditions).order_by(S.finished_at, S.number)
+    return map(Standing._make, db.execute(query))
+
+
+def submissions_judged_since(db: Connection, board: Board, since: datetime) -> set[int]:
+    """Returns the submissions that have got a result on the board since then, other than from a re-score."""
+    query = select(E.submission).where(_is_on_board(evaluations, board), E.finished_at >= since)
+    return set(db.scalars(query.where(E.rescore + 0 == NO_RESCORE)))  # The sum keeps that index out of use.
+
+
+def count_rebuilds(db: Connection) -> int:
+    """Returns a number that rises whenever any board changes other than by a new entry."""
+    count: int = db.execute(select(state.c.rebuilds)).scalar_one()
+    return count
+
+
+def lock_boards(tx: Transaction, names: Collection[str | None]) -> None:
+    """Keeps other transactions from changing these problems' boards. SQLite has only one at a time anyway."""
+    if tx.db.dialect.name != "sqlite" and any(names):
+        tx.db.execute(_LOCK_PROBLEMS, {"names": list(filter(None, names))}).all()
 
 
 def replace_entries(
@@ -149,12 +179,14 @@ def replace_entries(
     """Replaces the board's entries, or only that submitter's, with `improved`."""
     old = delete(entries).where(_is_on_board(entries, board))
     tx.db.execute(old if submitter is None else old.where(Entry.submitter == submitter))
+    tx.db.execute(update(state).values(rebuilds=state.c.rebuilds + 1))
     _insert_entries(tx, board, improved)
 
 
 def rebuild(tx: Transaction, board: Board, submitter: str | None = None) -> None:
     """Recomputes and stores the board's entries, or only that submitter's."""
-    replace_entries(tx, board, compute_entries(tx.db, board, submitter=submitter), submitter)
+    whose = [] if submitter is None else [S.submitter == submitter]
+    replace_entries(tx, board, compute_entries(tx.db, board, *whose), submitter)
 
 
 def refresh_submission(tx: Transaction, submission: int, submitter: str) -> None:
@@ -187,7 +219,7 @@ def boards_of(db: Connection, condition: ColumnElement[bool]) -> list[Board]:
 
 def update_current_results(tx: Transaction, condition: ColumnElement[bool]) -> None:
     """Makes each matching submission's latest evaluation in effect its current one."""
-    in_effect = select(E.number).where(E.submission == S.number, _is_in_effect(evaluations, NO_RESCORE))
+    in_effect = select(E.number).where(E.submission == S.number, _is_in_effect(evaluations))
     newest = in_effect.order_by(E.rescore.desc()).limit(1).correlate(submissions).scalar_subquery()
     tx.db.execute(update(submissions).where(condition).values(evaluation=newest))
     copies = {name: E[name] for name in OUTCOME_COLUMNS}
@@ -245,9 +277,9 @@ def _is_on_board(table: FromClause, board: Board) -> ColumnElement[bool]:
     return and_(*(table.c[name] == value for name, value in board._asdict().items()))
 
 
-def _is_in_effect(table: FromClause, as_if_published: int) -> ColumnElement[bool]:
+def _is_in_effect(table: FromClause, as_if: Mapping[int, bool] | None = None) -> ColumnElement[bool]:
     """The condition that an evaluation is in effect."""
-    unpublished = select(rescores.c.number).where(
-        rescores.c.status != RescoreStatus.DONE, rescores.c.number != as_if_published
-    )
-    return table.c.counts & table.c.rescore.not_in(unpublished)
+    is_published: ColumnElement[bool] = rescores.c.status == RescoreStatus.DONE
+    if as_if:
+        is_published = case(dict(as_if), value=rescores.c.number, else_=is_published)
+    return table.c.counts & table.c.rescore.not_in(select(rescores.c.number).where(~is_published))

@@ -25,7 +25,7 @@ from sqlalchemy import (
     inspect,
     select,
 )
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from kerneljudge._shared.logs import without_secrets
 from kerneljudge.errors import KernelJudgeError
@@ -35,15 +35,17 @@ from kerneljudge_api.db.engine import (
     connect,
     explain_open_errors,
     migrate,
+    migration_transaction,
     read_transaction,
     schema_version,
     sqlite_file,
-    write_transaction,
 )
+from kerneljudge_api.db.failures import is_damage
 from kerneljudge_api.db.schema import metadata
 
 _PROBLEMS_TABLE = "imported_problems"
 _ROWS_PER_INSERT = 500
+_TABLES_OF_ANY_SCHEMA = {*metadata.tables, "workers", "teams"}
 
 
 class Backup(Model):
@@ -68,9 +70,7 @@ def back_up(settings: Settings, file: Path) -> Backup:
         _copy_database(settings, draft)
         with contextlib.closing(sqlite3.connect(draft)) as copy, copy:
             copy.execute(f"CREATE TABLE {_PROBLEMS_TABLE} (path TEXT PRIMARY KEY, content BLOB NOT NULL)")
-            paths = settings.imports_dir.rglob("*.py")
-            found = ((path.relative_to(settings.imports_dir).as_posix(), path.read_bytes()) for path in paths)
-            copy.executemany(f"INSERT INTO {_PROBLEMS_TABLE} VALUES (?, ?)", found)
+            copy.executemany(f"INSERT INTO {_PROBLEMS_TABLE} VALUES (?, ?)", _imported_files(settings))
         with draft.open("rb") as written:
             os.fsync(written.fileno())
         draft.rename(file)
@@ -87,7 +87,7 @@ def restore(settings: Settings, file: Path) -> Backup:
         with (
             _explain_errors("Cannot restore"),
             _engine_for(settings) as engine,
-            write_transaction(engine) as target,
+            migration_transaction(engine) as target,
         ):
             _drop_empty_tables(target)
             _copy_tables(source, target, backup.schema_version)
@@ -101,33 +101,55 @@ def restore(settings: Settings, file: Path) -> Backup:
 def _copy_database(settings: Settings, draft: Path) -> None:
     """Copies the configured database into the empty SQLite file `draft`."""
     with _engine_for(settings) as engine:
-        exists = (database_file := sqlite_file(engine)) is None or database_file.exists()
-        with read_transaction(engine) if exists else contextlib.nullcontext() as source:
-            if source is None or (schema := schema_version(source)) is None:
-                raise KernelJudgeError(
-                    "There is no database here. Name it with --data or KERNELJUDGE_DATABASE_URL."
-                )
-            if database_file is None:
-                with create_engine(f"sqlite:///{draft}", poolclass=NullPool).begin() as target:
-                    return _copy_tables(source, target, schema)
-        with engine.connect() as source:
-            source.exec_driver_sql("VACUUM INTO ?", (str(draft),))
-    return None
+        database_file = sqlite_file(engine)
+        unreadable = f"Cannot read the database {database_file or 'that KERNELJUDGE_DATABASE_URL names'}"
+        with contextlib.ExitStack() as stack:
+            with _explain_errors(unreadable):
+                exists = database_file is None or (database_file.exists() and database_file.stat().st_size)
+                source = stack.enter_context(read_transaction(engine)) if exists else None
+                if source is None or (schema := schema_version(source)) is None:
+                    raise KernelJudgeError(
+                        "There is no database here. Name it with --data or KERNELJUDGE_DATABASE_URL."
+                    )
+            try:
+                if database_file is None:
+                    with create_engine(f"sqlite:///{draft}", poolclass=NullPool).begin() as target:
+                        _copy_tables(source, target, schema)
+                else:
+                    source.connection.rollback()  # VACUUM makes a snapshot of its own.
+                    source.exec_driver_sql("VACUUM INTO ?", (str(draft),))
+            except DBAPIError as error:
+                if is_damage(error) or not isinstance(error.orig, sqlite3.Error):  # The draft is SQLite.
+                    raise KernelJudgeError(f"{unreadable}: {without_secrets(str(error.orig))}") from None
+                raise
+
+
+def _imported_files(settings: Settings) -> Iterator[tuple[str, bytes]]:
+    """Yields the relative path and the content of each file of an imported problem."""
+    for path in settings.imports_dir.rglob("*.py"):
+        with _explain_errors(f"Cannot read {path}"):
+            content = path.read_bytes()
+        yield path.relative_to(settings.imports_dir).as_posix(), content
 
 
 def _copy_tables(source: Connection, target: Connection, schema: str) -> None:
     """Creates the tables of that schema version in `target`, and copies every row of `source` into them."""
     migrate(target, schema)
-    for name, table in (tables := _reflect_tables(target)).items():
+    tables, is_postgresql = _reflect_tables(target), target.dialect.name == "postgresql"
+    if is_postgresql:  # Submissions and evaluations name each other, so neither can be copied first.
+        target.exec_driver_sql("SET CONSTRAINTS ALL DEFERRED")
+    for table in tables.values():
         target.execute(delete(table))  # A migration may have put a row there.
+    for name, table in tables.items():
         origin = Table(name, MetaData(), autoload_with=source)
         query = select(origin).order_by(*origin.primary_key).execution_options(yield_per=_ROWS_PER_INSERT)
         for rows in source.execute(query).mappings().partitions():
             target.execute(insert(table), [dict(row) for row in rows])
-    for name, table in tables.items() if target.dialect.name == "postgresql" else ():
-        if "number" in table.c:
+        if is_postgresql and "number" in table.c:
             sequence = func.pg_get_serial_sequence(name, "number")
             target.execute(select(func.setval(sequence, func.max(table.c.number))))
+    if is_postgresql:
+        target.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")
 
 
 def _drop_empty_tables(db: Connection) -> None:
@@ -143,13 +165,13 @@ def _drop_empty_tables(db: Connection) -> None:
             "Restore into a new one."
         )
     for name in tables.keys() | ({"alembic_version"} & set(inspect(db).get_table_names())):
-        Table(name, MetaData()).drop(db)
+        db.exec_driver_sql(f"DROP TABLE {name}{' CASCADE' if db.dialect.name == 'postgresql' else ''}")
 
 
 def _reflect_tables(db: Connection) -> dict[str, Table]:
     """Returns our tables by name, with the columns that they have in this database's schema version."""
     found = MetaData()
-    found.reflect(db, only=lambda name, _: name in metadata.tables)
+    found.reflect(db, only=lambda name, _: name in _TABLES_OF_ANY_SCHEMA)
     return dict(found.tables)
 
 
@@ -202,7 +224,8 @@ def _explain_errors(what: str) -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.Error, SQLAlchemyError) as error:
-        raise KernelJudgeError(f"{what}: {without_secrets(str(getattr(error, 'orig', error)))}") from None
+        cause = getattr(error, "strerror", None) or getattr(error, "orig", error)
+        raise KernelJudgeError(f"{what}: {without_secrets(str(cause))}") from None
 
 
 @contextlib.contextmanager

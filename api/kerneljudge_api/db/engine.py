@@ -12,7 +12,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, column, create_engine, event, make_url, select, table
-from sqlalchemy.exc import InternalError, OperationalError, SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from kerneljudge._shared.logs import without_secrets
 from kerneljudge.errors import KernelJudgeError
@@ -22,10 +22,13 @@ from kerneljudge_api.exceptions import Unavailable
 _log = logging.getLogger(__name__)
 
 READER_THREADS = 12
+WRITER_THREADS = 3
+"""How many writes of one process can run at once on PostgreSQL. SQLite has only one writer."""
 
 _SCHEMA = select(table("alembic_version", column("version_num")))
-_TAKE_WRITE_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'kjudge')})"
-# A process that is cut off finds out within seconds, and the server then releases its write lock.
+_LOCK_ID = int.from_bytes(b"kjudge")
+_MAX_IDLE_LOG_BYTES = 16 << 20
+# A process that is cut off finds out within seconds, and the server then releases its locks.
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
 _POSTGRESQL_TIMEOUTS |= {"keepalives_interval": 2, "keepalives_count": 3}
 _POSTGRESQL_OPTIONS = "-c idle_in_transaction_session_timeout=30s -c jit=off"
@@ -36,7 +39,9 @@ def open_database(settings: Settings) -> Engine:
     with explain_open_errors(settings):
         engine = connect(settings)
         try:
-            with write_transaction(engine) as db:
+            _check_not_emptied(sqlite_file(engine))
+            shrink_log(engine)
+            with migration_transaction(engine) as db:
                 migrate(db)
         except BaseException:
             engine.dispose()
@@ -54,36 +59,86 @@ def explain_open_errors(settings: Settings) -> Iterator[None]:
         raise KernelJudgeError(
             f"Cannot open the database {where}: {error}. For PostgreSQL, install kerneljudge[postgres]."
         ) from None
-    except (OSError, TypeError, ValueError, SQLAlchemyError) as error:
+    except (OSError, TypeError, ValueError, sqlite3.Error, SQLAlchemyError) as error:
         cause = without_secrets(str(getattr(error, "orig", error)))
         raise KernelJudgeError(f"Cannot open the database {where}: {cause}") from None
 
 
+def claim_sqlite_file(settings: Settings) -> contextlib.ExitStack:
+    """Keeps other API processes off an SQLite database until it is closed. They could not hear of our writes."""
+    claim = contextlib.ExitStack()
+    if (url := _url_of(settings)).get_backend_name() == "sqlite" and url.database:
+        file = Path(url.database).resolve()
+        # SQLite's own locking works on every system, and ends with the process.
+        lock = sqlite3.connect(f"{file}.lock", timeout=0, check_same_thread=False)
+        claim.callback(lock.close)
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            claim.close()
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise KernelJudgeError(
+                    f"Another service is using {file}. Choose another folder with --data, or use PostgreSQL to "
+                    "run several API processes."
+                ) from None
+            raise
+    return claim
+
+
 def connect(settings: Settings) -> Engine:
     """Returns an engine for the configured database, without migrating it."""
-    url = make_url(settings.database_url or _sqlite_url(settings.data_dir))
+    url = _url_of(settings)
     url = url.set(drivername="postgresql") if url.drivername == "postgres" else url
     if url.get_backend_name() == "postgresql":
         defaults = {name: str(value) for name, value in _POSTGRESQL_TIMEOUTS.items()} | {
             "options": _POSTGRESQL_OPTIONS
         }
         url = url.set(query={**defaults, **url.query})
-    engine = create_engine(url, hide_parameters=True, pool_size=READER_THREADS + 1)
+    engine = create_engine(url, hide_parameters=True, pool_size=READER_THREADS + WRITER_THREADS)
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _configure_sqlite)
     return engine
 
 
 @contextlib.contextmanager
-def write_transaction(engine: Engine) -> Iterator[Connection]:
-    """Opens a transaction that holds the write lock.
+def write_transaction(engine: Engine, *, is_exclusive: bool = True) -> Iterator[Connection]:
+    """Opens a transaction for writing.
 
-    Only one runs at a time among all processes, so a write can rely on what it has read.
+    An exclusive one runs alone among all processes, so it can rely on what it has read. On PostgreSQL the
+    others run side by side, and each must lock the rows that it relies on.
     """
+    take_lock = f"SELECT pg_advisory_xact_lock{'' if is_exclusive else '_shared'}({_LOCK_ID})"
     with engine.begin() as db:
         # SQLite's driver would begin only at the first change, and commit each change of the schema alone.
-        db.exec_driver_sql("BEGIN IMMEDIATE" if engine.dialect.name == "sqlite" else _TAKE_WRITE_LOCK)
+        db.exec_driver_sql("BEGIN IMMEDIATE" if engine.dialect.name == "sqlite" else take_lock)
         yield db
+
+
+@contextlib.contextmanager
+def migration_transaction(engine: Engine) -> Iterator[Connection]:
+    """Opens an exclusive transaction that may change the schema.
+
+    SQLite changes a table by copying it and dropping the old one, which foreign keys would take for deleting
+    its rows. So they are off, on a connection that is not used again.
+    """
+    if engine.dialect.name != "sqlite":
+        with write_transaction(engine) as db:
+            yield db
+        return
+    with engine.begin() as db:
+        db.detach()
+        db.exec_driver_sql("PRAGMA foreign_keys = OFF")
+        db.exec_driver_sql("BEGIN IMMEDIATE")
+        yield db
+
+
+def shrink_log(engine: Engine) -> None:
+    """Gives back the disk space of SQLite's write-ahead log, if it can. A failed write leaves it taken."""
+    if engine.dialect.name == "sqlite":
+        with engine.connect() as db, contextlib.suppress(DBAPIError):
+            db.detach()
+            db.exec_driver_sql("PRAGMA busy_timeout = 100")
+            db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 @contextlib.contextmanager
@@ -142,25 +197,31 @@ def sqlite_file(engine: Engine) -> Path | None:
     return Path(engine.url.database) if engine.dialect.name == "sqlite" and engine.url.database else None
 
 
-def describe_failure(error: Exception) -> str | None:
-    """Returns a message if the error is due to the database's state, and None if it may be a bug."""
-    if isinstance(error, OperationalError | InternalError):
-        return f"The database failed: {error.orig}"
-    return str(error) if isinstance(error, Unavailable) else None
-
-
 def _alembic_config() -> Config:
     config = Config()
     config.set_main_option("script_location", "kerneljudge_api.db:migrations")
     return config
 
 
-def _sqlite_url(folder: Path) -> URL:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return URL.create("sqlite", database=str(folder / "kerneljudge.db"))
+def _url_of(settings: Settings) -> URL:
+    if settings.database_url:
+        return make_url(settings.database_url)
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return URL.create("sqlite", database=str(settings.data_dir / "kerneljudge.db"))
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA busy_timeout = 30000")
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")  # What was acknowledged survives a power cut.
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute(f"PRAGMA journal_size_limit = {_MAX_IDLE_LOG_BYTES}")
+
+
+def _check_not_emptied(file: Path | None) -> None:
+    """Refuses a file of 0 bytes. SQLite would take it for a new database, which has no keys."""
+    if file is not None and file.exists() and file.stat().st_size == 0:
+        raise KernelJudgeError(
+            f"The database {file} has 0 bytes, so its content is lost. Run `kerneljudge restore` with a "
+            "backup, or delete the file to start a new service without keys."
+        )

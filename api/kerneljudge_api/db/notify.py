@@ -1,25 +1,41 @@
 """Notifications between API processes that share one PostgreSQL database, through LISTEN and NOTIFY.
 
-A notification lists topics. A topic names what has changed: the id of a submission, evaluation, batch or
-re-score, or a word such as `queue`.
+They are passed on in memory, and write no row.
 """
 
 import contextlib
 import logging
 import secrets
 import threading
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, Engine, bindparam, func, select
+
+from kerneljudge.models.base import Model
+from kerneljudge.models.worker_protocol import Heartbeat
 
 _log = logging.getLogger(__name__)
 
 ALL_TOPICS = "*"
 """The topic which says that anything may have changed."""
 _CHANNEL = "kerneljudge"
-_MAX_TOPICS = 200  # A notification holds at most 8,000 bytes.
-_POLL_INTERVAL_S = 0.1
+_NOTIFY = select(func.pg_notify(_CHANNEL, bindparam("payload")))
+_MAX_PART_CHARS = 7900  # A payload holds at most 8,000 bytes.
+_POLL_INTERVAL_S = 0.25
+_MAX_SILENCE_S = 2
+
+
+class Notification(Model):
+    """What one API process tells the others."""
+
+    topics: list[str] = []
+    """What has changed: ids of submissions, evaluations, batches or re-scores, or words such as `queue`."""
+    served_teams: list[str] = []
+    """The team of each job that has started, in order."""
+    heartbeats: dict[str, Heartbeat] = {}
+    """The heartbeats that have arrived, by holder."""
 
 
 class Notifier:
@@ -27,34 +43,48 @@ class Notifier:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._is_enabled = engine.dialect.driver == "psycopg"
+        self.is_enabled = engine.dialect.driver == "psycopg"
         self._sender_id = secrets.token_hex(8)
+        self._heard_at = -float("inf")
 
-    def send(self, db: Connection, topics: Collection[str]) -> None:
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether all that the others sent until a moment ago has arrived."""
+        return not self.is_enabled or time.monotonic() - self._heard_at < _MAX_SILENCE_S
+
+    def send(self, db: Connection, notification: Notification) -> None:
         """Adds a notification to the transaction. It is delivered if and when that commits."""
-        if self._is_enabled and topics:
-            sent_topics = topics if len(topics) <= _MAX_TOPICS else [ALL_TOPICS]
-            db.execute(select(func.pg_notify(_CHANNEL, " ".join([self._sender_id, *sent_topics]))))
+        if not self.is_enabled:
+            return
+        text = notification.model_dump_json(exclude_defaults=True).encode("unicode_escape").decode()
+        parts = [text[start : start + _MAX_PART_CHARS] for start in range(0, len(text), _MAX_PART_CHARS)]
+        for sent, part in enumerate(parts, 1):  # Those of one transaction arrive together, and in order.
+            db.execute(_NOTIFY, {"payload": f"{self._sender_id} {len(parts) - sent} {part}"})
+
+    def send_alone(self, notification: Notification) -> None:
+        """Sends a notification that belongs to no write."""
+        with self._engine.begin() as db:
+            self.send(db, notification)
 
     @contextlib.contextmanager
-    def listening(self, on_topics: Callable[[list[str]], object]) -> Iterator[None]:
-        """While entered, calls `on_topics` from a background thread for each notification."""
+    def listening(self, receive: Callable[[Notification], object]) -> Iterator[None]:
+        """While entered, calls `receive` from a background thread for each notification."""
         stopping = threading.Event()
-        if self._is_enabled:
-            threading.Thread(target=self._listen_forever, args=(on_topics, stopping), daemon=True).start()
+        if self.is_enabled:
+            threading.Thread(target=self._listen_forever, args=(receive, stopping), daemon=True).start()
         try:
             yield
         finally:
             stopping.set()
 
-    def _listen_forever(self, on_topics: Callable[[list[str]], object], stopping: threading.Event) -> None:
+    def _listen_forever(self, receive: Callable[[Notification], object], stopping: threading.Event) -> None:
         while not stopping.is_set():
             try:
                 pooled = self._engine.raw_connection()
                 connection = pooled.driver_connection
                 pooled.detach()
                 try:
-                    self._listen(connection, on_topics, stopping)
+                    self._listen(connection, receive, stopping)
                 finally:
                     pooled.invalidate()
             except Exception as error:  # noqa: BLE001 - the listener must survive any error
@@ -64,13 +94,25 @@ class Notifier:
                     )
 
     def _listen(
-        self, connection: Any, on_topics: Callable[[list[str]], object], stopping: threading.Event
+        self, connection: Any, receive: Callable[[Notification], object], stopping: threading.Event
     ) -> None:
+        parts: list[str] = []
+
+        def add_part(message: Any) -> None:
+            sender, parts_left, part = message.payload.split(" ", 2)
+            if sender != self._sender_id:
+                parts.append(part)
+                if parts_left == "0":
+                    receive(
+                        Notification.model_validate_json("".join(parts).encode().decode("unicode_escape"))
+                    )
+                    parts.clear()
+
         connection.autocommit = True
         connection.execute(f"LISTEN {_CHANNEL}")
-        on_topics([ALL_TOPICS])  # Notifications may have been missed while not listening.
+        receive(Notification(topics=[ALL_TOPICS]))  # Some may have been missed while not listening.
         while not stopping.is_set():
-            for notification in connection.notifies(timeout=_POLL_INTERVAL_S):
-                sender, *topics = notification.payload.split(" ")
-                if sender != self._sender_id:
-                    on_topics(topics)
+            connection.execute("SELECT 1")  # A connection that was cut would only seem quiet.
+            self._heard_at = time.monotonic()
+            for message in connection.notifies(timeout=_POLL_INTERVAL_S):
+                add_part(message)

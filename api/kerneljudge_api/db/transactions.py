@@ -4,19 +4,28 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Engine, Row, Select, Table, insert, select
+from sqlalchemy import Connection, ExceptionContext, Row, Select, Table, event, insert, select
 
 from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Result
-from kerneljudge.models.submissions import SubmissionRequest
-from kerneljudge_api.db.engine import READER_THREADS, read_transaction, write_transaction
-from kerneljudge_api.db.schema import actions, requests
+from kerneljudge.settings import Settings
+from kerneljudge_api.db.engine import (
+    READER_THREADS,
+    WRITER_THREADS,
+    claim_sqlite_file,
+    explain_open_errors,
+    open_database,
+    read_transaction,
+    write_transaction,
+)
+from kerneljudge_api.db.failures import is_damage
+from kerneljudge_api.db.schema import actions
 from kerneljudge_api.exceptions import NotFound
 
 P = ParamSpec("P")
@@ -29,23 +38,19 @@ ID_CHARS = 24
 _MAX_PARAMETERS = 10_000
 
 
-@dataclass(frozen=True)
-class QueuedJob:
-    """An evaluation that is waiting in the queue, with what is needed to wake a worker for it."""
-
-    id: str
-    attempts: int
-    wanted_hardware: str | None
-    priority: Priority
-
-
 @dataclass
 class Transaction:
     """An open write, and the side effects that `Service.write` carries out once it is committed."""
 
     db: Connection
-    queued_jobs: list[QueuedJob] = field(default_factory=list)
-    """The jobs that it has queued, for which workers are to be woken."""
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+    """The fingerprints of the workers that are taking jobs, each with its hardware."""
+    known_hardware: Collection[str] = ()
+    """All hardware that a worker has or has had."""
+    queued_jobs: dict[str, Priority] = field(default_factory=dict)
+    """The jobs that it has queued, by id."""
+    served_teams: list[str] = field(default_factory=list)
+    """The team of each job that it has started, in order."""
     topics: set[str] = field(default_factory=set)
     """What it has changed, for the long polls that wait on it."""
     changes_boards: bool = False
@@ -83,15 +88,24 @@ class Transaction:
 
 
 class Database:
-    """The connection pool, with several threads for reads and one for writes.
+    """The connection pool, with threads for reads and for writes.
 
     A long write does not block readers.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, settings: Settings) -> None:
+        with explain_open_errors(settings):
+            self._claim = claim_sqlite_file(settings)
+        try:
+            self.engine = engine = open_database(settings)
+        except BaseException:
+            self._claim.close()
+            raise
         self._readers = ThreadPoolExecutor(READER_THREADS, "reader")
-        self._writer = ThreadPoolExecutor(1, "writer")
+        self._writer = ThreadPoolExecutor(1 if engine.dialect.name == "sqlite" else WRITER_THREADS, "writer")
+        self.is_damaged = False
+        """Whether any statement has met a damaged page."""
+        event.listen(engine, "handle_error", self._note_damage)
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -105,16 +119,34 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._readers, run)
 
     async def run_on_writer(self, write: Callable[[], T]) -> T:
-        """Returns `write()`, run on the single writer thread after all earlier writes."""
+        """Returns `write()`, run on a writer thread."""
         return await asyncio.get_running_loop().run_in_executor(self._writer, write)
 
-    def write_transaction(self) -> contextlib.AbstractContextManager[Connection]:
-        return write_transaction(self.engine)
+    def write_transaction(
+        self, *, is_exclusive: bool = True
+    ) -> contextlib.AbstractContextManager[Connection]:
+        return write_transaction(self.engine, is_exclusive=is_exclusive)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown(cancel_futures=True)
         self.engine.dispose()
+        self._claim.close()
+
+    def _note_damage(self, context: ExceptionContext) -> None:
+        self.is_damaged |= is_damage(context.original_exception)
+
+
+def on_behalf_of(
+    actor: str | None, change: Callable[Concatenate[Transaction, P], T]
+) -> Callable[Concatenate[Transaction, P], T]:
+    """Returns the change as one by the maintainer `actor`, whom the action log then names."""
+
+    def run(tx: Transaction, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        tx.actor = actor
+        return change(tx, *args, **kwargs)
+
+    return run
 
 
 def get_by_id(db: Connection, table: Table, wanted_id: str) -> AnyRow:
@@ -130,12 +162,6 @@ def find_by_idempotency_key(db: Connection, table: Table, idempotency_key: str |
     if idempotency_key is None:
         return None
     return db.execute(select(table).where(table.c.idempotency_key == idempotency_key)).first()
-
-
-def read_request(db: Connection, submission: int) -> SubmissionRequest:
-    """Returns the request of the submission with that number."""
-    text = db.execute(select(requests.c.request).where(requests.c.submission == submission)).scalar_one()
-    return SubmissionRequest.model_validate_json(text)
 
 
 def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -41,6 +41,10 @@ class Admission:
         self._rows: dict[str, AnyRow | None] = {}
         self._errors: dict[str, str] = {}
 
+    @property
+    def unknown_names(self) -> int:
+        return len(self._errors)
+
     def terms_for(self, request: SubmissionRequest, arrival: Arrival) -> Terms:
         """Returns the request's terms, or raises if its problem does not allow it."""
         if request.problem is None:

@@ -1,5 +1,5 @@
-"""The job queue: lanes, the fair scheduler, leases, quotas and Redis wake-ups.
+"""The job queue: lanes, the fair scheduler, the RQ queues that it fills, leases, quotas and the workers' state.
 
-Runs in the API process. The queue itself is the `evaluations` table. Redis only wakes workers, and is trusted
-with nothing.
+Runs in the API process. The `evaluations` table records every job, and Redis holds the next few for each kind
+of worker. Redis is trusted with nothing, and may lose its data at any moment.
 """

@@ -8,15 +8,14 @@ from sqlalchemy import ColumnElement, insert, select, update
 
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.submissions import Status
-from kerneljudge_api.db.schema import NO_RESCORE, evaluations, submissions
-from kerneljudge_api.db.transactions import QueuedJob, Transaction, new_id, now
+from kerneljudge_api.db.schema import NO_RESCORE, UNFINISHED_STATUSES, evaluations, submissions
+from kerneljudge_api.db.transactions import Transaction, new_id, now
 from kerneljudge_api.queue import quotas
-from kerneljudge_api.queue.lanes import NO_ACCOUNT, Lane, account_of
-from kerneljudge_api.queue.waiting import WAITING
+from kerneljudge_api.queue.lanes import NO_ACCOUNT, QUEUE_TOPIC, Lane, account_of
 
 E, S = evaluations.c, submissions.c
 
-UNFINISHED = E.status.in_([Status.QUEUED, WAITING, Status.RUNNING])
+UNFINISHED = E.status.in_(UNFINISHED_STATUSES)
 RUNNING = E.status == Status.RUNNING
 _INSERT = insert(evaluations)
 
@@ -39,7 +38,9 @@ def enqueue(
         row["line"] = Lane(team, key, priority, row["wanted_hardware"]).text
     if rows:
         tx.db.execute(_INSERT, rows)
-    tx.queued_jobs += (QueuedJob(row["id"], 0, row["wanted_hardware"], priority) for row in rows)
+    if queued := {row["id"]: priority for row in rows if row["status"] == Status.QUEUED}:
+        tx.queued_jobs |= queued
+        tx.topics.add(QUEUE_TOPIC)
 
 
 def measure_again(tx: Transaction, evaluation: int, priority: Priority) -> bool:
@@ -60,10 +61,11 @@ def measure_again(tx: Transaction, evaluation: int, priority: Priority) -> bool:
 
 def requeue(tx: Transaction, evaluation_id: str, **columns: object) -> None:
     """Puts a running job back in the queue, where it keeps its position in its lane."""
-    values = {"status": Status.QUEUED, "lease_until": None, **columns}
+    values = {"status": Status.QUEUED, **columns}
     tx.db.execute(update(evaluations).where(E.id == evaluation_id).values(values))
     # Only a first evaluation has its submission's id.
     tx.db.execute(update(submissions).where(S.id == evaluation_id).values(status=Status.QUEUED))
+    tx.topics.add(QUEUE_TOPIC)
 
 
 def cancel(tx: Transaction, condition: ColumnElement[bool]) -> None:
@@ -71,8 +73,9 @@ def cancel(tx: Transaction, condition: ColumnElement[bool]) -> None:
 
     Running ones are charged for their time so far. Otherwise cancelling would make GPU time free.
     """
-    for row in tx.db.execute(select(E.line, E.started_at).where(condition, RUNNING)).all():
-        quotas.charge(tx.db, account_of(row.line).key, (now() - (row.started_at or now())).total_seconds())
-    values = {"status": Status.CANCELLED, "finished_at": now(), "lease_until": None}
+    running = tx.db.execute(select(E.line, E.started_at).where(condition, RUNNING)).all()
+    quotas.charge(tx.db, [(row.line, (now() - (row.started_at or now())).total_seconds()) for row in running])
+    values = {"status": Status.CANCELLED, "finished_at": now()}
     is_open = E.status.not_in([Status.DONE, Status.CANCELLED])  # With IN, SQLite would scan the whole queue.
     tx.db.execute(update(evaluations).where(condition, is_open).values(values))
+    tx.topics.add(QUEUE_TOPIC)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from kerneljudge._shared.hardware import satisfies
 from kerneljudge.models.evaluations import Priority
@@ -15,6 +15,8 @@ from kerneljudge_api.db.schema import evaluations
 E = evaluations.c
 
 QUEUED = E.status == Status.QUEUED
+QUEUE_TOPIC = "queue"
+"""The topic that is notified when a lane gains or loses jobs, other than by their starting."""
 
 # This takes one index look-up for each lane, whereas DISTINCT would read the whole queue.
 _STEPS = select(func.min(E.line).label("line")).where(QUEUED).cte("steps", recursive=True)
@@ -54,6 +56,10 @@ class Lane(NamedTuple):
     def account(self) -> Account:
         return Account(self.team, self.key)
 
+    def is_held_back(self, spent_keys: Collection[int]) -> bool:
+        """Whether its jobs must wait, given the keys that have used up their GPU time."""
+        return self.key in spent_keys and self.priority is not Priority.CONFIRMATION
+
     def suits(self, hardware: str, known_hardware: Collection[str]) -> bool:
         """Whether that is the hardware that the lane's jobs want."""
         return not self.hardware or satisfies(hardware, self.hardware, known_hardware)
@@ -78,6 +84,12 @@ def account_of(text: str | None) -> Account:
 def team_of_submission(db: Connection, submission_id: str) -> str:
     """Returns the team that sent it. Only its first evaluation tells, as a re-score has no account."""
     return account_of(db.scalar(select(E.line).where(E.id == submission_id))).team
+
+
+def is_of_team(team: str) -> ColumnElement[bool]:
+    """Returns the condition that an evaluation's lane is one of that team's."""
+    start = f"[{json.dumps(team, ensure_ascii=False)},"
+    return func.substr(func.coalesce(E.line, '["",'), 1, len(start)) == start
 
 
 def non_empty(db: Connection) -> list[Lane]:

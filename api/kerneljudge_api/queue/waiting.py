@@ -5,22 +5,25 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Collection
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from kerneljudge.models.submissions import SubmissionRequest
-from kerneljudge_api.db.schema import evaluations
-from kerneljudge_api.queue.lanes import QUEUED, parse_lane
+from kerneljudge_api.db.schema import WAITING, evaluations
+from kerneljudge_api.db.transactions import Transaction
+from kerneljudge_api.queue.lanes import QUEUE_TOPIC, QUEUED, parse_lane
 
 E = evaluations.c
 
-WAITING = "waiting"
-"""The status of such a job. It keeps the job from the scheduler. Callers see it as `queued`."""
-
 _IGNORED_FIELDS = {"submitter", "tags", "metadata", "fresh", "compete", "hardware", "problem_version"}
 """A request's fields that change no result. A worker's fingerprint covers the hardware."""
-_SELECT_EQUAL = select(E.number, E.line).where(E.digest == bindparam("digest"), QUEUED)
+_LOCK_EQUAL = select(E.number, E.line, E.digest).where(
+    E.digest.in_(bindparam("digests", expanding=True)), QUEUED
+)
+_LOCK_EQUAL = _LOCK_EQUAL.with_for_update(key_share=True, skip_locked=True)
 _SET_STATUS = update(evaluations).where(E.number == bindparam("of"))
 _SIZES = select(E.line, func.count().label("size")).where(E.status == WAITING).group_by(E.line)
 
@@ -35,21 +38,25 @@ def digest_of(team: str, request: SubmissionRequest) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def set_aside_equal(db: Connection, job: int, digest: str, hardware: str, known: Collection[str]) -> bool:
-    """Makes the queued jobs wait that equal this one and suit its hardware. Returns whether there are any."""
+def set_aside_equal(tx: Transaction, started: Collection[tuple[str, Any]]) -> None:
+    """Sets aside the queued jobs that equal one that has started, given as its digest and its hardware."""
+    hardware_by_digest = defaultdict(set)
+    for digest, hardware in started:
+        hardware_by_digest[digest].add(hardware)
+    rows = tx.db.execute(_LOCK_EQUAL, {"digests": list(hardware_by_digest)}).all() if started else []
     equal = [
         row.number
-        for row in db.execute(_SELECT_EQUAL, {"digest": digest})
-        if row.number != job and parse_lane(row.line).suits(hardware, known)
+        for row in rows
+        if any(parse_lane(row.line).suits(name, tx.known_hardware) for name in hardware_by_digest[row.digest])
     ]
-    set_status(db, equal, WAITING)
-    return bool(equal)
+    set_status(tx, equal, WAITING)
 
 
-def set_status(db: Connection, jobs: Collection[int], status: str) -> None:
+def set_status(tx: Transaction, jobs: Collection[int], status: str) -> None:
     """Sets the jobs aside, or puts them back. A job keeps its position in its lane."""
     if jobs:
-        db.execute(_SET_STATUS, [{"of": number, "status": status} for number in jobs])
+        tx.db.execute(_SET_STATUS, [{"of": number, "status": status} for number in jobs])
+        tx.topics.add(QUEUE_TOPIC)
 
 
 def count_of_key(db: Connection, key: int) -> int:

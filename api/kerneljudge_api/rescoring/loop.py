@@ -1,4 +1,4 @@
-"""Starting a re-score, and the background loop that advances the running ones."""
+"""Starting, publishing and rolling back a re-score, and the background loop that advances them."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from kerneljudge._shared.hardware import find_hardware
 from kerneljudge.models.evaluations import WorkerGroup
 from kerneljudge.models.rescores import Rescore, RescoreRequest, RescoreStatus
-from kerneljudge_api.db.engine import describe_failure
+from kerneljudge_api.db.failures import describe_failure
 from kerneljudge_api.db.transactions import AnyRow
 from kerneljudge_api.exceptions import Conflict
-from kerneljudge_api.rescoring import edits, estimates, runs
+from kerneljudge_api.rescoring import edits, estimates, publish, runs
 from kerneljudge_api.service.core import Service
 
 _log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ async def start(
     if request.on_hardware and not find_hardware(request.on_hardware, [group.hardware for group in workers]):
         raise Conflict(f"No connected worker has {request.on_hardware!r}.")
     if not request.dry_run:
-        service.check_disk_space()
+        service.check_can_store()
     estimate = await service.database.read(estimates.estimate_size, request, readings, workers)
     if request.dry_run:
         planned = await service.database.read(edits.plan, request, readings, estimate.sizes)
@@ -52,6 +52,25 @@ async def start(
     rescore_id = await service.write_as(actor, runs.start, request, estimate, readings, idempotency_key)
     service.rescore_started.set()
     return await service.database.read(runs.get, rescore_id, 0, 100)
+
+
+async def publish_now(service: Service, rescore_id: str, actor: str | None = None) -> None:
+    """Publishes a re-score that awaits review, and returns once all of its submissions show that."""
+    boards = await service.database.read(publish.boards_after, rescore_id, is_published=True)
+    await service.write_as(actor, publish.publish, rescore_id, boards)
+    await _apply(service, rescore_id)
+
+
+async def roll_back(service: Service, rescore_id: str, reason: str | None, actor: str | None = None) -> None:
+    """Rolls a published re-score back, and returns once all of its submissions show that."""
+    boards = await service.database.read(publish.boards_after, rescore_id, is_published=False)
+    await service.write_as(actor, publish.roll_back, rescore_id, reason, boards)
+    await _apply(service, rescore_id)
+
+
+async def _apply(service: Service, rescore_id: str) -> None:
+    while await service.write(publish.apply_to_submissions, rescore_id):
+        pass
 
 
 async def advance_forever(service: Service) -> None:
@@ -77,9 +96,11 @@ async def advance_forever(service: Service) -> None:
 
 async def _advance(service: Service, row: AnyRow, unfinished: int) -> None:
     """Queues the re-score's next window if there is room, or concludes it if all is judged."""
-    if row.cursor is not None and unfinished < runs.WINDOW:
+    if row.applied_to is not None:
+        await _apply(service, row.id)
+    elif row.cursor is not None and unfinished < runs.WINDOW:
         window = await service.database.read(runs.next_window, row)
         await service.write(runs.queue_window, row, window)
     elif row.cursor is None and not unfinished:
-        plan, judged = await service.database.read(runs.plan_conclusion, row)
-        await service.write(runs.conclude, row, plan, judged)
+        boards, judged = await service.database.read(runs.plan_conclusion, row)
+        await service.write(runs.conclude, row, boards, judged)

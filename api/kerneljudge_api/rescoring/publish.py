@@ -1,6 +1,7 @@
 """Planning a re-score's effect on the boards, publishing it, and rolling it back.
 
-Publishing and rolling back each take one transaction, so no caller sees a board half changed.
+All boards change in one transaction, so no caller sees one half changed. The submissions' own results follow in
+short steps, since there may be millions, and other writes must go on.
 """
 
 from collections.abc import Iterator, Mapping
@@ -25,8 +26,11 @@ from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, now
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.rescoring import edits
+from kerneljudge_api.rescoring.new_boards import NewBoards
 
 E, S, R, Entry, Item = evaluations.c, submissions.c, rescores.c, entries.c, rescore_items.c
+
+_SUBMISSIONS_PER_STEP = 250
 
 
 class RescoreReport(Model):
@@ -54,10 +58,10 @@ class PublishPlan:
     report: RescoreReport
 
 
-def plan(db: Connection, rescore: int) -> PublishPlan:
+def plan(db: Connection, new_boards: NewBoards) -> PublishPlan:
     """Computes what publishing the re-score would change. It stores nothing."""
-    affected = standings.boards_of(db, E.rescore == rescore)
-    boards = {board: standings.compute_entries(db, board, as_if_published=rescore) for board in affected}
+    rescore, boards = new_boards.rescore, new_boards.brought_up_to_date(db)
+    affected = list(boards)
     now_shown = standings.shown_versions(db)
     versions = {row.name: row.version for row in db.execute(select(problems.c.name, problems.c.version))}
     before = {board.problem: now_shown.get(board.problem, board.problem_version) for board in affected}
@@ -73,17 +77,24 @@ def plan(db: Connection, rescore: int) -> PublishPlan:
     return PublishPlan(boards, after, RescoreReport(ranks=ranks, boards_kept=kept, shown_before=before))
 
 
-def publish(tx: Transaction, rescore_id: str) -> None:
+def boards_after(db: Connection, rescore_id: str, *, is_published: bool) -> NewBoards:
+    """Computes what `publish` or `roll_back` needs."""
+    return NewBoards.compute(db, get_by_id(db, rescores, rescore_id).number, is_published=is_published)
+
+
+def publish(tx: Transaction, rescore_id: str, new_boards: NewBoards) -> None:
     """Makes the results of a re-score that awaits review current. Repeating it does nothing."""
     row = get_by_id(tx.db, rescores, rescore_id)
     if row.status == RescoreStatus.DONE:
         return
     if row.status != RescoreStatus.REVIEW:
         raise Conflict(f"The re-score is {row.status}. Only one that awaits review can be published.")
-    planned = plan(tx.db, row.number)  # Again, since results may have arrived during the review.
-    set_status(tx, row, RescoreStatus.DONE, published_at=now(), report=planned.report.model_dump_json())
+    planned = plan(tx.db, new_boards)  # Again, since results may have arrived during the review.
+    set_status(
+        tx, row, RescoreStatus.DONE, applied_to=0, published_at=now(), report=planned.report.model_dump_json()
+    )
     tx.log_action("publish_rescore", rescore_id)
-    _update_current_results(tx, row)
+    apply_to_submissions(tx, row.id)
     for board, improved in planned.boards.items():
         standings.replace_entries(tx, board, improved)
         standings.confirm_leaders(tx, board)
@@ -96,7 +107,7 @@ def publish(tx: Transaction, rescore_id: str) -> None:
     standings.show_current_versions(tx, set(release_held_boards(tx, row)) - set(planned.report.boards_kept))
 
 
-def roll_back(tx: Transaction, rescore_id: str, reason: str | None) -> None:
+def roll_back(tx: Transaction, rescore_id: str, reason: str | None, new_boards: NewBoards) -> None:
     """Restores the results and versions from before a published re-score. Repeating it does nothing."""
     row = get_by_id(tx.db, rescores, rescore_id)
     if row.status == RescoreStatus.ROLLED_BACK:
@@ -108,17 +119,30 @@ def roll_back(tx: Transaction, rescore_id: str, reason: str | None) -> None:
     for other in tx.db.execute(later.order_by(R.published_at.desc())).all():
         if shared := sorted(before.keys() & RescoreReport.of(other).shown_before.keys()):
             raise Conflict(f"The re-score {other.id} has changed {shared[0]} since. Roll that back first.")
-    set_status(tx, row, RescoreStatus.ROLLED_BACK)
+    set_status(tx, row, RescoreStatus.ROLLED_BACK, applied_to=0)
     tx.log_action("roll_back_rescore", rescore_id, reason or "")
     jobs.cancel(tx, E.rescore == row.number)
-    _update_current_results(tx, row)
-    for board in standings.boards_of(tx.db, E.rescore == row.number):
-        standings.rebuild(tx, board)
+    apply_to_submissions(tx, row.id)
+    for board, improved in new_boards.brought_up_to_date(tx.db).items():
+        standings.replace_entries(tx, board, improved)
         standings.confirm_leaders(tx, board)
     for problem in sorted(before.keys() & standings.shown_versions(tx.db).keys()):
         standings.show_version(tx, problem, before[problem])
         changes.add(tx, problem, "rolled_back", reason or "", problem_version=before[problem])
     edits.undo(tx, row)
+
+
+def apply_to_submissions(tx: Transaction, rescore_id: str) -> bool:
+    """Updates the current results of the next few submissions. Returns whether any are left."""
+    row = get_by_id(tx.db, rescores, rescore_id)
+    if row.applied_to is None:
+        return False
+    remaining = select(Item.submission).where(Item.rescore == row.number, Item.submission > row.applied_to)
+    numbers = tx.db.scalars(remaining.order_by(Item.submission).limit(_SUBMISSIONS_PER_STEP)).all()
+    standings.update_current_results(tx, S.number.in_(numbers))
+    applied_to = numbers[-1] if len(numbers) == _SUBMISSIONS_PER_STEP else None
+    set_status(tx, row, row.status, applied_to=applied_to)
+    return applied_to is not None
 
 
 def set_status(tx: Transaction, row: AnyRow, status: RescoreStatus, **columns: object) -> None:
@@ -137,12 +161,6 @@ def _reason_for(request: RescoreRequest) -> str:
     if request.reason is None and request.on_hardware:
         return f"Submissions were judged on {request.on_hardware}."
     return request.reason or ("The evaluator has a new version." if request.stale else "")
-
-
-def _update_current_results(tx: Transaction, row: AnyRow) -> None:
-    standings.update_current_results(
-        tx, S.number.in_(select(Item.submission).where(Item.rescore == row.number))
-    )
 
 
 def _problems_lacking_a_verdict(db: Connection, rescore: int) -> list[str]:

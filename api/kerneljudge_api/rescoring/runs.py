@@ -27,6 +27,7 @@ from kerneljudge_api.problems.files import FileReading
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.rescoring import diff, edits, publish
 from kerneljudge_api.rescoring.estimates import RescoreEstimate, selected
+from kerneljudge_api.rescoring.new_boards import NewBoards
 from kerneljudge_api.submissions.search import KEEPS_ITS_VERSION, Search
 
 E, S, R = evaluations.c, submissions.c, rescores.c
@@ -69,8 +70,9 @@ def start(
 
 
 def running(db: Connection) -> list[tuple[AnyRow, int]]:
-    """Returns each running re-score, with the number of its evaluations that are unfinished."""
-    rows = db.execute(select(rescores).where(R.status == RescoreStatus.RUNNING).order_by(R.number)).all()
+    """Returns each re-score that has steps left, with the number of its evaluations that are unfinished."""
+    has_steps_left = (R.status == RescoreStatus.RUNNING) | R.applied_to.is_not(None)
+    rows = db.execute(select(rescores).where(has_steps_left).order_by(R.number)).all()
     unfinished = select(func.count()).where(jobs.UNFINISHED)
     return [(row, db.scalar(unfinished.where(E.rescore == row.number)) or 0) for row in rows]
 
@@ -93,12 +95,12 @@ def queue_window(tx: Transaction, row: AnyRow, window: Sequence[AnyRow]) -> None
         _recount(tx, row)
 
 
-def plan_conclusion(db: Connection, row: AnyRow) -> tuple[publish.PublishPlan, int]:
-    """Returns the plan for publishing, and how many of the re-score's evaluations it is based on."""
-    return publish.plan(db, row.number), _count(db, row, E.status == Status.DONE)
+def plan_conclusion(db: Connection, row: AnyRow) -> tuple[NewBoards, int]:
+    """Returns the boards to publish, and how many of the re-score's evaluations they are based on."""
+    return NewBoards.compute(db, row.number, is_published=True), _count(db, row, E.status == Status.DONE)
 
 
-def conclude(tx: Transaction, row: AnyRow, planned: publish.PublishPlan, judged: int) -> None:
+def conclude(tx: Transaction, row: AnyRow, new_boards: NewBoards, judged: int) -> None:
     """Moves a fully judged re-score on to review, or publishes it if no review was asked for.
 
     New leaders are first measured a second time, as live ones are. If there are any, it stays running.
@@ -107,6 +109,7 @@ def conclude(tx: Transaction, row: AnyRow, planned: publish.PublishPlan, judged:
         return  # Another process has done this step.
     if _catch_up(tx, row):
         return
+    planned = publish.plan(tx.db, new_boards)
     leaders = [
         leader.evaluation
         for board in planned.boards.values()
@@ -119,7 +122,7 @@ def conclude(tx: Transaction, row: AnyRow, planned: publish.PublishPlan, judged:
         return
     publish.set_status(tx, row, RescoreStatus.REVIEW, report=planned.report.model_dump_json())
     if not RescoreRequest.model_validate_json(row.request).review:
-        publish.publish(tx, row.id)
+        publish.publish(tx, row.id, new_boards)
 
 
 def cancel(tx: Transaction, rescore_id: str) -> None:
@@ -140,12 +143,23 @@ def is_running(db: Connection, rescore_id: str) -> bool:
     return bool(get_by_id(db, rescores, rescore_id).status == RescoreStatus.RUNNING)
 
 
+def shown_status(db: Connection, rescore_id: str) -> RescoreStatus:
+    """Returns the status for callers. A published one is still running until all submissions show it."""
+    row = get_by_id(db, rescores, rescore_id)
+    is_being_applied = row.status == RescoreStatus.DONE and row.applied_to is not None
+    return RescoreStatus.RUNNING if is_being_applied else RescoreStatus(row.status)
+
+
 def get(db: Connection, rescore_id: str, offset: int, limit: int) -> Rescore:
     """Returns the re-score's progress, with a page of its changes and a page of its rank changes."""
     row = get_by_id(db, rescores, rescore_id)
     counts, report = diff.counts(db, row.number), publish.RescoreReport.of(row)
     return Rescore(
-        **{**row._asdict(), "request": RescoreRequest.model_validate_json(row.request)},
+        **{
+            **row._asdict(),
+            "request": RescoreRequest.model_validate_json(row.request),
+            "status": shown_status(db, rescore_id),
+        },
         finished=sum(counts.values()),
         counts=counts,
         changes=diff.page(db, row.number, counts, offset, limit),

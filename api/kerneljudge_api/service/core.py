@@ -3,38 +3,45 @@
 import asyncio
 import contextlib
 import logging
-import shutil
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
-from starlette.concurrency import run_in_threadpool
+from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
 
 from kerneljudge._shared.logs import log_fields
 from kerneljudge.models.submissions import Submission, SubmissionRequest
+from kerneljudge.models.worker_protocol import Heartbeat
 from kerneljudge.settings import Settings
 from kerneljudge_api.auth.authenticate import load_tokens
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.auth.key_set import KEYS_TOPIC, KeyCache
+from kerneljudge_api.auth.read_quotas import ReadQuotas
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.response_cache import ResponseCache
 from kerneljudge_api.boards.views import BoardViews
+from kerneljudge_api.db import failures
+from kerneljudge_api.db.disk_space import DiskSpace
 from kerneljudge_api.db.engine import (
     check_schema_is_ours,
     explain_open_errors,
-    open_database,
     read_transaction,
+    shrink_log,
     sqlite_file,
 )
-from kerneljudge_api.db.group_commit import GroupCommit
-from kerneljudge_api.db.notify import ALL_TOPICS, Notifier
-from kerneljudge_api.db.transactions import Database, QueuedJob, Transaction, now
-from kerneljudge_api.exceptions import DiskFull
+from kerneljudge_api.db.grouped_calls import GroupedCalls
+from kerneljudge_api.db.notify import ALL_TOPICS, Notification, Notifier
+from kerneljudge_api.db.schema import hardware
+from kerneljudge_api.db.transactions import Database, Transaction, now, on_behalf_of
+from kerneljudge_api.exceptions import Unavailable
 from kerneljudge_api.problems import files, lookup
 from kerneljudge_api.problems.admission import Arrival
-from kerneljudge_api.queue import leases
+from kerneljudge_api.queue.fleet import Fleet, WorkerRegistry
+from kerneljudge_api.queue.lanes import QUEUE_TOPIC
+from kerneljudge_api.queue.leases import LeaseTimer
 from kerneljudge_api.queue.position import QueuePositions
-from kerneljudge_api.queue.wakeup import RedisWakeups
+from kerneljudge_api.queue.scheduler import Turns
 from kerneljudge_api.service.long_poll import LongPolls
 from kerneljudge_api.service.metrics import Metrics
 from kerneljudge_api.submissions import singles, store
@@ -45,41 +52,56 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-QUEUE_TOPIC = "queue"
-"""The topic that is notified when there are jobs for workers."""
 _BOARDS_TOPIC = "boards"
-_LONG_WRITE_S = 1
-_OUTAGE_S = 3  # The sweeper writes every second, so a longer gap means an outage.
+_CONFLICT_RETRIES = 5
+_FAILURE_REMEMBERED_S = 10
 
 
 class Service:
     """The database, and everything in this process that must be told when it changes.
 
     Routes read with `service.database.read(function, ...)` and write with `service.write(function, ...)`.
-    A write is committed first. Only then are caches invalidated, long polls answered and workers woken.
+    A write is committed first. Only then are caches invalidated, long polls answered and the queues refilled.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         tokens = load_tokens(settings)
         problem_folders(settings.problems_dir, None)  # Raises for a mistyped folder, before any migration.
-        self.wakeups = RedisWakeups(settings.redis_url) if settings.redis_url else None
-        self.database = Database(open_database(settings))
+        self.database = Database(settings)
+        self.disk = DiskSpace(sqlite_file(self.database.engine), settings.min_free_mb)
         self.notifier = Notifier(self.database.engine)
         self.key_cache = KeyCache(self.database, tokens)
+        self.read_quotas = ReadQuotas()
         self.response_cache = ResponseCache(self.database)
         self.board_views = BoardViews()
         self.long_polls = LongPolls()
         self.metrics = Metrics()
+        self.leases = LeaseTimer(settings.lease_s)
+        self.turns = Turns()
         self.rescore_started = asyncio.Event()
+        self.queue_changed = asyncio.Event()
         self._positions = QueuePositions()
-        self._group_commit = GroupCommit(self.write)
-        self._last_write_at = -float("inf")
-        with explain_open_errors(settings):
+        self._submissions = GroupedCalls[Transaction](self.write_rows)
+        self._write_failed_at = -float("inf")
+        try:
+            self._load()
+        except BaseException:
+            self.database.close()
+            raise
+
+    def _load(self) -> None:
+        with explain_open_errors(self.settings):
             with read_transaction(self.database.engine) as db:
-                readings = files.read_folders(db, settings)
-            self._commit(standings.build_missing)
-            self._commit(files.apply_at_start, readings)
+                readings = files.read_folders(db, self.settings)
+                self.workers = WorkerRegistry(db.scalars(select(hardware.c.name)))
+                self.disk.refresh(db)
+            self._commit(standings.build_missing, self.fleet, is_exclusive=True)
+            self._commit(lambda tx: files.apply_at_start(tx, readings), self.fleet, is_exclusive=True)
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.workers.fleet()
 
     async def submit(
         self, request: SubmissionRequest, idempotency_key: str | None, caller: Caller
@@ -89,9 +111,9 @@ class Service:
         For a repeated idempotency key, returns the earlier one.
         """
         sent = singles.Sent(request, idempotency_key, caller.account, Arrival(now(), caller.is_maintainer))
-        self.check_disk_space()
+        self.check_can_store()
         try:
-            return await self._group_commit.run(self._store_submissions, sent)
+            return await self._submissions.run(self._store_submissions, sent)
         except UnknownProblem:  # A suggestion takes too long to find during the write.
             await self.database.read(lookup.get, str(request.problem), is_maintainer=caller.is_maintainer)
             raise
@@ -110,24 +132,34 @@ class Service:
             wait_s,
         )
 
-    def check_disk_space(self) -> None:
-        """Raises `DiskFull` if little space is left. That is reserved for the verdicts of accepted work."""
-        file = sqlite_file(self.database.engine)
-        if file and shutil.disk_usage(file.parent).free < self.settings.min_free_mb << 20:
-            raise DiskFull
+    def check_can_store(self, size_bytes: int = 0, jobs: int = 0) -> None:
+        """Raises if new work of that size must be refused: the database is damaged, or its disk is too full."""
+        if self.database.is_damaged:
+            raise Unavailable(failures.DAMAGED)
+        self.disk.check(size_bytes, jobs)
+
+    @property
+    def is_failing_to_write(self) -> bool:
+        """Whether the latest write failed a moment ago, because of the database's state."""
+        return time.monotonic() - self._write_failed_at < _FAILURE_REMEMBERED_S
 
     async def write(
         self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Returns `change(tx, ...)`, once it is committed and its side effects are carried out."""
-        outcome, tx = await self.database.run_on_writer(lambda: self._commit(change, *args, **kwargs))
-        self.on_change(tx.topics)
-        self.metrics.count(tx)
-        for level, message, fields in tx.log_lines:
-            _log.log(level, "%s", message, extra=log_fields(**fields))
-        if tx.queued_jobs:
-            await self.wake_workers(tx.queued_jobs, are_new=True)
-        return outcome
+        """Returns `change(tx, ...)`, once it is committed and its side effects are carried out.
+
+        It runs alone, and all other writes wait for it. So it suits only what is rare and short.
+        """
+        return await self._write(lambda tx: change(tx, *args, **kwargs), is_exclusive=True)
+
+    async def write_rows(
+        self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Like `write`, but on PostgreSQL it runs beside others, and again if one of them made it fail.
+
+        It must lock the rows that it relies on, in this order: evaluations, keys, problems, batches.
+        """
+        return await self._write(lambda tx: change(tx, *args, **kwargs), is_exclusive=False)
 
     async def write_as(
         self,
@@ -137,53 +169,74 @@ class Service:
         **kwargs: P.kwargs,
     ) -> T:
         """Like `write`, on behalf of the maintainer `actor`, whom the action log then names."""
+        return await self.write(on_behalf_of(actor, change), *args, **kwargs)
 
-        def run(tx: Transaction) -> T:
-            tx.actor = actor
-            return change(tx, *args, **kwargs)
-
-        return await self.write(run)
-
-    async def wake_workers(self, jobs: list[QueuedJob], *, are_new: bool) -> None:
-        """Wakes the idle workers that wait in a long poll, and those that wait on Redis."""
-        self.long_polls.notify(QUEUE_TOPIC)
-        if self.wakeups:
-            await run_in_threadpool(self.wakeups.send, jobs, are_new=are_new)
-
-    def on_change(self, topics: Collection[str]) -> None:
-        """Invalidates caches and wakes long polls after a commit, by this process or by another."""
+    def on_notification(self, notification: Notification) -> None:
+        """Brings this process up to date after a commit or a heartbeat, whichever process it came to."""
+        topics = notification.topics
+        self.turns.record(notification.served_teams)
         if is_all := ALL_TOPICS in topics:
             self.long_polls.notify_all()
+            self.leases.renew_all()
         if is_all or _BOARDS_TOPIC in topics:
             self.response_cache.invalidate()
         if is_all or KEYS_TOPIC in topics:
             self.key_cache.invalidate()
+        if is_all or QUEUE_TOPIC in topics:
+            self.queue_changed.set()
         for topic in topics:
             self.long_polls.notify(topic)
+        for holder, heartbeat in notification.heartbeats.items():
+            self.on_heartbeat(holder, heartbeat)
+
+    def on_heartbeat(self, holder: str, heartbeat: Heartbeat) -> None:
+        self.leases.renew(holder, heartbeat.jobs)
+        if self.workers.record(holder, heartbeat):
+            self.queue_changed.set()
+
+    async def _write(self, change: Callable[[Transaction], T], *, is_exclusive: bool) -> T:
+        fleet = self.fleet
+        try:
+            outcome, tx, notification = await self.database.run_on_writer(
+                lambda: self._commit(change, fleet, is_exclusive=is_exclusive)
+            )
+        except DBAPIError as error:
+            if failures.describe_failure(error):
+                self._write_failed_at = time.monotonic()
+            raise
+        self._write_failed_at = -float("inf")
+        self.on_notification(notification)
+        self.disk.add_jobs(len(tx.queued_jobs))
+        self.metrics.count(tx)
+        for level, message, fields in tx.log_lines:
+            _log.log(level, "%s", message, extra=log_fields(**fields))
+        return outcome
 
     def _commit(
-        self, change: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> tuple[T, Transaction]:
-        """Runs the change in a transaction, on the writer thread.
-
-        Workers cannot renew their leases during an outage or a long write, so all are extended after either.
-        """
-        # The stack is entered first so that what is added to it lasts until after the commit.
-        with contextlib.ExitStack() as until_committed, self.database.write_transaction() as db:
-            until_committed.enter_context(self.metrics.timing_write())
-            check_schema_is_ours(db)
-            if (started := time.monotonic()) - self._last_write_at > _OUTAGE_S:
-                leases.renew_all(db, self.settings.lease_s)
-            tx = Transaction(db)
-            outcome = change(tx, *args, **kwargs)
-            if time.monotonic() - started > _LONG_WRITE_S:
-                leases.renew_all(db, self.settings.lease_s)
-            topics = list(tx.topics)
-            if tx.changes_boards:
-                until_committed.enter_context(self.response_cache.suspended())
-                topics.append(_BOARDS_TOPIC)
-            if tx.queued_jobs:
-                topics.append(QUEUE_TOPIC)
-            self.notifier.send(db, topics)
-        self._last_write_at = time.monotonic()
-        return outcome, tx
+        self, change: Callable[[Transaction], T], fleet: Fleet, *, is_exclusive: bool
+    ) -> tuple[T, Transaction, Notification]:
+        """Runs the change in a transaction, on a writer thread."""
+        retries = _CONFLICT_RETRIES
+        while True:
+            try:
+                # The stack is entered first so that what is added to it lasts until after the commit.
+                with (
+                    contextlib.ExitStack() as until_committed,
+                    self.database.write_transaction(is_exclusive=is_exclusive) as db,
+                ):
+                    until_committed.enter_context(self.metrics.timing_write())
+                    check_schema_is_ours(db)
+                    outcome = change(tx := Transaction(db, fleet.fingerprints, fleet.known))
+                    if tx.changes_boards:
+                        until_committed.enter_context(self.response_cache.suspended())
+                        tx.topics.add(_BOARDS_TOPIC)
+                    notification = Notification(topics=list(tx.topics), served_teams=tx.served_teams)
+                    if tx.topics or tx.served_teams:
+                        self.notifier.send(db, notification)
+                return outcome, tx, notification
+            except DBAPIError as error:
+                if failures.is_disk_full(error):
+                    shrink_log(self.database.engine)
+                if not (retries and failures.is_write_conflict(error)):
+                    raise
+                retries -= 1

@@ -30,9 +30,7 @@ class Metrics:
             "cache_lookups", "Results and builds, by cache and outcome.", "cache", "outcome"
         )
         self._gpu_s = counter("gpu_seconds", "Time spent verifying and timing.", "hardware")
-        self._write_s = counter(
-            "write_seconds", "Time for which this process held the database's write lock."
-        )
+        self._write_s = counter("write_seconds", "Time that this process has spent in write transactions.")
         self.error_responses = counter("refusals", "Requests that were answered with an error.", "status")
         self._phases = Histogram(
             "kerneljudge_phase_seconds",
@@ -44,7 +42,7 @@ class Metrics:
 
     @contextlib.contextmanager
     def timing_write(self) -> Iterator[None]:
-        """Counts the time spent inside as time for which the write lock was held."""
+        """Counts the time spent inside as time in a write transaction."""
         started = time.perf_counter()
         try:
             yield
@@ -53,7 +51,7 @@ class Metrics:
 
     def count(self, tx: Transaction) -> None:
         """Counts what a committed transaction has done."""
-        for priority, count in collections.Counter(job.priority for job in tx.queued_jobs).items():
+        for priority, count in collections.Counter(tx.queued_jobs.values()).items():
             self._queued.labels(priority.name.lower()).inc(count)
         for cause in tx.retries:
             self._retries.labels(cause).inc()

@@ -3,6 +3,8 @@
 A row here is one of `SELECT_JOBS`: the evaluation, with some columns of its submission.
 """
 
+from collections.abc import Mapping
+
 from sqlalchemy import bindparam, select, update
 
 from kerneljudge.models.evaluations import Priority
@@ -18,8 +20,12 @@ from kerneljudge_api.submissions.same_code import is_disqualified
 
 E, S = evaluations.c, submissions.c
 
+_JOB_COLUMNS = (
+    "number id created_at submission problem purpose rescore confirms priority status attempts wanted_version "
+    "line holder running_on failures losses digest fingerprint"
+)
 SELECT_JOBS = select(
-    evaluations,
+    *(E[name] for name in _JOB_COLUMNS.split()),
     S.evaluation.label("current_evaluation"),
     S.competes,
     S.submitter,
@@ -27,7 +33,8 @@ SELECT_JOBS = select(
     S.status.label("submission_status"),
     S.id.label("submission_id"),
 ).join_from(evaluations, submissions, S.number == E.submission)
-SELECT_JOBS_BY_IDS = SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
+LOCK_JOBS_BY_IDS = SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
+LOCK_JOBS_BY_IDS = LOCK_JOBS_BY_IDS.order_by(E.number).with_for_update(of=evaluations, key_share=True)
 UPDATE_EVALUATION = update(evaluations).where(E.number == bindparam("of"))
 _UNCONFIRMED_NOTE = " It is not ranked, since it could not be measured a second time. Send it again."
 
@@ -35,12 +42,13 @@ _UNCONFIRMED_NOTE = " It is not ranked, since it could not be measured a second 
 class FirstResults:
     """Stores first evaluations' results within one transaction.
 
-    Most results change no board, so they are kept until `flush` and then written together.
+    Most results change no board, so they are kept until `flush` and then written together. The caller must
+    have locked the boards.
     """
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._unplaced: list[tuple[AnyRow, Result]] = []
+        self._unplaced: list[tuple[AnyRow, Result, Mapping[str, object]]] = []
         self._bars: dict[tuple[Board, str], float] = {}
 
     def is_personal_best(self, row: AnyRow, result: Result) -> bool:
@@ -53,17 +61,18 @@ class FirstResults:
             self._tx.db, row.submission
         )
 
-    def add(self, row: AnyRow, result: Result) -> bool:
+    def add(self, row: AnyRow, result: Result, columns: Mapping[str, object]) -> bool:
         """Finishes the submission, unless it would lead its board. Returns whether it is measured again.
 
-        It then stays `running`, so that the board is final by the time that it is `done`.
+        It then stays `running`, so that the board is final by the time that it is `done`. `columns` are
+        more columns of the evaluation to set, and must have the same names in each call.
         """
         tx, board = self._tx, board_of(row, result)
         announce(tx, row, result)
         if not board or not self.is_personal_best(row, result):
-            self._unplaced.append((row, result))
+            self._unplaced.append((row, result, columns))
             return False
-        update_evaluation(tx, row.number, **done_columns(result))
+        update_evaluation(tx, row.number, **done_columns(result), **columns)
         if standings.would_lead(tx.db, board, standings.of_evaluation(tx.db, row.number)):
             jobs.measure_again(tx, row.number, Priority.CONFIRMATION)
             tx.db.execute(update(submissions).where(S.number == row.submission).values(status=Status.RUNNING))
@@ -76,9 +85,12 @@ class FirstResults:
         """Writes the results that change no board."""
         unplaced, self._unplaced = self._unplaced, []
         if unplaced:
-            changes = [{"of": row.number, "counts": True, **done_columns(result)} for row, result in unplaced]
+            changes = [
+                {"of": row.number, "counts": True, **done_columns(result), **more}
+                for row, result, more in unplaced
+            ]
             self._tx.db.execute(UPDATE_EVALUATION, changes)
-            store.finish(self._tx, [(row, _submission_columns(row.number, one)) for row, one in unplaced])
+            store.finish(self._tx, [(row, _submission_columns(row.number, one)) for row, one, _ in unplaced])
 
 
 def decide_ranked(row: AnyRow, result: Result, *, confirmation_failed: bool = False) -> Result:
@@ -137,7 +149,7 @@ def result_columns(result: Result) -> dict[str, object]:
 
 def done_columns(result: Result) -> dict[str, object]:
     """Returns the columns of an evaluation that has just finished with this result."""
-    return {"status": Status.DONE, "finished_at": now(), "lease_until": None, **result_columns(result)}
+    return {"status": Status.DONE, "finished_at": now(), **result_columns(result)}
 
 
 def update_evaluation(tx: Transaction, evaluation: int, **columns: object) -> None:

@@ -5,9 +5,8 @@ from sqlalchemy import Connection, select
 from kerneljudge.models.evaluations import Evaluation, Ruling, SubmissionHistory
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status
-from kerneljudge_api.db.schema import evaluations, rescores, rulings, submissions
+from kerneljudge_api.db.schema import WAITING, evaluations, rescores, rulings, submissions
 from kerneljudge_api.db.transactions import AnyRow, get_by_id
-from kerneljudge_api.queue.waiting import WAITING
 
 E, S = evaluations.c, submissions.c
 

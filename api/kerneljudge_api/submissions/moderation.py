@@ -6,12 +6,11 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from kerneljudge.models.boards import BoardChangeKind
 from kerneljudge.models.evaluations import Priority, Purpose, Reason
-from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards import changes, standings
 from kerneljudge_api.boards.ranking import Board
 from kerneljudge_api.db.schema import disqualified_code, evaluations, submissions
-from kerneljudge_api.db.transactions import AnyRow, Transaction, get_by_id, new_id
+from kerneljudge_api.db.transactions import Transaction, get_by_id, new_id
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.submissions import result_cache, same_code
@@ -80,9 +79,14 @@ def replay(tx: Transaction, evaluation_id: str, idempotency_key: str | None) -> 
     row = get_by_id(tx.db, evaluations, evaluation_id)
     if row.status != Status.DONE:
         raise Conflict(f"The evaluation is {row.status}. Only one that is done can be replayed.")
+    if not row.seed:
+        raise Conflict(
+            "That result came from a worker's cache, and the evaluation that it repeats is not stored here. "
+            "Re-score the submission, and replay that evaluation."
+        )
     replay_id = hashlib.sha256(f"{row.id} {idempotency_key or new_id()}".encode()).hexdigest()[:24]
     if tx.db.scalar(select(E.number).where(E.id == replay_id)) is None:
-        same = {"submission": row.submission, "problem": row.problem, "seed": _seed_of(tx.db, row)}
+        same = {"submission": row.submission, "problem": row.problem, "seed": row.seed}
         wanted = {
             "wanted_hardware": row.hardware or row.wanted_hardware,
             "wanted_version": row.problem_version or row.wanted_version,
@@ -90,17 +94,3 @@ def replay(tx: Transaction, evaluation_id: str, idempotency_key: str | None) -> 
         jobs.enqueue(tx, Purpose.REPLAY, Priority.LIVE, [{"id": replay_id, **same, **wanted}])
         tx.log_action("replay", evaluation_id, f"as {replay_id}")
     return replay_id
-
-
-def _seed_of(db: Connection, row: AnyRow) -> str:
-    """Returns the seed that produced the row's result. For a cached result, that is the original's seed."""
-    result = Result.model_validate_json(row.result)
-    seed: str | None = (
-        db.scalar(select(E.seed).where(E.id == result.cached_from)) if result.cached else row.seed
-    )
-    if seed is None:
-        raise Conflict(
-            "That result came from a worker's cache, and the evaluation that it repeats is not stored here. "
-            "Re-score the submission, and replay that evaluation."
-        )
-    return seed

@@ -9,7 +9,8 @@ from kerneljudge.models.submissions import Submission, SubmissionRequest
 from kerneljudge_api.boards.ranking import Board
 from kerneljudge_api.boards.views import BoardViews
 from kerneljudge_api.db.schema import problems, submissions
-from kerneljudge_api.db.transactions import get_by_id, read_request
+from kerneljudge_api.db.text_store import read_request
+from kerneljudge_api.db.transactions import get_by_id
 
 _OTHER_RULES = "It was not judged under the problem's own rules"
 

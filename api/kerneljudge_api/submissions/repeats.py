@@ -7,25 +7,31 @@ leave it in its lane or put it back there. Whatever can change that choice calls
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import Connection, bindparam, exists, select, update
 
 from kerneljudge.models.evaluations import Purpose
 from kerneljudge.models.results import Phases, Result
 from kerneljudge.models.submissions import Status
-from kerneljudge_api.db.schema import evaluations
+from kerneljudge_api.boards import standings
+from kerneljudge_api.db.schema import WAITING, evaluations
+from kerneljudge_api.db.text_store import read_texts
 from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, now
 from kerneljudge_api.queue import waiting
-from kerneljudge_api.queue.waiting import WAITING
+from kerneljudge_api.queue.lanes import QUEUE_TOPIC
 from kerneljudge_api.submissions import first_results, result_cache, same_code
-from kerneljudge_api.submissions.first_results import SELECT_JOBS, SELECT_JOBS_BY_IDS
+from kerneljudge_api.submissions.first_results import LOCK_JOBS_BY_IDS, SELECT_JOBS
 from kerneljudge_api.submissions.result_cache import Lookup
 
 E = evaluations.c
 
 _HAS_DIGEST = E.digest.in_(bindparam("digests", expanding=True))
 _SELECT_BY_DIGESTS = SELECT_JOBS.where(_HAS_DIGEST, E.status == bindparam("status"))
+# A job that another transaction has locked is being started, cancelled or settled there.
+_SELECT_BY_DIGESTS = _SELECT_BY_DIGESTS.with_for_update(of=evaluations, key_share=True, skip_locked=True)
 _DIGESTS_OF = select(E.digest).where(E.submission.in_(bindparam("of", expanding=True)))
 _WAITING_DIGESTS = select(E.digest).where(E.status == WAITING)
+_OTHER = evaluations.alias("other").c
+_IS_EQUAL_RUNNING = exists().where(_OTHER.digest == E.digest, _OTHER.status == Status.RUNNING)
 _MUST_RUN = update(evaluations).where(_HAS_DIGEST, E.status == WAITING)
 _MUST_RUN = _MUST_RUN.values(status=Status.QUEUED, digest=None)
 
@@ -37,9 +43,9 @@ def settle_new(tx: Transaction, stored: Sequence[Mapping[str, Any]]) -> set[str]
         lookup = Lookup(tx, {digest for _, digest in chunk})
         found = lookup.digests_found
         if ids := [job_id for job_id, digest in chunk if digest in found]:
-            left |= _settle(tx, lookup, tx.db.execute(SELECT_JOBS_BY_IDS, {"ids": ids}).all())
-    if left:
-        tx.queued_jobs = [job for job in tx.queued_jobs if job.id not in left]
+            left |= _settle(tx, lookup, tx.db.execute(LOCK_JOBS_BY_IDS, {"ids": ids}).all())
+    for job_id in left:
+        del tx.queued_jobs[job_id]
     return left
 
 
@@ -58,6 +64,14 @@ def settle_waiting(tx: Transaction) -> None:
     settle(tx, tx.db.scalars(_WAITING_DIGESTS).all())
 
 
+def digests_with_no_running_job(db: Connection) -> set[str]:
+    """Returns the digests of waiting jobs that may need settling.
+
+    On PostgreSQL, a job can be set aside just as the one that it waits for ends, and neither sees the other.
+    """
+    return set(db.scalars(_WAITING_DIGESTS.where(~_IS_EQUAL_RUNNING)))
+
+
 def after_results(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> None:
     """Settles the jobs that these results, which have just been stored, bear on."""
     if unrepeatable := [
@@ -67,6 +81,7 @@ def after_results(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> N
     ]:
         # They now run side by side. If each waited for the one before, their timeouts would add up.
         tx.db.execute(_MUST_RUN, {"digests": unrepeatable})
+        tx.topics.add(QUEUE_TOPIC)
     if cacheable := [row.submission for row, _ in judged if row.fingerprint]:
         settle(tx, tx.db.scalars(_DIGESTS_OF, {"of": cacheable}).all())
     if any(row.purpose == Purpose.CONFIRMATION for row, _ in judged):
@@ -84,8 +99,8 @@ def _settle(tx: Transaction, lookup: Lookup, jobs: Sequence[AnyRow]) -> set[str]
         else:
             to_run.append(job)
     to_wait += _answer(tx, lookup, hits)
-    waiting.set_status(tx.db, [job.number for job in to_wait if job.status != WAITING], WAITING)
-    waiting.set_status(tx.db, [job.number for job in to_run if job.status == WAITING], Status.QUEUED)
+    waiting.set_status(tx, [job.number for job in to_wait if job.status != WAITING], WAITING)
+    waiting.set_status(tx, [job.number for job in to_run if job.status == WAITING], Status.QUEUED)
     return {job.id for job in jobs} - {job.id for job in to_run}
 
 
@@ -95,27 +110,26 @@ def _answer(tx: Transaction, lookup: Lookup, hits: Sequence[tuple[AnyRow, AnyRow
     A repeat that would lead its board is measured again, ahead of the whole queue. So that a batch cannot
     cause one such measurement for each item, the best goes first and its submitter's others wait for it.
     """
+    if not hits:
+        return []
     origins = {origin.id: origin for _, origin in hits}
     results = {origin_id: Result.model_validate_json(origin.result) for origin_id, origin in origins.items()}
-    same_code.record_extracted(tx, [(job, origin.extracted_code) for job, origin in hits])
+    standings.lock_boards(tx, {job.problem for job, origin in hits if origin.is_rankable})
+    code = read_texts(tx.db, {origin.code for job, origin in hits if origin.code and job.problem})
+    same_code.record_extracted(tx, [(job, code.get(origin.code)) for job, origin in hits])
     same_code.disqualify_covered(tx, [job.submission for job, _ in hits])
-    firsts, code, to_wait = first_results.FirstResults(tx), [], []
+    firsts, to_wait = first_results.FirstResults(tx), []
     for job, origin in sorted(hits, key=lambda hit: (-(results[hit[1].id].speedup or 0), hit[0].number)):
         result = _as_repeat(job, origin, results[origin.id])
         board = first_results.board_of(job, result)
         if (board, job.submitter) in lookup.being_confirmed and firsts.is_personal_best(job, result):
             to_wait.append(job)
             continue
-        if firsts.add(job, result) and board:
+        copied = {"code_is_source": origin.code_is_source, "code": origin.code, "seed": origin.seed}
+        # A job that was tried before still has its last worker's fingerprint, but judged nothing.
+        if firsts.add(job, result, copied | {"fingerprint": None}) and board:
             lookup.being_confirmed.add((board, job.submitter))
-        code.append(
-            {"of": job.number, "code_is_source": origin.code_is_source}
-            # A job that was tried before still has its last worker's fingerprint, but judged nothing.
-            | {"extracted_code": origin.extracted_code, "fingerprint": None}
-        )
     firsts.flush()
-    if code:
-        tx.db.execute(first_results.UPDATE_EVALUATION, code)
     return to_wait
 
 

@@ -7,7 +7,6 @@ judged it. A job may repeat a result only while a worker that could take the job
 import json
 from collections import defaultdict
 from collections.abc import Collection
-from functools import cached_property
 
 from sqlalchemy import Connection, bindparam, exists, func, select, update
 
@@ -15,13 +14,13 @@ from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.results import Verdict
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards.ranking import Board
-from kerneljudge_api.db.schema import evaluations, submissions, workers
-from kerneljudge_api.db.transactions import AnyRow, Transaction, now, read_request
+from kerneljudge_api.db.schema import evaluations, submissions
+from kerneljudge_api.db.text_store import read_request
+from kerneljudge_api.db.transactions import AnyRow, Transaction
 from kerneljudge_api.queue import jobs, waiting
 from kerneljudge_api.queue.lanes import QUEUED, parse_lane, team_of_submission
-from kerneljudge_api.submissions.search import hardware_seen
 
-E, S, W = evaluations.c, submissions.c, workers.c
+E, S = evaluations.c, submissions.c
 
 REPEATABLE_VERDICTS = [
     verdict
@@ -33,8 +32,6 @@ REPEATABLE_VERDICTS = [
 
 _FINGERPRINTS = bindparam("fingerprints", type_=E.fingerprint.type, expanding=True)
 _MATCHES = (E.digest.in_(bindparam("digests", expanding=True)), E.fingerprint.in_(_FINGERPRINTS))
-_READY = select(W.fingerprint, W.hardware).distinct()
-_READY = _READY.where(W.fingerprint.is_not(None), W.ready_until > bindparam("now"))
 # An overturned result still hides older ones: whatever was wrong with it is wrong with those too.
 _LATEST = select(func.max(E.number)).group_by(E.digest, E.fingerprint).correlate(None)
 _LATEST = _LATEST.where(
@@ -42,7 +39,7 @@ _LATEST = _LATEST.where(
 )
 _ENTRIES = (
     select(E.id, E.digest, E.fingerprint, E.problem_version, E.result, E.is_rankable, E.is_overturned)
-    .add_columns(E.code_is_source, E.extracted_code, (S.evaluation == E.number).label("is_current"))
+    .add_columns(E.code_is_source, E.code, E.seed, (S.evaluation == E.number).label("is_current"))
     .join_from(evaluations, submissions, S.number == E.submission)
     .where(E.number.in_(_LATEST))
     .order_by(E.number.desc())
@@ -67,7 +64,7 @@ class Lookup:
 
     def __init__(self, tx: Transaction, digests: Collection[str]) -> None:
         self._tx = tx
-        self._hardware = ready_fingerprints(tx.db)
+        self._hardware = tx.fingerprints
         self._entries: dict[str, list[AnyRow]] = defaultdict(list)
         self._expected: set[tuple[str, str]] = set()
         self._fingerprints_by_lane: dict[str, list[str]] = {}
@@ -104,20 +101,11 @@ class Lookup:
         """Returns the fingerprints of the workers that could take the job."""
         if job.line not in self._fingerprints_by_lane:
             lane = parse_lane(job.line)
-            known = self._known_hardware if lane.hardware else ()
+            known = self._tx.known_hardware
             self._fingerprints_by_lane[job.line] = [
                 fingerprint for fingerprint, hardware in self._hardware.items() if lane.suits(hardware, known)
             ]
         return self._fingerprints_by_lane[job.line]
-
-    @cached_property
-    def _known_hardware(self) -> set[str]:
-        return {*self._tx.db.scalars(select(W.hardware).distinct()), *hardware_seen(self._tx.db)}
-
-
-def ready_fingerprints(db: Connection) -> dict[str, str]:
-    """Returns the fingerprints of the workers that are taking jobs, each with its hardware."""
-    return {row.fingerprint: row.hardware for row in db.execute(_READY, {"now": now()})}
 
 
 def queued_digests_known_to(db: Connection, fingerprints: Collection[str]) -> set[str]:

@@ -6,7 +6,8 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from kerneljudge_api.db.code_digests import digest_of_code
 from kerneljudge_api.db.schema import disqualified_code, rulings, submissions
-from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, now, read_request
+from kerneljudge_api.db.text_store import read_requests
+from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks, now
 
 S, D = submissions.c, disqualified_code.c
 
@@ -21,11 +22,14 @@ _DISQUALIFIED = select(S.disqualified).where(S.number == bindparam("of"))
 
 def record_extracted(tx: Transaction, extracted: Sequence[tuple[AnyRow, str | None]]) -> None:
     """Stores the digest of the code that was taken out of each job's source, if any was."""
+    named = [(job, code) for job, code in extracted if code is not None and job.problem is not None]
+    requests = read_requests(tx.db, [job.submission for job, _ in named]) if named else {}
     digests = [
-        {"of": job.submission}
-        | {"code_digest": digest_of_code(job.problem, code, read_request(tx.db, job.submission).files)}
-        for job, code in extracted
-        if code is not None and job.problem is not None
+        {
+            "of": job.submission,
+            "code_digest": digest_of_code(job.problem, code, requests[job.submission].files),
+        }
+        for job, code in named
     ]
     if digests:
         tx.db.execute(_UPDATE_SUBMISSION, digests)

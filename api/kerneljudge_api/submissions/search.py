@@ -9,7 +9,7 @@ from kerneljudge._shared.hardware import full_name
 from kerneljudge.models.selection import Selection
 from kerneljudge.models.submissions import Submission, SubmissionPage, Unranked
 from kerneljudge.version import EVALUATOR_VERSION
-from kerneljudge_api.db.schema import batch_items, batches, problems, submissions, tags
+from kerneljudge_api.db.schema import HELD, batch_items, batches, problems, submissions, tags
 from kerneljudge_api.db.transactions import AnySelect
 from kerneljudge_api.submissions import store
 
@@ -78,6 +78,7 @@ class Search:
         if selection.hardware:
             equal["hardware"] = full_name(selection.hardware, hardware_seen(db))
         yield from (self._equals(S[name], value) for name, value in equal.items() if value is not None)
+        yield S.status != HELD
         if not self.sees_trials:
             yield S.unranked.is_distinct_from(Unranked.TRIAL)
         if selection.tag:
@@ -108,11 +109,12 @@ class Search:
 
 
 def _text_chars(submission: Submission) -> int:
-    """Returns the length of the texts that were submitted, or 0 if the submission comes without them."""
+    """Returns the length of the texts that were submitted or judged, or 0 if the submission comes without them."""
     request = submission.request or {}
     files = request.get("files")
     texts = [
         submission.source,
+        submission.code,
         request.get("reference"),
         *(files.values() if isinstance(files, dict) else ()),
     ]

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, bindparam, select
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.models.submissions import Submission, SubmissionRequest
 from kerneljudge_api.db.schema import submissions
-from kerneljudge_api.db.transactions import Transaction, find_by_idempotency_key, read_request
+from kerneljudge_api.db.text_store import read_request
+from kerneljudge_api.db.transactions import Transaction, find_by_idempotency_key
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.problems.admission import Admission, Arrival
 from kerneljudge_api.queue.lanes import Account
@@ -69,9 +70,11 @@ def _select_new(
 
     A request whose idempotency key is already in use is in neither.
     """
+    usage_by_key = {
+        key: QuotaUsage(db, key) for key in sorted({item.account.key or 0 for item in sent}) if key
+    }
     keys = [item.idempotency_key for item in sent if item.idempotency_key is not None]
     used_keys = set(db.scalars(_USED_IDEMPOTENCY_KEYS, {"keys": keys}) if keys else ())
-    usage_by_key = {key: QuotaUsage(db, key) for key in {item.account.key for item in sent} if key}
     new, refused, admission = {}, {}, Admission(db)
     for index, (request, key, account, arrival) in enumerate(sent):
         if key is not None and key in used_keys:

@@ -9,7 +9,8 @@ from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status, Submission, SubmissionRequest
 from kerneljudge_api.db.code_digests import digest_of_code
-from kerneljudge_api.db.schema import batch_items, batches, evaluations, requests, submissions, tags
+from kerneljudge_api.db.schema import HELD, WAITING, batch_items, batches, evaluations, submissions, tags
+from kerneljudge_api.db.text_store import read_request, read_texts, store_requests
 from kerneljudge_api.db.transactions import (
     ID_CHARS,
     AnyRow,
@@ -18,7 +19,6 @@ from kerneljudge_api.db.transactions import (
     is_id,
     new_id,
     now,
-    read_request,
 )
 from kerneljudge_api.exceptions import NotFound
 from kerneljudge_api.problems.admission import Terms
@@ -55,7 +55,7 @@ SELECT_WITH_RESULT = select(S.number, *_SUBMISSION_COLUMNS, E.result).outerjoin_
 )
 """A query for submissions with their current results, in the form that `as_submission` takes."""
 _SELECT_BY_ID = SELECT_WITH_RESULT.where(S.id == bindparam("id"))
-_SELECT_CODE = _SELECT_BY_ID.with_only_columns(S.number, E.code_is_source, E.extracted_code)
+_SELECT_CODE = _SELECT_BY_ID.with_only_columns(S.number, E.code_is_source, E.code)
 _SELECT_LANE = select(E.line, E.number, E.status).where(E.id == bindparam("id"))
 _UPDATE_SUBMISSION = update(submissions).where(S.number == bindparam("of"))
 _RESERVE_TURNS = update(batches).where(batches.c.number == bindparam("of"))
@@ -63,18 +63,20 @@ _RESERVE_TURNS = _RESERVE_TURNS.values(last_turn=batches.c.last_turn + bindparam
 _RESERVE_TURNS = _RESERVE_TURNS.returning(batches.c.id, batches.c.last_turn)
 _UPDATE_BATCH_ITEM = update(batch_items).where(batch_items.c.submission == bindparam("of"))
 _INSERT = insert(submissions).returning(S.id, S.number)
-_INSERT_REQUEST, _INSERT_TAG = insert(requests), insert(tags)
+_INSERT_TAG = insert(tags)
 
 
-def add(tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None) -> list[dict[str, Any]]:
+def add(
+    tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None, *, is_held: bool = False
+) -> list[dict[str, Any]]:
     """Inserts the submissions and queues their first evaluations. Returns their rows, in the same order.
 
-    The caller must pass those to `repeats.settle_new`.
+    The caller must pass those to `repeats.settle_new`. With `is_held`, it must also queue them, later.
     """
     if not sent:
         return []
     rows: list[dict[str, Any]] = [
-        {"id": new_id(), "idempotency_key": key, "status": Status.QUEUED, "batch": batch}
+        {"id": new_id(), "idempotency_key": key, "status": HELD if is_held else Status.QUEUED, "batch": batch}
         | {"created_at": terms.sent_at, "unranked": terms.unranked}
         | {"competes": request.compete and terms.unranked is None}
         | {"problem": request.problem, "submitter": request.submitter, "tags": request.tags}
@@ -83,21 +85,24 @@ def add(tx: Transaction, sent: Sequence[NewSubmission], batch: int | None = None
         for request, terms, _, key in sent
     ]
     numbers = {row.id: row.number for row in tx.db.execute(_INSERT, rows)}
-    request_rows, tag_rows, first_jobs = [], list[dict[str, Any]](), []
+    requests, tag_rows, first_jobs = {}, list[dict[str, Any]](), []
     for row, (request, terms, account, _) in zip(rows, sent, strict=True):
         row["number"] = numbers[row["id"]]
         row["digest"] = None if request.fresh else waiting.digest_of(account.team, request)
         link = {"submission": row["number"]}
-        request_rows.append(link | {"request": request.model_dump_json()})
+        requests[row["number"]] = request
         tag_rows += (link | {"tag": tag} for tag in set(request.tags))
         wanted = {
             "problem": request.problem,
             "wanted_hardware": request.hardware,
             "wanted_version": terms.version,
         }
-        first_jobs.append(link | wanted | {"id": row["id"], "account": account, "digest": row["digest"]})
-        tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)
-    tx.db.execute(_INSERT_REQUEST, request_rows)
+        first_jobs.append(
+            link | wanted | {name: row[name] for name in ("id", "status", "digest")} | {"account": account}
+        )
+        if not is_held:
+            tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)
+    store_requests(tx.db, requests)
     if tag_rows:
         tx.db.execute(_INSERT_TAG, tag_rows)
     jobs.enqueue(tx, Purpose.FIRST, Priority.LIVE if batch is None else Priority.BATCH, first_jobs)
@@ -115,7 +120,7 @@ def get(db: Connection, submission_id: str, positions: QueuePositions | None = N
 
 def full_id(db: Connection, start: str) -> str:
     """Returns the id of the one submission whose id begins with `start`. Raises if there are none or many."""
-    is_match = S.id.between(start, start.ljust(ID_CHARS, "f"))
+    is_match = S.id.between(start, start.ljust(ID_CHARS, "f")) & (S.status != HELD)
     match db.scalars(select(S.id).where(is_match).limit(2)).all() if is_id(start) else []:
         case [found]:
             return str(found)
@@ -132,10 +137,11 @@ def as_submission(row: AnyRow, queue_position: int | None = None) -> Submission:
 
 def with_source(db: Connection, submission: Submission) -> Submission:
     """Returns the submission with its source, the code that was judged, and the rest of its request."""
-    row = db.execute(_SELECT_CODE, {"id": submission.id}).one()
+    if (row := db.execute(_SELECT_CODE, {"id": submission.id}).first()) is None:
+        raise NotFound.for_id("submission", submission.id)
     fields = read_request(db, row.number).model_dump(mode="json")
     source = fields.pop("source")
-    code = source if row.code_is_source else row.extracted_code
+    code = source if row.code_is_source else row.code and read_texts(db, [row.code])[row.code]
     return submission.model_copy(update={"source": source, "code": code, "request": fields})
 
 
@@ -162,7 +168,7 @@ def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]])
         [{"of": row.submission, "finished_at": finished_at, **columns} for row, columns in endings],
     )
     tx.topics.update(row.submission_id for row in rows)
-    for batch in {row.batch for row in rows} - {None}:
+    for batch in sorted({row.batch for row in rows} - {None}):
         numbers = sorted(row.submission for row in rows if row.batch == batch)
         batch_id, last = tx.db.execute(_RESERVE_TURNS, {"of": batch, "more": len(numbers)}).one()
         turns = [{"of": number, "turn": turn} for turn, number in enumerate(numbers, last - len(numbers) + 1)]
@@ -173,6 +179,6 @@ def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]])
 def position(db: Connection, submission_id: str, positions: QueuePositions) -> int:
     """Returns a queued submission's position. One that waits for another's result has nothing ahead of it."""
     first = db.execute(_SELECT_LANE, {"id": submission_id}).one()
-    if first.status == waiting.WAITING:
+    if first.status == WAITING:
         return 1
     return positions.position(db, parse_lane(first.line), first.number)

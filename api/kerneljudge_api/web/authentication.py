@@ -18,6 +18,7 @@ from kerneljudge_api.auth.loopback import check_keyless, check_origin
 from kerneljudge_api.exceptions import Forbidden
 from kerneljudge_api.web.dependencies import service_of
 from kerneljudge_api.web.error_handlers import DATABASE_UNAVAILABLE, RETRY_SOON
+from kerneljudge_api.web.read_limits import count_read_by_key, count_read_by_visitor
 
 _BASIC_CHALLENGE = {"WWW-Authenticate": 'Basic realm="kerneljudge"'}
 _BEARER_CHALLENGE = {"WWW-Authenticate": "Bearer"}
@@ -46,6 +47,7 @@ class _ReaderAuth(HTTPBearer):
         service = service_of(request)
         may_be_visitor = service.settings.public_boards and _authorization(request, "bearer") is None
         if may_be_visitor and (await service.key_cache.current(None)).is_key_required:
+            count_read_by_visitor(request)
             return False
         return (await require_user(request)).is_maintainer
 
@@ -101,6 +103,7 @@ async def _identify_user(request: Request, secret: str | None, challenge: dict[s
     caller = identify_user(await service.key_cache.current(secret), secret, service.settings, challenge)
     if caller.is_keyless:
         check_keyless(request)
+    count_read_by_key(request, caller.credential)
     return caller
 
 

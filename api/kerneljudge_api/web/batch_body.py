@@ -1,6 +1,4 @@
-"""Parsing the body of a batch, which is either `{"submissions": [...]}` or JSON Lines."""
-
-import json
+"""Parsing the items of a batch, whose body is either `{"submissions": [...]}` or JSON Lines."""
 
 from fastapi import HTTPException
 from pydantic import ValidationError
@@ -10,27 +8,28 @@ from kerneljudge.models.batches import MAX_BATCH_ITEMS
 from kerneljudge.models.submissions import SubmissionRequest, describe_invalid
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.exceptions import Invalid
+from kerneljudge_api.service.batch_intake import BatchBody
+from kerneljudge_api.web.list_bodies import ReceivedItems
+from kerneljudge_api.web.list_splitters import parse_json
 from kerneljudge_api.web.request_limits import MAX_BODY_BYTES, JsonScanner
 
 
-def parse_batch(body: bytes, caller: Caller, *, is_json_lines: bool) -> list[SubmissionRequest | str]:
-    """Returns, for each item, its request or the reason why it is rejected.
+def as_batch_body(items: ReceivedItems, caller: Caller, *, is_json_lines: bool) -> BatchBody:
+    """Returns the batch, whose items are parsed when they are asked for.
 
-    In JSON Lines, even a line that is not JSON is rejected on its own.
+    In JSON Lines, even a line that is not JSON is rejected on its own. A blank line is an item too, so that
+    positions match line numbers.
     """
-    items = _split_lines(body) if is_json_lines else parse_list(body, "submissions")
-    if not 1 <= len(items) <= MAX_BATCH_ITEMS:
-        size = "more" if items else "none"
-        raise Invalid(f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has {size}.")
-    return [_check_item(item, caller) for item in items]
+    if not items:
+        raise Invalid(f"A batch has from 1 to {MAX_BATCH_ITEMS:,} submissions, and this one has none.")
 
+    def parse(position: int) -> SubmissionRequest | str:
+        if items.size(position) > MAX_BODY_BYTES:
+            return f"The {'line' if is_json_lines else 'item'} is larger than {MAX_BODY_BYTES >> 20} MiB."
+        text = items.read(position)
+        return _check_item(text if is_json_lines else parse_json(text, f" of item {position}"), caller)
 
-def parse_list(body: bytes, field: str) -> list[object]:
-    """Returns the list that is the only field of a JSON object."""
-    found = _parse_json(body)
-    if isinstance(found, dict) and list(found) == [field] and isinstance(items := found[field], list):
-        return items
-    raise Invalid(f'The body must be {{"{field}": [...]}}, with no other field.')
+    return BatchBody(items.sizes(), parse, items.hash.hexdigest())
 
 
 def _check_item(item: object, caller: Caller) -> SubmissionRequest | str:
@@ -43,28 +42,10 @@ def _check_item(item: object, caller: Caller) -> SubmissionRequest | str:
         return str(error)
 
 
-def _split_lines(body: bytes) -> list[bytes]:
-    """Returns the lines. A blank one is an item too, so that positions match line numbers."""
-    return body.rstrip().split(b"\n", MAX_BATCH_ITEMS) if body.strip() else []
-
-
 def _parse_line(line: bytes) -> object:
     """Parses one line, which has the same limits as the body of a single submission."""
-    if len(line) > MAX_BODY_BYTES:
-        raise KernelJudgeError(f"The line is larger than {MAX_BODY_BYTES >> 20} MiB.")
     try:
         JsonScanner().feed(line)
     except HTTPException as error:
         raise KernelJudgeError(error.detail) from None
-    return _parse_json(line)
-
-
-def _parse_json(text: bytes) -> object:
-    try:
-        return json.loads(text.decode("utf-8-sig"))
-    except json.JSONDecodeError as error:
-        raise KernelJudgeError(f"This is not valid JSON: {error.msg}, at character {error.pos}.") from None
-    except (ValueError, RecursionError):
-        raise KernelJudgeError(
-            "This is not valid JSON: it must be UTF-8, and not nested too deeply."
-        ) from None
+    return parse_json(line)

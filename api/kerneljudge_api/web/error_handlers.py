@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sqlite3
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from sqlalchemy.exc import DataError, DBAPIError, InternalError, OperationalError
+from sqlalchemy.exc import DatabaseError, DataError
 from starlette.exceptions import HTTPException
 
 from kerneljudge.errors import KernelJudgeError
@@ -18,7 +17,7 @@ from kerneljudge.models.base import Model
 from kerneljudge.models.problems import ProblemUpdate
 from kerneljudge.models.rescores import RescoreRequest
 from kerneljudge.models.submissions import describe_invalid
-from kerneljudge_api.db.engine import describe_failure
+from kerneljudge_api.db.failures import DAMAGED, describe_failure, is_damage, is_disk_full
 from kerneljudge_api.exceptions import (
     Conflict,
     DiskFull,
@@ -39,7 +38,6 @@ DATABASE_UNAVAILABLE = "The database is not available. Try again."
 RETRY_SOON = {"Retry-After": "5"}
 _STATUSES: dict[type, int] = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
 _STATUSES |= {Unavailable: 503, DiskFull: 507}
-_POSTGRESQL_DISK_FULL = "53100"
 
 
 class ErrorBody(Model):
@@ -88,7 +86,8 @@ def _handle_request_errors(app: FastAPI) -> None:
 
     @app.exception_handler(KernelJudgeError)
     async def known_error(request: Request, error: KernelJudgeError) -> Response:
-        return error_response(request, _STATUSES.get(type(error), 400), str(error))
+        headers = RETRY_SOON if isinstance(error, Unavailable) else None
+        return error_response(request, _STATUSES.get(type(error), 400), str(error), headers)
 
     @app.exception_handler(HTTPException)
     async def http_error(request: Request, error: HTTPException) -> Response:
@@ -114,15 +113,14 @@ def _handle_request_errors(app: FastAPI) -> None:
 
 
 def _handle_server_errors(app: FastAPI) -> None:
-    @app.exception_handler(OperationalError)
-    @app.exception_handler(InternalError)
-    async def database_failure(request: Request, error: DBAPIError) -> Response:
-        _log.error("%s", describe_failure(error))
-        sqlite_code = getattr(error.orig, "sqlite_errorcode", None)
-        postgresql_code = getattr(error.orig, "sqlstate", None)
-        if sqlite_code == sqlite3.SQLITE_FULL or postgresql_code == _POSTGRESQL_DISK_FULL:
+    @app.exception_handler(DatabaseError)
+    async def database_failure(request: Request, error: DatabaseError) -> Response:
+        if (cause := describe_failure(error)) is None:
+            raise error
+        _log.error("%s", cause)
+        if is_disk_full(error):
             return error_response(request, 507, str(DiskFull()))
-        return error_response(request, 503, DATABASE_UNAVAILABLE, RETRY_SOON)
+        return error_response(request, 503, DAMAGED if is_damage(error) else DATABASE_UNAVAILABLE, RETRY_SOON)
 
     @app.exception_handler(DataError)
     async def unstorable_value(request: Request, error: DataError) -> Response:

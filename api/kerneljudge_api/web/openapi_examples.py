@@ -74,6 +74,7 @@ PROBLEM_UPDATES = _example("A draft", {"source": _REFERENCE, "draft": True}) | _
 )
 PROBLEM_LISTS = _example("One new problem", {"problems": [{"name": "my_set/relu", "source": _REFERENCE}]})
 RESCORES = _example("An estimate for one problem", {"problem": "mixed_gemm", "dry_run": True})
+PRUNES = _example("Count what is older than 30 days", {"older_than_days": 30, "dry_run": True})
 RULINGS = _example("A reason", {"reason": "It keeps its answers between calls."})
 KEYS = _example("A submitter with a quota", {"name": "my-agent", "per_minute": 60})
 QUOTAS = _example("An hour of GPU time a day", {"gpu_s_per_day": 3600})

@@ -1,9 +1,10 @@
 """Storing an evaluation's result, and its effects on the submission, the boards and any re-score.
 
-A row here is one that `read_unfinished` returned: the evaluation, with some columns of its submission.
+A row here is one that `lock_unfinished` returned: the evaluation, with some columns of its submission.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sqlalchemy import select
 
@@ -13,6 +14,7 @@ from kerneljudge.models.submissions import Status
 from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge_api.boards import standings
 from kerneljudge_api.db.schema import NO_RESCORE, evaluations
+from kerneljudge_api.db.text_store import store_texts
 from kerneljudge_api.db.transactions import AnyRow, Transaction, is_id
 from kerneljudge_api.rescoring import diff
 from kerneljudge_api.submissions import first_results, repeats, result_cache, same_code
@@ -21,47 +23,59 @@ from kerneljudge_api.submissions.first_results import conditions, decide_ranked,
 E = evaluations.c
 
 
-def read_unfinished(tx: Transaction, evaluation_ids: Sequence[str]) -> dict[str, AnyRow]:
-    """Returns, by id, the rows of those evaluations that are neither done nor cancelled."""
-    rows = tx.db.execute(first_results.SELECT_JOBS_BY_IDS, {"ids": list(filter(is_id, evaluation_ids))})
+def lock_unfinished(tx: Transaction, evaluation_ids: Sequence[str]) -> dict[str, AnyRow]:
+    """Locks the evaluations, and returns by id the rows of those that are neither done nor cancelled."""
+    rows = tx.db.execute(first_results.LOCK_JOBS_BY_IDS, {"ids": list(filter(is_id, evaluation_ids))})
     return {row.id: row for row in rows if row.status not in (Status.DONE, Status.CANCELLED)}
 
 
 def store_worker_results(tx: Transaction, judged: Sequence[tuple[AnyRow, WorkerResult]]) -> None:
     """Like `store_results`, and also stores the code that was judged, and what a repeat of it needs."""
-    changes = [
-        {"of": row.number, "digest": result_cache.digest_of_judged(tx.db, row), "is_rankable": result.ranked}
-        | {"code_is_source": result.code_is_source, "extracted_code": result.extracted_code}
+    if not judged:
+        return
+    code = store_texts(tx.db, (one.extracted_code for _, one in judged if one.extracted_code is not None))
+    columns = {
+        row.number: {"digest": result_cache.digest_of_judged(tx.db, row), "is_rankable": result.ranked}
+        | {"code_is_source": result.code_is_source}
+        | {"code": None if result.extracted_code is None else code[result.extracted_code]}
         for row, result in judged
-    ]
-    if changes:
-        tx.db.execute(first_results.UPDATE_EVALUATION, changes)
-        same_code.record_extracted(tx, [(row, result.extracted_code) for row, result in judged])
-        store_results(tx, [(row, worker_result.result) for row, worker_result in judged])
+    }
+    same_code.record_extracted(tx, [(row, result.extracted_code) for row, result in judged])
+    store_results(tx, [(row, worker_result.result) for row, worker_result in judged], columns)
 
 
-def store_results(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> None:
-    """Finishes each evaluation with its result, and then the equal submissions that it answers."""
-    same_code.disqualify_covered(tx, [row.submission for row, _ in judged if row.purpose == Purpose.FIRST])
+def store_results(
+    tx: Transaction,
+    judged: Sequence[tuple[AnyRow, Result]],
+    columns: Mapping[int, Mapping[str, Any]] | None = None,
+) -> None:
+    """Finishes each evaluation with its result, and then the equal submissions that it answers.
+
+    `columns` has more columns to set, by the evaluation's number.
+    """
+    standings.lock_boards(tx, {row.problem for row, one in judged if one.ranked or row.confirms})
+    same_code.disqualify_covered(
+        tx, [row.submission for row, _ in judged if row.purpose == Purpose.FIRST and row.problem]
+    )
     firsts = first_results.FirstResults(tx)
     for row, reported in judged:
         if row.purpose == Purpose.FIRST:
-            firsts.add(row, decide_ranked(row, reported))
+            firsts.add(row, decide_ranked(row, reported), columns[row.number] if columns else {})
     firsts.flush()
     for row, reported in judged:
         if row.purpose != Purpose.FIRST:
-            _store_later_result(tx, row, decide_ranked(row, reported))
+            _store_later_result(tx, row, decide_ranked(row, reported), columns[row.number] if columns else {})
     repeats.after_results(tx, judged)
 
 
-def _store_later_result(tx: Transaction, row: AnyRow, result: Result) -> None:
+def _store_later_result(tx: Transaction, row: AnyRow, result: Result, columns: Mapping[str, Any]) -> None:
     """Stores one result, and does what its purpose calls for. A replay calls for nothing more."""
     first_results.announce(tx, row, result)
-    update_evaluation(tx, row.number, **first_results.done_columns(result))
+    counts = row.purpose == Purpose.RESCORE and result.verdict.judges_submission
+    update_evaluation(tx, row.number, counts=counts, **first_results.done_columns(result), **columns)
     if row.purpose == Purpose.CONFIRMATION:
         _after_confirmation(tx, row, result)
     elif row.purpose == Purpose.RESCORE:
-        update_evaluation(tx, row.number, counts=result.verdict.judges_submission)
         diff.record_change(tx, row.number)
         result_cache.overturn(tx.db, row.current_evaluation)
 

@@ -1,81 +1,142 @@
-"""The coordinator, which serves the workers' requests: heartbeats, requests for a job, and outcomes."""
+"""The coordinator, which serves the workers' requests: heartbeats, starts of jobs, and outcomes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from cachetools import LRUCache
+from sqlalchemy import Connection, insert, select
+from sqlalchemy.exc import DBAPIError
 
 from kerneljudge.models.evaluations import WorkerState
-from kerneljudge.models.worker_protocol import Heartbeat, Job
-from kerneljudge_api.db.group_commit import GroupCommit
-from kerneljudge_api.db.transactions import Transaction
+from kerneljudge.models.worker_protocol import AttemptFailure, Heartbeat, Job
+from kerneljudge_api.db.failures import is_damage
+from kerneljudge_api.db.grouped_calls import GroupedCalls
+from kerneljudge_api.db.notify import Notification
+from kerneljudge_api.db.schema import hardware
+from kerneljudge_api.db.transactions import AnyRow, Transaction
 from kerneljudge_api.problems import lookup
-from kerneljudge_api.queue import leases
-from kerneljudge_api.queue.scheduler import FreeSlot
-from kerneljudge_api.service.core import QUEUE_TOPIC, Service
+from kerneljudge_api.queue import leases, starts
+from kerneljudge_api.queue.fleet import Fleet
+from kerneljudge_api.queue.lanes import QUEUE_TOPIC
+from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
+from kerneljudge_api.queue.starts import Claim
+from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import repeats, result_cache
-from kerneljudge_api.workers import registry, results
+from kerneljudge_api.workers import results
+from kerneljudge_api.workers.dispatcher import Dispatcher
 from kerneljudge_api.workers.results import AttemptReport
-from kerneljudge_api.workers.status import StatusMonitor
 
-# The order within one transaction. Leasing is last, since finished jobs change which team is served next.
-_HEARTBEATS, _OUTCOMES, _LEASES = range(3)
+# The order within one transaction. Starts are last, since finished jobs change which team is served next.
+_OUTCOMES, _STARTS = range(2)
 _MAX_CACHED_CHARS = 256 << 20
+_MAX_TRIES = 10
 
 
 class Coordinator:
     """The API's side of the worker protocol.
 
-    Requests that arrive together share one transaction. So each public method hands its request to the group
-    commit, along with the method below it, which handles all requests of that kind at once.
+    Requests that arrive together share one transaction. So a public method hands its request to a group, along
+    with a function that handles all requests of that kind at once.
     """
 
-    def __init__(self, service: Service, monitor: StatusMonitor) -> None:
-        self._service = service
-        self._monitor = monitor
-        self._lease_s = service.settings.lease_s
-        self._group_commit = GroupCommit(service.write)
+    def __init__(self, service: Service, dispatcher: Dispatcher) -> None:
+        self._service, self._dispatcher = service, dispatcher
+        self._reads = GroupedCalls[Connection](service.database.read)
+        self._writes = GroupedCalls[Transaction](service.write_rows)
         self._sources = LRUCache[str, str](_MAX_CACHED_CHARS, len)
+        self._stored_hardware = set(service.fleet.known)
+        self._unshared: dict[str, Heartbeat] = {}
+        self._fleet: Fleet = service.fleet
+        """The snapshot that the groups' functions use, since they run on other threads."""
 
     async def heartbeat(self, holder: str, heartbeat: Heartbeat) -> list[str]:
-        """Records the worker's state and renews its leases. Returns the ids of the jobs that it has lost."""
-        lost = await self._group_commit.run(self._record_heartbeats, (holder, heartbeat), order=_HEARTBEATS)
-        if heartbeat.hardware not in self._monitor.fleet.known:
-            await self._monitor.refresh()
-        return lost
-
-    def _record_heartbeats(self, tx: Transaction, heartbeats: list[tuple[str, Heartbeat]]) -> list[list[str]]:
-        before = result_cache.ready_fingerprints(tx.db)
-        registry.record_reports(tx.db, dict(heartbeats))
-        ready = {heartbeat.fingerprint for _, heartbeat in heartbeats if heartbeat.state is WorkerState.READY}
-        if new := [fingerprint for fingerprint in ready if fingerprint and fingerprint not in before]:
+        """Notes the worker's state and renews its leases. Returns the ids of the jobs that it has lost."""
+        service = self._service
+        is_new_judge = (
+            heartbeat.state is WorkerState.READY and heartbeat.fingerprint not in service.fleet.fingerprints
+        )
+        service.on_heartbeat(holder, heartbeat)
+        if service.notifier.is_enabled:
+            self._unshared[holder] = heartbeat
+        if heartbeat.hardware not in self._stored_hardware:
+            await service.write(_remember_hardware, heartbeat.hardware)
+            self._stored_hardware.add(heartbeat.hardware)
+        if is_new_judge and heartbeat.fingerprint:
             # Repeats that were sent while no such worker was there can be answered now.
-            repeats.settle(tx, result_cache.queued_digests_known_to(tx.db, new))
-        claims = [(holder, heartbeat.jobs) for holder, heartbeat in heartbeats]
-        return leases.renew(tx.db, claims, self._lease_s)
+            digests = await service.database.read(
+                result_cache.queued_digests_known_to, [heartbeat.fingerprint]
+            )
+            if digests:
+                await service.write_rows(repeats.settle, digests)
+        return await service.database.read(leases.lost_jobs, holder, heartbeat.jobs) if heartbeat.jobs else []
 
-    async def next_job(
+    async def share_heartbeats(self) -> None:
+        """Passes the heartbeats that have come since the last call on to the other API processes."""
+        if self._unshared:
+            notification, self._unshared = Notification(heartbeats=self._unshared), {}
+            await asyncio.to_thread(self._service.notifier.send_alone, notification)
+
+    async def start(self, claim: Claim) -> Job | None:
+        """Starts the job that a worker has dequeued, unless it is no longer queued or does not suit it."""
+        row = await self._writes.run(starts.start_jobs, claim, order=_STARTS)
+        self._dispatcher.after_start(was_planned=row is not None)
+        return None if row is None else await self._read_job(row, claim.slot)
+
+    async def start_next(
         self, slot: FreeSlot, wait_s: float, is_disconnected: Callable[[], Awaitable[bool]]
     ) -> Job | None:
-        """Leases the next job that suits the slot, waiting up to `wait_s` for one to be queued."""
+        """Starts the next job for a worker that asks without Redis, waiting up to `wait_s` for one."""
 
-        async def try_to_lease() -> Job | None:
-            if wait_s and await is_disconnected():  # The job would be lost until its lease ended.
-                return None
-            return await self._group_commit.run(self._lease_jobs, slot, order=_LEASES)
+        async def try_to_start() -> AnyRow | None:
+            for tries in range(_MAX_TRIES):  # Another worker may get the chosen job first.
+                self._fleet = self._service.fleet
+                if not await self._reads.run(self._choose, slot):
+                    break
+                if wait_s and await is_disconnected():  # The job would be lost until its lease ended.
+                    break
+                if row := await self._writes.run(self._choose_and_start, slot, order=_STARTS):
+                    self._dispatcher.after_start(was_planned=False)
+                    return row
+                await asyncio.sleep(0.005 * tries)
+            return None
 
-        job = await self._service.long_polls.until(QUEUE_TOPIC, try_to_lease, bool, wait_s)
-        return None if job is None else await self._with_problem_source(job)
+        row = await self._service.long_polls.until(QUEUE_TOPIC, try_to_start, bool, wait_s)
+        return None if row is None else await self._read_job(row, slot)
 
-    def _lease_jobs(self, tx: Transaction, slots: list[FreeSlot]) -> list[Job | None]:
-        return leases.lease_next_jobs(tx, slots, self._lease_s, self._monitor.fleet.known)
+    def _choose(self, db: Connection, slots: list[FreeSlot]) -> list[Claim | None]:
+        scheduler = FairScheduler(db, self._service.turns, len(slots), self._fleet.known)
+        return [
+            Claim(job.id, job.attempts + 1, slot) if (job := scheduler.choose(slot)) else None
+            for slot in slots
+        ]
+
+    def _choose_and_start(self, tx: Transaction, slots: list[FreeSlot]) -> list[AnyRow | None]:
+        claims = self._choose(tx.db, slots)
+        rows = iter(starts.start_jobs(tx, [claim for claim in claims if claim]))
+        return [next(rows) if claim else None for claim in claims]
 
     async def finish_attempt(self, report: AttemptReport) -> bool:
         """Records a result or a failure. Returns False, and changes nothing, unless it is from the holder."""
-        return await self._group_commit.run(self._record_outcomes, report, order=_OUTCOMES)
+        if results.may_go_to_another_worker(report.outcome):
+            await self._service.workers.wait_until_complete()
+        self._fleet = self._service.fleet
+        is_accepted = await self._writes.run(self._record_outcomes, report, order=_OUTCOMES)
+        await self._dispatcher.after_end()
+        return is_accepted
 
     def _record_outcomes(self, tx: Transaction, reports: list[AttemptReport]) -> list[bool]:
-        patience_s = self._service.settings.hardware_patience_s
-        return results.record_outcomes(tx, reports, self._monitor.fleet, patience_s)
+        return results.record_outcomes(tx, reports, self._fleet, self._service.settings.hardware_patience_s)
+
+    async def _read_job(self, row: AnyRow, slot: FreeSlot) -> Job | None:
+        """Returns a job that has started. One whose texts are damaged fails, so that it holds up no other."""
+        try:
+            return await self._with_problem_source(await self._reads.run(starts.read_jobs, row))
+        except DBAPIError as error:
+            if not is_damage(error):
+                raise
+        failure = AttemptFailure(attempt=row.attempts + 1, reason="its stored text is damaged")
+        await self.finish_attempt(AttemptReport(row.id, slot.holder, failure.attempt, failure))
+        return None
 
     async def _with_problem_source(self, job: Job) -> Job:
         """Adds the text of the job's problem. If that is not stored, the worker's verdict will say so."""
@@ -86,3 +147,8 @@ class Coordinator:
             if source is not None and len(source) <= _MAX_CACHED_CHARS:
                 self._sources[job.problem_version] = source
         return job.model_copy(update={"problem_source": source})
+
+
+def _remember_hardware(tx: Transaction, name: str) -> None:
+    if tx.db.scalar(select(hardware.c.name).where(hardware.c.name == name)) is None:
+        tx.db.execute(insert(hardware).values(name=name))

@@ -7,8 +7,8 @@ from kerneljudge.models.evaluations import Priority, WorkerState
 from kerneljudge_api.db.schema import evaluations
 from kerneljudge_api.db.transactions import now
 from kerneljudge_api.queue import lanes, scheduler
+from kerneljudge_api.queue.fleet import Fleet
 from kerneljudge_api.queue.jobs import RUNNING
-from kerneljudge_api.workers.registry import Fleet
 
 E = evaluations.c
 
@@ -50,10 +50,10 @@ def _add_fleet_gauges(registry: CollectorRegistry, fleet: Fleet) -> None:
     slots = _gauge(registry, "slots", "Evaluations that the ready workers can run at once.", "hardware")
     utilisation = _gauge(registry, "gpu_utilisation", "The share of time in which a kernel runs.", "worker")
     memory = _gauge(registry, "gpu_memory_bytes", "GPU memory in use.", "worker")
-    for group in fleet.ready:
+    for group in fleet.groups:
         workers.labels(group.hardware, WorkerState.READY.value).set(group.workers)
         slots.labels(group.hardware).set(group.slots)
-    for report in fleet.connected:
+    for report in fleet.connected.values():
         if report.state is not WorkerState.READY:
             workers.labels(report.hardware, report.state.value).inc()
         for gauge, value in ((utilisation, report.gpu_utilisation), (memory, report.gpu_memory_bytes)):

@@ -4,15 +4,13 @@ from collections import Counter
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from kerneljudge.models.evaluations import Priority, QueueItem, QueueState, WorkerState
+from kerneljudge.models.evaluations import Priority, QueueItem, QueueState
 from kerneljudge.models.submissions import Status, Unranked
-from kerneljudge_api.db.schema import evaluations, submissions
+from kerneljudge_api.db.schema import WAITING, evaluations, submissions
 from kerneljudge_api.db.transactions import AnyRow
 from kerneljudge_api.queue import jobs, lanes, scheduler
+from kerneljudge_api.queue.fleet import Fleet
 from kerneljudge_api.queue.lanes import Lane, parse_lane
-from kerneljudge_api.queue.waiting import WAITING
-from kerneljudge_api.workers import registry
-from kerneljudge_api.workers.registry import Fleet
 
 E, S = evaluations.c, submissions.c
 
@@ -35,7 +33,7 @@ class QueueReport:
         self._lanes = lanes.non_empty(db)
         self._over_quota = set(self._lanes) - set(scheduler.runnable_lanes(db))
 
-    def state(self) -> QueueState:
+    def state(self, turns: scheduler.Turns) -> QueueState:
         by_team = Counter[str]()
         by_priority = {priority.name.lower(): 0 for priority in Priority}
         for lane in self._lanes:
@@ -49,11 +47,11 @@ class QueueReport:
         return QueueState(
             waiting=by_priority,
             running=self._list(jobs.RUNNING),
-            next=self._next(),
+            next=self._next(turns),
             held=(held + self._list(E.status == WAITING))[:_MAX_LISTED],
-            workers=self._fleet.ready,
-            fleet=self._fleet.connected,
-            lost=registry.lost_workers(self._db),
+            workers=self._fleet.groups,
+            fleet=self._fleet.reports(),
+            lost=self._fleet.lost(),
             teams=by_team,
         )
 
@@ -61,8 +59,11 @@ class QueueReport:
         """Returns a submission's first evaluation, if that is queued or running."""
         return next(iter(self._list((E.id == submission_id) & jobs.UNFINISHED)), None)
 
-    def _next(self) -> list[QueueItem]:
-        fair, any_slot = scheduler.FairScheduler(self._db, _MAX_LISTED), scheduler.FreeSlot("", hardware=None)
+    def _next(self, turns: scheduler.Turns) -> list[QueueItem]:
+        fair, any_slot = (
+            scheduler.FairScheduler(self._db, turns, _MAX_LISTED),
+            scheduler.FreeSlot("", hardware=None),
+        )
         numbers = [row.number for _ in range(_MAX_LISTED) if (row := fair.choose(any_slot))]
         found = {row.number: row for row in self._db.execute(self._jobs.where(E.number.in_(numbers)))}
         return [self._as_item(found[number]) for number in numbers if number in found]
@@ -85,9 +86,8 @@ class QueueReport:
         needs = " and ".join(filter(None, [lane.hardware, *lane.backends]))
         worker = f"a worker with {needs}" if needs else "a worker"
         if not any(
-            one.state is WorkerState.READY
-            and lane.suits_worker(one.hardware, one.backends, self._fleet.known)
-            for one in self._fleet.connected
+            lane.suits_worker(one.hardware, one.backends, self._fleet.known)
+            for one in self._fleet.ready.values()
         ):
             return f"{worker}; none is taking jobs"
         slot = f"a free slot on {worker}" if needs else "a free slot"

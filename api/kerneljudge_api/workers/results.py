@@ -3,9 +3,7 @@
 This is the durable retry loop. Its counts are stored with the evaluation, so they survive any restart.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from kerneljudge._shared.hardware import ANY_GPU
@@ -17,12 +15,13 @@ from kerneljudge.models.worker_protocol import (
     WorkerResult,
     attempts_exhausted_result,
 )
-from kerneljudge_api.db.transactions import AnyRow, Transaction
-from kerneljudge_api.queue import jobs, leases, quotas
-from kerneljudge_api.queue.lanes import Lane, account_of, parse_lane
+from kerneljudge_api.db.transactions import AnyRow, Transaction, in_chunks
+from kerneljudge_api.queue import jobs, quotas
+from kerneljudge_api.queue.fleet import Fleet
+from kerneljudge_api.queue.lanes import Lane, parse_lane
+from kerneljudge_api.queue.leases import Lease
 from kerneljudge_api.submissions import repeats
 from kerneljudge_api.workers import completion
-from kerneljudge_api.workers.registry import Fleet, has_worker_for
 
 _RetryCause = Literal["failed", "lost", "handed_back"]
 """Why an attempt gave no verdict.
@@ -50,17 +49,19 @@ def record_outcomes(
     A job that needs what its worker lacks is queued again, if another worker has that.
     """
     has_gpus = any(name != "cpu" for name in fleet.present)
-    unfinished = completion.read_unfinished(tx, [report.job_id for report in reports])
+    unfinished = completion.lock_unfinished(tx, [report.job_id for report in reports])
     accepted, judged = [], []
     for report in reports:
-        is_from_holder = _is_from_holder(report, unfinished.get(report.job_id))
+        is_from_holder = report.job_id in unfinished and _is_held_by(
+            unfinished[report.job_id], report.holder, report.attempt
+        )
         accepted.append(is_from_holder)
         if not is_from_holder:
             continue
         row, outcome = unfinished.pop(report.job_id), report.outcome  # Popped, so that a repeat is ignored.
         if isinstance(outcome, AttemptFailure):
             _retry_or_give_up(tx, row, "handed_back" if outcome.handed_back else "failed", outcome.reason)
-        elif (lane := _with_backends(row, outcome)) and has_worker_for(tx.db, lane, fleet.known, patience_s):
+        elif (lane := _with_backends(row, outcome)) and fleet.has_worker_for(lane, patience_s):
             tx.log(f"It needs a worker with {', '.join(lane.backends)}.", row.submission_id, row.id)
             _requeue(tx, row, line=lane.text)
         elif has_gpus and _needs_a_gpu(row, outcome):
@@ -68,20 +69,27 @@ def record_outcomes(
             _requeue(tx, row, line=parse_lane(row.line)._replace(hardware=ANY_GPU).text)
         else:
             judged.append((row, outcome))
-    _charge_gpu_time(tx, judged)
+    quotas.charge(tx.db, [(row.line, result.device_s) for row, result in judged])
     completion.store_worker_results(tx, judged)
     return accepted
 
 
-def retry_expired_leases(tx: Transaction, lease_s: float) -> None:
+def may_go_to_another_worker(outcome: WorkerResult | AttemptFailure) -> bool:
+    """Whether it depends on the other workers if `record_outcomes` takes this as the verdict."""
+    return isinstance(outcome, WorkerResult) and (bool(outcome.missing_backends) or _is_unsuited(outcome))
+
+
+def take_back(tx: Transaction, expired: Sequence[Lease], fleet: Fleet, lease_s: float) -> None:
     """Takes back the jobs whose leases have ended.
 
     If the worker kept sending heartbeats without renewing the lease, then it never received the job.
     """
-    for lease in leases.expired(tx.db):
-        is_worker_alive = lease.seen_at and lease.seen_at > lease.lease_until - timedelta(seconds=lease_s / 2)
-        for row in completion.read_unfinished(tx, [lease.id]).values():
-            if is_worker_alive:
+    for chunk in in_chunks(expired):
+        rows = completion.lock_unfinished(tx, [lease.job_id for lease in chunk])
+        for lease in chunk:
+            if (row := rows.get(lease.job_id)) is None or not _is_held_by(row, lease.holder, lease.attempt):
+                continue
+            if fleet.silence_s(lease.holder) < lease_s / 2:
                 _retry_or_give_up(tx, row, "handed_back", "it did not reach its worker")
             else:
                 _retry_or_give_up(tx, row, "lost", "its worker stopped responding")
@@ -107,11 +115,9 @@ def _requeue(tx: Transaction, row: AnyRow, **columns: object) -> None:
     repeats.settle(tx, [row.digest])
 
 
-def _is_from_holder(report: AttemptReport, row: AnyRow | None) -> bool:
-    """Whether the report is of the job's running attempt, and from the worker that has its lease."""
-    if row is None or row.status != Status.RUNNING:
-        return False
-    return (row.holder, row.attempts) == (report.holder, report.attempt)
+def _is_held_by(row: AnyRow, holder: str, attempt: int) -> bool:
+    """Whether that attempt at the job is running, and that worker has its lease."""
+    return (row.status, row.holder, row.attempts) == (Status.RUNNING, holder, attempt)
 
 
 def _with_backends(row: AnyRow, result: WorkerResult) -> Lane | None:
@@ -123,13 +129,8 @@ def _with_backends(row: AnyRow, result: WorkerResult) -> Lane | None:
 
 def _needs_a_gpu(row: AnyRow, result: Result) -> bool:
     """Whether a CPU worker could not run a job that named no hardware, or could only at smaller sizes."""
-    is_unsuited = result.verdict is Verdict.UNSUPPORTED or bool(result.small_sizes)
-    return is_unsuited and row.running_on == "cpu" and parse_lane(row.line).hardware is None
+    return _is_unsuited(result) and row.running_on == "cpu" and parse_lane(row.line).hardware is None
 
 
-def _charge_gpu_time(tx: Transaction, judged: Sequence[tuple[AnyRow, Result]]) -> None:
-    seconds_by_key: dict[int | None, float] = defaultdict(float)
-    for row, result in judged:
-        seconds_by_key[account_of(row.line).key] += result.device_s
-    for key, seconds in seconds_by_key.items():
-        quotas.charge(tx.db, key, seconds)
+def _is_unsuited(result: Result) -> bool:
+    return result.verdict is Verdict.UNSUPPORTED or bool(result.small_sizes)

@@ -1,98 +1,83 @@
-"""The queue's periodic upkeep: expired leases, jobs that no worker can run, and lost wake-ups."""
+"""The queue's periodic upkeep: expired leases, jobs that no worker can run, and waits that should have ended."""
 
-import asyncio
-import logging
-from collections.abc import Awaitable, Callable
-from datetime import timedelta
+import time
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from kerneljudge._shared.hardware import satisfies
 from kerneljudge.models.results import Result, Verdict
-from kerneljudge_api.db.engine import describe_failure
-from kerneljudge_api.db.transactions import QueuedJob, Transaction, now
-from kerneljudge_api.queue import lanes, scheduler
-from kerneljudge_api.queue.lanes import Lane
+from kerneljudge.models.submissions import Status
+from kerneljudge_api.db.transactions import Transaction
+from kerneljudge_api.queue import lanes, leases, quotas, scheduler
+from kerneljudge_api.queue.fleet import Fleet
+from kerneljudge_api.queue.lanes import QUEUE_TOPIC, Lane
 from kerneljudge_api.service.core import Service
-from kerneljudge_api.workers import completion, registry, results
-from kerneljudge_api.workers.registry import Fleet
-from kerneljudge_api.workers.status import StatusMonitor
+from kerneljudge_api.submissions import repeats
+from kerneljudge_api.workers import completion, results
 
-_log = logging.getLogger(__name__)
-
-_INTERVAL_S = 1
-_WAKEUPS_PER_LANE = 16
 _MAX_UNSUPPORTED_PER_SWEEP = 500
+_MAX_GAP_S = 3
+
+
+class _Survey(NamedTuple):
+    """What one sweep reads. Most find nothing to write."""
+
+    leases: list[leases.Lease]
+    lanes: list[Lane]
+    unawaited_digests: set[str]
+    has_clock_stepped_back: bool
 
 
 class Sweeper:
-    """The background task that keeps the queue moving when a worker or Redis fails."""
+    """Keeps the queue moving when a worker or an API process fails. Call `sweep` every second."""
 
-    def __init__(self, service: Service, monitor: StatusMonitor) -> None:
+    def __init__(self, service: Service) -> None:
         self._service = service
-        self._monitor = monitor
-        self._workers_present_since = now()
+        self._workers_present_since = self._swept_at = time.monotonic()
 
-    async def run_forever(self) -> None:
-        """Runs until it is cancelled. Its two loops are separate, so that a slow Redis delays no lease."""
-        await asyncio.gather(_repeat(self._sweep), _repeat(self._resend_wakeups))
+    async def sweep(self) -> None:
+        service = self._service
+        survey = await service.database.read(self._survey)
+        if service.notifier.is_up_to_date:  # Otherwise it may be missing heartbeats.
+            fleet = service.workers.fleet(max_age_s=0)
+            if expired := service.leases.expired(survey.leases):
+                await service.write_rows(results.take_back, expired, fleet, service.settings.lease_s)
+            if unserved := self._unserved(survey.lanes, fleet):
+                await service.write_rows(_finish_as_unsupported, unserved, fleet.present)
+        if survey.unawaited_digests:
+            await service.write_rows(repeats.settle, survey.unawaited_digests)
+        if survey.has_clock_stepped_back:
+            await service.write(lambda tx: quotas.follow_clock(tx.db))
+        if survey.lanes:  # A key may have earned back some GPU time.
+            service.long_polls.notify(QUEUE_TOPIC)
 
-    async def _sweep(self) -> None:
-        await self._service.write(self._sweep_queue)
-
-    async def _resend_wakeups(self) -> None:
-        """Wakes workers for the first jobs of each lane, which Redis may have lost or never been sent."""
-        await self._monitor.refresh(retry_redis=True)
-        if jobs := await self._service.database.read(_first_jobs_of_each_lane):
-            await self._service.wake_workers(jobs, are_new=False)
-
-    def _sweep_queue(self, tx: Transaction) -> None:
-        results.retry_expired_leases(tx, self._service.settings.lease_s)
-        fleet = self._monitor.fleet
-        if not fleet.present:
-            self._workers_present_since = now()
-        elif unserved := [lane for lane in lanes.non_empty(tx.db) if self._is_unserved(tx, lane, fleet)]:
-            fleet = registry.read_fleet(tx.db)  # A suitable worker may have only just joined.
-            unserved = [lane for lane in unserved if self._is_unserved(tx, lane, fleet)]
-            _finish_as_unsupported(tx, unserved, fleet.present)
-
-    def _is_unserved(self, tx: Transaction, lane: Lane, fleet: Fleet) -> bool:
-        """Whether the lane wants hardware or back ends that are not worth waiting for."""
-        patience_s = self._service.settings.hardware_patience_s
-        has_waited = now() - self._workers_present_since > timedelta(seconds=patience_s)
-        if lane.backends and has_waited and not registry.has_worker_for(tx.db, lane, fleet.known, patience_s):
-            return True
-        return self._lacks_hardware(lane, fleet)
-
-    def _lacks_hardware(self, lane: Lane, fleet: Fleet) -> bool:
-        """Whether the lane wants hardware that no worker has, and that is not worth waiting for.
-
-        Hardware that has been seen before gets `hardware_patience_s` to come back. That time counts only
-        while other workers are connected.
-        """
-        if lane.hardware is None:
-            return False
-        suitable = [name for name in fleet.known if satisfies(name, lane.hardware, fleet.known)]
-        cutoff = now() - timedelta(seconds=self._service.settings.hardware_patience_s)
-        return not any(
-            name in fleet.present
-            or max(fleet.last_seen.get(name) or cutoff, self._workers_present_since) > cutoff
-            for name in suitable
+    def _survey(self, db: Connection) -> _Survey:
+        self._service.disk.refresh(db)
+        return _Survey(
+            leases.running(db),
+            lanes.non_empty(db),
+            repeats.digests_with_no_running_job(db),
+            quotas.has_clock_stepped_back(db),
         )
 
+    def _unserved(self, candidates: list[Lane], fleet: Fleet) -> list[Lane]:
+        """Returns the lanes that want hardware or back ends that are not worth waiting for.
 
-async def _repeat(task: Callable[[], Awaitable[None]]) -> None:
-    """Runs the task every second. A database failure that persists is logged only once."""
-    logged_cause = None
-    while True:
-        try:
-            await task()
-            logged_cause = None
-        except Exception as error:  # noqa: BLE001 - the loop must survive any error
-            if (cause := describe_failure(error)) is None or cause != logged_cause:
-                _log.error("The sweep failed, and will be tried again. %s", cause or "", exc_info=not cause)
-            logged_cause = cause
-        await asyncio.sleep(_INTERVAL_S)
+        What a worker has had gets `hardware_patience_s` to come back. That time counts only while other workers
+        are connected.
+        """
+        if not fleet.present or fleet.at - self._swept_at > _MAX_GAP_S:
+            self._workers_present_since = fleet.at
+        self._swept_at, patience_s = fleet.at, self._service.settings.hardware_patience_s
+        has_waited = fleet.at - self._workers_present_since > patience_s and self._service.workers.is_complete
+        expected = fleet.hardware_seen_within(patience_s) if has_waited else fleet.known
+
+        def is_unserved(lane: Lane) -> bool:
+            if lane.backends and has_waited and not fleet.has_worker_for(lane, patience_s):
+                return True
+            return not any(lane.suits(name, fleet.known) for name in expected)
+
+        return list(filter(is_unserved, candidates)) if fleet.present else []
 
 
 def _finish_as_unsupported(tx: Transaction, unserved: list[Lane], present: list[str]) -> None:
@@ -102,14 +87,6 @@ def _finish_as_unsupported(tx: Transaction, unserved: list[Lane], present: list[
         if lane.backends:
             message = f"No worker that suits the submission has {' and '.join(lane.backends)} any more."
         result = Result.refusal(Verdict.UNSUPPORTED, message)
-        rows = completion.read_unfinished(tx, [job.id for job in scheduler.front(tx.db, lane, remaining)])
-        completion.store_results(tx, [(row, result) for row in rows.values()])
+        rows = completion.lock_unfinished(tx, [job.id for job in scheduler.front(tx.db, lane, remaining)])
+        completion.store_results(tx, [(row, result) for row in rows.values() if row.status == Status.QUEUED])
         remaining -= len(rows)
-
-
-def _first_jobs_of_each_lane(db: Connection) -> list[QueuedJob]:
-    return [
-        QueuedJob(row.id, row.attempts, lane.hardware, lane.priority)
-        for lane in scheduler.runnable_lanes(db)
-        for row in scheduler.front(db, lane, _WAKEUPS_PER_LANE)
-    ]

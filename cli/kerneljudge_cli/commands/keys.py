@@ -30,6 +30,7 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The key's id, as `keys l
 _PerMinute = Annotated[int | None, typer.Option(min=0, help="Submissions per minute. 0 is no limit.")]
 _MaxQueued = Annotated[int | None, typer.Option(min=0, help="Submissions waiting at once. 0 is no limit.")]
 _GpuS = Annotated[int | None, typer.Option(min=0, help="Seconds of GPU time per day. 0 is no limit.")]
+_Reads = Annotated[int | None, typer.Option(min=0, help="GET requests per minute. 0 is no limit.")]
 
 
 @app.command()
@@ -42,6 +43,7 @@ def create(
     per_minute: _PerMinute = None,
     max_queued: _MaxQueued = None,
     gpu_s_per_day: _GpuS = None,
+    reads_per_minute: _Reads = None,
     data: options.Data = None,
     url: options.Url = None,
     as_json: options.AsJson = False,
@@ -49,9 +51,19 @@ def create(
     """Create a key, and print its secret. The secret is shown only this once."""
     from kerneljudge_api.auth import keys
 
-    limits = _limits(per_minute=per_minute, max_queued=max_queued, gpu_s_per_day=gpu_s_per_day)
+    limits = _limits(
+        per_minute=per_minute,
+        max_queued=max_queued,
+        gpu_s_per_day=gpu_s_per_day,
+        reads_per_minute=reads_per_minute,
+    )
     request = validated(KeyRequest, {"name": name, "role": role, "team": team, **limits})
-    key = _run(data, url, lambda api: api.create_key(**dict(request)), lambda tx: keys.create(tx, request))
+    key = _run(
+        data,
+        url,
+        lambda api: api.create_key(**request.model_dump(exclude_none=True)),
+        lambda tx: keys.create(tx, request),
+    )
     if as_json:
         return print_json(key)
     notes.print(
@@ -77,6 +89,7 @@ def limit(
     per_minute: _PerMinute = None,
     max_queued: _MaxQueued = None,
     gpu_s_per_day: _GpuS = None,
+    reads_per_minute: _Reads = None,
     data: options.Data = None,
     url: options.Url = None,
     as_json: options.AsJson = False,
@@ -84,7 +97,12 @@ def limit(
     """Change a key's quotas. Those that are not given stay as they are."""
     from kerneljudge_api.auth import keys
 
-    limits = _limits(per_minute=per_minute, max_queued=max_queued, gpu_s_per_day=gpu_s_per_day)
+    limits = _limits(
+        per_minute=per_minute,
+        max_queued=max_queued,
+        gpu_s_per_day=gpu_s_per_day,
+        reads_per_minute=reads_per_minute,
+    )
     quota = validated(Quota, limits)
     key = _run(
         data,
@@ -177,6 +195,7 @@ def _print_keys(keys: list[Key]) -> None:
     rows = table("Key", "Name", "Role", "Team", "Quotas", "GPU s", numeric=range(5, 6))
     for key in keys:
         limits = {"a minute": key.per_minute, "queued": key.max_queued, "GPU s a day": key.gpu_s_per_day}
+        limits["reads a minute"] = key.reads_per_minute
         quotas = ", ".join(f"{count:,} {unit}" for unit, count in limits.items() if count)
         role = f"{key.role}, revoked" if key.revoked_at else key.role
         rows.add_row(key.id, key.name, role, key.team, quotas or "-", f"{key.gpu_s_used:,.0f}")

@@ -59,7 +59,7 @@ def api(
     stopping = _set_up_logging_and_signals(settings)
     with listen(host, port, settings) as listener, ApiServer(settings, listener) as server:
         if settings.redis_url is None:
-            _log.warning("No Redis was named, so ids go to the workers directly.")
+            _log.warning("No Redis was named, so workers ask the API for jobs.")
         _tune_for_load()
         _log.info("Listening on %s.", server.url)
         stopping.wait()

@@ -1,14 +1,12 @@
 """Starting and supervising a whole service on one machine: the API, Redis and the workers."""
 
 import contextlib
-import fcntl
 import logging
 import secrets
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 from pydantic import SecretStr
@@ -64,7 +62,6 @@ def local_service(
     _check_data_is_hidden(settings)
     with (
         listen(host, port, settings) as listener,
-        _lock_data_folder(settings.data_dir),
         _redis_if_needed(settings) as redis,
     ):
         worker_token = as_token(settings.worker_token) or SecretStr(secrets.token_hex(32))
@@ -78,24 +75,6 @@ def local_service(
             yield LocalService(server.url, workers, redis)
 
 
-@contextlib.contextmanager
-def _lock_data_folder(folder: Path) -> Iterator[None]:
-    """Locks the data folder, since two services on one database would not learn of each other's verdicts."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "serve.lock").open("w")
-    except OSError as error:
-        raise KernelJudgeError(f"Cannot keep data in {folder}: {error.strerror}.") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise KernelJudgeError(
-                f"Another service is using {folder}. Choose another with --data."
-            ) from None
-        yield
-
-
 def _redis_if_needed(settings: Settings) -> contextlib.AbstractContextManager[PrivateRedis | None]:
     """Returns a context that runs a private Redis, unless the settings name a server or none is installed."""
     if settings.redis_url is not None:
@@ -106,7 +85,7 @@ def _redis_if_needed(settings: Settings) -> contextlib.AbstractContextManager[Pr
     elif program := find_redis_server():
         return contextlib.closing(PrivateRedis(program))
     else:
-        _log.warning("Neither redis-server nor valkey-server is on PATH, so ids go to the workers directly.")
+        _log.warning("Neither redis-server nor valkey-server is on PATH, so workers ask the API for jobs.")
     return contextlib.nullcontext()
 
 

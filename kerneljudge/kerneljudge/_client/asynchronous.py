@@ -16,6 +16,7 @@ from kerneljudge._client.retry import Endpoint
 from kerneljudge._client.transport import httpx_options, translating_errors
 from kerneljudge.errors import KernelJudgeError, RequestRefused
 from kerneljudge.models.batches import BatchItem, BatchStatus
+from kerneljudge.models.pruning import PruneReport
 from kerneljudge.models.submissions import Submission
 
 P = ParamSpec("P")
@@ -85,6 +86,7 @@ class AsyncClient:
     reinstate = _method_for(maintainer_calls.reinstate)
     replay = _method_for(maintainer_calls.replay)
     evaluation = _method_for(calls.evaluation)
+    prune_step = _method_for(maintainer_calls.prune_step)
     create_key = _method_for(maintainer_calls.create_key)
     keys = _method_for(maintainer_calls.keys)
     set_quota = _method_for(maintainer_calls.set_quota)
@@ -160,6 +162,16 @@ class AsyncClient:
                 yield submission
             if (cursor := page.next) is None:
                 return
+
+    async def prune(self, **fields: Any) -> PruneReport:
+        """Deletes finished submissions, but none that a board, a ruling or a rollback needs. For maintainers.
+
+        `fields` are `older_than_days`, `tag`, `team` and `dry_run`. Returns how many were deleted and kept.
+        """
+        report = await self.prune_step(**fields)
+        while report.next is not None:
+            report = report.followed_by(await self.prune_step(**fields | {"cursor": report.next}))
+        return report
 
     async def close(self) -> None:
         """Closes the client's connections. Leaving an `async with` block does the same."""

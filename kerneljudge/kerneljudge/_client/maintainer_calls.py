@@ -8,6 +8,7 @@ from kerneljudge._client.api_call import ApiCall, json_body, new_idempotency_key
 from kerneljudge.models.evaluations import Evaluation, Reason
 from kerneljudge.models.keys import ActionPage, Key, KeyList, KeyRequest, NewKey, Quota
 from kerneljudge.models.problems import ProblemUpdate, PushedProblem, PushedProblems
+from kerneljudge.models.pruning import PruneReport, PruneRequest
 from kerneljudge.models.rescores import Rescore, RescoreList, RescoreRequest, Rollback
 from kerneljudge.models.submissions import Submission
 
@@ -127,6 +128,12 @@ def replay(evaluation_id: str, *, wait_s: float = 0) -> ApiCall[Evaluation]:
     return ApiCall("POST", path, Evaluation.model_validate_json, key=new_idempotency_key(), wait_s=wait_s)
 
 
+def prune_step(**fields: Any) -> ApiCall[PruneReport]:
+    """Does a few seconds of `prune`, and returns a report with the `cursor` to go on from. For maintainers."""
+    body = json_body(validated(PruneRequest, fields))
+    return ApiCall("POST", "/v1/prune", PruneReport.model_validate_json, body=body, is_slow=True)
+
+
 def create_key(name: str, **fields: Any) -> ApiCall[NewKey]:
     """Creates an API key, and returns it with its secret, which is shown only this once. For maintainers.
 
@@ -145,8 +152,8 @@ def keys() -> ApiCall[list[Key]]:
 def set_quota(key_id: str, **limits: int | None) -> ApiCall[Key]:
     """Changes a key's quotas, and returns the key. For maintainers.
 
-    `limits` are `per_minute`, `max_queued` and `gpu_s_per_day`. None removes a limit, and one that is left
-    out stays as it is.
+    `limits` are `per_minute`, `max_queued`, `gpu_s_per_day` and `reads_per_minute`. None removes a limit, and
+    one that is left out stays as it is.
     """
     body = json_body(validated(Quota, limits))
     return ApiCall("POST", path_of("keys", key_id, "quota"), Key.model_validate_json, body=body)

@@ -36,6 +36,8 @@ class Quota(Model):
     """The most submissions that may be queued at once."""
     gpu_s_per_day: _Amount = None
     """The most seconds of verifying, timing and diagnosing per day."""
+    reads_per_minute: _Amount = None
+    """The most GET requests per minute to each API process. Each 64 KiB of a response counts as one more."""
 
 
 class KeyRequest(Quota):

@@ -30,12 +30,12 @@ class Job(Model):
     """The text of the named problem's file, so that workers need no copy of the catalogue."""
     seed: str
     """The secret seed from which every input is generated."""
-    lease_s: float
-    """The job is given to another worker unless a heartbeat renews it within this time."""
     queued_s: float = 0
     """How long ago it was queued."""
     submission_id: str | None = None
     priority: Priority = Priority.LIVE
+    is_suspect: bool = False
+    """Whether a worker was lost while it ran this job."""
     team: str = ""
     """The submitter's team. Cached builds are reused only within a team."""
 
@@ -64,6 +64,8 @@ class Heartbeat(WorkerReport):
 
     jobs: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")], Attempt] = Field({}, max_length=1024)
     """The attempt number of each job that the worker holds, by job id."""
+    sequence: int = Field(default=0, ge=0, le=2**62)
+    """A number that rises with each heartbeat of this worker."""
     fingerprint: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{1,64}$")
     """A hash of all that decides the worker's results, including its hardware.
 
@@ -94,12 +96,12 @@ class Health(Model):
     status: str
     """`ok`, or `degraded` while Redis is down.
 
-    Submissions are then still stored, and workers poll for them.
+    Submissions are then still stored, and workers ask the API for them.
     """
     version: str
     """The version of kerneljudge that the API runs."""
     queue: str
-    """How idle workers are woken: `redis`, or `direct` if they keep a request open to the API."""
+    """How workers get their jobs: `redis`, or `direct` if they ask the API for them."""
     hardware: list[str]
     """The hardware of the workers that are ready to take jobs."""
 

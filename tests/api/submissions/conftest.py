@@ -1,15 +1,13 @@
-from datetime import timedelta
-
 import pytest
 
-from kerneljudge_api.workers import registry
+from kerneljudge_api.queue import fleet
 from tests.support.api_harness import started
 
 
 @pytest.fixture
 def caching_api(tmp_path, database, monkeypatch):
     """An API whose `worker` has a fingerprint, and whose workers stay connected without more heartbeats."""
-    monkeypatch.setattr(registry, "_CONNECTED_FOR", timedelta(hours=1))
+    monkeypatch.setattr(fleet, "_CONNECTED_FOR_S", 3600)
     with started(tmp_path, maintainer_token="keeper") as api:
         api.headers["Authorization"] = "Bearer keeper"
         api.worker.heartbeat(fingerprint="one")

@@ -3,8 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -32,7 +31,17 @@ RELEASE_MISMATCH_STATUS = 412
 _TIMEOUT_S = 8  # A connection that was cut can stay silent long after the network has recovered.
 _HEARTBEAT_TIMEOUT_S = 3
 _DELIVERY_RETRY_S = 120
+_CONFLICT_STATUS = 409
 _UNREADABLE_STATUSES = (400, 413, 422)
+
+
+class Slot(NamedTuple):
+    """A worker's room for one job, and which jobs may take it."""
+
+    hardware: str
+    backends: tuple[str, ...] = ()
+    takes_rescores: bool = True
+    takes_suspects: bool = True
 
 
 class ApiClient:
@@ -61,12 +70,19 @@ class ApiClient:
         backoff = Backoff(lambda error: math.inf if _is_outage(error) else None, max_pause_s=2)
         return send_with_retries(greet, backoff, stopping.wait)
 
-    def claim_next(
-        self, hardware: str, lowest: Priority, wait_s: float = 0, backends: Sequence[str] = ()
-    ) -> Job | None:
-        """Lease the next job of priority `lowest` or higher, waiting up to `wait_s` for one."""
-        params = {"worker": self._worker_name, "hardware": hardware, "lowest": lowest.value}
-        body = self._call("POST", "next", params=params | {"backends": list(backends)}, wait_s=wait_s)
+    def start(self, job_id: str, attempt: int, slot: Slot) -> Job | None:
+        """Start a job that was dequeued from Redis. Return None if the API does not give it to this slot."""
+        params = self._describe(slot) | {"attempt": attempt}
+        try:
+            return Job.model_validate_json(self._call("POST", f"{job_id}/start", params=params))
+        except RequestRefused as error:
+            if error.status == _CONFLICT_STATUS:
+                return None
+            raise
+
+    def start_next(self, slot: Slot, wait_s: float = 0) -> Job | None:
+        """Start the next job that suits the slot, waiting up to `wait_s` for one."""
+        body = self._call("POST", "next", params=self._describe(slot), wait_s=wait_s)
         return Job.model_validate_json(body) if body else None
 
     def send_heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:
@@ -94,6 +110,15 @@ class ApiClient:
 
     def close(self) -> None:
         self._transport.close()
+
+    def _describe(self, slot: Slot) -> dict[str, object]:
+        lowest = Priority.RESCORE if slot.takes_rescores else Priority.BATCH
+        return {
+            "worker": self._worker_name,
+            "hardware": slot.hardware,
+            "lowest": lowest.value,
+            "backends": slot.backends,
+        }
 
     def _post(self, route: str, body: BaseModel, **options: Any) -> bytes:
         return self._call("POST", route, json=body.model_dump(mode="json"), **options)

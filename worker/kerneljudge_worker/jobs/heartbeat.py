@@ -1,6 +1,7 @@
 """The worker's heartbeat, which reports its state, renews its leases and learns which are lost."""
 
 import contextlib
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterator
@@ -35,6 +36,7 @@ class HeartbeatSender:
         """The worker's fingerprint, once it has a judge."""
         self._jobs: dict[threading.Event, Job] = {}
         """The leased jobs, each under the event that abandons it."""
+        self._sequence = itertools.count()
         self._interval_s = 1.0
         self._api_is_reachable = True
         self._is_closed = False
@@ -51,6 +53,11 @@ class HeartbeatSender:
             yield abandon
         finally:
             del self._jobs[abandon]
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The jobs that the worker holds."""
+        return list(self._jobs.copy().values())
 
     def abandon_all(self) -> None:
         for abandon in self._jobs.copy():
@@ -89,7 +96,7 @@ class HeartbeatSender:
     def _send(self, **overrides: object) -> None:
         jobs = self._jobs.copy()
         attempts = {job.id: job.attempt for job in jobs.values()}
-        own = {"jobs": attempts, "fingerprint": self.fingerprint}
+        own = {"jobs": attempts, "fingerprint": self.fingerprint, "sequence": next(self._sequence)}
         heartbeat = Heartbeat.model_validate({**dict(self._report()), **overrides, **own})
         try:
             leases = self._client.send_heartbeat(heartbeat)

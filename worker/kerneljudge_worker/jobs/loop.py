@@ -1,15 +1,15 @@
-"""The job loop: it leases jobs from the API, has them evaluated, and delivers their outcomes."""
+"""The job loop: it takes jobs, has them evaluated, and delivers their outcomes."""
 
 import contextlib
 import logging
+import os
+import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from redis import RedisError
-
-from kerneljudge._shared.redis_queues import connect
 from kerneljudge.errors import RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority, WorkerReport, WorkerState, rescoring_slots
 from kerneljudge.models.results import Result
@@ -19,17 +19,17 @@ from kerneljudge_worker.device.nvml import Gpu
 from kerneljudge_worker.evaluation.result import with_queue_time
 from kerneljudge_worker.evaluation.task import Task
 from kerneljudge_worker.exceptions import Abandoned, Unhealthy
-from kerneljudge_worker.jobs.api_client import ApiClient, job_log_fields
+from kerneljudge_worker.jobs.api_client import ApiClient, Slot, job_log_fields
 from kerneljudge_worker.jobs.evaluator import JobEvaluator
 from kerneljudge_worker.jobs.health import HealthMonitor
 from kerneljudge_worker.jobs.heartbeat import HeartbeatSender
-from kerneljudge_worker.jobs.wakeup import WakeupListener, new_worker_name
+from kerneljudge_worker.jobs.sources import DirectSource, JobSource, RqSource
 from kerneljudge_worker.periodic import run_periodically
 
 _log = logging.getLogger(__name__)
 
-_LONG_POLL_S = 2
-_SLOT_WAIT_S = 0.1
+_UNHEALTHY_PAUSE_S = 0.1
+_RETRY_PAUSE_S = 0.5
 _HEALTH_INTERVAL_S = 2
 
 
@@ -39,12 +39,14 @@ class JobLoop:
     def __init__(self, settings: Settings, gpu: Gpu | None, slots: int, stopping: threading.Event) -> None:
         self._settings, self._gpu, self._stopping = settings, gpu, stopping
         self._identity = WorkerReport(
-            name=new_worker_name(), hardware=gpu.name if gpu else "cpu", slots=slots
+            name=f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}",
+            hardware=gpu.name if gpu else "cpu",
+            slots=slots,
         )
         token = settings.worker_token.get_secret_value() if settings.worker_token else ""
         self._client = ApiClient(settings.url, token, self._identity.name)
         self._heartbeat = HeartbeatSender(self._client, self._report, stopping)
-        self._free_slots = threading.Semaphore(slots)
+        self._asking = threading.Lock()
         self._free_rescore_slots = threading.Semaphore(rescoring_slots(slots))
         self._executor = ThreadPoolExecutor(slots, "job")
         self._evaluator: JobEvaluator
@@ -77,76 +79,81 @@ class JobLoop:
         self._backends = backends
         self._evaluator = evaluator
         self._heartbeat.fingerprint = fingerprint
+        source: JobSource = DirectSource(self._client)
+        if redis_url is not None:
+            source = RqSource(self._client, redis_url, self._report)
         with (
             contextlib.closing(self._client),
+            source.connected(),  # First, so that the API finds it in RQ's registry when it hears of it.
             self._heartbeat,
             run_periodically(self.health.poll, _HEALTH_INTERVAL_S),
         ):
             try:
-                self._take_jobs(redis_url)
+                for _ in range(self._identity.slots):
+                    self._executor.submit(self._run_slot, source)
+                self._stopping.wait()
             finally:
                 self._stopping.set()
                 self._drain()
 
-    def _take_jobs(self, redis_url: str | None) -> None:
-        """Fill the slots at each wake-up from Redis. Without Redis, long-poll the API."""
-        warned_at = -float("inf")
+    def judge(self, job: Job) -> bool:
+        """Evaluate a job that has started, and deliver its outcome. Return whether it reached a verdict.
+
+        This is the function that every RQ job names, and the only one that a worker runs.
+        """
+        with self._heartbeat.renewing(job) as abandon:
+            if (outcome := self._outcome_of(job, abandon)) is not None:
+                self._client.deliver(job, outcome)
+        return isinstance(outcome, Result)
+
+    def _run_slot(self, source: JobSource) -> None:
+        """Run one job after another, until the worker is stopped."""
         while not self._stopping.is_set():
             try:
-                if redis_url is not None:
-                    with connect(redis_url, _LONG_POLL_S) as redis:
-                        wakeups = WakeupListener(redis, self._identity.hardware, lambda _: self._fill_slots())
-                        wakeups.run(self._stopping, self._fill_slots)
-            except RedisError as error:
-                if time.monotonic() - warned_at > 60:
-                    _log.warning("Redis is not available, so this worker asks the API: %s", error)
-                    warned_at = time.monotonic()
-            self._fill_slots(_LONG_POLL_S)
+                job = self._wait_for_job(source)
+                while job is not None:
+                    self._run_job(source, job)
+                    job = self._take(source, may_wait=False)
+            except Exception:  # noqa: BLE001 - the thread's boundary
+                _log.exception("A job was dropped, and runs again when its lease has ended.")
+                self._stopping.wait(_RETRY_PAUSE_S)
 
-    def _fill_slots(self, wait_s: float = 0) -> None:
-        """Start a job in each slot that is or becomes free, until the API has none to give."""
-        while not self._stopping.is_set():
-            if self.health.unhealthy_reason:
-                self._stopping.wait(_SLOT_WAIT_S)
-            elif self._free_slots.acquire(timeout=_SLOT_WAIT_S):
-                if (job := self._claim(wait_s)) is None:
-                    self._free_slots.release()
-                    return
-                self._executor.submit(self._run_slot, job)
+    def _wait_for_job(self, source: JobSource) -> Job | None:
+        """Return a job, or None once the worker is stopped. Only one of the idle slots asks at a time."""
+        with self._asking:
+            while not self._stopping.is_set():
+                if self.health.unhealthy_reason:
+                    self._stopping.wait(_UNHEALTHY_PAUSE_S)
+                elif job := self._take(source, may_wait=True):
+                    return job
+        return None
 
-    def _claim(self, wait_s: float = 0) -> Job | None:
-        if self._stopping.is_set() or self.health.unhealthy_reason:
+    def _take(self, source: JobSource, *, may_wait: bool) -> Job | None:
+        if not self._takes_jobs():
             return None
         job, may_rescore = None, self._free_rescore_slots.acquire(blocking=False)
+        has_suspect = any(held.is_suspect for held in self._heartbeat.jobs)
         try:
-            lowest = Priority.RESCORE if may_rescore else Priority.BATCH
-            job = self._client.claim_next(self._identity.hardware, lowest, wait_s, self._backends())
+            slot = Slot(self._identity.hardware, tuple(self._backends()), may_rescore, not has_suspect)
+            job = source.take(slot, self._takes_jobs, may_wait=may_wait)
         except (ServiceUnreachable, RequestRefused):  # The heartbeat meets the same error, and reports it.
-            self._stopping.wait(0.5)
+            self._stopping.wait(_RETRY_PAUSE_S)
         finally:
             if may_rescore and (job is None or job.priority is not Priority.RESCORE):
                 self._free_rescore_slots.release()
         return job
 
-    def _run_slot(self, job: Job | None) -> None:
-        """Run this job, and then others in the same slot for as long as the API has any."""
-        try:
-            while job is not None:
-                self._run_job(job)
-                job = self._claim()
-        except Exception:  # noqa: BLE001 - the thread's boundary
-            _log.exception("A job was dropped, and runs again when its lease has ended.")
-        finally:
-            self._free_slots.release()
+    def _takes_jobs(self) -> bool:
+        return not (self._stopping.is_set() or self.health.unhealthy_reason)
 
-    def _run_job(self, job: Job) -> None:
+    def _run_job(self, source: JobSource, job: Job) -> None:
+        has_verdict = False
         try:
-            with self._heartbeat.renewing(job) as abandon:
-                if (outcome := self._outcome_of(job, abandon)) is not None:
-                    self._client.deliver(job, outcome)
+            has_verdict = self.judge(job)
         finally:
             if job.priority is Priority.RESCORE:
                 self._free_rescore_slots.release()
+            source.end(job, has_verdict=has_verdict)
 
     def _outcome_of(self, job: Job, abandon: threading.Event) -> Result | AttemptFailure | None:
         """Return what to tell the API about the job, or None if it was cancelled or its lease was lost."""

@@ -49,11 +49,9 @@ router = APIRouter(tags=["kernelgym"], route_class=_GymRoute)
 
 
 @router.get("/health")
-async def kernelgym_health(
-    request: Request, service: ServiceDep, monitor: MonitorDep
-) -> dict[str, JsonValue]:
+async def kernelgym_health(request: Request, monitor: MonitorDep) -> dict[str, JsonValue]:
     """Check the service's health. The status is `healthy` if tasks can be stored. Needs no key."""
-    service.check_disk_space()
+    await monitor.check()
     health = await monitor.health()
     return {
         "status": "healthy",
@@ -108,7 +106,7 @@ async def _submit_task(
         if not must_run_again:
             with contextlib.suppress(Conflict):
                 return await service.submit(request, key, caller)
-        await service.write(store.release_idempotency_key, earlier.id)
+        await service.write_rows(store.release_idempotency_key, earlier.id)
     return await service.submit(request, key, caller)
 
 

@@ -34,7 +34,7 @@ async def submissions(request: Request, service: ServiceDep, caller: PageUser) -
 
 @router.get("/submissions/{submission_id}")
 async def submission(
-    request: Request, service: ServiceDep, monitor: MonitorDep, caller: PageUser, submission_id: SubmissionId
+    request: Request, service: ServiceDep, caller: PageUser, submission_id: SubmissionId
 ) -> Response:
     found = await service.get_submission(submission_id)
     history = await read_history(service, caller, found)
@@ -43,8 +43,10 @@ async def submission(
         rank_status.describe, service.board_views, found, in_detail=sees_details
     )
 
+    fleet = service.fleet
+
     def read_job(db: Connection) -> QueueItem | None:
-        return QueueReport(db, monitor.fleet, sees_trials=caller.is_maintainer).first_job_of(found.id)
+        return QueueReport(db, fleet, sees_trials=caller.is_maintainer).first_job_of(found.id)
 
     job = None if found.status.is_final else await service.database.read(read_job)
     if caller.sees_source(found.submitter):

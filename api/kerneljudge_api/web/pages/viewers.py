@@ -16,6 +16,7 @@ from kerneljudge_api.exceptions import Forbidden
 from kerneljudge_api.web.authentication import require_basic_user
 from kerneljudge_api.web.dependencies import ServiceDep, service_of
 from kerneljudge_api.web.pages.rendering import Account, base_url, sign_in_page
+from kerneljudge_api.web.read_limits import count_read_by_key, count_read_by_visitor
 
 router = APIRouter(include_in_schema=False)
 
@@ -44,6 +45,7 @@ async def identify_viewer(request: Request) -> Viewer:
     keys = await service.key_cache.current(None)
     digest = cookie and await service.database.read(sign_ins.key_digest_of, cookie)
     if credential := keys.valid.get(digest or ""):
+        count_read_by_key(request, credential)
         viewer = Viewer(Caller(credential, service.settings.source_visibility, keys.reserved_names))
     else:
         try:
@@ -66,9 +68,11 @@ async def identify_viewer(request: Request) -> Viewer:
 AnyViewer = Annotated[Viewer, Depends(identify_viewer)]
 
 
-async def _require_reader(viewer: AnyViewer, service: ServiceDep) -> Viewer:
-    if viewer.refusal and not (service.settings.public_boards and viewer.refusal.status_code == 401):
-        raise viewer.refusal
+async def _require_reader(request: Request, viewer: AnyViewer) -> Viewer:
+    if viewer.refusal:
+        if not (service_of(request).settings.public_boards and viewer.refusal.status_code == 401):
+            raise viewer.refusal
+        count_read_by_visitor(request)
     return viewer
 
 

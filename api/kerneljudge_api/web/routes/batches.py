@@ -3,19 +3,20 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from kerneljudge.models.batches import JSON_LINES, MAX_BATCH_ITEMS, Batch, BatchItem, BatchStatus
 from kerneljudge_api.auth.caller import Caller
 from kerneljudge_api.auth.visibility import public_rejection
-from kerneljudge_api.db.transactions import now
-from kerneljudge_api.problems.admission import Arrival
+from kerneljudge_api.db.transactions import on_behalf_of
+from kerneljudge_api.service import batch_intake
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import batches
 from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import User
-from kerneljudge_api.web.batch_body import parse_batch
+from kerneljudge_api.web.batch_body import as_batch_body
 from kerneljudge_api.web.dependencies import MAX_NUMBER, IdempotencyKey, ServiceDep, Wait
+from kerneljudge_api.web.list_bodies import receive_items
+from kerneljudge_api.web.list_splitters import JsonListSplitter, LineSplitter
 from kerneljudge_api.web.request_limits import JSON_LINES_TYPES
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"])
@@ -49,14 +50,11 @@ async def submit_batch(
     if media_type not in ("application/json", *JSON_LINES_TYPES):
         raise HTTPException(415, f"Send the body with Content-Type: application/json or {JSON_LINES}.")
 
-    service.check_disk_space()
-    body = b"".join([chunk async for chunk in request.stream()])
-    arrival = Arrival(now(), caller.is_maintainer)
-    parsed = await run_in_threadpool(parse_batch, body, caller, is_json_lines=media_type in JSON_LINES_TYPES)
-    items = await service.database.read(batches.admit, parsed, caller.account, arrival)
-    new = batches.NewBatch(items, body, caller.scope_idempotency_key(key), caller.name, caller.account)
-    batch_id = await service.write(batches.add, new)
-    del body, parsed, items, new  # They can be large, and the wait can be long.
+    is_json_lines = media_type in JSON_LINES_TYPES
+    splitter = LineSplitter() if is_json_lines else JsonListSplitter("submissions")
+    async with receive_items(request, splitter, caller.account.team) as items:
+        body = as_batch_body(items, caller, is_json_lines=is_json_lines)
+        batch_id = await batch_intake.submit(service, body, caller.scope_idempotency_key(key), caller)
     batch = await get_batch(batch_id, service, caller, wait=wait)
     response.status_code = 202 if batch.status is BatchStatus.RUNNING else 200
     response.headers["Location"] = f"{router.prefix}/{batch_id}"
@@ -91,7 +89,7 @@ async def get_batch(
 async def cancel_batch(batch_id: str, service: ServiceDep, caller: User) -> Batch:
     """Cancel the batch's items that are not done."""
     await _check_owns(service, caller, batch_id)
-    await service.write_as(caller.actor, batches.cancel, batch_id)
+    await service.write_rows(on_behalf_of(caller.actor, batches.cancel), batch_id)
     return await get_batch(batch_id, service, caller)
 
 
@@ -99,10 +97,7 @@ async def cancel_batch(batch_id: str, service: ServiceDep, caller: User) -> Batc
 async def resume_batch(batch_id: str, service: ServiceDep, caller: User) -> Batch:
     """Submit again the items that were cancelled, or that got no score through no fault of their own."""
     await _check_owns(service, caller, batch_id)
-    service.check_disk_space()
-    await service.write_as(
-        caller.actor, batches.resume, batch_id, caller.account, Arrival(now(), caller.is_maintainer)
-    )
+    await batch_intake.resume(service, batch_id, caller)
     return await get_batch(batch_id, service, caller)
 
 

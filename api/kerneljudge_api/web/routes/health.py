@@ -12,17 +12,15 @@ open_router = APIRouter(tags=["health"])
 
 
 @open_router.get("/healthz")
-async def health(service: ServiceDep, monitor: MonitorDep) -> Health:
-    """Check the service's health. Gives 200 as long as submissions can be stored. Needs no key."""
-    service.check_disk_space()
+async def health(monitor: MonitorDep) -> Health:
+    """Check the service's health. Gives 200 as long as submissions can be stored and claimed. Needs no key."""
+    await monitor.check()
     return await monitor.health()
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(service: ServiceDep, monitor: MonitorDep) -> Response:
     """Get the metrics, in Prometheus's text format."""
-    fleet = await monitor.refresh()
-    text = service.metrics.render() + await service.database.read(
-        gauges.render, fleet, redis_up=monitor.redis_up
-    )
+    fleet, redis_up = service.workers.fleet(max_age_s=0), (await monitor.health()).status == "ok"
+    text = service.metrics.render() + await service.database.read(gauges.render, fleet, redis_up=redis_up)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

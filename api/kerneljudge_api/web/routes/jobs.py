@@ -21,8 +21,10 @@ from kerneljudge.models.worker_protocol import (
 )
 from kerneljudge.version import RELEASE
 from kerneljudge_api.auth.key_set import Credential
+from kerneljudge_api.db.transactions import is_id
 from kerneljudge_api.exceptions import Conflict
 from kerneljudge_api.queue.scheduler import FreeSlot
+from kerneljudge_api.queue.starts import Claim
 from kerneljudge_api.web.authentication import require_worker
 from kerneljudge_api.web.dependencies import Wait, coordinator_of, monitor_of, service_of
 from kerneljudge_api.workers.results import AttemptReport
@@ -61,7 +63,7 @@ router = APIRouter(prefix="/v1/jobs", tags=["workers"], route_class=_WorkerRoute
 
 @router.get("/greeting")
 async def greet(request: Request) -> Health:
-    """Check a worker's key and release, and tell it whether wake-ups go through Redis.
+    """Check a worker's key and release, and tell it whether jobs go through Redis.
 
     Every route for workers gives 412 unless the `KernelJudge-Release` header names the API's own release.
     """
@@ -75,6 +77,27 @@ async def post_heartbeat(request: Request, key: _WorkerKey, heartbeat: Heartbeat
     return HeartbeatReply(lost=lost, lease_s=service_of(request).settings.lease_s)
 
 
+@router.post("/{job_id}/start", responses={409: {"description": "It is not queued, or does not suit it."}})
+async def start_job(
+    request: Request,
+    key: _WorkerKey,
+    job_id: str,
+    attempt: Attempt,
+    worker: _WorkerName,
+    hardware: Label,
+    lowest: Annotated[Priority, Query(description="The lowest priority to accept.")] = Priority.RESCORE,
+    backends: Annotated[BackendNames, Query(description="The worker's back ends.")] = [],  # noqa: B006
+) -> Job:
+    """Start a job that the worker has dequeued from Redis, and get all that is needed to judge it."""
+    slot = _slot(request, _holder(key, worker), hardware, lowest, backends)
+    if (
+        not is_id(job_id)
+        or (job := await coordinator_of(request).start(Claim(job_id, attempt, slot))) is None
+    ):
+        raise Conflict("The job is no longer queued, or does not suit this worker.")
+    return job
+
+
 @router.post("/next", response_model=Job, responses={204: {"description": "No suitable job is queued."}})
 async def lease_next_job(
     request: Request,
@@ -85,9 +108,9 @@ async def lease_next_job(
     backends: Annotated[BackendNames, Query(description="The worker's back ends.")] = [],  # noqa: B006
     wait: Wait = 0,
 ) -> Job | Response:
-    """Lease the next job that suits the worker's hardware and back ends."""
-    slot = FreeSlot(_holder(key, worker), hardware, lowest, backends)
-    job = await coordinator_of(request).next_job(slot, wait, request.is_disconnected)
+    """Start the next job that suits the worker. This is for a worker that cannot use Redis."""
+    slot = _slot(request, _holder(key, worker), hardware, lowest, backends)
+    job = await coordinator_of(request).start_next(slot, wait, request.is_disconnected)
     return job or Response(status_code=204)
 
 
@@ -114,6 +137,12 @@ async def post_failure(
     report = AttemptReport(job_id, _holder(key, worker), failure.attempt, failure)
     if not await coordinator_of(request).finish_attempt(report):
         raise Conflict(_NOT_HELD)
+
+
+def _slot(request: Request, holder: str, hardware: str, lowest: Priority, backends: list[str]) -> FreeSlot:
+    return FreeSlot(
+        holder, hardware, lowest, tuple(backends), service_of(request).fleet.fingerprint_of(holder)
+    )
 
 
 def _holder(key: Credential, worker_name: str) -> str:

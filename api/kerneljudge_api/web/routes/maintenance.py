@@ -1,19 +1,20 @@
-"""The maintainers' routes for re-scores, disqualifications and replays."""
+"""The maintainers' routes for re-scores, disqualifications, replays and pruning."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query, Response
+from fastapi import APIRouter, Body, Query, Request, Response
 
 from kerneljudge.models.evaluations import Evaluation, Reason
-from kerneljudge.models.rescores import Rescore, RescoreList, RescoreRequest, Rollback
+from kerneljudge.models.pruning import PruneReport, PruneRequest
+from kerneljudge.models.rescores import Rescore, RescoreList, RescoreRequest, RescoreStatus, Rollback
 from kerneljudge.models.submissions import Submission
-from kerneljudge_api.rescoring import loop, publish, runs
+from kerneljudge_api.pruning.pruner import Pruner
+from kerneljudge_api.rescoring import loop, runs
 from kerneljudge_api.submissions import moderation
 from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import Maintainer
 from kerneljudge_api.web.dependencies import (
     IdempotencyKey,
-    MonitorDep,
     Offset,
     ServiceDep,
     SubmissionId,
@@ -31,13 +32,13 @@ async def start_rescore(
     request: Annotated[RescoreRequest, Body(openapi_examples=openapi_examples.RESCORES)],
     response: Response,
     service: ServiceDep,
-    monitor: MonitorDep,
     actor: Maintainer,
     key: IdempotencyKey = None,
 ) -> Rescore:
     """Judge the selected submissions again, at the lowest priority. A dry run changes nothing."""
-    fleet = await monitor.refresh()
-    rescore = await loop.start(service, request, fleet.ready, key, actor)
+    if request.on_hardware:
+        await service.workers.wait_until_complete()
+    rescore = await loop.start(service, request, service.fleet.groups, key, actor)
     if rescore.id is not None:
         response.status_code = 202
         response.headers["Location"] = f"/v1/rescores/{rescore.id}"
@@ -61,8 +62,8 @@ async def get_rescore(
     """Get a re-score's progress, with a page of `changes` and a page of `ranks`."""
     await service.long_polls.until(
         rescore_id,
-        lambda: service.database.read(runs.is_running, rescore_id),
-        lambda running: not running,
+        lambda: service.database.read(runs.shown_status, rescore_id),
+        lambda status: status is not RescoreStatus.RUNNING,
         wait,
     )
     return await service.database.read(runs.get, rescore_id, offset, limit)
@@ -77,8 +78,8 @@ async def cancel_rescore(rescore_id: str, service: ServiceDep, actor: Maintainer
 
 @router.post("/rescores/{rescore_id}/publish")
 async def publish_rescore(rescore_id: str, service: ServiceDep, actor: Maintainer) -> Rescore:
-    """Publish a re-score that awaits review: all of its results become current at once."""
-    await service.write_as(actor, publish.publish, rescore_id)
+    """Publish a re-score that awaits review: its results become current, and all boards change at once."""
+    await loop.publish_now(service, rescore_id, actor)
     return await get_rescore(rescore_id, service)
 
 
@@ -86,8 +87,8 @@ async def publish_rescore(rescore_id: str, service: ServiceDep, actor: Maintaine
 async def roll_back_rescore(
     rescore_id: str, service: ServiceDep, actor: Maintainer, body: Rollback | None = None
 ) -> Rescore:
-    """Undo a published re-score: the earlier results and problem versions become current again at once."""
-    await service.write_as(actor, publish.roll_back, rescore_id, body.reason if body else None)
+    """Undo a published re-score: the earlier results and problem versions become current again."""
+    await loop.roll_back(service, rescore_id, body.reason if body else None, actor)
     return await get_rescore(rescore_id, service)
 
 
@@ -127,3 +128,17 @@ async def replay(
     response.status_code = 200 if evaluation.status.is_final else 202
     response.headers["Location"] = f"/v1/evaluations/{evaluation.id}"
     return evaluation
+
+
+@router.post("/prune")
+async def prune(
+    request: Request,
+    body: Annotated[PruneRequest, Body(openapi_examples=openapi_examples.PRUNES)],
+    actor: Maintainer,
+) -> PruneReport:
+    """Delete finished submissions, but none that a board, a ruling or a rollback needs.
+
+    It works for a few seconds. Send it again with `cursor` until `next` is null.
+    """
+    pruner: Pruner = request.app.state.pruner
+    return await pruner.prune(body, actor)

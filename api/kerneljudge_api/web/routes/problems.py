@@ -21,18 +21,19 @@ from kerneljudge.models.submissions import check_label, describe_invalid
 from kerneljudge_api.exceptions import Invalid
 from kerneljudge_api.problems import lookup, pushes
 from kerneljudge_api.problems.pushes import Push
+from kerneljudge_api.service.batch_intake import parts_of
 from kerneljudge_api.web import openapi_examples
 from kerneljudge_api.web.authentication import Maintainer, ReadsAsMaintainer
-from kerneljudge_api.web.batch_body import parse_list
 from kerneljudge_api.web.dependencies import (
     MAX_NUMBER,
     Hardware,
     Offset,
     ServiceDep,
     Version,
-    monitor_of,
     service_of,
 )
+from kerneljudge_api.web.list_bodies import ReceivedItems, receive_items
+from kerneljudge_api.web.list_splitters import JsonListSplitter, parse_json
 
 router = APIRouter(prefix="/v1/problems", tags=["problems and leaderboards"])
 maintainers_router = APIRouter(prefix="/v1/problems", tags=["maintainers"])
@@ -42,7 +43,6 @@ SearchWords = Annotated[
     Query(max_length=200, description="Words that must all be in the name or the summary, in any case."),
     AfterValidator(check_label),
 ]
-_PUSHES_PER_WRITE = 200  # So that other writes wait for a fraction of a second at most.
 _ITEMS = {"type": "array", "items": NamedProblemUpdate.model_json_schema(), "maxItems": MAX_BATCH_ITEMS}
 _LIST_BODY: dict[str, Any] = {
     "schema": {"type": "object", "properties": {"problems": _ITEMS}, "required": ["problems"]},
@@ -76,7 +76,7 @@ async def get_problem(
 
     The statement names the given hardware or, by default, that of the connected workers.
     """
-    ready = (await monitor_of(request).health()).hardware
+    ready = [group.hardware for group in service_of(request).fleet.groups]
     named = [full_name(hardware, ready)] if hardware else ready
     return await service_of(request).database.read(
         lookup.detail, name, version, named, is_maintainer=is_maintainer
@@ -94,7 +94,7 @@ async def put_problem(
     actor: Maintainer,
 ) -> PushedProblem:
     """Add or replace a problem, or set its times. Submissions that are already queued keep their version."""
-    service.check_disk_space()
+    service.check_can_store(len(update.source or ""))
     push = await run_in_threadpool(pushes.prepare, name, update)
     (outcome,) = await service.write_as(actor, pushes.apply_all, [push])
     if isinstance(outcome, KernelJudgeError):
@@ -108,17 +108,20 @@ async def put_problem(
 )
 async def put_problems(request: Request, service: ServiceDep, actor: Maintainer) -> PushedProblems:
     """Add or replace up to 10,000 problems. One that is refused does not stop the others."""
-    items = await run_in_threadpool(parse_list, await request.body(), "problems")
     outcomes: list[PushedProblem] = []
-    for start in range(0, len(items), _PUSHES_PER_WRITE):
-        service.check_disk_space()
-        some = items[start : start + _PUSHES_PER_WRITE]
-        prepared = await run_in_threadpool(_prepare_all, some)
-        valid = [push for push in prepared if isinstance(push, Push)]
-        applied = iter(await service.write_as(actor, pushes.apply_all, valid))
-        for item, push in zip(some, prepared, strict=True):
-            outcome = next(applied) if isinstance(push, Push) else push
-            outcomes.append(outcome if isinstance(outcome, PushedProblem) else _refusal(item, outcome))
+    async with receive_items(request, JsonListSplitter("problems"), actor) as items:
+        parts = list(parts_of(items.sizes()))
+        for part in parts:  # So that nothing is stored of a body that is not JSON.
+            await run_in_threadpool(_parse_items, items, part)
+        for part in parts:
+            service.check_can_store(sum(map(items.size, part)))
+            some = await run_in_threadpool(_parse_items, items, part)
+            prepared = await run_in_threadpool(_prepare_all, some)
+            valid = [push for push in prepared if isinstance(push, Push)]
+            applied = iter(await service.write_as(actor, pushes.apply_all, valid))
+            for item, push in zip(some, prepared, strict=True):
+                outcome = next(applied) if isinstance(push, Push) else push
+                outcomes.append(outcome if isinstance(outcome, PushedProblem) else _refusal(item, outcome))
     return PushedProblems(items=outcomes)
 
 
@@ -131,6 +134,10 @@ async def retire_problem(
 ) -> None:
     """Retire a problem. Its leaderboards remain, and its queued submissions are still judged."""
     await service.write_as(actor, pushes.retire, name, only_draft=draft)
+
+
+def _parse_items(items: ReceivedItems, positions: range) -> list[object]:
+    return [parse_json(items.read(position), f" of item {position}") for position in positions]
 
 
 def _prepare_all(items: list[object]) -> list[Push | Invalid]:

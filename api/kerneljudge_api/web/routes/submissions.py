@@ -12,6 +12,7 @@ from kerneljudge.models.evaluations import Evaluation, QueueState, SubmissionHis
 from kerneljudge.models.selection import Selection
 from kerneljudge.models.submissions import Submission, SubmissionPage, SubmissionRequest
 from kerneljudge_api.auth.caller import Caller
+from kerneljudge_api.db.transactions import on_behalf_of
 from kerneljudge_api.exceptions import Forbidden
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import cancellation, history, store
@@ -85,7 +86,7 @@ async def cancel_submission(submission_id: SubmissionId, service: ServiceDep, ca
     submission = await service.get_submission(submission_id)
     caller.check_knows_of(submission)
     caller.check_owns(submission.submitter)
-    await service.write_as(caller.actor, cancellation.cancel, submission_id)
+    await service.write_rows(on_behalf_of(caller.actor, cancellation.cancel), submission_id)
     return await service.get_submission(submission_id)
 
 
