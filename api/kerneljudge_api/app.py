@@ -23,7 +23,6 @@ from kerneljudge_api.web.authentication import (
     require_maintainer,
     require_reader,
     require_user,
-    require_worker,
 )
 from kerneljudge_api.web.error_handlers import ERROR_RESPONSES, install_error_handlers
 from kerneljudge_api.web.kernelgym import routes as kernelgym_routes
@@ -31,7 +30,7 @@ from kerneljudge_api.web.list_bodies import LargeBodyLimit
 from kerneljudge_api.web.pages import api_reference, board_pages, static_files, submission_pages, viewers
 from kerneljudge_api.web.read_limits import ResponseMeter
 from kerneljudge_api.web.request_limits import BodyLimit
-from kerneljudge_api.web.routes import batches, boards, health, jobs, keys, maintenance, problems, submissions
+from kerneljudge_api.web.routes import batches, boards, health, keys, maintenance, problems, submissions
 from kerneljudge_api.workers.coordinator import Coordinator
 from kerneljudge_api.workers.dispatcher import Dispatcher
 from kerneljudge_api.workers.status import StatusMonitor
@@ -87,7 +86,6 @@ def create_app(settings: Settings) -> FastAPI:
 
 def _add_routes(app: FastAPI) -> None:
     guarded: list[tuple[APIRouter, Callable[..., object]]] = [
-        (jobs.router, require_worker),
         (problems.router, require_reader),
         (problems.maintainers_router, require_maintainer),
         (boards.router, require_reader),

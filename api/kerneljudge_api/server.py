@@ -1,20 +1,50 @@
 """Running the application on uvicorn."""
 
+import asyncio
 import socket
 import threading
 import time
-from typing import Self
+from typing import Any, Self, cast
 
 import uvicorn
-from fastapi import FastAPI
 
 from kerneljudge.errors import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.app import create_app
 from kerneljudge_api.auth.loopback import check_exposure
 from kerneljudge_api.web.request_limits import HeadLimit
+from kerneljudge_api.web.routes.jobs import WithWorkerRoutes
 
 _KEEP_ALIVE_S = 75  # Longer than clients keep a connection, so that none is closed just as it is reused.
+
+
+class _JoinedWrites:
+    """A transport that sends a response's head with the start of its body, in one packet and one system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+            asyncio.get_running_loop().call_soon(self.write, b"")  # For a head that no body follows at once.
+        elif data := self._head + data:
+            self._head = b""
+            if not self._transport.is_closing():
+                self._transport.write(data)
+
+    def close(self) -> None:
+        self.write(b"")
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+class _Protocol(HeadLimit):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(cast(asyncio.Transport, _JoinedWrites(transport)))
 
 
 class _Uvicorn(uvicorn.Server):
@@ -22,8 +52,8 @@ class _Uvicorn(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         app = self.config.app
-        assert isinstance(app, FastAPI)
-        app.state.service.long_polls.release_all()
+        assert isinstance(app, WithWorkerRoutes)
+        app.app.state.service.long_polls.release_all()
         await super().shutdown(sockets)
 
 
@@ -48,9 +78,11 @@ class ApiServer:
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.app = create_app(settings)
         config = uvicorn.Config(
-            self.app,
-            http=HeadLimit,
+            WithWorkerRoutes(self.app),
+            http=_Protocol,
             ws="none",
+            server_header=False,
+            access_log=False,
             log_config=None,
             log_level="warning",
             timeout_keep_alive=_KEEP_ALIVE_S,

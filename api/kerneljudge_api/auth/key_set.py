@@ -61,19 +61,22 @@ class KeySet:
 
 
 class KeyCache:
-    """This process's copy of the key set, which it checks against the database once a second."""
+    """This process's copy of the key set, which it checks against the database at least once a second."""
 
     def __init__(self, database: Database, tokens: KeySet) -> None:
         self._database = database
         self._tokens = self._keys = tokens
-        self._checked_at = self._invalidated_at = -float("inf")
+        self._checked_at = self._check_started_at = self._invalidated_at = -float("inf")
 
     async def current(self, secret: str | None) -> KeySet:
         """Returns the key set. It includes the key with that secret even if it has only just been created."""
         now = time.monotonic()
         is_fresh = self._invalidated_at < self._checked_at and now - self._checked_at < _MAX_AGE_S
         may_be_new = secret is not None and SECRET.fullmatch(secret) and not self._keys.find(secret)
-        if not is_fresh or may_be_new:
+        # One request checks ahead of time, so that the others need not all do so once the copy is too old.
+        is_due = now - max(self._checked_at, self._check_started_at) > _MAX_AGE_S / 2
+        if not is_fresh or may_be_new or is_due:
+            self._check_started_at = now
             key_set = await self._database.read(self._reload, self._keys)
             if now > self._checked_at:
                 self._keys, self._checked_at = key_set, now

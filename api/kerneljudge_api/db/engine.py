@@ -85,7 +85,7 @@ def claim_sqlite_file(settings: Settings) -> contextlib.ExitStack:
     return claim
 
 
-def connect(settings: Settings) -> Engine:
+def connect(settings: Settings, pool_size: int = READER_THREADS) -> Engine:
     """Returns an engine for the configured database, without migrating it."""
     url = _url_of(settings)
     url = url.set(drivername="postgresql") if url.drivername == "postgres" else url
@@ -94,7 +94,9 @@ def connect(settings: Settings) -> Engine:
             "options": _POSTGRESQL_OPTIONS
         }
         url = url.set(query={**defaults, **url.query})
-    engine = create_engine(url, hide_parameters=True, pool_size=READER_THREADS + WRITER_THREADS)
+    # `bulk_update` has a statement for each number of rows.
+    options = {"cached_statements": 1024} if url.get_backend_name() == "sqlite" else {}
+    engine = create_engine(url, connect_args=options, hide_parameters=True, pool_size=pool_size, pool_use_lifo=True)
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _configure_sqlite)
     return engine
@@ -215,6 +217,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")  # What was acknowledged survives a power cut.
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA temp_store = MEMORY")
     connection.execute(f"PRAGMA journal_size_limit = {_MAX_IDLE_LOG_BYTES}")
 
 

@@ -17,7 +17,7 @@ _MAX_GROUP_SIZE = 200
 
 @dataclass(eq=False)
 class _PendingCall:
-    """One call of `GroupedCalls.run` that is waiting for its transaction."""
+    """One call of `GroupedCalls.add` that is waiting for its transaction."""
 
     step: Callable[[Any, list[Any]], Sequence[Any]]
     item: Any
@@ -37,27 +37,30 @@ class GroupedCalls(Generic[Context]):
         self._pending: list[_PendingCall] = []
         self._task: asyncio.Task[None] | None = None
 
-    async def run(
+    def add(
         self, step: Callable[[Context, list[T]], Sequence[R | Exception]], item: T, *, order: int = 0
-    ) -> R:
-        """Passes `item` to `step` in the next transaction, and returns its outcome after the commit.
+    ) -> Awaitable[R]:
+        """Has `item` passed to `step` in the next transaction. Its outcome can be awaited after the commit.
 
         `step` is called once with all the items that were given for it, and returns an outcome for each. An
-        outcome that is an exception is raised here. Within a transaction, steps run in ascending `order`.
+        outcome that is an exception is raised. Within a transaction, steps run in ascending `order`.
         """
-        future: asyncio.Future[R | Exception] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._pending.append(_PendingCall(step, item, order, future))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run_pending())
-        if isinstance(outcome := await future, Exception):
-            raise outcome
-        return outcome
+        return future
 
     async def _run_pending(self) -> None:
         while self._pending:
             group, self._pending = self._pending[:_MAX_GROUP_SIZE], self._pending[_MAX_GROUP_SIZE:]
             for pending, outcome in zip(group, await self._run_group(group), strict=True):
-                if not pending.outcome.cancelled():
+                if pending.outcome.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    pending.outcome.set_exception(outcome)
+                    pending.outcome.exception()  # Or asyncio would log it, if an earlier call's has been raised.
+                else:
                     pending.outcome.set_result(outcome)
 
     async def _run_group(self, group: list[_PendingCall]) -> list[Any]:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -74,13 +75,19 @@ def store_requests(db: Connection, by_submission: Mapping[int, SubmissionRequest
 
 def read_requests(db: Connection, submissions: Collection[int]) -> dict[int, SubmissionRequest]:
     """Returns the requests of the submissions with those numbers. One that was pruned is left out."""
+    found = read_request_fields(db, submissions)
+    return {submission: SubmissionRequest.model_validate(fields) for submission, fields in found.items()}
+
+
+def read_request_fields(db: Connection, submissions: Collection[int]) -> dict[int, dict[str, Any]]:
+    """Like `read_requests`, but returns each request's JSON as it is."""
     stored, found = {}, {}
-    for submission, request, number, content in db.execute(_REQUESTS_WITH_TEXTS, {"of": list(submissions)}):
+    for submission, request, number, content in db.execute(_REQUESTS_WITH_TEXTS, {"of": list(submissions)}).all():
         stored[submission] = request
         if number is not None and number not in found:
             found[number] = content.decode()
     return {
-        submission: SubmissionRequest.model_validate(_with_texts_replaced(json.loads(request), found))
+        submission: _with_texts_replaced(from_json(request), found)
         for submission, request in stored.items()
     }
 

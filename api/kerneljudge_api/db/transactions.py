@@ -19,6 +19,7 @@ from kerneljudge_api.db.engine import (
     READER_THREADS,
     WRITER_THREADS,
     claim_sqlite_file,
+    connect,
     explain_open_errors,
     open_database,
     read_transaction,
@@ -103,9 +104,12 @@ class Database:
             raise
         self._readers = ThreadPoolExecutor(READER_THREADS, "reader")
         self._writer = ThreadPoolExecutor(1 if engine.dialect.name == "sqlite" else WRITER_THREADS, "writer")
+        # SQLite keeps a connection's cache of pages only for as long as no other connection writes.
+        self.write_engine = connect(settings, WRITER_THREADS)
         self.is_damaged = False
         """Whether any statement has met a damaged page."""
-        event.listen(engine, "handle_error", self._note_damage)
+        for one in (engine, self.write_engine):
+            event.listen(one, "handle_error", self._note_damage)
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -125,12 +129,13 @@ class Database:
     def write_transaction(
         self, *, is_exclusive: bool = True
     ) -> contextlib.AbstractContextManager[Connection]:
-        return write_transaction(self.engine, is_exclusive=is_exclusive)
+        return write_transaction(self.write_engine, is_exclusive=is_exclusive)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown(cancel_futures=True)
         self.engine.dispose()
+        self.write_engine.dispose()
         self._claim.close()
 
     def _note_damage(self, context: ExceptionContext) -> None:

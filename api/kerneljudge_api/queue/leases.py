@@ -5,13 +5,14 @@ monotonic clock, so a heartbeat writes nothing and a step of the wall clock chan
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.schema import evaluations
+from kerneljudge_api.db.transactions import in_chunks
 from kerneljudge_api.queue.jobs import RUNNING
 
 E = evaluations.c
@@ -33,11 +34,12 @@ def running(db: Connection) -> list[Lease]:
     return list(map(Lease._make, db.execute(_RUNNING)))
 
 
-def lost_jobs(db: Connection, holder: str, attempts: Mapping[str, int]) -> list[str]:
-    """Returns the ids of those of a worker's jobs that were cancelled, finished or taken back."""
-    rows = db.execute(_BY_IDS, {"ids": list(attempts)})
+def lost_jobs(db: Connection, workers: Sequence[tuple[str, Mapping[str, int]]]) -> list[list[str]]:
+    """Returns, for each holder and its jobs' attempts, the ids of those that it no longer holds."""
+    ids = [job_id for _, attempts in workers for job_id in attempts]
+    rows = [row for chunk in in_chunks(ids) for row in db.execute(_BY_IDS, {"ids": chunk}).all()]
     held = {Lease(*row[:3]) for row in rows if row.status == Status.RUNNING}
-    return [job_id for job_id, attempt in attempts.items() if Lease(holder, job_id, attempt) not in held]
+    return [[job[0] for job in attempts.items() if Lease(holder, *job) not in held] for holder, attempts in workers]
 
 
 class LeaseTimer:

@@ -11,7 +11,9 @@ from kerneljudge.models.evaluations import Priority, rescoring_slots
 from kerneljudge.models.worker_protocol import Heartbeat
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot, QueuedJob, Turns
 
-_MIN_AHEAD, _MAX_AHEAD = 8, 128
+# For each slot: a job that it has dequeued but not started, one for the time until the next plan, and a spare.
+_AHEAD_PER_SLOT = 3
+_MIN_AHEAD, _MAX_AHEAD = 12, 768
 
 
 class Plan(NamedTuple):
@@ -31,10 +33,10 @@ def make_plan(
     for worker in workers.values():
         kinds[_queues_of(worker)].append(worker)
     ahead = {
-        names: min(max(sum(worker.slots for worker in kind), _MIN_AHEAD), _MAX_AHEAD)
+        names: min(max(_AHEAD_PER_SLOT * sum(worker.slots for worker in kind), _MIN_AHEAD), _MAX_AHEAD)
         for names, kind in kinds.items()
     }
-    scheduler = FairScheduler(db, turns, 2 * sum(ahead.values()), known_hardware)
+    scheduler = FairScheduler(db, turns, sum(ahead.values()) * 4 // 3, known_hardware)
     queues: dict[str, list[str]] = {name: [] for names in kinds for name in names}
 
     def add(slot: FreeSlot, names: QueueNames) -> bool:
@@ -50,13 +52,14 @@ def make_plan(
             lowest = Priority.RESCORE if rescores[holder] < rescoring_slots(worker.slots) else Priority.BATCH
             if not add(FreeSlot(holder, worker.hardware, lowest, tuple(worker.backends)), _queues_of(worker)):
                 break
+    # With several teams or kinds of worker, whatever ends can change whose turn it is, or where a job goes. The
+    # queues are then planned again each time, and need not be long.
+    is_order_fixed = scheduler.team_count <= 1 and len(kinds) == 1
     for names, (worker, *_) in kinds.items():
         slot = FreeSlot(names.main, worker.hardware, backends=tuple(worker.backends))
-        all(add(slot, names) for _ in range(ahead[names]))
-    # With several teams or kinds of worker, whatever ends can change whose turn it is, or where a job goes.
-    is_order_fixed = scheduler.team_count <= 1 and len(kinds) == 1
+        all(add(slot, names) for _ in range(ahead[names] if is_order_fixed else _MIN_AHEAD))
     has_suspects = any(queues[names.suspects] for names in kinds)
-    return Plan(queues, min(ahead.values()) if is_order_fixed and not has_suspects else 0)
+    return Plan(queues, min(ahead.values()) // _AHEAD_PER_SLOT if is_order_fixed and not has_suspects else 0)
 
 
 def _queues_of(worker: Heartbeat) -> QueueNames:

@@ -1,15 +1,16 @@
 """Starting the jobs that workers have asked for, and reading what a worker needs in order to judge one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from kerneljudge.models.evaluations import Priority, Purpose
-from kerneljudge.models.submissions import Status, SubmissionRequest
-from kerneljudge.models.worker_protocol import Job
+from kerneljudge.models.submissions import Status
+from kerneljudge_api.db.bulk_update import update_rows
 from kerneljudge_api.db.schema import evaluations, problems, submissions
-from kerneljudge_api.db.text_store import read_requests
+from kerneljudge_api.db.text_store import read_request_fields
 from kerneljudge_api.db.transactions import AnyRow, Transaction, now
 from kerneljudge_api.queue import quotas, waiting
 from kerneljudge_api.queue.lanes import parse_lane, team_of_submission
@@ -27,8 +28,11 @@ _LOCK_JOBS = (
     .where(E.id.in_(bindparam("ids", expanding=True)))
     .with_for_update(of=evaluations, key_share=True, skip_locked=True)
 )
-_START = update(evaluations).where(E.number == bindparam("of"))
 _MARK_SUBMISSIONS_RUNNING = update(submissions).where(S.number.in_(bindparam("numbers", expanding=True)))
+
+
+JobFields = dict[str, Any]
+"""The fields of a `Job`. The API only passes them on, and the worker validates them."""
 
 
 class Claim(NamedTuple):
@@ -87,41 +91,40 @@ class _Admission:
 
 
 def _mark_running(tx: Transaction, started: Sequence[tuple[AnyRow, FreeSlot]]) -> None:
-    common, changes = {"status": Status.RUNNING, "started_at": now()}, []
+    changes = []
     for row, slot in started:
         worker = {"holder": slot.holder, "running_on": slot.hardware, "fingerprint": slot.fingerprint}
-        changes.append({"of": row.number, "attempts": row.attempts + 1, **common, **worker})
+        changes.append({"number": row.number, "attempts": row.attempts + 1, **worker})
         tx.log("Leased to a worker.", row.submission_id, row.id, attempt=row.attempts + 1, worker=slot.holder)
         if (lane := parse_lane(row.line)).priority is not Priority.RESCORE:
             tx.served_teams.append(lane.team)
-    tx.db.execute(_START, changes)
+    update_rows(tx.db, evaluations, changes, status=Status.RUNNING.value, started_at=now())
     if numbers := [row.submission for row, _ in started if row.purpose == Purpose.FIRST]:
         tx.db.execute(_MARK_SUBMISSIONS_RUNNING, {"numbers": numbers, "status": Status.RUNNING})
 
 
-def read_jobs(db: Connection, rows: Sequence[AnyRow]) -> list[Job]:
+def read_jobs(db: Connection, rows: Sequence[AnyRow]) -> list[JobFields]:
     """Returns the job for each row of `start_jobs`. It lacks the problem's source, which can be large."""
-    requests = read_requests(db, {row.submission for row in rows})
-    return [_as_job(db, row, requests[row.submission]) for row in rows]
+    requests, at = read_request_fields(db, {row.submission for row in rows}), now()
+    return [_as_job(db, row, requests[row.submission], at) for row in rows]
 
 
-def _as_job(db: Connection, row: AnyRow, request: SubmissionRequest) -> Job:
+def _as_job(db: Connection, row: AnyRow, request: dict[str, Any], at: datetime) -> JobFields:
     lane = parse_lane(row.line)
     team = lane.team
     if row.purpose != Purpose.FIRST:
         # Re-scores and replays use no team's share, but they use the build cache of the submitter's team.
         team = team_of_submission(db, row.submission_id)
-        request = request.model_copy(update={"hardware": row.wanted_hardware})
-    return Job(
-        id=row.id,
-        attempt=row.attempts + 1,
-        request=request,
-        problem_version=row.version if row.problem else None,
-        problem_source=None,
-        seed=row.seed,
-        queued_s=max((now() - row.created_at).total_seconds(), 0),
-        submission_id=row.submission_id,
-        priority=lane.priority,
-        is_suspect=row.losses > 0,
-        team=team,
-    )
+        request = request | {"hardware": row.wanted_hardware}
+    return {
+        "id": row.id,
+        "attempt": row.attempts + 1,
+        "request": request,
+        "problem_version": row.version if row.problem else None,
+        "seed": row.seed,
+        "queued_s": max((at - row.created_at).total_seconds(), 0),
+        "submission_id": row.submission_id,
+        "priority": lane.priority.value,
+        "is_suspect": row.losses > 0,
+        "team": team,
+    }

@@ -113,7 +113,7 @@ class Service:
         sent = singles.Sent(request, idempotency_key, caller.account, Arrival(now(), caller.is_maintainer))
         self.check_can_store()
         try:
-            return await self._submissions.run(self._store_submissions, sent)
+            return await self._submissions.add(self._store_submissions, sent)
         except UnknownProblem:  # A suggestion takes too long to find during the write.
             await self.database.read(lookup.get, str(request.problem), is_maintainer=caller.is_maintainer)
             raise

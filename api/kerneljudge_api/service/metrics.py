@@ -4,10 +4,11 @@ import collections
 import contextlib
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 
-from kerneljudge.models.results import Result
+from kerneljudge.models.results import Phases, Result
 from kerneljudge_api.db.transactions import Transaction
 
 _BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
@@ -32,13 +33,14 @@ class Metrics:
         self._gpu_s = counter("gpu_seconds", "Time spent verifying and timing.", "hardware")
         self._write_s = counter("write_seconds", "Time that this process has spent in write transactions.")
         self.error_responses = counter("refusals", "Requests that were answered with an error.", "status")
-        self._phases = Histogram(
+        phases = Histogram(
             "kerneljudge_phase_seconds",
             "Time in each phase.",
             ["phase"],
             registry=registry,
             buckets=_BUCKETS_S,
         )
+        self._phases = {name: phases.labels(name.removesuffix("_s")) for name in Phases.model_fields}
 
     @contextlib.contextmanager
     def timing_write(self) -> Iterator[None]:
@@ -64,12 +66,17 @@ class Metrics:
 
     def _count_result(self, result: Result) -> None:
         hardware = result.environment.hardware if result.environment else ""
-        self._verdicts.labels(result.verdict.value, hardware).inc()
+        _labelled(self._verdicts, result.verdict.value, hardware).inc()
         if result.phases is None:
             return
-        self._lookups.labels("result", "hit" if result.cached else "miss").inc()
+        _labelled(self._lookups, "result", "hit" if result.cached else "miss").inc()
         for extension in [] if result.cached else result.extensions:
-            self._lookups.labels("build", "hit" if extension.cached else "miss").inc()
-        self._gpu_s.labels(hardware).inc(result.device_s)
+            _labelled(self._lookups, "build", "hit" if extension.cached else "miss").inc()
+        _labelled(self._gpu_s, hardware).inc(result.device_s)
         for name, spent_s in result.phases:
-            self._phases.labels(name.removesuffix("_s")).observe(spent_s)
+            self._phases[name].observe(spent_s)
+
+
+@lru_cache(maxsize=1024)
+def _labelled(counter: Counter, *labels: str) -> Counter:
+    return counter.labels(*labels)

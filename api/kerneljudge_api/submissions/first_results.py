@@ -5,6 +5,7 @@ A row here is one of `SELECT_JOBS`: the evaluation, with some columns of its sub
 
 from collections.abc import Mapping
 
+from pydantic import TypeAdapter
 from sqlalchemy import bindparam, select, update
 
 from kerneljudge.models.evaluations import Priority
@@ -12,6 +13,7 @@ from kerneljudge.models.results import MAX_MESSAGE_CHARS, Result
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
+from kerneljudge_api.db.bulk_update import update_rows
 from kerneljudge_api.db.schema import evaluations, submissions
 from kerneljudge_api.db.transactions import AnyRow, Transaction, now
 from kerneljudge_api.queue import jobs
@@ -35,7 +37,8 @@ SELECT_JOBS = select(
 ).join_from(evaluations, submissions, S.number == E.submission)
 LOCK_JOBS_BY_IDS = SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
 LOCK_JOBS_BY_IDS = LOCK_JOBS_BY_IDS.order_by(E.number).with_for_update(of=evaluations, key_share=True)
-UPDATE_EVALUATION = update(evaluations).where(E.number == bindparam("of"))
+_UPDATE_EVALUATION = update(evaluations).where(E.number == bindparam("of"))
+_RESULT_JSON = TypeAdapter(Result).dump_json  # It leaves out what a `WorkerResult` adds, such as the code.
 _UNCONFIRMED_NOTE = " It is not ranked, since it could not be measured a second time. Send it again."
 
 
@@ -85,11 +88,8 @@ class FirstResults:
         """Writes the results that change no board."""
         unplaced, self._unplaced = self._unplaced, []
         if unplaced:
-            changes = [
-                {"of": row.number, "counts": True, **done_columns(result), **more}
-                for row, result, more in unplaced
-            ]
-            self._tx.db.execute(UPDATE_EVALUATION, changes)
+            changes = [{"number": row.number, **result_columns(one), **more} for row, one, more in unplaced]
+            update_rows(self._tx.db, evaluations, changes, counts=True, status=Status.DONE.value, finished_at=now())
             store.finish(self._tx, [(row, _submission_columns(row.number, one)) for row, one, _ in unplaced])
 
 
@@ -143,7 +143,7 @@ def result_columns(result: Result) -> dict[str, object]:
         "high": high,
         "time_us": result.time_us,
         "timing_verified": bool(result.timing_verified),
-        "result": result.model_dump_json(),
+        "result": _RESULT_JSON(result).decode(),
     }
 
 
@@ -153,7 +153,7 @@ def done_columns(result: Result) -> dict[str, object]:
 
 
 def update_evaluation(tx: Transaction, evaluation: int, **columns: object) -> None:
-    tx.db.execute(UPDATE_EVALUATION, {"of": evaluation, **columns})
+    tx.db.execute(_UPDATE_EVALUATION, {"of": evaluation, **columns})
 
 
 def _submission_columns(evaluation: int, result: Result) -> dict[str, object]:

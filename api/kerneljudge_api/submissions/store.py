@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.results import Result
 from kerneljudge.models.submissions import Status, Submission, SubmissionRequest
+from kerneljudge_api.db.bulk_update import update_rows
 from kerneljudge_api.db.code_digests import digest_of_code
 from kerneljudge_api.db.schema import HELD, WAITING, batch_items, batches, evaluations, submissions, tags
 from kerneljudge_api.db.text_store import read_request, read_texts, store_requests
@@ -57,11 +58,9 @@ SELECT_WITH_RESULT = select(S.number, *_SUBMISSION_COLUMNS, E.result).outerjoin_
 _SELECT_BY_ID = SELECT_WITH_RESULT.where(S.id == bindparam("id"))
 _SELECT_CODE = _SELECT_BY_ID.with_only_columns(S.number, E.code_is_source, E.code)
 _SELECT_LANE = select(E.line, E.number, E.status).where(E.id == bindparam("id"))
-_UPDATE_SUBMISSION = update(submissions).where(S.number == bindparam("of"))
 _RESERVE_TURNS = update(batches).where(batches.c.number == bindparam("of"))
 _RESERVE_TURNS = _RESERVE_TURNS.values(last_turn=batches.c.last_turn + bindparam("more"))
 _RESERVE_TURNS = _RESERVE_TURNS.returning(batches.c.id, batches.c.last_turn)
-_UPDATE_BATCH_ITEM = update(batch_items).where(batch_items.c.submission == bindparam("of"))
 _INSERT = insert(submissions).returning(S.id, S.number)
 _INSERT_TAG = insert(tags)
 
@@ -162,17 +161,14 @@ def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]])
     """
     if not endings:
         return
-    finished_at, rows = now(), [row for row, _ in endings]
-    tx.db.execute(
-        _UPDATE_SUBMISSION,
-        [{"of": row.submission, "finished_at": finished_at, **columns} for row, columns in endings],
-    )
+    rows = [row for row, _ in endings]
+    update_rows(tx.db, submissions, [{"number": row.submission, **columns} for row, columns in endings], finished_at=now())
     tx.topics.update(row.submission_id for row in rows)
     for batch in sorted({row.batch for row in rows} - {None}):
         numbers = sorted(row.submission for row in rows if row.batch == batch)
         batch_id, last = tx.db.execute(_RESERVE_TURNS, {"of": batch, "more": len(numbers)}).one()
-        turns = [{"of": number, "turn": turn} for turn, number in enumerate(numbers, last - len(numbers) + 1)]
-        tx.db.execute(_UPDATE_BATCH_ITEM, turns)
+        turns = [{"submission": number, "turn": turn} for turn, number in enumerate(numbers, last - len(numbers) + 1)]
+        update_rows(tx.db, batch_items, turns)
         tx.topics.add(batch_id)
 
 

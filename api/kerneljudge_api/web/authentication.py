@@ -52,18 +52,15 @@ class _ReaderAuth(HTTPBearer):
         return (await require_user(request)).is_maintainer
 
 
-class _WorkerAuth(HTTPBearer):
-    """Authentication of a worker by a bearer token."""
-
-    async def __call__(self, request: Request) -> Credential:  # type: ignore[override]
-        secret = _authorization(request, "bearer")
-        return identify_worker(await service_of(request).key_cache.current(secret), secret, _BEARER_CHALLENGE)
+async def require_worker(request: Request) -> Credential:
+    """Authenticates a worker by a bearer token."""
+    secret = _authorization(request, "bearer")
+    return identify_worker(await service_of(request).key_cache.current(secret), secret, _BEARER_CHALLENGE)
 
 
 require_user = _UserAuth(scheme_name="HTTPBearer")
 require_basic_user = _BasicUserAuth(scheme_name="HTTPBasic")
 require_reader = _ReaderAuth(scheme_name="HTTPBearer")
-require_worker = _WorkerAuth(scheme_name="HTTPBearer")
 
 User = Annotated[Caller, Depends(require_user)]
 ReadsAsMaintainer = Annotated[bool, Depends(require_reader)]
@@ -84,9 +81,7 @@ async def authenticate_before_body(request: Request) -> None:
     """Authenticates a request before its body is read. FastAPI reads the body before it runs dependencies."""
     path = request.scope["path"]
     try:
-        if path.startswith("/v1/jobs/"):
-            await require_worker(request)
-        elif request.method == "PUT":  # Only problems are sent so, and they may be far larger than kernels.
+        if request.method == "PUT":  # Only problems are sent so, and they may be far larger than kernels.
             await require_maintainer(await require_user(request))
         elif path.startswith("/v1/"):
             await require_user(request)

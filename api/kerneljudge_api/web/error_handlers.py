@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 DATABASE_UNAVAILABLE = "The database is not available. Try again."
+_FAILED = "The service failed. Its log has the cause."
 RETRY_SOON = {"Retry-After": "5"}
 _STATUSES: dict[type, int] = {UnknownProblem: 404, NotFound: 404, Conflict: 409, Forbidden: 403, Invalid: 422}
 _STATUSES |= {Unavailable: 503, DiskFull: 507}
@@ -72,6 +73,16 @@ def error_response(
         return error_page(request, status, text, headers)
     body = ErrorBody(title=HTTPStatus(status).phrase, status=status, detail=text)
     return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
+
+
+async def response_to_error(request: Request, error: Exception) -> Response:
+    """Returns the response to an error from a route that FastAPI does not serve."""
+    handlers = request.app.exception_handlers
+    kind = next(kind for kind in type(error).__mro__ if kind in handlers)
+    if kind is Exception:
+        _log.error("A request failed.", exc_info=error)
+    response: Response = await handlers[kind](request, error)
+    return response
 
 
 def install_error_handlers(app: FastAPI) -> None:
@@ -116,7 +127,8 @@ def _handle_server_errors(app: FastAPI) -> None:
     @app.exception_handler(DatabaseError)
     async def database_failure(request: Request, error: DatabaseError) -> Response:
         if (cause := describe_failure(error)) is None:
-            raise error
+            _log.error("A request failed.", exc_info=error)
+            return error_response(request, 500, _FAILED)
         _log.error("%s", cause)
         if is_disk_full(error):
             return error_response(request, 507, str(DiskFull()))
@@ -129,4 +141,4 @@ def _handle_server_errors(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def unexpected_error(request: Request, _: Exception) -> Response:
-        return error_response(request, 500, "The service failed. Its log has the cause.")
+        return error_response(request, 500, _FAILED)

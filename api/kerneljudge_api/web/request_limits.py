@@ -112,6 +112,18 @@ class BodyLimit:
         return await self._app(scope, _CheckedBody(Request(scope), receive, self._authenticate).receive, send)
 
 
+async def read_workers_body(request: Request) -> bytes:
+    """Returns the body of an authenticated worker's request, which does not pass through `BodyLimit`."""
+    chunks, size = [], 0
+    while True:
+        message = await request.receive()
+        chunks.append(message.get("body", b""))
+        if (size := size + len(chunks[-1])) > MAX_BODY_BYTES:
+            raise HTTPException(413, f"The body is larger than {MAX_BODY_BYTES >> 20} MiB.")
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
 def _limit_form(receive: Receive) -> Receive:
     """Limits the body of a page's form, which anybody may send."""
     received = 0

@@ -41,7 +41,7 @@ def store_worker_results(tx: Transaction, judged: Sequence[tuple[AnyRow, WorkerR
         for row, result in judged
     }
     same_code.record_extracted(tx, [(row, result.extracted_code) for row, result in judged])
-    store_results(tx, [(row, worker_result.result) for row, worker_result in judged], columns)
+    store_results(tx, judged, columns)
 
 
 def store_results(

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select
 from sqlalchemy.exc import DBAPIError
 
 from kerneljudge.models.evaluations import WorkerState
-from kerneljudge.models.worker_protocol import AttemptFailure, Heartbeat, Job
+from kerneljudge.models.worker_protocol import AttemptFailure, Heartbeat
 from kerneljudge_api.db.failures import is_damage
 from kerneljudge_api.db.grouped_calls import GroupedCalls
 from kerneljudge_api.db.notify import Notification
@@ -19,7 +19,7 @@ from kerneljudge_api.queue import leases, starts
 from kerneljudge_api.queue.fleet import Fleet
 from kerneljudge_api.queue.lanes import QUEUE_TOPIC
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
-from kerneljudge_api.queue.starts import Claim
+from kerneljudge_api.queue.starts import Claim, JobFields
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.submissions import repeats, result_cache
 from kerneljudge_api.workers import results
@@ -68,7 +68,7 @@ class Coordinator:
             )
             if digests:
                 await service.write_rows(repeats.settle, digests)
-        return await service.database.read(leases.lost_jobs, holder, heartbeat.jobs) if heartbeat.jobs else []
+        return await self._reads.add(leases.lost_jobs, (holder, heartbeat.jobs)) if heartbeat.jobs else []
 
     async def share_heartbeats(self) -> None:
         """Passes the heartbeats that have come since the last call on to the other API processes."""
@@ -76,25 +76,28 @@ class Coordinator:
             notification, self._unshared = Notification(heartbeats=self._unshared), {}
             await asyncio.to_thread(self._service.notifier.send_alone, notification)
 
-    async def start(self, claim: Claim) -> Job | None:
+    async def start(self, claim: Claim) -> JobFields | None:
         """Starts the job that a worker has dequeued, unless it is no longer queued or does not suit it."""
-        row = await self._writes.run(starts.start_jobs, claim, order=_STARTS)
+        return await self._job_for(claim, self._writes.add(starts.start_jobs, claim, order=_STARTS))
+
+    async def _job_for(self, claim: Claim, started: Awaitable[AnyRow | None]) -> JobFields | None:
+        row = await started
         self._dispatcher.after_start(was_planned=row is not None)
         return None if row is None else await self._read_job(row, claim.slot)
 
     async def start_next(
         self, slot: FreeSlot, wait_s: float, is_disconnected: Callable[[], Awaitable[bool]]
-    ) -> Job | None:
+    ) -> JobFields | None:
         """Starts the next job for a worker that asks without Redis, waiting up to `wait_s` for one."""
 
         async def try_to_start() -> AnyRow | None:
             for tries in range(_MAX_TRIES):  # Another worker may get the chosen job first.
                 self._fleet = self._service.fleet
-                if not await self._reads.run(self._choose, slot):
+                if not await self._reads.add(self._choose, slot):
                     break
                 if wait_s and await is_disconnected():  # The job would be lost until its lease ended.
                     break
-                if row := await self._writes.run(self._choose_and_start, slot, order=_STARTS):
+                if row := await self._writes.add(self._choose_and_start, slot, order=_STARTS):
                     self._dispatcher.after_start(was_planned=False)
                     return row
                 await asyncio.sleep(0.005 * tries)
@@ -115,38 +118,47 @@ class Coordinator:
         rows = iter(starts.start_jobs(tx, [claim for claim in claims if claim]))
         return [next(rows) if claim else None for claim in claims]
 
-    async def finish_attempt(self, report: AttemptReport) -> bool:
-        """Records a result or a failure. Returns False, and changes nothing, unless it is from the holder."""
+    async def finish_attempt(self, report: AttemptReport, claim: Claim | None = None) -> tuple[bool, JobFields | None]:
+        """Records a result or a failure, and then does as `start` for any claim.
+
+        Returns whether the report was from the job's holder, and the job that has started.
+        """
         if results.may_go_to_another_worker(report.outcome):
             await self._service.workers.wait_until_complete()
         self._fleet = self._service.fleet
-        is_accepted = await self._writes.run(self._record_outcomes, report, order=_OUTCOMES)
-        await self._dispatcher.after_end()
-        return is_accepted
+        recorded = self._writes.add(self._record_outcomes, report, order=_OUTCOMES)
+        if claim is None:
+            is_accepted = await recorded
+            await self._dispatcher.after_end()
+            return is_accepted, None
+        started = self._writes.add(starts.start_jobs, claim, order=_STARTS)
+        return await recorded, await self._job_for(claim, started)
 
     def _record_outcomes(self, tx: Transaction, reports: list[AttemptReport]) -> list[bool]:
         return results.record_outcomes(tx, reports, self._fleet, self._service.settings.hardware_patience_s)
 
-    async def _read_job(self, row: AnyRow, slot: FreeSlot) -> Job | None:
+    async def _read_job(self, row: AnyRow, slot: FreeSlot) -> JobFields | None:
         """Returns a job that has started. One whose texts are damaged fails, so that it holds up no other."""
         try:
-            return await self._with_problem_source(await self._reads.run(starts.read_jobs, row))
+            job = await self._reads.add(starts.read_jobs, row)
+            source = await self._problem_source(job["problem_version"])
+            return job | {"problem_source": source, "may_dequeue_early": self._dispatcher.is_order_fixed}
         except DBAPIError as error:
             if not is_damage(error):
                 raise
-        failure = AttemptFailure(attempt=row.attempts + 1, reason="its stored text is damaged")
-        await self.finish_attempt(AttemptReport(row.id, slot.holder, failure.attempt, failure))
+        failure = AttemptFailure(reason="its stored text is damaged")
+        await self.finish_attempt(AttemptReport(row.id, slot.holder, row.attempts + 1, failure))
         return None
 
-    async def _with_problem_source(self, job: Job) -> Job:
-        """Adds the text of the job's problem. If that is not stored, the worker's verdict will say so."""
-        if job.problem_version is None:
-            return job
-        if (source := self._sources.get(job.problem_version)) is None:
-            source = await self._service.database.read(lookup.source_of, job.problem_version)
+    async def _problem_source(self, version: str | None) -> str | None:
+        """Returns the text of a job's problem. If that is not stored, the worker's verdict will say so."""
+        if version is None:
+            return None
+        if (source := self._sources.get(version)) is None:
+            source = await self._service.database.read(lookup.source_of, version)
             if source is not None and len(source) <= _MAX_CACHED_CHARS:
-                self._sources[job.problem_version] = source
-        return job.model_copy(update={"problem_source": source})
+                self._sources[version] = source
+        return source
 
 
 def _remember_hardware(tx: Transaction, name: str) -> None:

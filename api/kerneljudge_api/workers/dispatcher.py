@@ -49,6 +49,11 @@ class Dispatcher:
             await self._wait_for_next_pass()
         return self._redis_up is not False
 
+    @property
+    def is_order_fixed(self) -> bool:
+        """Whether the queues' order stays the same when a job ends."""
+        return self._spare_jobs > 0
+
     def after_start(self, *, was_planned: bool) -> None:
         """Has the queues refilled if they are running short, or if they hold what they should not."""
         self._started_jobs += 1
@@ -57,7 +62,7 @@ class Dispatcher:
 
     async def after_end(self) -> None:
         """Waits until the queues allow for a job that has ended, since its slot is about to dequeue another."""
-        if self._queues and self._redis_up and not self._spare_jobs:
+        if self._queues and self._redis_up and not self.is_order_fixed:
             await self._wait_for_next_pass()
 
     async def _wait_for_next_pass(self) -> None:

@@ -17,25 +17,6 @@ TIMEOUT_S = 30
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
-class Transport:
-    """A blocking HTTP connection to the API. It sends each call once, without retries."""
-
-    def __init__(self, url: str, token: str | None) -> None:
-        self._url = url
-        self._http = httpx.Client(**httpx_options(url, token))
-
-    def call(self, method: str, path: str, *, wait_s: float = 0, **options: Any) -> httpx.Response:
-        """Send a request. `wait_s` is how long the service may hold it, and `options` are httpx's."""
-        if wait_s:
-            options["params"] = {**options.get("params", {}), "wait": wait_s}
-        options["timeout"] = wait_s + options.get("timeout", TIMEOUT_S)
-        with translating_errors(self._url):
-            return check_response(self._http.request(method, path, **options), self._url)
-
-    def close(self) -> None:
-        self._http.close()
-
-
 def httpx_options(url: str, token: str | None) -> dict[str, Any]:
     """Validate the URL and the token, and return the arguments for either of httpx's clients."""
     if not url.startswith(("http://", "https://")):
@@ -78,10 +59,14 @@ def translating_errors(url: str) -> Iterator[None]:
     except (httpx.LocalProtocolError, UnicodeError) as error:
         raise KernelJudgeError(f"The request cannot be sent: {error}") from error
     except httpx.TransportError as error:
-        raise ServiceUnreachable(
-            f"No answer from {without_secrets(url)} ({str(error) or type(error).__name__}). Start one with "
-            "`kerneljudge serve`, or name another with --url or KERNELJUDGE_URL."
-        ) from error
+        raise no_answer(url, error) from error
+
+
+def no_answer(url: str, cause: Exception) -> ServiceUnreachable:
+    return ServiceUnreachable(
+        f"No answer from {without_secrets(url)} ({str(cause) or type(cause).__name__}). Start one with "
+        "`kerneljudge serve`, or name another with --url or KERNELJUDGE_URL."
+    )
 
 
 def check_response(response: httpx.Response, url: str) -> httpx.Response:

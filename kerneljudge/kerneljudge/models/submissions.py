@@ -165,8 +165,8 @@ class SubmissionRequest(Model):
         """
         if not isinstance(fields, dict):
             return fields
-        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
-        return {name: value for name, value in fields.items() if value is not None or name not in optional}
+        known = cls.model_fields  # All of them are optional.
+        return {name: value for name, value in fields.items() if value is not None or name not in known}
 
     @model_validator(mode="after")
     def _names_one_problem(self) -> Self:

@@ -7,7 +7,7 @@ from pydantic import Field
 from kerneljudge.models.base import Model
 from kerneljudge.models.evaluations import BackendNames, Priority, WorkerReport
 from kerneljudge.models.results import Result, Verdict
-from kerneljudge.models.submissions import SubmissionRequest
+from kerneljudge.models.submissions import MAX_WAIT_S, Label, SubmissionRequest
 
 MAX_ATTEMPTS = 3
 """How many failed attempts a job gets before its verdict is `system_error`."""
@@ -15,6 +15,7 @@ RELEASE_HEADER = "KernelJudge-Release"
 """The header that carries `RELEASE` in each request of a worker, and in each response to one."""
 
 Attempt = Annotated[int, Field(ge=0, le=1_000_000)]
+JobId = Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")]
 
 
 class Job(Model):
@@ -36,6 +37,11 @@ class Job(Model):
     priority: Priority = Priority.LIVE
     is_suspect: bool = False
     """Whether a worker was lost while it ran this job."""
+    may_dequeue_early: bool = False
+    """Whether the slot may dequeue its next job before it reports this one, which saves a request.
+
+    It may not while the end of a job can change whose turn it is.
+    """
     team: str = ""
     """The submitter's team. Cached builds are reused only within a team."""
 
@@ -62,7 +68,7 @@ class WorkerResult(Result):
 class Heartbeat(WorkerReport):
     """A worker's periodic report of its state, which also renews the leases of its jobs."""
 
-    jobs: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")], Attempt] = Field({}, max_length=1024)
+    jobs: dict[JobId, Attempt] = Field({}, max_length=1024)
     """The attempt number of each job that the worker holds, by job id."""
     sequence: int = Field(default=0, ge=0, le=2**62)
     """A number that rises with each heartbeat of this worker."""
@@ -84,10 +90,52 @@ class HeartbeatReply(Model):
 class AttemptFailure(Model):
     """A report that an attempt reached no verdict. That is our fault, and must not become a score."""
 
-    attempt: Attempt
     reason: str = Field(max_length=1000)
     handed_back: bool = False
     """Whether the job had no part in it, as when the worker is stopping. It then uses up no attempt."""
+
+
+class SlotRequest(Model):
+    """A worker's description of the slot for which it wants a job."""
+
+    worker: Label
+    """The worker's name, which tells apart those that share a key."""
+    hardware: Label
+    lowest: Priority = Priority.RESCORE
+    """The lowest priority to accept."""
+    backends: BackendNames = []
+
+
+class StartRequest(SlotRequest):
+    """A request to start a job that the worker has dequeued."""
+
+    job_id: JobId
+    attempt: Attempt
+
+
+class NextJobRequest(SlotRequest):
+    """A request to start whichever job is next."""
+
+    wait_s: float = Field(default=0, ge=0, le=MAX_WAIT_S)
+
+
+class OutcomeReport(Model):
+    """A worker's report of how its attempt at a job ended."""
+
+    worker: Label
+    job_id: JobId
+    attempt: Attempt
+    outcome: WorkerResult | AttemptFailure = Field(union_mode="left_to_right")
+    start: StartRequest | None = None
+    """The job that the slot has dequeued to run next, if any."""
+
+
+class OutcomeReply(Model):
+    """The response to an `OutcomeReport`."""
+
+    is_accepted: bool
+    """False if the job was cancelled, finished or given to another worker."""
+    started: Job | None = None
 
 
 class Health(Model):

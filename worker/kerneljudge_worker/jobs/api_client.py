@@ -3,12 +3,11 @@
 import logging
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic_core import to_json
 
 from kerneljudge._client.retry import Backoff, send_with_retries
-from kerneljudge._client.transport import Transport
 from kerneljudge._shared.logs import log_fields
 from kerneljudge.errors import KernelJudgeError, RequestRefused, ServiceUnreachable
 from kerneljudge.models.evaluations import Priority
@@ -20,9 +19,11 @@ from kerneljudge.models.worker_protocol import (
     Heartbeat,
     HeartbeatReply,
     Job,
+    OutcomeReply,
     release_mismatch,
 )
 from kerneljudge.version import RELEASE
+from kerneljudge_worker.jobs.connections import Connections
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ RELEASE_MISMATCH_STATUS = 412
 _TIMEOUT_S = 8  # A connection that was cut can stay silent long after the network has recovered.
 _HEARTBEAT_TIMEOUT_S = 3
 _DELIVERY_RETRY_S = 120
-_CONFLICT_STATUS = 409
+_NOT_ACCEPTED = "The API did not accept the job's outcome: %s"
 _UNREADABLE_STATUSES = (400, 413, 422)
 
 
@@ -53,7 +54,7 @@ class ApiClient:
     """
 
     def __init__(self, url: str, token: str, worker_name: str) -> None:
-        self._transport = Transport(url, token)
+        self._connections = Connections(url, token, {RELEASE_HEADER: RELEASE})
         self._worker_name = worker_name
         self._mismatch: str | None = None
         """The message that names both releases, once they are known to differ."""
@@ -72,44 +73,46 @@ class ApiClient:
 
     def start(self, job_id: str, attempt: int, slot: Slot) -> Job | None:
         """Start a job that was dequeued from Redis. Return None if the API does not give it to this slot."""
-        params = self._describe(slot) | {"attempt": attempt}
-        try:
-            return Job.model_validate_json(self._call("POST", f"{job_id}/start", params=params))
-        except RequestRefused as error:
-            if error.status == _CONFLICT_STATUS:
-                return None
-            raise
+        body = self._post("start", self._start_request(job_id, attempt, slot))
+        return Job.model_validate_json(body) if body else None
 
     def start_next(self, slot: Slot, wait_s: float = 0) -> Job | None:
         """Start the next job that suits the slot, waiting up to `wait_s` for one."""
-        body = self._call("POST", "next", params=self._describe(slot), wait_s=wait_s)
+        body = self._post("next", self._describe(slot) | {"wait_s": wait_s}, _TIMEOUT_S + wait_s)
         return Job.model_validate_json(body) if body else None
 
     def send_heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:
-        return HeartbeatReply.model_validate_json(
-            self._post("heartbeat", heartbeat, timeout=_HEARTBEAT_TIMEOUT_S)
-        )
+        return HeartbeatReply.model_validate_json(self._post("heartbeat", heartbeat, _HEARTBEAT_TIMEOUT_S))
 
-    def deliver(self, job: Job, outcome: Result | AttemptFailure) -> None:
-        """Send a job's outcome, retrying for long enough to outlast a restart of the API.
+    def deliver(
+        self, job: Job, outcome: Result | AttemptFailure, then_start: tuple[str, int, Slot] | None = None
+    ) -> Job | None:
+        """Send a job's outcome, and with `then_start` also do as `start`.
 
-        If the API stays down, the lease expires and the job runs again.
+        It retries for long enough to outlast a restart of the API. If the API stays down, the lease expires and
+        the job runs again.
         """
-        route = f"{job.id}/{'result' if isinstance(outcome, Result) else 'failure'}"
-        params = {"worker": self._worker_name, "attempt": job.attempt}
+        report = {"worker": self._worker_name, "job_id": job.id, "attempt": job.attempt, "outcome": outcome}
+        report["start"] = then_start and self._start_request(*then_start)
         backoff = Backoff(lambda error: _DELIVERY_RETRY_S if _is_outage(error) else None, max_pause_s=1)
         try:
-            send_with_retries(lambda: self._post(route, outcome, params=params), backoff)
+            reply = OutcomeReply.model_validate_json(send_with_retries(lambda: self._post("outcome", report), backoff))
         except (ServiceUnreachable, RequestRefused) as error:
-            _log.warning("The API did not accept the job's outcome: %s", error, extra=job_log_fields(job))
+            _log.warning(_NOT_ACCEPTED, error, extra=job_log_fields(job))
             is_unreadable = isinstance(error, RequestRefused) and error.status in _UNREADABLE_STATUSES
             if is_unreadable and isinstance(outcome, Result):
-                self.deliver(
-                    job, AttemptFailure(attempt=job.attempt, reason="the API could not read its result")
-                )
+                return self.deliver(job, AttemptFailure(reason="the API could not read its result"), then_start)
+            return None
+        if not reply.is_accepted:
+            cause = "The job was cancelled, finished or given to another worker."
+            _log.warning(_NOT_ACCEPTED, cause, extra=job_log_fields(job))
+        return reply.started
 
     def close(self) -> None:
-        self._transport.close()
+        self._connections.close()
+
+    def _start_request(self, job_id: str, attempt: int, slot: Slot) -> dict[str, object]:
+        return self._describe(slot) | {"job_id": job_id, "attempt": attempt}
 
     def _describe(self, slot: Slot) -> dict[str, object]:
         lowest = Priority.RESCORE if slot.takes_rescores else Priority.BATCH
@@ -120,23 +123,21 @@ class ApiClient:
             "backends": slot.backends,
         }
 
-    def _post(self, route: str, body: BaseModel, **options: Any) -> bytes:
-        return self._call("POST", route, json=body.model_dump(mode="json"), **options)
+    def _post(self, route: str, body: object, timeout_s: float = _TIMEOUT_S) -> bytes:
+        return self._call("POST", route, to_json(body), timeout_s)
 
-    def _call(self, method: str, route: str, **options: Any) -> bytes:
-        if self._mismatch is not None:
-            raise RequestRefused(RELEASE_MISMATCH_STATUS, self._mismatch)
-        options = {"timeout": _TIMEOUT_S, "headers": {RELEASE_HEADER: RELEASE}, **options}
-        try:
-            response = self._transport.call(method, f"/v1/jobs/{route}", **options)
-        except RequestRefused as error:
-            if error.status == RELEASE_MISMATCH_STATUS:
-                self._mismatch = str(error)
-            raise
-        if (release := response.headers.get(RELEASE_HEADER)) != RELEASE:
-            self._mismatch = release_mismatch(api=release, worker=RELEASE)
-            raise RequestRefused(RELEASE_MISMATCH_STATUS, self._mismatch)
-        return response.content
+    def _call(self, method: str, route: str, body: bytes = b"", timeout_s: float = _TIMEOUT_S) -> bytes:
+        if self._mismatch is None:
+            reply = self._connections.request(method, f"/v1/jobs/{route}", body, timeout_s)
+            if reply.status == RELEASE_MISMATCH_STATUS:
+                self._mismatch = reply.detail
+            elif reply.status >= 300:
+                raise RequestRefused(reply.status, reply.detail)
+            elif (release := reply.headers.get(RELEASE_HEADER.lower())) != RELEASE:
+                self._mismatch = release_mismatch(api=release, worker=RELEASE)
+            else:
+                return reply.body
+        raise RequestRefused(RELEASE_MISMATCH_STATUS, self._mismatch)
 
 
 def job_log_fields(job: Job, **fields: object) -> dict[str, object]:

@@ -96,24 +96,13 @@ class JobLoop:
                 self._stopping.set()
                 self._drain()
 
-    def judge(self, job: Job) -> bool:
-        """Evaluate a job that has started, and deliver its outcome. Return whether it reached a verdict.
-
-        This is the function that every RQ job names, and the only one that a worker runs.
-        """
-        with self._heartbeat.renewing(job) as abandon:
-            if (outcome := self._outcome_of(job, abandon)) is not None:
-                self._client.deliver(job, outcome)
-        return isinstance(outcome, Result)
-
     def _run_slot(self, source: JobSource) -> None:
         """Run one job after another, until the worker is stopped."""
         while not self._stopping.is_set():
             try:
                 job = self._wait_for_job(source)
                 while job is not None:
-                    self._run_job(source, job)
-                    job = self._take(source, may_wait=False)
+                    job = self._run_job(source, job) or self._take(source, may_wait=False)
             except Exception:  # noqa: BLE001 - the thread's boundary
                 _log.exception("A job was dropped, and runs again when its lease has ended.")
                 self._stopping.wait(_RETRY_PAUSE_S)
@@ -129,15 +118,35 @@ class JobLoop:
         return None
 
     def _take(self, source: JobSource, *, may_wait: bool) -> Job | None:
-        if not self._takes_jobs():
+        def take(slot: Slot | None) -> Job | None:
+            return slot and source.take(slot, self._takes_jobs, may_wait=may_wait)
+
+        try:
+            return self._fill_slot(take)
+        except (ServiceUnreachable, RequestRefused):  # The heartbeat meets the same error, and reports it.
+            self._stopping.wait(_RETRY_PAUSE_S)
             return None
+
+    def _run_job(self, source: JobSource, job: Job) -> Job | None:
+        """Judge the job and report its outcome. Return the slot's next job, if the report has started one."""
+        with self._heartbeat.renewing(job) as abandon:
+            outcome = None
+            try:
+                outcome = self.judge(job, abandon)
+            finally:
+                if job.priority is Priority.RESCORE:
+                    self._free_rescore_slots.release()
+                following = self._fill_slot(lambda slot: source.finish(job, outcome, slot))
+            return following
+
+    def _fill_slot(self, find_job: Callable[[Slot | None], Job | None]) -> Job | None:
+        """Return `find_job(slot)` for a free slot. It gets None instead if the worker must take no job."""
+        if not self._takes_jobs():
+            return find_job(None)
         job, may_rescore = None, self._free_rescore_slots.acquire(blocking=False)
         has_suspect = any(held.is_suspect for held in self._heartbeat.jobs)
         try:
-            slot = Slot(self._identity.hardware, tuple(self._backends()), may_rescore, not has_suspect)
-            job = source.take(slot, self._takes_jobs, may_wait=may_wait)
-        except (ServiceUnreachable, RequestRefused):  # The heartbeat meets the same error, and reports it.
-            self._stopping.wait(_RETRY_PAUSE_S)
+            job = find_job(Slot(self._identity.hardware, tuple(self._backends()), may_rescore, not has_suspect))
         finally:
             if may_rescore and (job is None or job.priority is not Priority.RESCORE):
                 self._free_rescore_slots.release()
@@ -146,17 +155,11 @@ class JobLoop:
     def _takes_jobs(self) -> bool:
         return not (self._stopping.is_set() or self.health.unhealthy_reason)
 
-    def _run_job(self, source: JobSource, job: Job) -> None:
-        has_verdict = False
-        try:
-            has_verdict = self.judge(job)
-        finally:
-            if job.priority is Priority.RESCORE:
-                self._free_rescore_slots.release()
-            source.end(job, has_verdict=has_verdict)
+    def judge(self, job: Job, abandon: threading.Event) -> Result | AttemptFailure | None:
+        """Return what to tell the API about the job, or None if it was cancelled or its lease was lost.
 
-    def _outcome_of(self, job: Job, abandon: threading.Event) -> Result | AttemptFailure | None:
-        """Return what to tell the API about the job, or None if it was cancelled or its lease was lost."""
+        This is the function that every RQ job names, and the only one that a worker runs.
+        """
         task = Task(job.request, job.problem_source, job.seed, abandon, team=job.team)
         started = time.monotonic()
         try:
@@ -166,15 +169,15 @@ class JobLoop:
             _log.info("Stopped before its verdict.", extra=job_log_fields(job))
             if not self._stopping.is_set():
                 return None
-            return AttemptFailure(attempt=job.attempt, reason="its worker was stopped", handed_back=True)
+            return AttemptFailure(reason="its worker was stopped", handed_back=True)
         except Unhealthy as error:
             _log.warning("The host cannot give a verdict: %s", error, extra=job_log_fields(job))
             reason = "its worker is unhealthy"
-            return AttemptFailure(attempt=job.attempt, reason=reason, handed_back=error.hand_back)
+            return AttemptFailure(reason=reason, handed_back=error.hand_back)
         except Exception as error:  # noqa: BLE001 - the job's boundary
             _log.exception("The attempt failed.", extra=job_log_fields(job))
             return AttemptFailure(
-                attempt=job.attempt, reason=f"the worker failed with {type(error).__name__}"
+                reason=f"the worker failed with {type(error).__name__}"
             )
         seconds = round(time.monotonic() - started, 2)
         _log.info("Evaluated.", extra=job_log_fields(job, verdict=result.verdict, seconds=seconds))

@@ -9,13 +9,14 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from itertools import compress
+from typing import Any
 
-from redis.client import Pipeline
+from redis.commands.core import Script
 from rq import Queue, SimpleWorker, worker_registration
 from rq.exceptions import DequeueTimeout
-from rq.executions import Execution
-from rq.job import Job as RqJob
 from rq.serializers import JSONSerializer
+from rq.utils import now, utcformat
 from rq.worker import WorkerStatus
 
 from kerneljudge._shared.redis_queues import (
@@ -28,6 +29,7 @@ from kerneljudge._shared.redis_queues import (
 )
 from kerneljudge.models.evaluations import Priority, WorkerReport, WorkerState
 from kerneljudge.models.worker_protocol import Job
+from kerneljudge_worker.jobs import rq_scripts
 from kerneljudge_worker.jobs.api_client import Slot
 
 _log = logging.getLogger(__name__)
@@ -35,6 +37,7 @@ _log = logging.getLogger(__name__)
 HEARTBEAT_INTERVAL_S = 2
 _TTL_S = 8
 """How long RQ shows the worker and its jobs after its last heartbeat."""
+_COUNTERS = {True: "successful_job_count", False: "failed_job_count"}
 
 
 class RqWorker(SimpleWorker):
@@ -47,59 +50,51 @@ class RqWorker(SimpleWorker):
         super().__init__([], first.name, connection=redis, serializer=JSONSerializer, prepare_for_work=False)
         self.hostname, self.pid = socket.gethostname(), os.getpid()
         self._report, self._last_report = report, first
-        self._held: dict[str, tuple[RqJob, Execution | None]] = {}
-        """By RQ's id, each job that is running, and its execution if Redis has been told of it."""
+        self._held: dict[str, str] = {}
+        """The queue of each job that is running, by RQ's id."""
+        self._start = redis.register_script(rq_scripts.START)
+        self._finish = redis.register_script(rq_scripts.FINISH_AND_START_NEXT)
         self._lock = threading.Lock()  # Or a heartbeat could bring back a job that has just ended.
         self._has_left = False
 
     def dequeue(self, slot: Slot, wait_s: float) -> tuple[str, int] | None:
         """Return the evaluation's id and the attempt of the slot's next job, or None if none comes in time."""
-        wanted = zip(
-            queue_names(slot.hardware, slot.backends),
-            (slot.takes_suspects, True, slot.takes_rescores),
-            strict=True,
-        )
-        keys = [Queue.redis_queue_namespace_prefix + name for name, is_wanted in wanted if is_wanted]
+        keys = [Queue.redis_queue_namespace_prefix + name for name in _queues_for(slot)]
         try:
             _, found = Queue.lpop(keys, wait_s, self.connection)  # type: ignore[arg-type]
         except DequeueTimeout:
             return None
-        if (parsed := parse_rq_job_id(found.decode(errors="replace"))) is None:
-            _log.warning("Dropped an RQ job that the API cannot have queued.")
-        return parsed
+        return _parse(found)
 
     def give_back(self, evaluation_id: str, attempt: int) -> None:
         """Delete a job that was dequeued but not started. If it should still run, the API queues it again."""
-        self.connection.delete(RqJob.key_for(rq_job_id(evaluation_id, attempt)))
+        with self._lock:
+            job_id = rq_job_id(evaluation_id, attempt)
+            self._run(self._finish, self._held.pop(job_id, ""), job_id, "")
 
     def add_job(self, job: Job, *, tell_redis: bool) -> None:
         names = queue_names(self._last_report.hardware, tuple(self._last_report.backends))
-        origin = (
-            names.suspects
-            if job.is_suspect
-            else names.rescores
-            if job.priority is Priority.RESCORE
-            else names.main
-        )
-        rq_job = new_rq_job(self.connection, rq_job_id(job.id, job.attempt), origin)
-        with self._lock, self.connection.pipeline() as pipeline:
-            self._held[rq_job.id] = rq_job, None
+        origin = names.rescores if job.priority is Priority.RESCORE else names.main
+        with self._lock:
+            self._held[job_id := rq_job_id(job.id, job.attempt)] = names.suspects if job.is_suspect else origin
             if tell_redis:
-                self._show_job(rq_job, None, pipeline)
-                self.set_state(WorkerStatus.BUSY, pipeline)
-                pipeline.execute()
+                self._show_job(job_id)
 
     def remove_job(self, job: Job, *, has_verdict: bool, tell_redis: bool) -> None:
-        with self._lock, self.connection.pipeline() as pipeline:
-            rq_job, execution = self._held.pop(rq_job_id(job.id, job.attempt))
+        with self._lock:
+            queue = self._held.pop(job_id := rq_job_id(job.id, job.attempt), "")
             if tell_redis:
-                self.cleanup_execution(rq_job, pipeline, execution)
-                pipeline.delete(rq_job.key)
-                (self.increment_successful_job_count if has_verdict else self.increment_failed_job_count)(
-                    pipeline
-                )
-                self.set_state(self._status(), pipeline)
-                pipeline.execute()
+                self._run(self._finish, queue, job_id, _COUNTERS[has_verdict])
+
+    def replace_job(self, job: Job, slot: Slot, *, has_verdict: bool) -> tuple[str, int] | None:
+        """Remove the job, and add the slot's next if one is queued. Return what `dequeue` does."""
+        with self._lock:
+            queue = self._held.pop(job_id := rq_job_id(job.id, job.attempt), "")
+            found = self._run(self._finish, queue, job_id, _COUNTERS[has_verdict], *_queues_for(slot))
+            if found and (parsed := _parse(found[1])):
+                self._held[rq_job_id(*parsed)] = found[0].decode()
+                return parsed
+        return None
 
     def send_heartbeat(self) -> None:
         """Keep the worker and its jobs from expiring. Whatever Redis has lost of them is written again."""
@@ -109,12 +104,12 @@ class RqWorker(SimpleWorker):
                 return
             self._last_report, names = report, queue_names(report.hardware, tuple(report.backends))
             if self.queue_names() != list(names) or not self.connection.hexists(self.key, "birth"):
-                self.register_death()
+                self.register_death()  # type: ignore[no-untyped-call]
                 self.queues = [open_queue(self.connection, name) for name in names]
-                self.register_birth()
+                self.register_birth()  # type: ignore[no-untyped-call]
+            for job_id in self._held:
+                self._show_job(job_id)
             worker_registration.register(self, pipeline)
-            for rq_job, execution in self._held.values():
-                self._show_job(rq_job, execution, pipeline)
             self.set_state(self._status(), pipeline)
             self.heartbeat(_TTL_S, pipeline)
             pipeline.execute()
@@ -122,18 +117,30 @@ class RqWorker(SimpleWorker):
     def leave(self) -> None:
         with self._lock, self.connection:
             self._has_left = True
-            self.register_death()
+            self.register_death()  # type: ignore[no-untyped-call]
 
-    def _show_job(self, job: RqJob, earlier: Execution | None, pipeline: Pipeline) -> None:
-        """Write the job as started, with a new execution in place of any earlier one."""
-        if job.started_at is None:
-            job.prepare_for_execution(self.name, pipeline)
-        job.save(pipeline)
-        pipeline.expire(job.key, _TTL_S)
-        self.cleanup_execution(job, pipeline, earlier)
-        self._held[job.id] = job, Execution.create(job, _TTL_S, pipeline, self.name)
+    def _show_job(self, job_id: str) -> None:
+        """Write the job as started, or keep it from expiring."""
+        if not self._run(self._start, self._held[job_id], job_id):  # Redis has lost it, or never had it.
+            new_rq_job(self.connection, job_id, self._held[job_id]).save()
+            self._run(self._start, self._held[job_id], job_id)
+
+    def _run(self, script: Script, *arguments: str) -> Any:
+        at = now()
+        return script((), (self.name, self._status().value, _TTL_S, at.timestamp(), utcformat(at), *arguments))
 
     def _status(self) -> WorkerStatus:
         if self._held:
             return WorkerStatus.BUSY
         return WorkerStatus.IDLE if self._last_report.state is WorkerState.READY else WorkerStatus.SUSPENDED
+
+
+def _queues_for(slot: Slot) -> list[str]:
+    is_read = (slot.takes_suspects, True, slot.takes_rescores)
+    return list(compress(queue_names(slot.hardware, slot.backends), is_read))
+
+
+def _parse(job_id: bytes) -> tuple[str, int] | None:
+    if (parsed := parse_rq_job_id(job_id.decode(errors="replace"))) is None:
+        _log.warning("Dropped an RQ job that the API cannot have queued.")
+    return parsed

@@ -9,7 +9,8 @@ from typing import Protocol
 from redis import RedisError
 
 from kerneljudge.models.evaluations import WorkerReport
-from kerneljudge.models.worker_protocol import Job
+from kerneljudge.models.results import Result
+from kerneljudge.models.worker_protocol import AttemptFailure, Job
 from kerneljudge_worker.jobs.api_client import ApiClient, Slot
 from kerneljudge_worker.jobs.rq_worker import HEARTBEAT_INTERVAL_S, RqWorker
 from kerneljudge_worker.periodic import run_periodically
@@ -30,8 +31,8 @@ class JobSource(Protocol):
     def take(self, slot: Slot, is_wanted: Callable[[], bool], *, may_wait: bool) -> Job | None:
         """Start the slot's next job, if there is one. `is_wanted` says whether that still holds after a wait."""
 
-    def end(self, job: Job, *, has_verdict: bool) -> None:
-        """Note that the worker no longer holds the job."""
+    def finish(self, job: Job, outcome: Result | AttemptFailure | None, slot: Slot | None) -> Job | None:
+        """Deliver the job's outcome, if it has one. That may also start a job for the slot, which it returns."""
 
 
 class DirectSource:
@@ -46,8 +47,8 @@ class DirectSource:
     def take(self, slot: Slot, is_wanted: Callable[[], bool], *, may_wait: bool) -> Job | None:
         return self._client.start_next(slot, _LONG_POLL_S if may_wait else 0)
 
-    def end(self, job: Job, *, has_verdict: bool) -> None:
-        pass
+    def finish(self, job: Job, outcome: Result | AttemptFailure | None, slot: Slot | None) -> Job | None:
+        return None if outcome is None else self._client.deliver(job, outcome)
 
 
 class RqSource:
@@ -83,9 +84,22 @@ class RqSource:
                 self._worker.add_job(job, tell_redis=self._is_redis_up)
         return job
 
-    def end(self, job: Job, *, has_verdict: bool) -> None:
+    def finish(self, job: Job, outcome: Result | AttemptFailure | None, slot: Slot | None) -> Job | None:
+        has_verdict, dequeued = isinstance(outcome, Result), None
+        if not (slot and outcome and job.may_dequeue_early and self._is_redis_up):
+            self._direct.finish(job, outcome, slot)
+            with self._noticing_outage():
+                self._worker.remove_job(job, has_verdict=has_verdict, tell_redis=self._is_redis_up)
+            return None
         with self._noticing_outage():
-            self._worker.remove_job(job, has_verdict=has_verdict, tell_redis=self._is_redis_up)
+            dequeued = self._worker.replace_job(job, slot, has_verdict=has_verdict)
+        following = self._client.deliver(job, outcome, dequeued and (*dequeued, slot))
+        if following:
+            self._ask_api_at = time.monotonic() + _ASK_ANYWAY_S
+        elif dequeued:
+            with self._noticing_outage():
+                self._worker.give_back(*dequeued)
+        return following
 
     def _dequeue(self, slot: Slot, is_wanted: Callable[[], bool], wait_s: float) -> Job | None:
         if (dequeued := self._worker.dequeue(slot, wait_s)) is None:
