@@ -103,16 +103,19 @@ class Load:
 
         Returns the job's id and when the result was sent. The empty service has no queue, and uses `job_id`.
         """
-        result = synthetic_result("mixed_gemm", self._rng.uniform(0.05, 0.1)).model_dump_json().encode()
+        result = synthetic_result("mixed_gemm", self._rng.uniform(0.05, 0.1)).model_dump(mode="json")
+        report = {"worker": "load", "hardware": "H100"}
         leased = await connection.request(
-            "POST", self._path("/v1/jobs/next?worker=load&hardware=H100"), header=_WORKER_HEADERS
+            "POST", self._path("/v1/jobs/next"), json.dumps(report).encode(), _WORKER_HEADERS
         )
         path = f"/event/{job_id}"
         if self._size:
             job = json.loads(leased.body)
-            job_id, path = job["id"], f"/v1/jobs/{job['id']}/result?worker=load&attempt={job['attempt']}"
+            job_id, path = job["id"], "/v1/jobs/outcome"
+            report |= {"job_id": job_id, "attempt": job["attempt"]}
+        body = json.dumps(report | {"outcome": result}).encode()
         sent_at = time.perf_counter()
-        await connection.request("POST", path, result, _WORKER_HEADERS)
+        await connection.request("POST", path, body, _WORKER_HEADERS)
         return job_id, sent_at
 
     async def _after_changes(self) -> list[float]:

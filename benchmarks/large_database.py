@@ -1,5 +1,6 @@
 """A database of many evaluations, with synthetic results of the same size as real ones."""
 
+import json
 import random
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,7 @@ from kerneljudge import CaseResult, Environment, KernelTime, Phases, Result, Sub
 from kerneljudge.settings import Settings
 from kerneljudge_api.db import schema
 from kerneljudge_api.db.engine import open_database
+from kerneljudge_api.db.text_store import store_texts
 from kerneljudge_api.submissions.first_results import result_columns
 from kerneljudge_problems.catalogue import Catalogue, example
 
@@ -21,7 +23,8 @@ SOURCE = example("mixed_gemm", "triton_right")
 HARDWARE = "NVIDIA H100 80GB HBM3"
 
 _CHUNK = 10_000
-_START = datetime(2026, 1, 1, tzinfo=UTC)
+START = datetime(2026, 1, 1, tzinfo=UTC)
+"""When the first submission was sent. One more follows each second."""
 
 
 def id_of(number: int) -> str:
@@ -57,11 +60,20 @@ def synthetic_result(problem: str, speedup: float | None) -> Result:
 
 def fill(folder: Path, size: int) -> None:
     """Creates a database of `size` judged submissions. The service builds the boards when it starts."""
-    engine, rows = open_database(Settings(data_dir=folder)), _rows(size)
+    engine = open_database(Settings(data_dir=folder))
     with engine.connect() as db:
         db.exec_driver_sql("PRAGMA cache_size = -1000000")
+        db.exec_driver_sql("PRAGMA foreign_keys = OFF")  # Submissions and evaluations name each other.
+        db.execute(insert(schema.hardware).values(name=HARDWARE))
+        rows = _rows(size, store_texts(db, [SOURCE])[SOURCE])
         while chunk := list(islice(rows, _CHUNK)):
-            for table in (schema.submissions, schema.requests, schema.tags, schema.evaluations):
+            for table in (
+                schema.submissions,
+                schema.requests,
+                schema.request_texts,
+                schema.tags,
+                schema.evaluations,
+            ):
                 names = [name for name in chunk[0] if name in table.c]
                 db.execute(insert(table), [{name: row[name] for name in names} for row in chunk])
             db.commit()
@@ -71,18 +83,20 @@ def fill(folder: Path, size: int) -> None:
     engine.dispose()
 
 
-def _rows(size: int) -> Iterator[dict[str, object]]:
-    """Yields one row for each submission, with the columns of all four tables. Six in ten are accepted."""
+def _rows(size: int, source_number: int) -> Iterator[dict[str, object]]:
+    """Yields one row for each submission, with the columns of all five tables. Six in ten are accepted."""
     rng, outcomes = random.Random(0), []
     for name in VERSIONS:
-        request = SubmissionRequest(problem=name, source=SOURCE).model_dump_json()
+        request = json.dumps(
+            SubmissionRequest(problem=name, source=SOURCE).model_dump() | {"source": source_number}
+        )
         speedups = [rng.lognormvariate(0, 0.5) if n % 10 < 6 else None for n in range(min(size, 1000))]
         outcomes += (
             {"problem": name, "request": request, **result_columns(synthetic_result(name, x))}
             for x in speedups
         )
     common = {"status": "done", "competes": True, "purpose": "first", "rescore": 0, "priority": 1}
-    common |= {"attempts": 1, "seed": "0" * 64, "counts": True, "confirmed": True}
+    common |= {"attempts": 1, "seed": "0" * 64, "counts": True, "confirmed": True, "text": source_number}
     for number in range(1, size + 1):
         tag, outcome = f"step-{number // 1000}", rng.choice(outcomes)
         identity = {"id": id_of(number), "submitter": rng.choice(SUBMITTERS), "tag": tag, "tags": [tag]}
@@ -91,5 +105,5 @@ def _rows(size: int) -> Iterator[dict[str, object]]:
             common
             | outcome
             | identity
-            | dict.fromkeys(("created_at", "finished_at"), _START + timedelta(seconds=number))
+            | dict.fromkeys(("created_at", "finished_at"), START + timedelta(seconds=number))
         )

@@ -2,8 +2,8 @@
 
     python benchmarks/large_rescore.py
 
-Jobs go through the scheduler, but not through HTTP, and their results are synthetic. Publishing and rolling
-back block other writes while they run.
+Jobs go through the scheduler, but not through HTTP, and their results are synthetic. During each step,
+submissions are sent one after another, and the slowest is shown.
 """
 
 import argparse
@@ -12,56 +12,75 @@ import contextlib
 import random
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 
-from kerneljudge import RescoreRequest
+from kerneljudge import RescoreRequest, SubmissionRequest
+from kerneljudge.models.keys import Role
 from kerneljudge.models.worker_protocol import WorkerResult
 from kerneljudge.settings import Settings
+from kerneljudge_api.auth.caller import Caller
+from kerneljudge_api.auth.key_set import Credential
 from kerneljudge_api.db.transactions import Transaction
-from kerneljudge_api.queue import leases
-from kerneljudge_api.queue.scheduler import FreeSlot
-from kerneljudge_api.rescoring import loop, publish, runs
+from kerneljudge_api.queue.fleet import Fleet
+from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot, Turns
+from kerneljudge_api.queue.starts import Claim, start_jobs
+from kerneljudge_api.rescoring import loop, runs
 from kerneljudge_api.service.core import Service
 from kerneljudge_api.workers import results
-from kerneljudge_api.workers.registry import Fleet
 from large_database import HARDWARE, fill, synthetic_result
 
 _PROBLEM = "mixed_gemm"
 
 
-@contextlib.contextmanager
-def _timed(step: str) -> Iterator[None]:
-    started = time.perf_counter()
+@contextlib.asynccontextmanager
+async def _timed(service: Service, step: str) -> AsyncIterator[None]:
+    request, waits_s = SubmissionRequest(problem="softmax", source="x = 1", hardware="none"), [0.0]
+    caller, is_over = Caller(Credential(Role.SUBMITTER), "submitter", frozenset()), False
+
+    async def submit() -> None:
+        while not is_over:
+            sent_at = time.perf_counter()
+            await service.submit(request, None, caller)
+            waits_s.append(time.perf_counter() - sent_at)
+            await asyncio.sleep(0.02)
+
+    submitting, started = asyncio.create_task(submit()), time.perf_counter()
     yield
-    print(f"{step:24}{time.perf_counter() - started:8.2f} s", flush=True)
+    spent_s, is_over = time.perf_counter() - started, True
+    await submitting
+    print(f"{step:24}{spent_s:8.2f} s; the slowest submission took {max(waits_s):.3f} s", flush=True)
 
 
 def _judge_some(tx: Transaction, rng: random.Random) -> int:
-    """Leases up to 500 jobs and reports a result for each. Returns how many there were."""
-    slot, reports = FreeSlot(":benchmark", HARDWARE), []
-    for job in filter(None, leases.lease_next_jobs(tx, [slot] * 500, 60, [HARDWARE])):
+    """Starts up to 100 jobs and reports a result for each. Returns how many there were."""
+    slot, scheduler, reports = FreeSlot(":benchmark", HARDWARE), FairScheduler(tx.db, Turns(), 100), []
+    claims = [Claim(job.id, job.attempts + 1, slot) for _ in range(100) if (job := scheduler.choose(slot))]
+    start_jobs(tx, claims)
+    for claim in claims:
         result = synthetic_result(_PROBLEM, rng.lognormvariate(0, 0.5) if rng.random() < 0.6 else None)
-        reports.append(results.AttemptReport(job.id, slot.holder, job.attempt, WorkerResult(**dict(result))))
-    return sum(results.record_outcomes(tx, reports, Fleet([], {}), patience_s=0))
+        reports.append(
+            results.AttemptReport(claim.job_id, slot.holder, claim.attempt, WorkerResult(**dict(result)))
+        )
+    return sum(results.record_outcomes(tx, reports, Fleet({}, (), 0), patience_s=0))
 
 
 async def _rescore(service: Service) -> None:
     advancing, rng = asyncio.create_task(loop.advance_forever(service)), random.Random(0)
-    with _timed("dry run"):
+    async with _timed(service, "dry run"):
         await loop.start(service, RescoreRequest(problem=_PROBLEM, dry_run=True), workers=[])
-    with _timed("start"):
+    async with _timed(service, "start"):
         started = await loop.start(service, RescoreRequest(problem=_PROBLEM, review=True), workers=[])
-    with _timed(f"{started.total:,} results"):
+    async with _timed(service, f"{started.total:,} results"):
         while await service.database.read(runs.is_running, started.id):
             if not await service.write(_judge_some, rng):
                 await asyncio.sleep(0.05)
-    with _timed("a page of the report"):
+    async with _timed(service, "a page of the report"):
         await service.database.read(runs.get, started.id, 0, 100)
-    with _timed("publish"):
-        await service.write(publish.publish, started.id)
-    with _timed("roll back"):
-        await service.write(publish.roll_back, started.id, None)
+    async with _timed(service, "publish"):
+        await loop.publish_now(service, started.id)
+    async with _timed(service, "roll back"):
+        await loop.roll_back(service, started.id, None)
     advancing.cancel()
 
 

@@ -65,12 +65,13 @@ class Deployment:
             synthetic_result("softmax", 2).model_dump(mode="json"),
             {"worker": "w", "hardware": HARDWARE},
         )
-        while (leased := self._http.post("/v1/jobs/next", params=slot, headers=headers)).status_code == 200:
+        while (leased := self._http.post("/v1/jobs/next", json=slot, headers=headers)).status_code == 200:
             job = leased.json()
             self._http.post(
-                f"/v1/jobs/{job['id']}/result",
-                params=slot | {"attempt": job["attempt"]},
-                json=result | {"problem_version": job["problem_version"]},
+                "/v1/jobs/outcome",
+                json=slot
+                | {"job_id": job["id"], "attempt": job["attempt"]}
+                | {"outcome": result | {"problem_version": job["problem_version"]}},
                 headers=headers,
             ).raise_for_status()
 

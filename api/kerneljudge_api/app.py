@@ -56,7 +56,9 @@ def create_app(settings: Settings) -> FastAPI:
             repeat("The scheduled prune", pruner.prune_by_schedule, 3600),
         ]
         tasks = list(map(loop.create_task, background))
-        with service.notifier.listening(lambda sent: loop.call_soon_threadsafe(service.on_notification, sent)):
+        with service.notifier.listening(
+            lambda sent: loop.call_soon_threadsafe(service.on_notification, sent)
+        ):
             yield
         for task in tasks:
             task.cancel()

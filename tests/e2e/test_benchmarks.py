@@ -58,6 +58,17 @@ def test_a_large_rescore_can_be_timed(run):
     assert re.search(r"dry run.*\d+ results.*publish.*roll back", text, re.DOTALL)
 
 
+def test_a_batch_of_many_mib_does_not_stay_in_the_apis_memory(run):
+    text = run("large_batch.py", "--mib=48", "--items=200", "--before-s=0.1")
+    assert figures("# items in # MiB", text) == [200, 48]
+    assert figures("rose by # MiB", text)[0] < 40
+
+
+def test_a_large_database_can_be_pruned(run):
+    text = run("large_prune.py", "--evaluations=1000", "--before-s=0.1")
+    assert (sum(figures("Deleted # and kept # in", text)), "Every board is unchanged" in text) == (1000, True)
+
+
 def test_a_fleet_of_stand_ins_can_be_run(run):
     table = run(
         "fleet.py", "--workers=2", "--evaluation-s=0.02", "--window-s=0.1", "--backlog=500", "--singles=1"

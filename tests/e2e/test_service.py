@@ -95,7 +95,7 @@ def test_without_redis_the_service_says_so_and_still_works_and_dies_whole(tmp_pa
     redis_names = ("redis-server", "valkey-server")
     path = [folder for folder in os.get_exec_path() if not any(Path(folder, n).exists() for n in redis_names)]
     with serving(tmp_path, PATH=os.pathsep.join(path), **NO_THIN_HEADERS) as (service, client):
-        assert "ids go to the workers directly" in service.log.read_text()
+        assert "workers ask the API for jobs" in service.log.read_text()
         assert client.health().queue == "direct"
         assert client.evaluate(relu(HONEST)).result.verdict == "accepted"
         everything = descendants(service.process)

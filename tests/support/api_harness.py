@@ -4,6 +4,7 @@ import contextlib
 import functools
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import httpx
 
@@ -13,6 +14,7 @@ from kerneljudge.settings import Settings
 from kerneljudge.version import RELEASE
 from kerneljudge_api.db.engine import open_database
 from kerneljudge_api.problems import files
+from kerneljudge_api.queue import leases
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot
 from kerneljudge_api.server import ApiServer, listen
 from kerneljudge_problems.catalogue import Catalogue
@@ -79,7 +81,7 @@ class Api(httpx.Client):
     """An HTTP client of the API under test, with shortcuts for submitting and for judging.
 
     `started` also gives it `url`, `app`, `service`, `client` (a `kerneljudge.Client`, as a maintainer if
-    there is a maintainers' token) and `worker` (the `FakeWorker` that the shortcuts use).
+    there is a maintainers' token), `worker` (the `FakeWorker` that the shortcuts use) and `stop`.
     """
 
     def submit(self, **fields):
@@ -145,15 +147,13 @@ class FakeWorker:
         self.name = name
         self._api, self._hardware, self._headers = api, hardware, WORKER | bearer(key)
 
-    def take(self, hardware=None, **options):
-        """Leases the next job that suits it. None if there is none."""
-        response = self._post("next", hardware=hardware or self._hardware, **options).raise_for_status()
-        return Job(**response.json()) if response.content else None
+    def take(self, wait=0, **slot):
+        """Starts the next job that suits it. None if there is none."""
+        return self._job_in(self._post("next", self._slot(**slot) | {"wait_s": wait}))
 
-    def start(self, job_id, attempt=1, **options):
+    def start(self, job_id, attempt=1, **slot):
         """Starts that job, as if it had been dequeued. None if the API refuses."""
-        response = self._post(f"{job_id}/start", attempt=attempt, hardware=self._hardware, **options)
-        return None if response.status_code == 409 else Job(**response.raise_for_status().json())
+        return self._job_in(self._post("start", self._slot(**slot) | {"job_id": job_id, "attempt": attempt}))
 
     def heartbeat(self, *held, **fields):
         """Sends a heartbeat that lists those jobs. Returns the ids of the ones that it has lost."""
@@ -164,20 +164,35 @@ class FakeWorker:
 
     def answer(self, job, result):
         """Delivers a result. Returns False if the job is not this worker's."""
-        return self._report(f"{job.id}/result", result.model_dump(mode="json"), attempt=job.attempt)
+        return self._report(job.id, job.attempt, result.model_dump(mode="json"))
 
-    def fail(self, job, **fields):
+    def fail(self, job, attempt=None, **fields):
         """Reports a failure. Returns False if the job is not this worker's."""
-        return self._report(f"{job.id}/failure", {"attempt": job.attempt, "reason": "no", **fields})
+        return self._report(job.id, job.attempt if attempt is None else attempt, {"reason": "no", **fields})
 
-    def _report(self, route, body, **params):
-        response = self._post(route, body, **params)
-        assert response.status_code in (204, 409, 503), response.text
-        return response.is_success
+    def _report(self, job_id, attempt, outcome):
+        response = self._post(
+            "outcome", {"worker": self.name, "job_id": job_id, "attempt": attempt, "outcome": outcome}
+        )
+        assert response.status_code in (200, 503, 507), response.text
+        return response.is_success and response.json()["is_accepted"]
 
-    def _post(self, route, body=None, **params):
-        params["worker"] = self.name
-        return self._api.post(f"/v1/jobs/{route}", json=body, params=params, headers=self._headers)
+    def _slot(self, hardware=None, **fields):
+        return {"worker": self.name, "hardware": hardware or self._hardware, **fields}
+
+    def _job_in(self, response):
+        return Job(**response.json()) if response.raise_for_status().content else None
+
+    def _post(self, route, body):
+        return self._api.post(f"/v1/jobs/{route}", json=body, headers=self._headers)
+
+
+def expire_leases(api):
+    """Has the API take back every running job, as if its lease had ended."""
+    with mock.patch.object(api.service.leases, "expired", list):
+        with api.service.database.engine.connect() as db:
+            before = set(leases.running(db))
+            eventually(lambda: db.rollback() or before.isdisjoint(leases.running(db)))
 
 
 @functools.cache
@@ -203,4 +218,5 @@ def started(folder, port=0, **options):
     ):
         api.app, api.service, api.url = server.app, server.app.state.service, server.url
         api.client, api.worker = client, FakeWorker(api, "harness")
+        api.stop = server.__exit__
         yield api

@@ -4,6 +4,8 @@ import re
 
 from fastapi.routing import iter_route_contexts
 
+from kerneljudge_api.web.routes import jobs
+
 ANYBODY = {"none", "wrong", "revoked", "common", "submitter", "maintainer", "worker"}
 USERS, MAINTAINERS, WORKERS = {"common", "submitter", "maintainer"}, {"maintainer"}, {"worker"}
 RULES = [
@@ -24,7 +26,7 @@ RULES = [
     (MAINTAINERS, "PUT", "/v1/problems /v1/problems/{}"),
     (WORKERS, "GET", "/v1/jobs/greeting"),
     (WORKERS, "POST", "/v1/jobs/heartbeat /v1/jobs/next"),
-    (WORKERS, "POST", "/v1/jobs/{}/start /v1/jobs/{}/result /v1/jobs/{}/failure"),
+    (WORKERS, "POST", "/v1/jobs/start /v1/jobs/outcome"),
 ]
 ALLOWED = {(method, path): roles for roles, method, paths in RULES for path in paths.split()}
 
@@ -32,4 +34,6 @@ ALLOWED = {(method, path): roles for roles, method, paths in RULES for path in p
 def routes_of(app):
     """Returns the application's routes as (method, path), with `{}` for each parameter."""
     found = iter_route_contexts(app.routes)
-    return {(method, re.sub(r"{.*?}", "{}", route.path)) for route in found for method in route.methods}
+    return {
+        (method, re.sub(r"{.*?}", "{}", route.path)) for route in found for method in route.methods
+    } | set(jobs.ROUTES)

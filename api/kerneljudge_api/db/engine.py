@@ -32,6 +32,8 @@ _MAX_IDLE_LOG_BYTES = 16 << 20
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
 _POSTGRESQL_TIMEOUTS |= {"keepalives_interval": 2, "keepalives_count": 3}
 _POSTGRESQL_OPTIONS = "-c idle_in_transaction_session_timeout=30s -c jit=off"
+# A write touches a few rows of tables that grow faster than the planner's statistics follow.
+_BY_INDEX_ONLY = " -c enable_seqscan=off -c enable_hashjoin=off -c enable_mergejoin=off"
 
 
 def open_database(settings: Settings) -> Engine:
@@ -85,18 +87,21 @@ def claim_sqlite_file(settings: Settings) -> contextlib.ExitStack:
     return claim
 
 
-def connect(settings: Settings, pool_size: int = READER_THREADS) -> Engine:
+def connect(settings: Settings, *, for_short_writes: bool = False) -> Engine:
     """Returns an engine for the configured database, without migrating it."""
     url = _url_of(settings)
     url = url.set(drivername="postgresql") if url.drivername == "postgres" else url
     if url.get_backend_name() == "postgresql":
         defaults = {name: str(value) for name, value in _POSTGRESQL_TIMEOUTS.items()} | {
-            "options": _POSTGRESQL_OPTIONS
+            "options": _POSTGRESQL_OPTIONS + (_BY_INDEX_ONLY if for_short_writes else "")
         }
         url = url.set(query={**defaults, **url.query})
     # `bulk_update` has a statement for each number of rows.
     options = {"cached_statements": 1024} if url.get_backend_name() == "sqlite" else {}
-    engine = create_engine(url, connect_args=options, hide_parameters=True, pool_size=pool_size, pool_use_lifo=True)
+    pool_size = WRITER_THREADS if for_short_writes else READER_THREADS
+    engine = create_engine(
+        url, connect_args=options, hide_parameters=True, pool_size=pool_size, pool_use_lifo=True
+    )
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _configure_sqlite)
     return engine

@@ -36,11 +36,11 @@ def store_texts(db: Connection, given: Iterable[str]) -> dict[str, int]:
     by_digest = {hashlib.sha256(text.encode()).hexdigest(): text for text in set(given)}
     numbers: dict[str, int] = {}
     for digests in in_chunks(sorted(by_digest)):  # In one order, so that two writers cannot deadlock.
-        numbers.update(db.execute(_NUMBERS, {"digests": digests}).tuples().all())
+        numbers.update(db.execute(_NUMBERS, {"digests": digests}).all())
         if new := [digest for digest in digests if digest not in numbers]:
             rows = [{"digest": digest, "content": by_digest[digest].encode()} for digest in new]
             db.execute(_INSERT_NEW[db.dialect.name], rows)
-            numbers.update(db.execute(_NUMBERS, {"digests": new}).tuples().all())
+            numbers.update(db.execute(_NUMBERS, {"digests": new}).all())
     return {text: numbers[digest] for digest, text in by_digest.items()}
 
 
@@ -82,13 +82,14 @@ def read_requests(db: Connection, submissions: Collection[int]) -> dict[int, Sub
 def read_request_fields(db: Connection, submissions: Collection[int]) -> dict[int, dict[str, Any]]:
     """Like `read_requests`, but returns each request's JSON as it is."""
     stored, found = {}, {}
-    for submission, request, number, content in db.execute(_REQUESTS_WITH_TEXTS, {"of": list(submissions)}).all():
+    for submission, request, number, content in db.execute(
+        _REQUESTS_WITH_TEXTS, {"of": list(submissions)}
+    ).all():
         stored[submission] = request
         if number is not None and number not in found:
             found[number] = content.decode()
     return {
-        submission: _with_texts_replaced(from_json(request), found)
-        for submission, request in stored.items()
+        submission: _with_texts_replaced(from_json(request), found) for submission, request in stored.items()
     }
 
 

@@ -105,7 +105,7 @@ class Database:
         self._readers = ThreadPoolExecutor(READER_THREADS, "reader")
         self._writer = ThreadPoolExecutor(1 if engine.dialect.name == "sqlite" else WRITER_THREADS, "writer")
         # SQLite keeps a connection's cache of pages only for as long as no other connection writes.
-        self.write_engine = connect(settings, WRITER_THREADS)
+        self.write_engine = connect(settings, for_short_writes=True)
         self.is_damaged = False
         """Whether any statement has met a damaged page."""
         for one in (engine, self.write_engine):

@@ -19,8 +19,10 @@ QUEUE_TOPIC = "queue"
 """The topic that is notified when a lane gains or loses jobs, other than by their starting."""
 
 # This takes one index look-up for each lane, whereas DISTINCT would read the whole queue.
-_STEPS = select(func.min(E.line).label("line")).where(QUEUED).cte("steps", recursive=True)
-_NEXT = select(func.min(E.line)).where(QUEUED, E.line > _STEPS.c.line).correlate(_STEPS).scalar_subquery()
+# PostgreSQL would do the same for MIN, while its statistics say that the queue is short.
+_FIRST = select(E.line).where(QUEUED).order_by(E.line).limit(1)
+_STEPS = select(_FIRST.scalar_subquery().label("line")).cte("steps", recursive=True)
+_NEXT = _FIRST.where(E.line > _STEPS.c.line).correlate(_STEPS).scalar_subquery()
 _STEPS = _STEPS.union_all(select(_NEXT).where(_STEPS.c.line.is_not(None)))
 _NON_EMPTY = select(_STEPS.c.line).where(_STEPS.c.line.is_not(None))
 _SIZE = select(func.count()).where(QUEUED, E.line == bindparam("line"))

@@ -39,7 +39,10 @@ def lost_jobs(db: Connection, workers: Sequence[tuple[str, Mapping[str, int]]]) 
     ids = [job_id for _, attempts in workers for job_id in attempts]
     rows = [row for chunk in in_chunks(ids) for row in db.execute(_BY_IDS, {"ids": chunk}).all()]
     held = {Lease(*row[:3]) for row in rows if row.status == Status.RUNNING}
-    return [[job[0] for job in attempts.items() if Lease(holder, *job) not in held] for holder, attempts in workers]
+    return [
+        [job[0] for job in attempts.items() if Lease(holder, *job) not in held]
+        for holder, attempts in workers
+    ]
 
 
 class LeaseTimer:

@@ -38,8 +38,6 @@ def count_within_limit(db: Connection, numbers: Sequence[int]) -> int:
     query = select(Link.submission, func.sum(func.length(texts.c.content))).join(
         texts, texts.c.number == Link.text
     )
-    sizes = dict(
-        db.execute(query.where(Link.submission.in_(numbers)).group_by(Link.submission)).tuples().all()
-    )
+    sizes = dict(db.execute(query.where(Link.submission.in_(numbers)).group_by(Link.submission)).all())
     totals = list(accumulate(sizes.get(number, 0) for number in numbers))
     return max(bisect_right(totals, _MAX_BYTES_AT_ONCE), 1)

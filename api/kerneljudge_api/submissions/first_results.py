@@ -89,7 +89,9 @@ class FirstResults:
         unplaced, self._unplaced = self._unplaced, []
         if unplaced:
             changes = [{"number": row.number, **result_columns(one), **more} for row, one, more in unplaced]
-            update_rows(self._tx.db, evaluations, changes, counts=True, status=Status.DONE.value, finished_at=now())
+            update_rows(
+                self._tx.db, evaluations, changes, counts=True, status=Status.DONE.value, finished_at=now()
+            )
             store.finish(self._tx, [(row, _submission_columns(row.number, one)) for row, one, _ in unplaced])
 
 

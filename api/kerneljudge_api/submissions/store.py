@@ -162,12 +162,20 @@ def finish(tx: Transaction, endings: Sequence[tuple[AnyRow, dict[str, object]]])
     if not endings:
         return
     rows = [row for row, _ in endings]
-    update_rows(tx.db, submissions, [{"number": row.submission, **columns} for row, columns in endings], finished_at=now())
+    update_rows(
+        tx.db,
+        submissions,
+        [{"number": row.submission, **columns} for row, columns in endings],
+        finished_at=now(),
+    )
     tx.topics.update(row.submission_id for row in rows)
     for batch in sorted({row.batch for row in rows} - {None}):
         numbers = sorted(row.submission for row in rows if row.batch == batch)
         batch_id, last = tx.db.execute(_RESERVE_TURNS, {"of": batch, "more": len(numbers)}).one()
-        turns = [{"submission": number, "turn": turn} for turn, number in enumerate(numbers, last - len(numbers) + 1)]
+        turns = [
+            {"submission": number, "turn": turn}
+            for turn, number in enumerate(numbers, last - len(numbers) + 1)
+        ]
         update_rows(tx.db, batch_items, turns)
         tx.topics.add(batch_id)
 

@@ -47,7 +47,7 @@ class JsonListSplitter:
                 start = position + (self._depth == 2)
         if self._depth >= 2:
             return [*pieces, chunk[start:]]
-        self._frame = (self._frame + chunk[start:]).strip()
+        self._frame += chunk[start:]
         if len(self._frame) > _MAX_FRAME_BYTES:
             raise self._wrong_shape()
         return [*pieces, b""]

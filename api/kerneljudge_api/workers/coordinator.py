@@ -118,7 +118,9 @@ class Coordinator:
         rows = iter(starts.start_jobs(tx, [claim for claim in claims if claim]))
         return [next(rows) if claim else None for claim in claims]
 
-    async def finish_attempt(self, report: AttemptReport, claim: Claim | None = None) -> tuple[bool, JobFields | None]:
+    async def finish_attempt(
+        self, report: AttemptReport, claim: Claim | None = None
+    ) -> tuple[bool, JobFields | None]:
         """Records a result or a failure, and then does as `start` for any claim.
 
         Returns whether the report was from the job's holder, and the job that has started.

@@ -85,6 +85,8 @@ def worker(url: options.Url = None, redis: options.Redis = None, device: options
 def _tune_for_load() -> None:
     """Prepares this process to serve many requests at once."""
     gc.freeze()  # Otherwise each full collection scans all imported objects, and delays every request.
+    # A request gives up the GIL dozens of times, and beside a busy thread waits this long to get it back.
+    sys.setswitchinterval(0.0005)
     if sys.platform == "linux":  # Each long poll holds a file descriptor, and the usual limit is 1024.
         import resource
 

@@ -127,7 +127,12 @@ def start_logging(settings: Settings) -> None:
     handler.setFormatter(RedactingFormatter(settings))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     # No line shows these, and looking them up is half of the cost of a record.
-    logging._srcfile, logging.logThreads, logging.logProcesses, logging.logMultiprocessing = None, False, False, False
+    logging._srcfile, logging.logThreads, logging.logProcesses, logging.logMultiprocessing = (
+        None,
+        False,
+        False,
+        False,
+    )
     logging.captureWarnings(True)
     for library in ("alembic", "httpx", "rq"):
         logging.getLogger(library).setLevel(logging.WARNING)

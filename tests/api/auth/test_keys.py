@@ -209,3 +209,33 @@ def test_the_command_works_on_the_database_and_through_a_service(tmp_path):
         listed = run_command("keys", "list", COLUMNS="200", **via_service).stdout
         assert ("submitter, revoked" in listed, "queued" in listed, "kj_" in listed) == (True, False, False)
         assert f"on the database  revoke_key {ann.id}" in run_command("actions", **via_service).stdout
+
+
+@pytest.mark.postgres_too
+def test_a_clock_that_steps_back_does_not_stop_a_bucket_from_refilling(api, clock):
+    key = api.client.create_key("ann", per_minute=2)
+    assert [post(api, key).status_code for _ in range(3)] == [202, 202, 429]
+    clock.now -= 3600
+    eventually(lambda: post(api, key).headers["Retry-After"] == "30")
+    clock.now += 30
+    assert post(api, key).status_code == 202
+
+
+def test_reading_has_a_quota_in_which_a_large_response_counts_for_more(api):
+    key, other = (api.client.create_key(name, reads_per_minute=3) for name in ("ann", "bo"))
+    assert [api.get("/v1/queue", headers=bearer(key.secret)).status_code for _ in range(3)] == [200] * 3
+    for path in ("/v1/leaderboards", "/queue", "/v1/export"):
+        assert_must_wait(api.get(path, headers=bearer(key.secret)), 20, "3 reads a minute")
+    assert post(api, key).status_code == 202
+    api.client.set_quota(key.id, reads_per_minute=None)
+    assert api.get("/v1/queue", headers=bearer(key.secret)).status_code == 200
+    post(api, other, body=REQUEST | {"source": "#" * 200_000})
+    assert api.get("/v1/export?submitter=bo", headers=bearer(other.secret)).status_code == 200
+    assert_must_wait(api.get("/v1/queue", headers=bearer(other.secret)), 40, "3 reads a minute")
+
+
+def test_visitors_share_a_quota_by_address_that_callers_with_a_key_do_not_use(tmp_path):
+    with started(tmp_path, token="common", public_boards=True, public_reads_per_minute=2) as api:
+        paths = ("/v1/leaderboards/mixed_gemm", "/overall", "/v1/problems", "/", "/healthz")
+        assert [api.get(path).status_code for path in paths] == [200, 200, 429, 429, 200]
+        assert api.get("/v1/problems", headers=bearer("common")).status_code == 200

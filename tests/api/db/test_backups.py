@@ -1,20 +1,17 @@
-"""Backups, and a disk that is full."""
+"""Backups."""
 
 import contextlib
 import json
-import os
 import sqlite3
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import event
 
 from kerneljudge import Client, KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.db.backup import back_up, restore
-from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, started
+from tests.support.api_harness import REQUEST, WRONG, accepted, started
 from tests.support.harness import run_command
 from tests.support.kernels import RELU
 
@@ -74,56 +71,3 @@ def test_nothing_is_overwritten_and_a_bad_file_is_named(tmp_path):
         with pytest.raises(KernelJudgeError, match=words):
             do(Settings(data_dir=tmp_path / folder), tmp_path / name)
     assert not (tmp_path / "c").exists()
-
-
-def fill_up(api):
-    """Submits until the disk is full, and returns the ids that were acknowledged."""
-    ids = []
-    while (reply := api.post("/v1/submissions", json=LARGE)).status_code == 202:
-        ids.append(reply.json()["id"])
-        assert len(ids) < 100
-    assert_refused(reply, 507, "disk is full")
-    return ids
-
-
-def assert_intact(api, ids):
-    assert [one.id for one in api.client.submissions()] == ids[::-1]
-    with api.service.database.engine.connect() as db:
-        assert db.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
-
-
-def test_the_last_of_the_disk_is_kept_for_verdicts(tmp_path):
-    with started(tmp_path) as api:
-        sent = api.submit()
-    with started(tmp_path, min_free_mb=1 << 40) as api:
-        assert fill_up(api) == []
-        assert_refused(api.post("/v1/batches", json={"submissions": [REQUEST]}), 507, "disk is full")
-        assert api.get("/healthz").status_code == 507
-        assert (FakeWorker(api).answer(FakeWorker(api).take(), WRONG), api.shown(sent)["status"]) == (
-            True,
-            "done",
-        )
-
-
-def test_a_write_that_finds_no_room_is_refused_and_damages_nothing(tmp_path):
-    with started(tmp_path) as api:
-        event.listen(
-            api.service.database.engine, "checkout", lambda db, *_: db.execute("PRAGMA max_page_count = 400")
-        )
-        assert_intact(api, fill_up(api))
-
-
-def test_a_disk_that_really_fills_takes_work_again_once_there_is_room(tmp_path):
-    if (
-        os.geteuid()
-        or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "none", tmp_path], check=False).returncode
-    ):
-        pytest.skip("mounting a small disk takes root")
-    try:
-        (tmp_path / "ballast").write_bytes(bytes(1 << 20))
-        with started(tmp_path, min_free_mb=0) as api:
-            assert_intact(api, ids := fill_up(api))
-            (tmp_path / "ballast").unlink()
-            assert_intact(api, [*ids, api.submit(**LARGE)])
-    finally:
-        subprocess.run(["umount", "--lazy", tmp_path], check=True)

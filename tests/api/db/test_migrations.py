@@ -6,16 +6,15 @@ import shutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text, update
+from sqlalchemy import select, text
 
 from kerneljudge import KernelJudgeError
 from kerneljudge.settings import Settings
 from kerneljudge_api.db import backup
 from kerneljudge_api.db.engine import connect, known_schema_versions, open_database, write_transaction
-from kerneljudge_api.db.schema import evaluations, metadata
-from kerneljudge_api.db.transactions import now
-from tests.support.api_harness import REQUEST, WRONG, FakeWorker, bearer, started
-from tests.support.harness import ROOT, eventually
+from kerneljudge_api.db.schema import metadata, texts
+from tests.support.api_harness import REQUEST, WRONG, FakeWorker, bearer, expire_leases, started
+from tests.support.harness import ROOT
 
 pytestmark = pytest.mark.postgres_too
 
@@ -65,16 +64,14 @@ def test_a_database_of_each_schema_opens_intact_and_its_jobs_continue(tmp_path, 
         if not stored["key"]:
             repeat = REQUEST | {"source": "# ann\nx = 'é'", "submitter": "ann", "tags": ["old"]}
             assert api.client.submit(repeat, idempotency_key=f"of-{b'ann'.hex()}").id == ids["ann"]
-        assert [job.id for job in iter(FakeWorker(api, hardware="cpu").take, None)] == [ids["queued"]]
+        cpu = FakeWorker(api, hardware="cpu")
+        assert [job.id for job in iter(cpu.take, None) if cpu.answer(job, WRONG)] == [ids["queued"]]
         new = api.submit()
-        assert {job.id for job in iter(FakeWorker(api).take, None)} == {ids["particular"], new}
-
-        def take_the_job_that_was_running():
-            with api.service.database.write_transaction() as db:
-                db.execute(
-                    update(evaluations).where(evaluations.c.id == ids["running"]).values(lease_until=now())
-                )
-            return api.worker.take()
-
-        job = eventually(take_the_job_that_was_running)
+        assert {job.id for job in api.work(lambda job: WRONG)} == {ids["particular"], new}
+        expire_leases(api)
+        job = api.worker.take()
         assert (job.id, api.worker.answer(job, WRONG)) == (ids["running"], True)
+        with api.service.database.engine.connect() as db:
+            contents = db.scalars(select(texts.c.content)).all()
+            assert len(contents) == len(set(contents)) > 1
+            assert database or db.exec_driver_sql("PRAGMA foreign_key_check").all() == []

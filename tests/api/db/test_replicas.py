@@ -1,11 +1,14 @@
 """Several API processes on one PostgreSQL. They share nothing but the database."""
 
 import contextlib
+import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import text
 
+from kerneljudge import Client
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, bearer, started
 from tests.support.harness import eventually
 from tests.support.kernels import RELU
@@ -90,3 +93,54 @@ def test_a_process_stops_writing_once_another_has_upgraded_the_schema(pair):
     with pair[0].service.database.write_transaction() as db:
         db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     assert_refused(pair[1].post("/v1/submissions", json=REQUEST), 503, "newer kerneljudge")
+
+
+def test_each_knows_the_workers_and_leases_of_the_other(tmp_path, postgres):
+    options = {"database_url": postgres.new_database(), "lease_s": 1}
+    with started(tmp_path / "a", **options) as one, started(tmp_path / "b", **options) as other:
+        one.submit()
+        job, detail = one.worker.take(), "é\\" * 500
+        many = [job.model_copy(update={"id": f"{n:032}"}) for n in range(1000)]  # Too many for one payload.
+        for _ in range(12):
+            assert job.id not in one.worker.heartbeat(job, *many, detail=detail)
+            time.sleep(0.2)
+        assert [worker.detail for worker in other.client.queue().fleet] == [detail]
+        one.stop()
+        assert FakeWorker(other, "next").take(wait=60).attempt == 2
+
+
+def test_a_locked_row_holds_up_only_what_needs_that_row(pair):
+    one, other = pair
+    first, second = (one.take(one.submit()) for _ in range(2))
+    with ThreadPoolExecutor(1) as pool, one.service.database.write_transaction(is_exclusive=False) as db:
+        db.execute(text("SELECT 1 FROM evaluations WHERE id = :id FOR UPDATE"), {"id": first.id})
+        blocked = pool.submit(one.worker.answer, first, WRONG)
+        assert other.worker.answer(second, WRONG)
+        other.judged(accepted(2))
+        assert (one.shown(one.submit())["status"], blocked.done()) == ("queued", False)
+    assert blocked.result()
+
+
+def test_verdicts_and_cancellations_at_once_leave_boards_batches_and_quotas_right(pair):
+    key = pair[0].client.create_key("ann", max_queued=1000)
+    with Client(pair[0].url, key.secret) as ann:
+        batch = ann.submit_batch([REQUEST | {"source": f"x = {n}"} for n in range(150)]).id
+        ids = [one.id for one in ann.submissions()]
+
+    def work(number):
+        worker, rng = FakeWorker(pair[number % 2], f"w{number}"), random.Random(number)
+        for job in iter(worker.take, None):
+            if rng.random() < 0.2:
+                pair[1 - number % 2].delete(f"/v1/submissions/{rng.choice(ids)}", headers=bearer("keeper"))
+            worker.answer(job, accepted(rng.uniform(1, 2)))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    work(0)
+    items = list(pair[0].client.batch_results(batch))
+    assert sorted(item.position for item in items) == list(range(150))
+    assert all((item.submission.status == "done") == bool(item.submission.result) for item in items)
+    (entry,) = pair[1].client.leaderboard("mixed_gemm").entries
+    assert entry.speedup == pytest.approx(
+        max(item.result.speedup for item in items if item.result), rel=0.011
+    )

@@ -66,7 +66,7 @@ def test_waiting_for_the_database_makes_nobody_late(api, clock):
     with ThreadPoolExecutor(1) as pool:
         with api.service.database.write_transaction():
             sending = pool.submit(api.user.submit, REQUEST)
-            eventually(lambda: api.service._group_commit._task)
+            eventually(lambda: api.service._submissions._task)
             clock[0] = NOON + timedelta(seconds=1)
         assert sending.result().unranked is None
 

@@ -1,15 +1,13 @@
 """Who may answer for a job, and what becomes of one whose worker dies."""
 
 import time
-from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import event
 
-from kerneljudge_api.db.schema import evaluations, workers
-from kerneljudge_api.db.transactions import now
-from tests.support.api_harness import WRONG, FakeWorker, accepted, started
-from tests.support.harness import eventually
+from kerneljudge_api.queue import leases
+from tests.support.api_harness import WRONG, FakeWorker, accepted, expire_leases, started
 
 pytestmark = pytest.mark.postgres_too
 
@@ -18,23 +16,6 @@ pytestmark = pytest.mark.postgres_too
 def api(tmp_path, database):
     with started(tmp_path, maintainer_token="keeper") as api:
         yield api
-
-
-def expire_leases(api, *, are_workers_alive=False):
-    """Expires every lease, and waits until the API has taken the jobs back."""
-    long_ago = now() - timedelta(hours=1)
-
-    def have_ended():
-        with api.service.database.write_transaction() as db:
-            db.execute(
-                update(evaluations).where(evaluations.c.status == "running").values(lease_until=long_ago)
-            )
-            db.execute(
-                update(workers).values(seen_at=now() if are_workers_alive else long_ago - timedelta(hours=1))
-            )
-        return not api.client.queue().running
-
-    eventually(have_ended)
 
 
 def test_only_the_holder_can_renew_fail_or_answer(api):
@@ -88,7 +69,7 @@ def test_a_job_that_never_reached_its_worker_is_not_blamed(api):
     sent, worker = api.submit(), FakeWorker(api)
     for _ in range(4):
         assert (worker.take().id, worker.heartbeat()) == (sent, [])
-        expire_leases(api, are_workers_alive=True)
+        expire_leases(api)
     assert worker.answer(worker.take(), WRONG)
 
 
@@ -108,3 +89,33 @@ def test_no_lease_expires_while_the_api_is_down(tmp_path, database):
             "running",
             True,
         )
+
+
+def test_only_a_heartbeat_that_lists_a_job_renews_it_and_the_wall_clock_plays_no_part(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)  # It has no `time`.
+    monkeypatch.setattr(leases, "time", clock)
+    timer, (listed, unlisted) = leases.LeaseTimer(10), (leases.Lease("a", name, 1) for name in "xy")
+    for clock.now in range(11):
+        timer.renew("a", {"x": 1, "y": 2})
+        timer.renew("b", {"y": 1})
+        assert timer.expired([listed, unlisted]) == []
+    clock.now += 1
+    assert timer.expired([listed, unlisted]) == [unlisted]
+    clock.now += 60  # No heartbeat can have been heard while the API did not even check.
+    assert timer.expired([listed, unlisted]) == []
+
+
+def test_heartbeats_and_empty_polls_write_nothing(api):
+    api.submit()
+    job, statements = api.take(), []
+    api.worker.heartbeat(job, fingerprint="one")  # The first one stores the hardware's name.
+    event.listen(
+        api.service.database.write_engine, "before_cursor_execute", lambda *args: statements.append(args[2])
+    )
+    for worker in (api.worker, FakeWorker(api, "new")):
+        worker.heartbeat(job, fingerprint="one")
+        assert worker.take() is None
+    assert api.worker.take(wait=1.1) is None  # Long enough for a sweep.
+    assert statements == []
+    assert api.worker.answer(job, WRONG)
+    assert statements

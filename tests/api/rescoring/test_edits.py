@@ -56,6 +56,7 @@ def test_a_rollback_restores_the_version_for_good_and_the_board_lists_both_steps
         ("rescored", "Too loose.", None),
         ("new_version", "Too loose." * (way == "file"), NEW),
     ]
+    edited.stop()
     with started(tmp_path, problems_dir=folder) as restarted:
         assert restarted.client.problem("mine").version == OLD
         restarted.judged(accepted(0.5, problem_version=OLD), problem="mine", submitter="d")

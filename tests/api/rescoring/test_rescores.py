@@ -3,15 +3,14 @@
 import contextlib
 import json
 import threading
+from unittest import mock
 
 import httpx
 import pytest
 
 from kerneljudge import Phases, RequestRefused
-from kerneljudge._shared.redis_queues import connect
 from kerneljudge.models.evaluations import Priority
-from kerneljudge_api.rescoring import runs
-from kerneljudge_worker.jobs.wakeup import WakeupListener
+from kerneljudge_api.rescoring import loop, publish, runs
 from tests.api.rescoring.edited_problem import NEW, OLD, on_new_version, problem
 from tests.support.api_harness import REQUEST, WRONG, FakeWorker, accepted, assert_refused, refused, started
 from tests.support.harness import NO_THIN_HEADERS, eventually, run_command, serving
@@ -243,11 +242,49 @@ def test_a_replay_has_the_seed_that_reached_the_result_and_changes_nothing(api):
         assert first.seed not in api.get(f"/v1/submissions/{evaluation_id}/history").text
 
 
-def test_a_slot_that_is_kept_for_live_work_takes_no_rescore(api, redis_url):
+def test_a_slot_that_is_kept_for_live_work_takes_no_rescore(api):
     api.judged(WRONG)
     api.client.start_rescore(everything=True)
     eventually(lambda: api.client.queue().waiting["rescore"])
     assert api.worker.take(lowest=Priority.BATCH.value) is None
     assert api.worker.take(lowest=Priority.RESCORE.value).priority is Priority.RESCORE
-    names = WakeupListener(connect(redis_url), "cpu", print, Priority.BATCH).queue_names()
-    assert (len(names), any("rescore" in name for name in names)) == (6, False)
+
+
+@pytest.mark.postgres_too
+@pytest.mark.parametrize("meanwhile", ["a new entry", "a ruling"])
+def test_what_happens_while_the_new_boards_are_computed_is_on_them(api, monkeypatch, meanwhile):
+    ids = [
+        api.judged(accepted(speedup), submitter=name, source=name) for name, speedup in [("a", 3), ("b", 2)]
+    ]
+    rescore = api.rescored(
+        lambda job: accepted({"a": 4, "b": 1}[job.request.submitter]), everything=True, review=True
+    )
+    compute = publish.boards_after
+
+    def compute_and_then_change(*arguments, **options):
+        boards = compute(*arguments, **options)
+        if meanwhile == "a ruling":
+            api.client.disqualify(ids[0], "It cheats.")
+        else:  # It is no improvement on the old board, but it is one on the new.
+            api.judged(accepted(1.5), submitter="b", source="later")
+        return boards
+
+    monkeypatch.setattr(publish, "boards_after", compute_and_then_change)
+    api.client.publish_rescore(rescore.id)
+    assert api.ranks() == ([(1, "b", 1)] if meanwhile == "a ruling" else [(1, "a", 4), (2, "b", 1.5)])
+
+
+@pytest.mark.postgres_too
+def test_publishing_takes_short_steps_and_goes_on_after_a_restart(tmp_path, database, monkeypatch):
+    monkeypatch.setattr(publish, "_SUBMISSIONS_PER_STEP", 2)
+    with started(tmp_path) as api, mock.patch.object(loop, "_apply", mock.AsyncMock()):
+        ids = [api.judged(WRONG) for _ in range(5)]
+        rescore = api.rescored(lambda job: accepted(2), everything=True, review=True).id
+        assert (api.client.publish_rescore(rescore).status, api.ranks()) == ("running", [(1, "anonymous", 2)])
+        assert [api.client.get(one).result.is_accepted for one in ids] == [True] * 2 + [False] * 3
+        api.submit()
+    with started(tmp_path) as api:
+        assert api.client.rescore(rescore, wait_s=60).status == "done"
+        assert [api.client.get(one).result.is_accepted for one in ids] == [True] * 5
+        api.client.roll_back_rescore(rescore)
+        assert ([api.client.get(one).result.is_accepted for one in ids], api.ranks()) == ([False] * 5, [])

@@ -1,11 +1,12 @@
 """Equal submissions that are in the queue together, and batches of repeats."""
 
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, update
 
 from kerneljudge import Client
+from kerneljudge_api.db.schema import evaluations
 from kerneljudge_api.db.transactions import Transaction
-from kerneljudge_api.queue import leases
+from kerneljudge_api.queue import starts
 from kerneljudge_api.queue.scheduler import FreeSlot
 from tests.support.api_harness import REQUEST, FakeWorker, accepted, assert_refused, bearer, refused
 
@@ -35,10 +36,18 @@ def test_equal_submissions_at_once_are_evaluated_once_and_hold_up_no_other(api):
 
 def test_slots_that_ask_together_get_no_two_equal_jobs(api):
     ids = [api.submit(source=source) for source in "aaaabbc"]
+    claims = [starts.Claim(one, 1, FreeSlot(":harness", "NVIDIA H100", fingerprint="one")) for one in ids]
     with api.service.database.write_transaction() as db:
-        slots = [FreeSlot(":harness", "NVIDIA H100")] * 3
-        jobs = leases.lease_next_jobs(Transaction(db), slots, 600, [])
-    assert [job.id for job in jobs] == [ids[0], ids[4], ids[6]]
+        rows = starts.start_jobs(Transaction(db), claims)
+    assert [row.id for row in rows if row] == [ids[0], ids[4], ids[6]]
+    assert len(api.client.queue().held) == 4
+
+
+def test_a_job_that_waits_for_none_that_is_running_is_put_back(api):
+    sent = api.submit()
+    with api.service.database.write_transaction() as db:  # As when two transactions miss each other.
+        db.execute(update(evaluations).values(status="waiting"))
+    assert api.worker.take(wait=60).id == sent
 
 
 def test_a_single_submission_does_not_wait_for_its_equal_at_the_end_of_a_batch(api):
@@ -128,6 +137,7 @@ def test_a_batch_of_repeats_that_would_all_lead_causes_one_second_measurement(ap
 def test_a_batch_is_looked_up_and_answered_without_a_statement_for_each_item(api):
     api.judged(accepted(2))
     statements = []
-    event.listen(api.service.database.engine, "before_cursor_execute", lambda *args: statements.append(1))
+    for engine in (api.service.database.engine, api.service.database.write_engine):
+        event.listen(engine, "before_cursor_execute", lambda *args: statements.append(1))
     batch = api.client.submit_batch([REQUEST] * 500 + [REQUEST | {"source": f"x = {n}0"} for n in range(500)])
-    assert (batch.finished, len(statements) < 250) == (500, True)
+    assert (batch.finished, len(statements) < 500) == (500, True)

@@ -1,12 +1,10 @@
 """Which results are repeated, and which submissions get them."""
 
-from datetime import timedelta
-
 import pytest
 
 from kerneljudge import Client, Phases, Verdict
 from kerneljudge.models.worker_protocol import WorkerResult
-from kerneljudge_api.workers import registry
+from kerneljudge_api.queue import fleet
 from tests.support.api_harness import REQUEST, FakeWorker, accepted, refused, started
 from tests.support.harness import eventually
 
@@ -110,8 +108,8 @@ def test_a_result_is_repeated_only_while_a_worker_with_its_fingerprint_is_taking
         assert not repeated(api), change
     FakeWorker(api, "another host").heartbeat(fingerprint="one")
     assert repeated(api)
-    monkeypatch.setattr(registry, "_CONNECTED_FOR", timedelta(0))
-    FakeWorker(api, "another host").heartbeat(fingerprint="one")
+    monkeypatch.setattr(fleet, "_CONNECTED_FOR_S", 0)
+    assert api.client.queue().fleet == []
     assert not repeated(api)
 
 

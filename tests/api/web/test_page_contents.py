@@ -3,14 +3,17 @@
 import html
 import re
 import shlex
-from datetime import timedelta
+import time
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from sqlalchemy import update
 
 from kerneljudge import Client, Phases
-from kerneljudge_api.db.schema import sign_ins, workers
+from kerneljudge_api.db.schema import sign_ins
 from kerneljudge_api.db.transactions import now
+from kerneljudge_api.queue import fleet
 from tests.support.api_harness import REQUEST, VERSIONS, WRONG, FakeWorker, accepted, bearer, refused, started
 from tests.support.kernels import RELU
 
@@ -76,10 +79,9 @@ def test_filters_take_any_case_and_other_parameters_are_ignored(api):
 
 
 def test_the_queue_says_what_each_job_waits_for_and_which_worker_was_lost(api):
-    FakeWorker(api, "gone", "NVIDIA H200").heartbeat()
-    FakeWorker(api, "stopped").heartbeat(state="stopped")
-    with api.service.database.write_transaction() as db:
-        db.execute(update(workers).values(seen_at=now() - timedelta(minutes=5)))
+    with mock.patch.object(fleet, "time", SimpleNamespace(monotonic=lambda: time.monotonic() - 300)):
+        FakeWorker(api, "gone", "NVIDIA H200").heartbeat()
+        FakeWorker(api, "stopped").heartbeat(state="stopped")
     with Client(api.url, api.client.create_key("spent", gpu_s_per_day=1).secret) as spent:
         spent.submit_batch([REQUEST, REQUEST | {"source": "y = 2"}])
     api.worker.answer(api.take(), WRONG.model_copy(update={"phases": Phases(verify_s=60)}))
@@ -114,7 +116,7 @@ def test_the_reference_shows_each_bodys_fields_and_examples_that_work(api):
         html.unescape, re.findall(r'<div class="command"><pre>(.*?)</pre>', api.get("/docs").text, re.S)
     )
     with_body = [one for one in commands if "-d '" in one and "_ID" not in one and "/evaluate" not in one]
-    assert len(with_body) == 8
+    assert len(with_body) == 9
     for command in with_body:
         _, _, method, url, *_, body = shlex.split(command)
         answer = api.request(method, url, content=body, headers={"Content-Type": "application/json"})

@@ -27,7 +27,7 @@ def api(tmp_path_factory):
     ("path", "headers", "start", "status", "words"),
     [
         ("/v1/submissions", [JSON, LARGE], b"", 401, "missing"),
-        ("/v1/jobs/a/result", [KEY, JSON, LARGE], b"", 401, "wrong"),
+        ("/v1/jobs/outcome", [KEY, JSON, LARGE], b"", 401, "wrong"),
         ("/evaluate", [JSON, LARGE], b"", 401, "missing"),
         ("/v1/submissions", [KEY, JSON, HUGE], b"", 413, "8 MiB"),
         ("/v1/batches", [KEY, JSON, "Content-Length: 300000000"], b"", 413, "256 MiB"),

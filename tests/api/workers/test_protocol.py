@@ -5,9 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kerneljudge import Client, Phases
 from kerneljudge.models.worker_protocol import RELEASE_HEADER, release_mismatch
 from kerneljudge.version import RELEASE
-from tests.support.api_harness import WORKER, WRONG, FakeWorker, accepted, assert_refused, bearer, started
+from tests.support.api_harness import (
+    REQUEST,
+    WORKER,
+    WRONG,
+    FakeWorker,
+    accepted,
+    assert_refused,
+    bearer,
+    started,
+)
 from tests.support.route_rules import ALLOWED, WORKERS
 
 WORKER_ROUTES = [route for route, roles in ALLOWED.items() if roles == WORKERS]
@@ -59,10 +69,9 @@ def test_a_job_goes_to_another_worker_when_its_worker_stops_responding(tmp_path,
 def test_a_worker_must_give_its_name_and_the_attempt(api):
     job, result = api.take(api.submit()), WRONG.model_dump(mode="json")
     for route, body, missing in [
-        ("next?hardware=cpu", None, "worker"),
-        (f"{job.id}/result?attempt=1", result, "worker"),
-        (f"{job.id}/result?worker={api.worker.name}", result, "attempt"),
-        (f"{job.id}/failure", {"attempt": 1, "reason": "no"}, "worker"),
+        ("next", {"hardware": "cpu"}, "worker"),
+        ("outcome", {"job_id": job.id, "attempt": 1, "outcome": result}, "worker"),
+        ("outcome", {"job_id": job.id, "worker": api.worker.name, "outcome": result}, "attempt"),
     ]:
         assert_refused(api.post(f"/v1/jobs/{route}", json=body, headers=WORKER), 422, missing)
     assert api.shown(job.id)["status"] == "running"
@@ -80,17 +89,16 @@ def test_another_release_is_refused_before_its_body_is_read_and_changes_nothing(
     headers |= {RELEASE_HEADER: release} if release else {}
     with started(tmp_path) as api:
         running, queued = api.take(api.submit()).id, api.submit()
-        query = {"worker": api.worker.name, "hardware": "cpu", "attempt": 1}
+        slot = {"worker": api.worker.name, "hardware": "cpu", "attempt": 1}
         valid_bodies = {
             "/v1/jobs/heartbeat": json.dumps({"name": "w", "hardware": "cpu", "slots": 1}),
-            "/v1/jobs/{}/result": WRONG.model_dump_json(),
-            "/v1/jobs/{}/failure": json.dumps({"attempt": 1, "reason": "no"}),
+            "/v1/jobs/next": json.dumps(slot),
+            "/v1/jobs/start": json.dumps(slot | {"job_id": queued}),
+            "/v1/jobs/outcome": json.dumps(slot | {"job_id": running, "outcome": {"reason": "no"}}),
         }
         for method, path in WORKER_ROUTES:
             for body in (valid_bodies.get(path), "{ not JSON", "[" * 99):
-                response = api.request(
-                    method, path.format(running), params=query, content=body, headers=headers
-                )
+                response = api.request(method, path, content=body, headers=headers)
                 assert_refused(response, 412, release_mismatch(api=RELEASE, worker=release))
                 assert response.headers[RELEASE_HEADER] == RELEASE
         assert [api.shown(one)["status"] for one in (running, queued)] == ["running", "queued"]
@@ -105,31 +113,45 @@ def test_the_key_is_checked_before_the_release_and_a_wrong_one_learns_nothing(tm
 
 
 def test_every_response_to_a_worker_names_the_release(tmp_path):
-    def post(route, **options):
-        params = {"worker": "w", "hardware": "cpu", "attempt": 1}
-        return api.post(f"/v1/jobs/{route}", params=params, headers=WORKER, **options)
+    def post(route, **fields):
+        body = {"worker": "w", "hardware": "cpu", "attempt": 1, **fields}
+        return api.post(f"/v1/jobs/{route}", json=body, headers=WORKER)
 
     with started(tmp_path) as api:
-        first, second, result = api.submit(), api.submit(), WRONG.model_dump(mode="json")
+        first, _ = api.submit(), api.submit()
         responses = [
             api.get("/v1/jobs/greeting", headers=WORKER),
-            post("heartbeat", json={"name": "w", "hardware": "cpu", "slots": 2}),
-            *(post("next") for _ in range(3)),
-            *(post(f"{first}/result", json=result) for _ in range(2)),
-            post(f"{second}/failure", json={"attempt": 1, "reason": "no"}),
-            post("heartbeat", json={}),
-            post("heartbeat", content="text"),
+            post("heartbeat", name="w", slots=2),
+            post("start", job_id=first),
+            *(post("next") for _ in range(2)),
+            post("outcome", job_id=first, outcome={"reason": "no"}),
+            post("heartbeat"),
+            post("heartbeat", name="x" * (9 << 20)),
         ]
-    assert [response.status_code for response in responses] == [
-        200,
-        200,
-        200,
-        200,
-        204,
-        204,
-        409,
-        204,
-        422,
-        415,
-    ]
+    assert [response.status_code for response in responses] == [200, 200, 200, 200, 204, 200, 422, 413]
     assert {response.headers.get(RELEASE_HEADER) for response in responses} == {RELEASE}
+
+
+def test_a_dequeued_job_starts_only_if_it_is_queued_and_suits_the_worker(api):
+    cancelled, wanted = api.submit(), api.submit(hardware="H100")
+    api.client.cancel(cancelled)
+    for job_id, slot in [
+        (cancelled, {}),
+        ("unknown", {}),
+        (wanted, {"attempt": 2}),
+        (wanted, {"hardware": "cpu"}),
+        (wanted, {"lowest": 0}),
+    ]:
+        assert api.worker.start(job_id, **slot) is None
+    assert (api.worker.start(wanted).id, api.worker.start(wanted), api.worker.start(wanted, 2)) == (
+        wanted,
+        None,
+        None,
+    )
+
+
+def test_a_dequeued_job_does_not_start_once_its_keys_gpu_time_is_spent(api):
+    user = Client(api.url, api.client.create_key("ann", gpu_s_per_day=1).secret)
+    first, second = (user.submit(REQUEST).id for _ in range(2))
+    assert api.worker.answer(api.worker.start(first), WRONG.model_copy(update={"phases": Phases(verify_s=9)}))
+    assert api.worker.start(second) is None

@@ -20,11 +20,11 @@ RELEASE_HEADER = "KernelJudge-Release"
 ENVIRONMENT = {"hardware": "NVIDIA H100", "device": "cuda", "timer": "cuda_context_events"}
 
 
-def post_as_worker(api, route, body=None, **params):
+def post_as_worker(api, route, **fields):
     """Calls a route for workers. The API's own response says which release to claim to be."""
     release = api.get("/v1/jobs/greeting", headers=WORKER).headers.get(RELEASE_HEADER, "")
-    headers, params = WORKER | {RELEASE_HEADER: release}, params | {"worker": "store"}
-    return api.post(f"/v1/jobs/{route}", json=body, params=params, headers=headers).raise_for_status()
+    headers, body = WORKER | {RELEASE_HEADER: release}, fields | {"worker": "store"}
+    return api.post(f"/v1/jobs/{route}", json=body, headers=headers).raise_for_status()
 
 
 def work(api, speedups, most=100, problem="mixed_gemm"):
@@ -32,7 +32,7 @@ def work(api, speedups, most=100, problem="mixed_gemm"):
     version = api.get(f"/v1/problems/{problem}").json()["version"]
     common = {"problem_version": version, "environment": ENVIRONMENT | {"sandbox": [], "versions": {}}}
     for _ in range(most):
-        leased = post_as_worker(api, "next", hardware="NVIDIA H100", wait=1.5)
+        leased = post_as_worker(api, "next", hardware="NVIDIA H100", wait_s=1.5)
         if leased.status_code == 204:
             return
         result = {"verdict": "wrong_answer", "message": "It differs by 2 µs \0 and more.", "score": 0}
@@ -41,7 +41,7 @@ def work(api, speedups, most=100, problem="mixed_gemm"):
             result |= {"speedup": speedup, "time_us": 100 / speedup}
         result |= {"code_is_source": True} if speedup else {"extracted_code": "x = 'é'"}
         job = leased.json()
-        post_as_worker(api, f"{job['id']}/result", result | common, attempt=job["attempt"])
+        post_as_worker(api, "outcome", job_id=job["id"], outcome=result | common, attempt=job["attempt"])
 
 
 def fill(api):

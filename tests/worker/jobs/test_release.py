@@ -9,12 +9,11 @@ import pytest
 
 from kerneljudge import KernelJudgeError, Result, SubmissionRequest, Verdict
 from kerneljudge.errors import RequestRefused
-from kerneljudge.models.evaluations import Priority
 from kerneljudge.models.worker_protocol import RELEASE_HEADER, Job, release_mismatch
 from kerneljudge.settings import Settings
 from kerneljudge.version import RELEASE
 from kerneljudge_worker.exceptions import Abandoned
-from kerneljudge_worker.jobs.api_client import ApiClient
+from kerneljudge_worker.jobs.api_client import ApiClient, Slot
 from kerneljudge_worker.jobs.loop import JobLoop
 from kerneljudge_worker.main import run_worker
 from tests.support.harness import scripted_server
@@ -28,7 +27,6 @@ JOB = Job(
     request=SubmissionRequest(source="x", reference="x"),
     problem_source=None,
     seed="seed",
-    lease_s=60,
 )
 WRONG = Result.refusal(Verdict.WRONG_ANSWER, "no")
 
@@ -113,5 +111,5 @@ def test_a_delivery_to_another_release_is_not_repeated_or_turned_into_a_failure(
     ):
         client.deliver(JOB, WRONG)
         with pytest.raises(RequestRefused, match=other_api.message):
-            client.claim_next("cpu", Priority.BATCH)
-    assert routes(requests) == ["job/result"]
+            client.start_next(Slot("cpu"))
+    assert routes(requests) == ["outcome"]

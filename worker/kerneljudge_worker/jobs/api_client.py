@@ -96,12 +96,16 @@ class ApiClient:
         report["start"] = then_start and self._start_request(*then_start)
         backoff = Backoff(lambda error: _DELIVERY_RETRY_S if _is_outage(error) else None, max_pause_s=1)
         try:
-            reply = OutcomeReply.model_validate_json(send_with_retries(lambda: self._post("outcome", report), backoff))
+            reply = OutcomeReply.model_validate_json(
+                send_with_retries(lambda: self._post("outcome", report), backoff)
+            )
         except (ServiceUnreachable, RequestRefused) as error:
             _log.warning(_NOT_ACCEPTED, error, extra=job_log_fields(job))
             is_unreadable = isinstance(error, RequestRefused) and error.status in _UNREADABLE_STATUSES
             if is_unreadable and isinstance(outcome, Result):
-                return self.deliver(job, AttemptFailure(reason="the API could not read its result"), then_start)
+                return self.deliver(
+                    job, AttemptFailure(reason="the API could not read its result"), then_start
+                )
             return None
         if not reply.is_accepted:
             cause = "The job was cancelled, finished or given to another worker."

@@ -32,7 +32,9 @@ class Reply:
     def read_from(self, connection: socket.socket) -> None:
         while not self.is_complete and (data := connection.recv(1 << 16)):
             self._parser.feed_data(data)
-        if not self.is_complete and (not self.status or {"content-length", "transfer-encoding"} & self.headers.keys()):
+        if not self.is_complete and (
+            not self.status or {"content-length", "transfer-encoding"} & self.headers.keys()
+        ):
             raise ConnectionError("the connection was closed")
         self.body = b"".join(self._pieces)
         del self._parser, self._pieces

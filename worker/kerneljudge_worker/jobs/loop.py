@@ -146,7 +146,9 @@ class JobLoop:
         job, may_rescore = None, self._free_rescore_slots.acquire(blocking=False)
         has_suspect = any(held.is_suspect for held in self._heartbeat.jobs)
         try:
-            job = find_job(Slot(self._identity.hardware, tuple(self._backends()), may_rescore, not has_suspect))
+            job = find_job(
+                Slot(self._identity.hardware, tuple(self._backends()), may_rescore, not has_suspect)
+            )
         finally:
             if may_rescore and (job is None or job.priority is not Priority.RESCORE):
                 self._free_rescore_slots.release()
@@ -176,9 +178,7 @@ class JobLoop:
             return AttemptFailure(reason=reason, handed_back=error.hand_back)
         except Exception as error:  # noqa: BLE001 - the job's boundary
             _log.exception("The attempt failed.", extra=job_log_fields(job))
-            return AttemptFailure(
-                reason=f"the worker failed with {type(error).__name__}"
-            )
+            return AttemptFailure(reason=f"the worker failed with {type(error).__name__}")
         seconds = round(time.monotonic() - started, 2)
         _log.info("Evaluated.", extra=job_log_fields(job, verdict=result.verdict, seconds=seconds))
         return result

@@ -76,7 +76,9 @@ class RqWorker(SimpleWorker):
         names = queue_names(self._last_report.hardware, tuple(self._last_report.backends))
         origin = names.rescores if job.priority is Priority.RESCORE else names.main
         with self._lock:
-            self._held[job_id := rq_job_id(job.id, job.attempt)] = names.suspects if job.is_suspect else origin
+            self._held[job_id := rq_job_id(job.id, job.attempt)] = (
+                names.suspects if job.is_suspect else origin
+            )
             if tell_redis:
                 self._show_job(job_id)
 
@@ -127,7 +129,9 @@ class RqWorker(SimpleWorker):
 
     def _run(self, script: Script, *arguments: str) -> Any:
         at = now()
-        return script((), (self.name, self._status().value, _TTL_S, at.timestamp(), utcformat(at), *arguments))
+        return script(
+            (), (self.name, self._status().value, _TTL_S, at.timestamp(), utcformat(at), *arguments)
+        )
 
     def _status(self) -> WorkerStatus:
         if self._held:

@@ -62,14 +62,20 @@ def required(name: str, kind: Any, **options: Any) -> Column[Any]:
 
 def reference(name: str, table: str, *, is_owner: bool = False, **options: Any) -> Column[Any]:
     """Returns a column with the number of a row of `table`. Deleting an owner deletes the rows that name it."""
-    key = ForeignKey(f"{table}.number", ondelete="CASCADE" if is_owner else None, deferrable=True)
+    # Submissions and evaluations name each other, and `use_alter` says where that cycle is broken.
+    key = ForeignKey(
+        f"{table}.number",
+        ondelete="CASCADE" if is_owner else None,
+        deferrable=True,
+        use_alter=name == "evaluation",
+    )
     return Column(name, NUMBER, key, **options)
 
 
-def sparse_index(table: str, column: str) -> Index:
-    """Returns an index that leaves out the rows in which the column is null."""
+def sparse_index(table: str, column: str, *more: str) -> Index:
+    """Returns an index that leaves out the rows in which the first column is null."""
     is_set = text(f"{column} IS NOT NULL")
-    return Index(f"ix_{table}_{column}", column, sqlite_where=is_set, postgresql_where=is_set)
+    return Index(f"ix_{table}_{column}", column, *more, sqlite_where=is_set, postgresql_where=is_set)
 
 
 def identity_columns() -> list[Column[Any]]:

@@ -60,7 +60,8 @@ submissions = Table(
     reference("evaluation", "evaluations"),  # The current evaluation, whose result the submission shows.
     *outcome_columns(),
     *(Index(f"ix_submissions_{n}", n, "number") for n in ("problem", "submitter", "verdict", "hardware")),
-    *(sparse_index("submissions", name) for name in ("batch", "evaluation")),
+    sparse_index("submissions", "batch", "number"),
+    sparse_index("submissions", "evaluation"),
 )
 
 # Each source, reference, file and extracted code, once however often it was sent.

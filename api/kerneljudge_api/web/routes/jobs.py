@@ -60,7 +60,9 @@ async def _start(request: Request, key: Credential) -> JobFields | None:
 async def _start_next(request: Request, key: Credential) -> JobFields | None:
     """Starts the next job that suits a worker which cannot use Redis, if there is one."""
     asked = await _body(request, NextJobRequest)
-    return await coordinator_of(request).start_next(_slot(request, key, asked), asked.wait_s, request.is_disconnected)
+    return await coordinator_of(request).start_next(
+        _slot(request, key, asked), asked.wait_s, request.is_disconnected
+    )
 
 
 async def _outcome(request: Request, key: Credential) -> dict[str, object]:

@@ -41,11 +41,13 @@ _INDEXES = {
     "request_texts": ("text",),
     "rescore_items": ("submission", "before", "after"),
 }
-_SPARSE_INDEXES = {
-    "submissions": ("batch", "evaluation"),
-    "evaluations": ("confirms", "code"),
-    "batches": ("stage",),
-}
+_SPARSE_INDEXES = [
+    ("submissions", "batch", "number"),
+    ("submissions", "evaluation"),
+    ("evaluations", "confirms"),
+    ("evaluations", "code"),
+    ("batches", "stage"),
+]
 
 
 def upgrade() -> None:
@@ -172,9 +174,8 @@ def _add_indexes() -> None:
     for table, columns in _INDEXES.items():
         for column in columns:
             op.create_index(f"ix_{table}_{column}", table, [column])
-    for table, columns in _SPARSE_INDEXES.items():
-        for column in columns:
-            is_set = sa.text(f"{column} IS NOT NULL")
-            op.create_index(
-                f"ix_{table}_{column}", table, [column], sqlite_where=is_set, postgresql_where=is_set
-            )
+    for table, first, *more in _SPARSE_INDEXES:
+        is_set = sa.text(f"{first} IS NOT NULL")
+        op.create_index(
+            f"ix_{table}_{first}", table, [first, *more], sqlite_where=is_set, postgresql_where=is_set
+        )
