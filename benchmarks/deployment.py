@@ -65,11 +65,11 @@ class Deployment:
         def submit(client: Client) -> None:
             while not stopping.wait(0.02):
                 started = time.perf_counter()
-                client.submit(problem="mixed_gemm", source=SOURCE)
+                client.submit({"problem": "mixed_gemm", "source": SOURCE})
                 took_s.append(time.perf_counter() - started)
 
         with self.client("bystander") as client, ThreadPoolExecutor(1) as pool:
-            client.submit(problem="mixed_gemm", source=SOURCE)
+            client.submit({"problem": "mixed_gemm", "source": SOURCE})
             submitter = pool.submit(submit, client)
             try:
                 yield took_s

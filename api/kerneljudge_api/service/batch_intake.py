@@ -1,5 +1,6 @@
 """Storing or resuming a batch a part at a time, so that other writes never wait for long."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from kerneljudge_api.submissions.batch_storing import BatchAdmission, NewBatch
 from kerneljudge_api.submissions.store import NewSubmission
 
 _MAX_PART_ITEMS = 64
-_MAX_PART_BYTES = 512 << 10
+_MAX_PART_BYTES = 256 << 10
 
 
 class BatchBody(NamedTuple):
@@ -55,12 +56,14 @@ async def submit(service: Service, body: BatchBody, idempotency_key: str | None,
 
     service.check_can_store(sum(body.sizes), jobs)
     if len(parts) == 1:
-        return await service.write_rows(lambda tx: batch_storing.store_at_once(tx, new, items_of(parts[0])))
+        return await service.write_rows(
+            batch_storing.store_at_once, new, await asyncio.to_thread(items_of, parts[0])
+        )
     batch = await service.write_rows(batch_storing.begin, new)
     try:
         for part in parts:
             service.check_can_store(sum(body.sizes[part.start :]), jobs)
-            await service.write_rows(batch_storing.add_part, batch, items_of(part))
+            await service.write_rows(batch_storing.add_part, batch, await asyncio.to_thread(items_of, part))
         return await service.write_rows(batch_storing.accept, batch, new)
     finally:
         with contextlib.suppress(DBAPIError):  # `finish_abandoned` then does it.

@@ -1,6 +1,7 @@
 """Storing, reading and finishing submissions."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, insert, select, update
@@ -30,13 +31,22 @@ from kerneljudge_api.queue.position import QueuePositions
 E, S = evaluations.c, submissions.c
 
 
-class NewSubmission(NamedTuple):
-    """A request that is to be stored as a submission, with its terms and the account that pays."""
+@dataclass
+class NewSubmission:
+    """A request that is to be stored as a submission, with its terms and the account that pays.
+
+    Making one hashes its texts, so make large ones outside a write.
+    """
 
     request: SubmissionRequest
     terms: Terms
     account: Account
     idempotency_key: str | None = None
+
+    def __post_init__(self) -> None:
+        request = self.request
+        self.source_digest = digest_of_code(request.problem, request.source, request.files)
+        self.digest = None if request.fresh else waiting.digest_of(self.account.team, request)
 
 
 _SUBMISSION_COLUMNS = (
@@ -74,30 +84,31 @@ def add(
     """
     if not sent:
         return []
+    common = {"status": HELD if is_held else Status.QUEUED, "batch": batch}
     rows: list[dict[str, Any]] = [
-        {"id": new_id(), "idempotency_key": key, "status": HELD if is_held else Status.QUEUED, "batch": batch}
-        | {"created_at": terms.sent_at, "unranked": terms.unranked}
-        | {"competes": request.compete and terms.unranked is None}
-        | {"problem": request.problem, "submitter": request.submitter, "tags": request.tags}
-        | {"metadata": request.metadata}
-        | {"source_digest": digest_of_code(request.problem, request.source, request.files)}
-        for request, terms, _, key in sent
+        {"id": new_id(), "idempotency_key": new.idempotency_key, "source_digest": new.source_digest, **common}
+        | {"created_at": new.terms.sent_at, "unranked": new.terms.unranked}
+        | {"competes": new.request.compete and new.terms.unranked is None}
+        | {name: getattr(new.request, name) for name in ("problem", "submitter", "tags", "metadata")}
+        for new in sent
     ]
     numbers = {row.id: row.number for row in tx.db.execute(_INSERT, rows)}
     requests, tag_rows, first_jobs = {}, list[dict[str, Any]](), []
-    for row, (request, terms, account, _) in zip(rows, sent, strict=True):
-        row["number"] = numbers[row["id"]]
-        row["digest"] = None if request.fresh else waiting.digest_of(account.team, request)
+    for row, new in zip(rows, sent, strict=True):
+        request, row["number"], row["digest"] = new.request, numbers[row["id"]], new.digest
         link = {"submission": row["number"]}
         requests[row["number"]] = request
         tag_rows += (link | {"tag": tag} for tag in set(request.tags))
         wanted = {
             "problem": request.problem,
             "wanted_hardware": request.hardware,
-            "wanted_version": terms.version,
+            "wanted_version": new.terms.version,
         }
         first_jobs.append(
-            link | wanted | {name: row[name] for name in ("id", "status", "digest")} | {"account": account}
+            link
+            | wanted
+            | {name: row[name] for name in ("id", "status", "digest")}
+            | {"account": new.account}
         )
         if not is_held:
             tx.log("Stored.", row["id"], submitter=request.submitter, problem=request.problem)

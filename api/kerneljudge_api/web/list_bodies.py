@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable
@@ -10,11 +11,15 @@ from typing import IO
 
 from fastapi import HTTPException, Request
 
+from kerneljudge.models.batches import MAX_BATCH_ITEMS
 from kerneljudge_api.exceptions import DiskFull, Unavailable
 from kerneljudge_api.web.dependencies import service_of
 from kerneljudge_api.web.list_splitters import JsonListSplitter, LineSplitter
 
 _SMALL_BYTES = 1 << 20
+# A file system can make the database's commit wait for all that has happened to other files. So this file is
+# written out, and freed, in steps.
+_SYNC_BYTES, _FREE_BYTES = 4 << 20, 16 << 20
 _MAX_AT_ONCE, _MAX_OF_ONE_SENDER = 4, 2
 _MAX_WAIT_S = 20  # Less than a client waits to send.
 _MAX_SILENCE_S = 30
@@ -23,21 +28,31 @@ _MAX_SILENCE_S = 30
 class ReceivedItems:
     """The items of a body, as their bytes in a file."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], splitter: LineSplitter | JsonListSplitter) -> None:
+        self._file, self._splitter = file, splitter
         self._starts = [0]
-        self._end = self._count = 0
+        self._end = self._count = self._synced = 0
         self.hash = hashlib.sha256()
 
-    def add(self, pieces: list[bytes]) -> None:
-        """Adds what a splitter has returned."""
-        for index, piece in enumerate(pieces):
-            if index:
+    def add(self, chunk: bytes) -> None:
+        """Adds the next bytes of the body."""
+        self.hash.update(chunk)
+        for index, piece in enumerate(self._splitter.feed(chunk)):
+            if index and len(self._starts) <= MAX_BATCH_ITEMS:  # Any more can only be blank lines at the end.
                 self._starts.append(self._end)
             self._end += self._file.write(piece)
             if piece and not piece.isspace():
                 self._count = len(self._starts)
         self._file.flush()
+        if self._end - self._synced > _SYNC_BYTES:
+            os.fsync(self._file.fileno())
+            self._synced = self._end
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError), self._file:  # Closing tries to write what a full disk has refused.
+            for size in range(self._synced - _FREE_BYTES, 0, -_FREE_BYTES):
+                self._file.truncate(size)
+                os.fsync(self._file.fileno())
 
     def __len__(self) -> int:
         """The number of items, without any blank ones at the end."""
@@ -92,19 +107,17 @@ async def receive_items(
     service.check_can_store(2 * announced)  # The file and the database are on one disk.
     async with contextlib.AsyncExitStack() as stack:
         folder = None if service.disk.folder is None else str(service.disk.folder)
-        file = stack.enter_context(tempfile.SpooledTemporaryFile(2 * _SMALL_BYTES, dir=folder))  # noqa: SIM115
-        items, received = ReceivedItems(file), 0
+        file = tempfile.SpooledTemporaryFile(2 * _SMALL_BYTES, dir=folder)  # noqa: SIM115
+        items, received = ReceivedItems(file, splitter), 0
+        stack.push_async_callback(asyncio.to_thread, items.close)
         async for chunk in _chunks(request):
             if received <= _SMALL_BYTES < received + len(chunk):
                 await stack.enter_async_context(request.app.state.large_bodies.admitted(sender))
             received += len(chunk)
             service.check_can_store(received)
-            items.hash.update(chunk)
             try:
-                items.add(splitter.feed(chunk))
+                await asyncio.to_thread(items.add, chunk)
             except OSError:
-                with contextlib.suppress(OSError):  # Closing tries to write what is left.
-                    file.close()
                 raise DiskFull from None
         splitter.close()
         yield items

@@ -39,7 +39,7 @@ def row_counts(api):
 
 
 def test_sixteen_samples_store_their_reference_once_and_it_goes_with_the_last(api):
-    empty, reference = row_counts(api), RELU + "# é\0" * 4000 + "# a mark"
+    empty, reference = row_counts(api), RELU + "# é " * 4000 + "# a mark"
     samples = [{"reference": reference, "source": f"x = {n}", "tags": [f"t{n % 2}"]} for n in range(16)]
     api.client.submit_batch(samples[:8])
     for sample in samples[8:]:

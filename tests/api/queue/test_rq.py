@@ -76,7 +76,7 @@ def working(api, slots, hardware=H100):
 def as_rq_sees_it(redis):
     """Returns the ids of the evaluations that are queued and that are running, and the workers."""
     queues = Queue.all(redis, serializer=JSONSerializer)
-    queued = [job.id for queue in queues for job in queue.jobs if job.get_status() == "queued"]
+    queued = [job.id for queue in queues for job in queue.jobs if job.get_status(False) == "queued"]
     running = [job_id for queue in queues for job_id in queue.started_job_registry.get_job_ids(cleanup=False)]
     workers = [(one.name, one.get_state()) for one in Worker.all(redis, serializer=JSONSerializer)]
     return [one.partition("-")[0] for one in queued], {one.partition("-")[0] for one in running}, workers
@@ -213,8 +213,8 @@ def test_a_worker_asks_the_api_if_only_the_api_cannot_reach_redis(tmp_path, redi
         api.redis_url = redis_url
         assert api.get("/healthz").json()["status"] == "degraded"
         with working(api, slots=1):
-            sent = api.submit()
-            eventually(lambda: as_rq_sees_it(connect(redis_url))[1] == {sent})
+            sent, started_jobs = api.submit(), open_queue(connect(redis_url), MAIN).started_job_registry
+            eventually(lambda: started_jobs.get_job_ids(cleanup=False) == [f"{sent}-1"])
 
 
 def test_a_worker_without_redis_gets_jobs_that_are_in_an_rq_queue(api):
