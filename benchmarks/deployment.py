@@ -59,7 +59,7 @@ class Deployment:
 
     @contextlib.contextmanager
     def submitting(self) -> Iterator[list[float]]:
-        """While entered, a team of its own submits every 20 ms. Yields the list of the seconds that each takes."""
+        """While entered, a team of its own submits every 20 ms. Yields the seconds that each takes."""
         took_s, stopping = list[float](), threading.Event()
 
         def submit(client: Client) -> None:
@@ -151,6 +151,6 @@ def compare_waits(usual_s: list[float], meanwhile_s: list[float]) -> str:
     }
     described = ", ".join(f"{name} {1000 * one:.1f} ms ({one / usual:.1f}x)" for name, one in figures.items())
     return (
-        f"Another team's submission usually takes {1000 * usual:.1f} ms (slowest {1000 * max(usual_s):.1f} ms).\n"
+        f"Another team's submission usually takes {1000 * usual:.1f} ms.\n"
         f"Of {len(meanwhile_s):,} meanwhile: {described}."
     )

@@ -62,9 +62,8 @@ def main() -> None:
         with service.submitting() as meanwhile_s:
             arguments = [service.urls[0], service.key, media_type, str(path)]
             stored = int(subprocess.check_output([sys.executable, "-c", _SEND, *arguments]))
-        print(
-            f"{stored:,} items in {path.stat().st_size / 2**20:.0f} MiB took {time.perf_counter() - started:.1f} s."
-        )
+        spent_s, size_mib = time.perf_counter() - started, path.stat().st_size / 2**20
+        print(f"{stored:,} items in {size_mib:.0f} MiB took {spent_s:.1f} s.")
         print(f"The API's memory rose by {_memory_mib(pid, 'VmHWM') - before_mib:.0f} MiB at its peak.")
         print(compare_waits(usual_s, meanwhile_s))
 

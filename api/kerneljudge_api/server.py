@@ -19,7 +19,7 @@ _KEEP_ALIVE_S = 75  # Longer than clients keep a connection, so that none is clo
 
 
 class _JoinedWrites:
-    """A transport that sends a response's head with the start of its body, in one packet and one system call."""
+    """A transport that sends a response's head with the start of its body, in one system call."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport

@@ -14,6 +14,8 @@ import psutil
 import pytest
 
 from kerneljudge import Client
+from kerneljudge._shared.redis_queues import connect
+from kerneljudge_cli.local.redis_server import is_reachable
 from tests.support.deployment import Part, assert_each_has_one_verdict, free_port, mixed_work
 from tests.support.harness import NO_THIN_HEADERS, eventually, is_gone, redis_program
 from tests.support.holding import holding
@@ -34,7 +36,8 @@ class Deployment:
     def __init__(self, folder, stack, postgres):
         port, socket = free_port(), folder / "r"
         self.url, self.postgres, self.draws = f"http://127.0.0.1:{port}", postgres, random.Random(SEED)
-        shared = {"KERNELJUDGE_WORKER_TOKEN": "for-workers", "KERNELJUDGE_REDIS_URL": f"unix://{socket}"}
+        self.redis_url = f"unix://{socket}"
+        shared = {"KERNELJUDGE_WORKER_TOKEN": "for-workers", "KERNELJUDGE_REDIS_URL": self.redis_url}
         own = {"KERNELJUDGE_DATABASE_URL": postgres.new_database() if postgres else ""}
         own["KERNELJUDGE_LEASE_S"] = "10" if IS_LONG else "5"
 
@@ -51,7 +54,7 @@ class Deployment:
 
     def kill_at_random(self, is_over):
         """Kill each kind at least once, in a new order each round."""
-        kinds = ["api", "redis", "worker", "build", *["database"] * bool(self.postgres)]
+        kinds = ["api", "redis", "redis_data", "worker", "build", *["database"] * bool(self.postgres)]
         while True:
             for kind in self.draws.sample(kinds, len(kinds)):
                 time.sleep(self.draws.uniform(1, 6) if IS_LONG else self.draws.uniform(0, 1.5))
@@ -65,6 +68,12 @@ class Deployment:
 
     def kill_redis(self):
         self._restart(self.redis)
+
+    def kill_redis_data(self):
+        """A restart loses the data too. This loses it while every connection stays open."""
+        with connect(self.redis_url, 5) as redis:
+            eventually(lambda: is_reachable(self.redis_url))
+            redis.flushall()
 
     def kill_worker(self):
         worker = self.draws.choice(self.workers)

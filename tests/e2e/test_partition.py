@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kerneljudge import Client, SubmissionRequest
+from kerneljudge._shared.redis_queues import connect
 from tests.support.deployment import Part, assert_each_has_one_verdict, mixed_work
 from tests.support.harness import NO_THIN_HEADERS, eventually, redis_program, run_command
 from tests.support.holding import holding
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 IP = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
 API = "10.77.0.1"
+REDIS_URL = f"redis://:a-password@{API}"
 
 
 def ip(*arguments):
@@ -79,7 +81,7 @@ def deploy(stack, folder, network):
         return stack.enter_context(contextlib.closing(made))
 
     keys = [key("keeper", "maintainer"), key("gpus", "worker")]
-    hub, shared = [IP, "netns", "exec", network.hub], {"KERNELJUDGE_REDIS_URL": f"redis://:a-password@{API}"}
+    hub, shared = [IP, "netns", "exec", network.hub], {"KERNELJUDGE_REDIS_URL": REDIS_URL}
     part(
         Part(
             folder,
@@ -129,6 +131,8 @@ def play(network, api, workers, client):
         network.cut(1)
     expected |= {client.submit(request).id: verdict for request, verdict in mixed_work(random.Random(0), 4)}
     eventually(lambda: not client.queue().workers)
+    with connect(REDIS_URL, 5) as redis:
+        redis.flushall()
     network.mend(0)
     network.mend(1)
     await_all()

@@ -189,9 +189,9 @@ class FakeWorker:
 
 def expire_leases(api):
     """Has the API take back every running job, as if its lease had ended."""
-    with mock.patch.object(api.service.leases, "expired", list):
-        with api.service.database.engine.connect() as db:
-            before = set(leases.running(db))
+    with api.service.database.engine.connect() as db:
+        before = set(leases.running(db))
+        with mock.patch.object(api.service.leases, "expired", lambda held: list(before.intersection(held))):
             eventually(lambda: db.rollback() or before.isdisjoint(leases.running(db)))
 
 

@@ -52,7 +52,8 @@ def _for_postgresql(table: Table, names: tuple[str, ...], common: tuple[str, ...
     arrays = ", ".join(f"%b::{kind}[]" for kind in kinds)
     return (
         f"UPDATE {table.name} SET {_assignments(names, common, '%s')} "
-        f"FROM unnest({arrays}) AS given ({', '.join(names)}) WHERE {table.name}.{names[0]} = given.{names[0]}"
+        f"FROM unnest({arrays}) AS given ({', '.join(names)}) "
+        f"WHERE {table.name}.{names[0]} = given.{names[0]}"
     )
 
 

@@ -67,7 +67,7 @@ def explain_open_errors(settings: Settings) -> Iterator[None]:
 
 
 def claim_sqlite_file(settings: Settings) -> contextlib.ExitStack:
-    """Keeps other API processes off an SQLite database until it is closed. They could not hear of our writes."""
+    """Keeps other API processes, which would not hear of our writes, off an SQLite file."""
     claim = contextlib.ExitStack()
     if (url := _url_of(settings)).get_backend_name() == "sqlite" and url.database:
         file = Path(url.database).resolve()
@@ -80,8 +80,8 @@ def claim_sqlite_file(settings: Settings) -> contextlib.ExitStack:
             claim.close()
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise KernelJudgeError(
-                    f"Another service is using {file}. Choose another folder with --data, or use PostgreSQL to "
-                    "run several API processes."
+                    f"Another service is using {file}. Choose another folder with --data, or use "
+                    "PostgreSQL to run several API processes."
                 ) from None
             raise
     return claim

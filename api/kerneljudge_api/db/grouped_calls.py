@@ -59,7 +59,7 @@ class GroupedCalls(Generic[Context]):
                     continue
                 if isinstance(outcome, Exception):
                     pending.outcome.set_exception(outcome)
-                    pending.outcome.exception()  # Or asyncio would log it, if an earlier call's has been raised.
+                    pending.outcome.exception()  # Or asyncio would log it if it is never awaited.
                 else:
                     pending.outcome.set_result(outcome)
 

@@ -64,7 +64,7 @@ class Pruner:
             _log.info("Pruned %s submissions that were older than %g days.", f"{deleted:,}", days)
 
     async def _prune_some(self, matches: Sequence[AnyRow], *, dry_run: bool) -> tuple[int, int] | None:
-        """Returns how many it deleted and the last that it looked at, or None if it has to be called again."""
+        """Returns how many it deleted and the last that it looked at, or None if it must be called again."""
         latest = {row.problem: row for row in sorted(matches, key=lambda row: row.finished_at) if row.problem}
         by_problem = {problem: await self._successors_for(row) for problem, row in latest.items()}
         unneeded = [row for row in matches if not row.problem or row.id not in by_problem[row.problem].ids]

@@ -94,7 +94,7 @@ class Fleet:
         return self.at - self.latest[holder].at if holder in self.latest else float("inf")
 
     def has_worker_for(self, lane: Lane, patience_s: float) -> bool:
-        """Whether a worker that may take the lane's jobs is connected, or was within the last `patience_s`."""
+        """Whether a worker that may take the lane's jobs is connected, or was within `patience_s`."""
         recent = self._seen_within(max(_CONNECTED_FOR_S, patience_s)).values()
         return any(lane.suits_worker(one.hardware, one.backends, self.known) for one in recent)
 
@@ -106,7 +106,7 @@ class Fleet:
 
 
 class WorkerRegistry:
-    """The latest heartbeat of each worker that sent one within the last day. Use it on the event loop only."""
+    """The latest heartbeat of each worker of the last day. Use it on the event loop only."""
 
     def __init__(self, known_hardware: Iterable[str]) -> None:
         self._known = frozenset(known_hardware)

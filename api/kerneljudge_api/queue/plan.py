@@ -11,7 +11,8 @@ from kerneljudge.models.evaluations import Priority, rescoring_slots
 from kerneljudge.models.worker_protocol import Heartbeat
 from kerneljudge_api.queue.scheduler import FairScheduler, FreeSlot, QueuedJob, Turns
 
-# For each slot: a job that it has dequeued but not started, one for the time until the next plan, and a spare.
+# For each slot: a job that it has dequeued but not started, one for the time until the next plan, and a
+# spare.
 _AHEAD_PER_SLOT = 3
 _MIN_AHEAD, _MAX_AHEAD = 12, 768
 
@@ -52,8 +53,8 @@ def make_plan(
             lowest = Priority.RESCORE if rescores[holder] < rescoring_slots(worker.slots) else Priority.BATCH
             if not add(FreeSlot(holder, worker.hardware, lowest, tuple(worker.backends)), _queues_of(worker)):
                 break
-    # With several teams or kinds of worker, whatever ends can change whose turn it is, or where a job goes. The
-    # queues are then planned again each time, and need not be long.
+    # With several teams or kinds of worker, whatever ends can change whose turn it is, or where a job goes.
+    # The queues are then planned again each time, and need not be long.
     is_order_fixed = scheduler.team_count <= 1 and len(kinds) == 1
     for names, (worker, *_) in kinds.items():
         slot = FreeSlot(names.main, worker.hardware, backends=tuple(worker.backends))

@@ -40,7 +40,10 @@ for index, queue in ipairs(KEYS) do
     end
     redis.call('EXPIRE', queue, ttl)
 end
-for id in pairs(was_queued) do redis.call('DEL', job_prefix .. id) end
+for id in pairs(was_queued) do
+    local job = job_prefix .. id
+    if redis.call('HGET', job, 'status') ~= 'started' then redis.call('DEL', job) end
+end
 """
 
 
@@ -53,7 +56,7 @@ class RqQueues:
         self._queues: dict[str, Queue] = {}
 
     def replace(self, plan: Mapping[str, Sequence[str]]) -> None:
-        """Makes each queue hold the planned jobs that no worker has dequeued, and empties all other queues."""
+        """Makes each queue hold its planned jobs that no worker has dequeued. Other queues are emptied."""
         if new := plan.keys() - self._queues.keys():
             self._queues |= {name: open_queue(self._redis, name) for name in new}
             self._redis.sadd(Queue.redis_queues_keys, *(self._queues[name].key for name in new))

@@ -1,6 +1,7 @@
 """The boards as they will be once a re-score is published or rolled back.
 
-Computing them reads every result on them. So that is done in a read, and the write adds only what has come since.
+Computing them reads every result on them. So that is done in a read, and the write adds only what has come
+since.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Planning a re-score's effect on the boards, publishing it, and rolling it back.
 
-All boards change in one transaction, so no caller sees one half changed. The submissions' own results follow in
-short steps, since there may be millions, and other writes must go on.
+All boards change in one transaction, so no caller sees one half changed. The submissions' own results follow
+in short steps, since there may be millions, and other writes must go on.
 """
 
 from collections.abc import Iterator, Mapping

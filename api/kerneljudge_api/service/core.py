@@ -133,7 +133,7 @@ class Service:
         )
 
     def check_can_store(self, size_bytes: int = 0, jobs: int = 0) -> None:
-        """Raises if new work of that size must be refused: the database is damaged, or its disk is too full."""
+        """Raises if new work of that size must be refused: the database is damaged, or lacks room."""
         if self.database.is_damaged:
             raise Unavailable(failures.DAMAGED)
         self.disk.check(size_bytes, jobs)

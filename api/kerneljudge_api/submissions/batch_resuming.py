@@ -1,7 +1,7 @@
 """The steps of resuming a batch.
 
-A final status never changes, so each item that was not judged gets a new submission, under its problem as that
-is now. An item whose problem no longer takes it stays as it is.
+A final status never changes, so each item that was not judged gets a new submission, under its problem as
+that is now. An item whose problem no longer takes it stays as it is.
 """
 
 from collections.abc import Sequence

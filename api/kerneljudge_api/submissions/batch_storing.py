@@ -1,8 +1,8 @@
 """The steps of storing a batch, each of which is one short transaction.
 
-Its items are stored as `HELD`, which hides them. One step then accepts the whole batch, and later ones put the
-items in their lanes. So a batch that fails before that step leaves nothing, and one that fails after it can be
-completed by any API process.
+Its items are stored as `HELD`, which hides them. One step then accepts the whole batch, and later ones put
+the items in their lanes. So a batch that fails before that step leaves nothing, and one that fails after it
+can be completed by any API process.
 """
 
 from collections.abc import Iterable, Mapping
@@ -75,7 +75,7 @@ class BatchAdmission:
 
 
 def check(db: Connection, new: NewBatch) -> str | None:
-    """Returns the id of the earlier batch that this repeats, if any. Raises if `accept` would now refuse it."""
+    """Returns the id of the earlier batch that this repeats, if any. Raises if `accept` would."""
     earlier = _earlier_id(db, new)
     if earlier is None and new.account.key and new.jobs:
         quotas.QuotaUsage(db, new.account.key, lock=False).check(new.jobs)
@@ -120,7 +120,7 @@ def add_part(tx: Transaction, batch: int, items: Mapping[int, store.NewSubmissio
 
 
 def accept(tx: Transaction, batch: int, new: NewBatch) -> str:
-    """Takes the quota for a batch that is wholly stored. Returns its id, or for a repeat the earlier one's."""
+    """Takes the quota for a wholly stored batch. Returns its id, or for a repeat the earlier one's."""
     return _take_quota(tx, new) or _mark_accepted(tx, batch, new)
 
 

@@ -18,8 +18,8 @@ _MAX_BYTES_AT_ONCE = 4 << 20
 def delete_submissions(tx: Transaction, numbers: Sequence[int]) -> None:
     """Deletes the submissions with those numbers. It needs an exclusive transaction.
 
-    The foreign keys delete their requests, tags, evaluations and items. They refuse to delete one that is on a
-    board or has a ruling.
+    The foreign keys delete their requests, tags, evaluations and items. They refuse to delete one that is on
+    a board or has a ruling.
     """
     judged = tx.db.execute(
         select(E.number, E.code, E.digest, E.is_overturned).where(E.submission.in_(numbers))

@@ -23,8 +23,8 @@ from kerneljudge_api.submissions.same_code import is_disqualified
 E, S = evaluations.c, submissions.c
 
 _JOB_COLUMNS = (
-    "number id created_at submission problem purpose rescore confirms priority status attempts wanted_version "
-    "line holder running_on failures losses digest fingerprint"
+    "number id created_at submission problem purpose rescore confirms priority status attempts "
+    "wanted_version line holder running_on failures losses digest fingerprint"
 )
 SELECT_JOBS = select(
     *(E[name] for name in _JOB_COLUMNS.split()),

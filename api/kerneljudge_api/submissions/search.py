@@ -109,7 +109,7 @@ class Search:
 
 
 def _text_chars(submission: Submission) -> int:
-    """Returns the length of the texts that were submitted or judged, or 0 if the submission comes without them."""
+    """Returns the length of the texts that were submitted or judged, or 0 if they are left out."""
     request = submission.request or {}
     files = request.get("files")
     texts = [

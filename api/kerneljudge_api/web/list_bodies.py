@@ -79,7 +79,7 @@ class LargeBodyLimit:
 
     @contextlib.asynccontextmanager
     async def admitted(self, sender: Hashable) -> AsyncIterator[None]:
-        """Waits for room, which one sender cannot take all of. Raises `Unavailable` if that takes too long."""
+        """Waits for room, of which one sender cannot take all. Raises `Unavailable` after a while."""
 
         def has_room() -> bool:
             return self._in_flight.total() < _MAX_AT_ONCE and self._in_flight[sender] < _MAX_OF_ONE_SENDER

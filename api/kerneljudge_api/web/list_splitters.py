@@ -1,7 +1,7 @@
 """Finding where the items of a list end, as its bytes arrive, without parsing or keeping them.
 
-Each splitter's `feed` returns pieces of items. The last piece may go on in the next chunk, and each of the others
-ends an item.
+Each splitter's `feed` returns pieces of items. The last piece may go on in the next chunk, and each of the
+others ends an item.
 """
 
 import json
@@ -61,7 +61,8 @@ class JsonListSplitter:
 
     def _marks(self, chunk: bytes) -> list[tuple[int, bytes]]:
         """Returns the brackets and commas that are outside strings, with their positions."""
-        # What the last chunk left open is put in front. Once escapes are masked, each quote is a string's end.
+        # What the last chunk left open is put in front. Once escapes are masked, each quote is a string's
+        # end.
         carried = b'"' * self._is_in_string + b"\\" * self._is_escaped
         masked = (carried + chunk).replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._is_in_string, self._is_escaped = masked.count(b'"') % 2 == 1, masked.endswith(b"\\")

@@ -35,8 +35,8 @@ _MAX_TRIES = 10
 class Coordinator:
     """The API's side of the worker protocol.
 
-    Requests that arrive together share one transaction. So a public method hands its request to a group, along
-    with a function that handles all requests of that kind at once.
+    Requests that arrive together share one transaction. So a public method hands its request to a group,
+    along with a function that handles all requests of that kind at once.
     """
 
     def __init__(self, service: Service, dispatcher: Dispatcher) -> None:

@@ -61,7 +61,7 @@ class Dispatcher:
             self._service.queue_changed.set()
 
     async def after_end(self) -> None:
-        """Waits until the queues allow for a job that has ended, since its slot is about to dequeue another."""
+        """Waits until the queues allow for a job that has ended, since its slot will dequeue another."""
         if self._queues and self._redis_up and not self.is_order_fixed:
             await self._wait_for_next_pass()
 
@@ -88,7 +88,7 @@ class Dispatcher:
                 await (self._service.queue_changed if self._redis_up else asyncio.Event()).wait()
 
     def _fill(self, fleet: Fleet) -> None:
-        """Fills the queues of the ready workers that are in RQ's registry. Any others ask the API for jobs."""
+        """Fills the queues of the ready workers that are in RQ's registry. Any others ask the API."""
         assert self._queues is not None
         if self._registered[0] is not fleet:
             self._registered = fleet, self._queues.registered_workers()

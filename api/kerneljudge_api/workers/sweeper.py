@@ -1,4 +1,4 @@
-"""The queue's periodic upkeep: expired leases, jobs that no worker can run, and waits that should have ended."""
+"""The queue's periodic upkeep: expired leases, jobs that no worker can run, and overdue waits."""
 
 import time
 from typing import NamedTuple
@@ -63,8 +63,8 @@ class Sweeper:
     def _unserved(self, candidates: list[Lane], fleet: Fleet) -> list[Lane]:
         """Returns the lanes that want hardware or back ends that are not worth waiting for.
 
-        What a worker has had gets `hardware_patience_s` to come back. That time counts only while other workers
-        are connected.
+        What a worker has had gets `hardware_patience_s` to come back. That time counts only while other
+        workers are connected.
         """
         if not fleet.present or fleet.at - self._swept_at > _MAX_GAP_S:
             self._workers_present_since = fleet.at

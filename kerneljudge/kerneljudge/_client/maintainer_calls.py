@@ -129,7 +129,7 @@ def replay(evaluation_id: str, *, wait_s: float = 0) -> ApiCall[Evaluation]:
 
 
 def prune_step(**fields: Any) -> ApiCall[PruneReport]:
-    """Does a few seconds of `prune`, and returns a report with the `cursor` to go on from. For maintainers."""
+    """Does a few seconds of `prune`, and reports the `cursor` to go on from. For maintainers."""
     body = json_body(validated(PruneRequest, fields))
     return ApiCall("POST", "/v1/prune", PruneReport.model_validate_json, body=body, is_slow=True)
 

@@ -124,7 +124,7 @@ def test_redis_holds_nothing_of_a_submission_but_its_id(api):
     with working(api, slots=1) as gate:
         ids = [api.submit(source=f"telling = {n}", submitter="telling", tags=["telling"]) for n in range(2)]
         eventually(lambda: gate.started and as_rq_sees_it(api.redis)[0] == ids[1:])
-        hashes = [api.redis.hgetall(key) for key in api.redis.keys() if api.redis.type(key) == b"hash"]
+        hashes = [api.redis.hgetall(key) for key in api.redis.scan_iter(_type="hash")]
         jobs = [open_queue(api.redis, MAIN).fetch_job(f"{one}-1") for one in ids]
         assert "telling" not in repr([hashes, api.redis.keys(), [job.data for job in jobs]])
 

@@ -18,7 +18,7 @@ START_TLS = object()
 
 @contextlib.contextmanager
 def server(*scripts, tls=None):
-    """Serves one connection for each script, which lists its raw replies. Yields the port and the requests."""
+    """Serves one connection for each script, which lists its raw replies."""
     requests, closed = [], threading.Semaphore(0)
 
     def serve():
@@ -61,7 +61,8 @@ def test_a_connection_is_used_again_and_replaced_once_the_other_end_has_closed_i
 
 def test_tls_is_verified_and_a_proxy_of_the_environment_is_used(tmp_path, monkeypatch):
     pem, name = tmp_path / "server.pem", "api.invalid"
-    make = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {pem} -out {pem}"
+    make = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+    make += f" -keyout {pem} -out {pem}"
     names = ["-addext", f"subjectAltName=DNS:{name},IP:127.0.0.1"]
     subprocess.run(["openssl", *make.split(), *names], check=True, capture_output=True)
     (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)

@@ -89,8 +89,8 @@ class ApiClient:
     ) -> Job | None:
         """Send a job's outcome, and with `then_start` also do as `start`.
 
-        It retries for long enough to outlast a restart of the API. If the API stays down, the lease expires and
-        the job runs again.
+        It retries for long enough to outlast a restart of the API. If the API stays down, the lease expires
+        and the job runs again.
         """
         report = {"worker": self._worker_name, "job_id": job.id, "attempt": job.attempt, "outcome": outcome}
         report["start"] = then_start and self._start_request(*then_start)

@@ -1,7 +1,7 @@
 """The worker's HTTP connections to the API.
 
-A request through httpx, which the users' client has, takes more CPU time than all else that the queue does for a
-verdict. So this writes each request itself, and has httptools parse the response.
+A request through httpx, which the users' client has, takes more CPU time than all else that the queue does
+for a verdict. So this writes each request itself, and has httptools parse the response.
 """
 
 import base64

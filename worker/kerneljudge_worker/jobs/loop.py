@@ -81,7 +81,7 @@ class JobLoop:
         self._heartbeat.fingerprint = fingerprint
         source: JobSource = DirectSource(self._client)
         if redis_url is not None:
-            source = RqSource(self._client, redis_url, self._report)
+            source = RqSource(self._client, redis_url, self._report_without_load)
         with (
             contextlib.closing(self._client),
             source.connected(),  # First, so that the API finds it in RQ's registry when it hears of it.
@@ -193,14 +193,20 @@ class JobLoop:
         deadline.cancel()
 
     def _report(self) -> WorkerReport:
-        reason, usage = self.health.unhealthy_reason, self._gpu.use() if self._gpu else None
+        usage = self._gpu.use() if self._gpu else None
+        load = {
+            "gpu_utilisation": usage and usage.utilisation,
+            "gpu_memory_bytes": usage and usage.memory_bytes,
+        }
+        return self._report_without_load().model_copy(update=load)
+
+    def _report_without_load(self) -> WorkerReport:
+        reason = self.health.unhealthy_reason
         state = WorkerState.UNFIT if reason else WorkerState.READY
         return self._identity.model_copy(
             update={
                 "state": WorkerState.DRAINING if self._stopping.is_set() else state,
                 "backends": self._backends(),
                 "detail": "".join(c if c.isprintable() else " " for c in (reason or "")[:1000]),
-                "gpu_utilisation": usage and usage.utilisation,
-                "gpu_memory_bytes": usage and usage.memory_bytes,
             }
         )

@@ -1,6 +1,7 @@
-"""Scripts that write what RQ's `prepare_execution` and `cleanup_execution` do, with one command in place of ten.
+"""Scripts that write what RQ's `prepare_execution` and `cleanup_execution` do, in one command each.
 
-Each takes the worker's name, its state once it is done, how long keys live, and the time as a number and as text.
+Each takes the worker's name, its state once it is done, how long keys live, and the time as a number and as
+text.
 """
 
 _FUNCTIONS = """
@@ -35,7 +36,7 @@ end
 """
 
 START = f"{_FUNCTIONS} return start(ARGV[6], ARGV[7])"
-"""Given a queue and a job's id, shows the job as started or keeps it so. Returns nothing if it does not exist."""
+"""Given a queue and a job's id, shows the job as started or keeps it so. Returns whether it exists."""
 
 FINISH_AND_START_NEXT = f"""{_FUNCTIONS}
 finish(ARGV[6], ARGV[7], ARGV[8])

@@ -1,7 +1,7 @@
 """The worker as RQ knows it: registered, with a heartbeat, and with one execution for each job that it holds.
 
-It trusts nothing in Redis. RQ's own work loop loads each job and calls the function and callbacks that it names,
-so this takes only the id from a queue, and loads nothing.
+It trusts nothing in Redis. RQ's own work loop loads each job and calls the function and callbacks that it
+names, so this takes only the id from a queue, and loads nothing.
 """
 
 import logging
@@ -58,13 +58,13 @@ class RqWorker(SimpleWorker):
         self._has_left = False
 
     def dequeue(self, slot: Slot, wait_s: float) -> tuple[str, int] | None:
-        """Return the evaluation's id and the attempt of the slot's next job, or None if none comes in time."""
+        """Return the evaluation's id and the attempt of the slot's next job, if one comes in time."""
         keys = [Queue.redis_queue_namespace_prefix + name for name in _queues_for(slot)]
         try:
             _, found = Queue.lpop(keys, wait_s, self.connection)  # type: ignore[arg-type]
         except DequeueTimeout:
             return None
-        return _parse(found)
+        return self._parse(found)
 
     def give_back(self, evaluation_id: str, attempt: int) -> None:
         """Delete a job that was dequeued but not started. If it should still run, the API queues it again."""
@@ -93,7 +93,7 @@ class RqWorker(SimpleWorker):
         with self._lock:
             queue = self._held.pop(job_id := rq_job_id(job.id, job.attempt), "")
             found = self._run(self._finish, queue, job_id, _COUNTERS[has_verdict], *_queues_for(slot))
-            if found and (parsed := _parse(found[1])):
+            if found and (parsed := self._parse(found[1])):
                 self._held[rq_job_id(*parsed)] = found[0].decode()
                 return parsed
         return None
@@ -121,6 +121,12 @@ class RqWorker(SimpleWorker):
             self._has_left = True
             self.register_death()  # type: ignore[no-untyped-call]
 
+    def _parse(self, job_id: bytes) -> tuple[str, int] | None:
+        """Return what `dequeue` does. A job that the API has already given to this worker is passed over."""
+        if (parsed := parse_rq_job_id(text := job_id.decode(errors="replace"))) is None:
+            _log.warning("Dropped an RQ job that the API cannot have queued.")
+        return None if text in self._held else parsed
+
     def _show_job(self, job_id: str) -> None:
         """Write the job as started, or keep it from expiring."""
         if not self._run(self._start, self._held[job_id], job_id):  # Redis has lost it, or never had it.
@@ -142,9 +148,3 @@ class RqWorker(SimpleWorker):
 def _queues_for(slot: Slot) -> list[str]:
     is_read = (slot.takes_suspects, True, slot.takes_rescores)
     return list(compress(queue_names(slot.hardware, slot.backends), is_read))
-
-
-def _parse(job_id: bytes) -> tuple[str, int] | None:
-    if (parsed := parse_rq_job_id(job_id.decode(errors="replace"))) is None:
-        _log.warning("Dropped an RQ job that the API cannot have queued.")
-    return parsed

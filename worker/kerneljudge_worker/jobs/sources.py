@@ -29,10 +29,10 @@ class JobSource(Protocol):
         """Return the context within which it is used."""
 
     def take(self, slot: Slot, is_wanted: Callable[[], bool], *, may_wait: bool) -> Job | None:
-        """Start the slot's next job, if there is one. `is_wanted` says whether that still holds after a wait."""
+        """Start the slot's next job, if there is one. After a wait, it asks `is_wanted` first."""
 
     def finish(self, job: Job, outcome: Result | AttemptFailure | None, slot: Slot | None) -> Job | None:
-        """Deliver the job's outcome, if it has one. That may also start a job for the slot, which it returns."""
+        """Deliver the job's outcome, if any. Return the slot's next job, if that has started one."""
 
 
 class DirectSource:

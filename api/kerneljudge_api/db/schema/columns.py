@@ -61,7 +61,7 @@ def required(name: str, kind: Any, **options: Any) -> Column[Any]:
 
 
 def reference(name: str, table: str, *, is_owner: bool = False, **options: Any) -> Column[Any]:
-    """Returns a column with the number of a row of `table`. Deleting an owner deletes the rows that name it."""
+    """Returns a column with the number of a row of `table`. A row is deleted along with its owner."""
     # Submissions and evaluations name each other, and `use_alter` says where that cycle is broken.
     key = ForeignKey(
         f"{table}.number",

@@ -13,7 +13,7 @@ open_router = APIRouter(tags=["health"])
 
 @open_router.get("/healthz")
 async def health(monitor: MonitorDep) -> Health:
-    """Check the service's health. Gives 200 as long as submissions can be stored and claimed. Needs no key."""
+    """Check the service's health. Gives 200 while submissions can be stored and claimed. Needs no key."""
     await monitor.check()
     return await monitor.health()
 

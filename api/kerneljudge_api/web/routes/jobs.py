@@ -53,7 +53,7 @@ async def _heartbeat(request: Request, key: Credential) -> BaseModel:
 
 
 async def _start(request: Request, key: Credential) -> JobFields | None:
-    """Starts a job that the worker has dequeued from Redis, unless it is no longer queued or does not suit it."""
+    """Starts a job that the worker has dequeued from Redis, if it is still queued and suits it."""
     return await coordinator_of(request).start(_claim(request, key, await _body(request, StartRequest)))
 
 
@@ -69,7 +69,7 @@ async def _outcome(request: Request, key: Credential) -> dict[str, object]:
     """Takes a job's result or failure, but only from the worker that holds its lease, and only once."""
     sent = await _body(request, OutcomeReport)
     report = AttemptReport(sent.job_id, _holder(key, sent.worker), sent.attempt, sent.outcome)
-    claim = sent.start and _claim(request, key, sent.start)
+    claim = _claim(request, key, sent.start) if sent.start else None
     is_accepted, started = await coordinator_of(request).finish_attempt(report, claim)
     return {"is_accepted": is_accepted, "started": started}  # An `OutcomeReply`.
 
