@@ -23,11 +23,11 @@ from tests.support.kernels import PLAIN
 from tests.support.postgres import Postgres
 from tests.support.preloading import descendants, program_of
 
-pytestmark = pytest.mark.slow
-
 SUBMISSIONS = int(os.environ.get("CHAOS_SUBMISSIONS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 7))
 IS_LONG = "CHAOS_SUBMISSIONS" in os.environ
+
+pytestmark = [pytest.mark.slow, *[pytest.mark.real_processes] * IS_LONG]
 
 
 class Deployment:

@@ -59,7 +59,7 @@ def descendants(process):
         if (program := program_of(proxy)) is not proxy:
             with contextlib.suppress(psutil.NoSuchProcess):
                 found += [program, *descendants(program)]
-    return list(dict.fromkeys(found))  # A preload server is itself the child of the first proxy.
+    return found
 
 
 def _others():

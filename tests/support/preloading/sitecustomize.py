@@ -48,9 +48,10 @@ def start_server(listener, program, arguments):
     command = [sys.executable, *flags, "-m", "preload_server", str(listener.fileno()), program, *arguments]
     # Pipes, or Python's stream objects would later try to seek in whatever files replace them.
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    # It is nobody's child, or it and all that it runs would count among the first caller's descendants.
     subprocess.Popen(
-        command, env=environment, pass_fds=[listener.fileno()], start_new_session=True, **streams
-    )
+        ["/usr/bin/setsid", "--fork", *command], env=environment, pass_fds=[listener.fileno()], **streams
+    ).wait()
 
 
 def run_in_server(program, arguments):
