@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from kerneljudge.models.submissions import SubmissionRequest
+from kerneljudge_api.db.membership import is_among
 from kerneljudge_api.db.schema import evaluations, request_texts, requests, texts
 from kerneljudge_api.db.transactions import in_chunks
 from kerneljudge_api.exceptions import NotFound
@@ -27,7 +28,7 @@ _REQUESTS_WITH_TEXTS = (
     select(R.submission, R.request, T.number, T.content)
     .outerjoin_from(requests, request_texts, Link.submission == R.submission)
     .outerjoin(texts, T.number == Link.text)
-    .where(R.submission.in_(bindparam("of", expanding=True)))
+    .where(is_among(R.submission, "of"))
 )
 
 

@@ -8,9 +8,10 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from kerneljudge.models.submissions import Status
+from kerneljudge_api.db.membership import is_among
 from kerneljudge_api.db.schema import evaluations
 from kerneljudge_api.db.transactions import in_chunks
 from kerneljudge_api.queue.jobs import RUNNING
@@ -19,7 +20,7 @@ E = evaluations.c
 
 _MAX_GAP_S = 3  # Leases are checked every second, so a longer gap means an outage.
 _RUNNING = select(E.holder, E.id, E.attempts).where(RUNNING)
-_BY_IDS = select(E.holder, E.id, E.attempts, E.status).where(E.id.in_(bindparam("ids", expanding=True)))
+_BY_IDS = select(E.holder, E.id, E.attempts, E.status).where(is_among(E.id, "ids"))
 
 
 class Lease(NamedTuple):

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from sqlalchemy import Connection, Double, bindparam, case, func, select, update
+from sqlalchemy import ColumnElement, Connection, Double, bindparam, case, exists, func, select, update
 
 from kerneljudge.models.evaluations import Priority
 from kerneljudge_api.db.schema import HELD, BatchStage, batch_items, batches, evaluations, keys
@@ -146,6 +146,11 @@ def follow_clock(db: Connection) -> None:
     step = K.charged_at - at
     moved = {"rate_due": K.rate_due - step, "gpu_due": K.gpu_due - step, "charged_at": at}
     db.execute(update(keys).where(K.charged_at > at + _MAX_CLOCK_SKEW_S).values(moved))
+
+
+def is_any_out_of_gpu_time() -> ColumnElement[bool]:
+    """Returns the condition that `out_of_gpu_time` can find a key, to add to a query that is made anyway."""
+    return exists().where(K.gpu_due > bindparam("due", type_=Double, callable_=lambda: time.time() + _DAY_S))
 
 
 def out_of_gpu_time(db: Connection, among: Collection[int | None]) -> set[int]:

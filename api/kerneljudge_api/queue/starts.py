@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select, update
+from sqlalchemy import Connection, func, select, update
 
 from kerneljudge.models.evaluations import Priority, Purpose
 from kerneljudge.models.submissions import Status
 from kerneljudge_api.db.bulk_update import update_rows
+from kerneljudge_api.db.membership import is_among
 from kerneljudge_api.db.schema import evaluations, problems, submissions
 from kerneljudge_api.db.text_store import read_request_fields
 from kerneljudge_api.db.transactions import AnyRow, Transaction, now
@@ -23,12 +24,13 @@ _LOCK_JOBS = (
     .add_columns(E.problem, E.seed, E.created_at, E.wanted_hardware, S.id.label("submission_id"))
     # A retired problem has no current version, so a re-score then repeats the submission's own.
     .add_columns(func.coalesce(E.wanted_version, problems.c.version, S.problem_version).label("version"))
+    .add_columns(quotas.is_any_out_of_gpu_time().label("may_be_over_quota"))
     .join_from(evaluations, submissions, S.number == E.submission)
     .outerjoin(problems, problems.c.name == E.problem)
-    .where(E.id.in_(bindparam("ids", expanding=True)))
+    .where(is_among(E.id, "ids"))
     .with_for_update(of=evaluations, key_share=True, skip_locked=True)
 )
-_MARK_SUBMISSIONS_RUNNING = update(submissions).where(S.number.in_(bindparam("numbers", expanding=True)))
+_MARK_SUBMISSIONS_RUNNING = update(submissions).where(is_among(S.number, "numbers"))
 
 
 JobFields = dict[str, Any]
@@ -66,7 +68,7 @@ class _Admission:
     def __init__(self, tx: Transaction, rows: Sequence[AnyRow]) -> None:
         self._known_hardware = tx.known_hardware
         self._spent_keys = quotas.out_of_gpu_time(
-            tx.db, {parse_lane(row.line).key for row in rows if row.line}
+            tx.db, {parse_lane(row.line).key for row in rows if row.line and row.may_be_over_quota}
         )
         self._suspect_holders = suspect_holders(tx.db) if any(row.losses for row in rows) else set()
         self._granted: set[int] = set()

@@ -14,11 +14,12 @@ from kerneljudge.models.submissions import Status
 from kerneljudge_api.boards import standings
 from kerneljudge_api.boards.ranking import Board
 from kerneljudge_api.db.bulk_update import update_rows
+from kerneljudge_api.db.membership import is_among
 from kerneljudge_api.db.schema import evaluations, submissions
 from kerneljudge_api.db.transactions import AnyRow, Transaction, now
 from kerneljudge_api.queue import jobs
 from kerneljudge_api.submissions import store
-from kerneljudge_api.submissions.same_code import is_disqualified
+from kerneljudge_api.submissions.same_code import IS_COVERED, is_disqualified
 
 E, S = evaluations.c, submissions.c
 
@@ -34,8 +35,9 @@ SELECT_JOBS = select(
     S.batch,
     S.status.label("submission_status"),
     S.id.label("submission_id"),
+    IS_COVERED.label("is_covered"),
 ).join_from(evaluations, submissions, S.number == E.submission)
-LOCK_JOBS_BY_IDS = SELECT_JOBS.where(E.id.in_(bindparam("ids", expanding=True)))
+LOCK_JOBS_BY_IDS = SELECT_JOBS.where(is_among(E.id, "ids"))
 LOCK_JOBS_BY_IDS = LOCK_JOBS_BY_IDS.order_by(E.number).with_for_update(of=evaluations, key_share=True)
 _UPDATE_EVALUATION = update(evaluations).where(E.number == bindparam("of"))
 _RESULT_JSON = TypeAdapter(Result).dump_json  # It leaves out what a `WorkerResult` adds, such as the code.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, exists, insert, select, update
 
 from kerneljudge_api.db.code_digests import digest_of_code
 from kerneljudge_api.db.schema import disqualified_code, rulings, submissions
@@ -17,6 +17,8 @@ _COVERED = (
     .join_from(submissions, disqualified_code, (D.digest == S.source_digest) | (D.digest == S.code_digest))
     .where(S.number.in_(bindparam("numbers", expanding=True)), S.disqualified.is_(None))
 )
+IS_COVERED = exists().where(D.digest == S.source_digest)
+"""Whether a ruling covers a submission's source. If code is extracted from that, one may cover the code."""
 _DISQUALIFIED = select(S.disqualified).where(S.number == bindparam("of"))
 
 

@@ -54,8 +54,10 @@ def store_results(
     `columns` has more columns to set, by the evaluation's number.
     """
     standings.lock_boards(tx, {row.problem for row, one in judged if one.ranked or row.confirms})
+    has_code = {number for number, more in (columns or {}).items() if more["code"] is not None}
+    may_be_covered = [row for row, _ in judged if row.is_covered or row.number in has_code]
     same_code.disqualify_covered(
-        tx, [row.submission for row, _ in judged if row.purpose == Purpose.FIRST and row.problem]
+        tx, [row.submission for row in may_be_covered if row.purpose == Purpose.FIRST]
     )
     firsts = first_results.FirstResults(tx)
     for row, reported in judged:

@@ -53,6 +53,7 @@ _SPARSE_INDEXES = [
 def upgrade() -> None:
     _add_tables_and_columns()
     db, found = op.get_bind(), sa.MetaData()
+    _use_fast_compression(db)
     found.reflect(db)
     _move_requests_texts(db, found)
     _move_extracted_code(db, found)
@@ -87,6 +88,14 @@ def _add_tables_and_columns() -> None:
     op.add_column("keys", sa.Column("reads_per_minute", sa.Integer))
     op.add_column("keys", sa.Column("charged_at", sa.Double))
     op.add_column("state", sa.Column("rebuilds", _NUMBER, nullable=False, server_default="0"))
+
+
+def _use_fast_compression(db: sa.Connection) -> None:
+    """PostgreSQL compresses most results, and by its default method that is much of a verdict's cost."""
+    has_lz4 = "SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
+    if db.dialect.name == "postgresql" and db.exec_driver_sql(has_lz4).first():
+        op.execute("ALTER TABLE evaluations ALTER result SET COMPRESSION lz4")
+        op.execute("ALTER TABLE texts ALTER content SET COMPRESSION lz4")
 
 
 def _pages(db: sa.Connection, key: Any, column: Any, *conditions: Any) -> Iterator[Sequence[Any]]:
