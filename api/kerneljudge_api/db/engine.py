@@ -213,7 +213,10 @@ def _alembic_config() -> Config:
 def _url_of(settings: Settings) -> URL:
     if settings.database_url:
         return make_url(settings.database_url)
-    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise KernelJudgeError(f"Cannot keep data in {settings.data_dir}: {error.strerror}.") from None
     return URL.create("sqlite", database=str(settings.data_dir / "kerneljudge.db"))
 
 
